@@ -1,0 +1,2 @@
+progress:
+  _target_: gnn_pl.training.callbacks.TrainingProgress

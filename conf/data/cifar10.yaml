@@ -1,0 +1,11 @@
+_target_: gnn_pl.data.cifar10.Cifar10
+val_fraction: 0.1
+split_seed: 0
+batch_size: 128
+standardize: true # each image, by its own mean and deviation
+shift: 2 # in pixels, for training images
+flip: true
+corruptions: # levels of noise to test under; null skips one
+  bg_rand: 1.0
+  salt_pepper: 0.1
+  gaussian: 0.1

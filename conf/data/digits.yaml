@@ -1,0 +1,12 @@
+_target_: gnn_pl.data.embedded.Digits
+val_fraction: 0.1
+test_fraction: 0.2
+split_seed: 0
+batch_size: 64
+standardize: true # each image, by its own mean and deviation
+shift: 0 # in pixels, for training images
+flip: false
+corruptions: # levels of noise to test under; null skips one
+  bg_rand: 1.0
+  salt_pepper: 0.1
+  gaussian: 0.1

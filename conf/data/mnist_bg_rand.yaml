@@ -1,0 +1,11 @@
+_target_: gnn_pl.data.mnist.MnistBgRand
+val_fraction: 0.1
+split_seed: 0
+batch_size: 128
+standardize: true # each image, by its own mean and deviation
+shift: 1 # in pixels, for training images
+flip: false
+corruptions: # levels of noise to test under; null skips one
+  bg_rand: null
+  salt_pepper: null
+  gaussian: null

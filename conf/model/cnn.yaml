@@ -1,0 +1,12 @@
+# @package _global_
+defaults:
+  - override /search: null
+  - override /rule: bp
+
+model:
+  _target_: gnn_pl.networks.baselines.CNN
+  channels: [6, 16]
+  hidden: [120, 84]
+  dropout: 0.0
+optimizer:
+  lr: 0.003

@@ -1,0 +1,3 @@
+_target_: gnn_pl.GroupNetwork
+activation: relu # or tanh, sigmoid
+compiled: true

@@ -1,0 +1,1 @@
+_target_: gnn_pl.BP

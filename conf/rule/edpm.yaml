@@ -1,0 +1,9 @@
+# loss = anchor * E(x) + contrast * (E(x) - E(x^))
+_target_: gnn_pl.EDPM
+anchor: 1.0
+contrast: null # min(max_contrast, gain / running mean of E)
+gain: 0.8
+max_contrast: 20.0
+step: 0.012 # as a share of a typical input's norm
+normalize: true
+energy: task

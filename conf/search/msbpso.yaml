@@ -1,0 +1,6 @@
+defaults:
+  - bpso
+  - _self_
+
+_target_: gnn_pl.MSBPSO
+stages: 5

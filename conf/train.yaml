@@ -1,0 +1,15 @@
+defaults:
+  - run
+  - data: digits
+  - search: msbpso
+  - rule: edpm
+  - trainer: cpu
+  - callbacks: default
+  - logger: csv
+  - model: gnn # may change the search and the rule
+  - optional recipe: ${model}_${data} # settings tuned for this pair
+  - _self_
+
+hydra:
+  help:
+    header: Search for a structure if the model needs one, train on it, and test.

@@ -1,0 +1,11 @@
+"""The commands: config in, library calls out. Only this package imports Hydra."""
+
+from gnn_pl.cli.launch import launch
+
+
+def train() -> None:
+    launch("train")
+
+
+def search() -> None:
+    launch("search")

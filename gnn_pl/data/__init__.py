@@ -1,0 +1,1 @@
+"""Data sets, their fitted features, and the batches that training reads."""

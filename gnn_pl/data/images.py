@@ -1,0 +1,100 @@
+"""What image data sets share: standardising, flips and shifts, and tests under noise."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from gnn_pl.data.batches import Batches, Change
+from gnn_pl.data.corruptions import CORRUPTION_SEED, CORRUPTIONS
+from gnn_pl.data.features import Features, PixelFeatures, unit_pixels
+from gnn_pl.data.module import EVALUATION_BATCH, DataModule
+from gnn_pl.data.rows import Rows
+from gnn_pl.errors import require, require_choice, require_count, require_flag, require_number
+from gnn_pl.schema import Inputs, Task
+
+DEVIATION = 0.3
+
+
+@dataclass(kw_only=True, eq=False)
+class ImageData(DataModule):
+    """A data set of images, stored as bytes or as floats from 0 to 1.
+
+    Args:
+        standardize: Standardise each image by its own mean and deviation.
+        shift: Move each training image by up to this many pixels along each axis.
+        flip: Mirror half of the training images.
+        corruptions: The level of each kind of noise under which to test, or `None` to skip it.
+    """
+
+    standardize: bool = True
+    shift: int = 0
+    flip: bool = False
+    corruptions: dict[str, float | None] = field(
+        default_factory=lambda: {"bg_rand": 1.0, "salt_pepper": 0.1, "gaussian": 0.1}
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_flag("standardize", self.standardize)
+        require_flag("flip", self.flip)
+        require_count("shift", self.shift, least=0)
+        rule = "names with their levels, such as {gaussian: 0.1}"
+        require(isinstance(self.corruptions, dict), "corruptions", self.corruptions, rule)
+        for name, level in self.corruptions.items():
+            require_choice("corruptions key", name, CORRUPTIONS)
+            if level is not None:
+                require_number(f"corruptions.{name}", level, most=1)
+
+    def fit_features(self, train: Rows) -> Features:
+        side = min((train.inputs.image_shape or ())[1:])
+        require(self.shift < side, "shift", self.shift, f"less than the image's {side} pixels")
+        return PixelFeatures(DEVIATION if self.standardize else None)
+
+    def augmentation(self) -> Change | None:
+        if not (self.shift or self.flip):
+            return None
+        shape = self.train.inputs.image_shape or ()
+        return partial(shift_and_flip, shape=shape, shift=self.shift, flip=self.flip)
+
+    def variants(self, split: str) -> dict[str, Batches]:
+        rows = getattr(self, split)
+        return {
+            name: Batches(
+                rows,
+                self.features,
+                EVALUATION_BATCH,
+                partial(corrupt, name=name, level=level),
+                seed=CORRUPTION_SEED,
+            )
+            for name, level in self.corruptions.items()
+            if level is not None
+        }
+
+
+def image_rows(images: np.ndarray, labels: np.ndarray, classes: tuple[str, ...]) -> Rows:
+    """Rows from `(rows, channels, height, width)`, with inputs named by their place."""
+    shape = images.shape[1:]
+    planes = ("r", "g", "b") if shape[0] == 3 else ("pixel",)
+    names = tuple(f"{planes[c]}_{row}_{column}" for c, row, column in np.ndindex(shape))
+    x = images.reshape(len(images), -1)
+    return Rows(x, labels.astype(np.int64), Inputs(names, "pixels", shape), Task("classes", classes))
+
+
+def corrupt(x: np.ndarray, random: np.random.Generator, name: str, level: float) -> np.ndarray:
+    return CORRUPTIONS[name](unit_pixels(x), random, level)
+
+
+def shift_and_flip(
+    x: np.ndarray, random: np.random.Generator, shape: tuple[int, ...], shift: int, flip: bool
+) -> np.ndarray:
+    """Move and mirror each image at random. The pixels at the edge fill the gap."""
+    padded = np.pad(x.reshape(-1, *shape), [(0, 0), (0, 0), (shift, shift), (shift, shift)], "edge")
+    windows = sliding_window_view(padded, shape[1:], axis=(2, 3))
+    top, left = random.integers(2 * shift + 1, size=(2, len(x)))
+    images = windows[np.arange(len(x)), :, top, left]
+    if flip:
+        mirrored = random.random(len(x)) < 0.5
+        images[mirrored] = images[mirrored, ..., ::-1]
+    return images.reshape(x.shape)

@@ -1,0 +1,55 @@
+"""The one error that users can cure themselves."""
+
+import difflib
+import math
+from collections.abc import Iterable
+from numbers import Integral, Real
+
+
+class InputError(ValueError):
+    """A bad file or setting. Its message names the cause and the cure, and stands alone."""
+
+
+def require(holds: bool, name: str, value: object, rule: str) -> None:
+    """Refuse a setting that breaks its rule.
+
+    >>> require(False, "neurons", 0, "at least 1")
+    Traceback (most recent call last):
+    gnn_pl.errors.InputError: neurons must be at least 1, but is 0.
+    """
+    if not holds:
+        raise InputError(f"{name} must be {rule}, but is {value!r}.")
+
+
+def require_count(name: str, value: object, least: int = 1) -> None:
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    require(whole and int(value) >= least, name, value, f"a whole number of at least {least}")  # type: ignore[call-overload]
+
+
+def require_number(name: str, value: object, least: float = 0, most: float = math.inf) -> None:
+    real = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    rule = f"a number of at least {least}" if most == math.inf else f"from {least} to {most}"
+    require(real and least <= float(value) <= most, name, value, rule)  # type: ignore[arg-type]
+
+
+def require_choice(name: str, value: object, choices: Iterable[str]) -> None:
+    choices = list(choices)
+    require(value in choices, name, value, "one of " + ", ".join(choices))
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence that points from a misspelt word to the nearest choice, or lists them all."""
+    choices = sorted(choices)
+    nearest = difflib.get_close_matches(word.lower(), choices, n=1)
+    return f'Did you mean "{nearest[0]}"?' if nearest else f"Choose from: {', '.join(choices)}."
+
+
+def require_flag(name: str, value: object) -> None:
+    require(isinstance(value, bool), name, value, "true or false")
+
+
+def require_format(version: int, newest: int) -> None:
+    if version > newest:
+        raise InputError(
+            f"It has format version {version}, and this gnn_pl reads up to {newest}. Upgrade gnn_pl."
+        )

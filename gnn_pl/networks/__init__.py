@@ -1,0 +1,1 @@
+"""Plain `nn.Module`s, with their kernels beneath them. Nothing here imports Lightning."""

@@ -1,0 +1,116 @@
+"""Two ways through a group of neurons: compiled kernels, and plain torch for any device or dtype."""
+
+import math
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy import sparse
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+
+from gnn_pl.networks import sweep_kernels as kernels
+from gnn_pl.simd import LANES, scratch, share_threads
+
+
+class CompiledSweep:
+    """The sweep for float32 on the CPU. `sweep_kernels` explains the layout."""
+
+    def __init__(self, mask: sparse.csr_array, in_features: int, activation: str) -> None:
+        self.units, neurons = mask.shape[0], mask.shape[1] - in_features
+        self.outputs = self.units - neurons
+        self.activation = kernels.ACTIVATIONS.index(activation)
+        first = _whole_blocks(in_features)
+        self.slots = first + _whole_blocks(self.units)
+        slot = np.where(mask.indices < in_features, mask.indices, mask.indices - in_features + first)
+        self.offsets = (slot % LANES).astype(np.uint8)
+        edges = np.arange(0, first + _whole_blocks(neurons) + 1, LANES)
+        runs = [low + np.searchsorted(slot[low:high], edges) for low, high in pairwise(mask.indptr)]
+        self.starts = np.stack(runs, axis=1)
+
+    def __call__(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        return _Sweep.apply(x, weight, bias, self)
+
+
+def _whole_blocks(count: int) -> int:
+    return -(-count // LANES) * LANES
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().contiguous().numpy()
+
+
+class _Sweep(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, plan: CompiledSweep) -> Tensor:
+        state = x.new_empty(_whole_blocks(len(x)) // LANES, plan.slots, LANES)
+        output = x.new_empty(len(x), plan.outputs)
+        kernels.forward(
+            _array(x),
+            _array(weight),
+            _array(bias),
+            plan.starts,
+            plan.offsets,
+            plan.activation,
+            share_threads(),
+            state.numpy(),
+            output.numpy(),
+        )
+        ctx.save_for_backward(state, weight)
+        ctx.plan, ctx.input_shape = plan, x.shape
+        return output
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, output_gradient: Tensor) -> tuple[Tensor | None, ...]:
+        state, weight = map(_array, ctx.saved_tensors)
+        plan, threads, new = ctx.plan, share_threads(), output_gradient.new_empty
+        runs = plan.starts, plan.offsets
+        errors = output_gradient.new_zeros(len(state), plan.units, LANES)
+        kernels.backward(
+            _array(output_gradient), state, weight, *runs, plan.activation, errors.numpy()
+        )
+        of_x = of_weight = None
+        if ctx.needs_input_grad[0]:
+            rows, inputs = ctx.input_shape
+            of_x, space = new(rows, _whole_blocks(inputs)), scratch(threads, plan.units, LANES)
+            kernels.input_gradient(errors.numpy(), weight, *runs, space, of_x.numpy())
+            of_x = of_x[:, :inputs]
+        if ctx.needs_input_grad[1]:
+            of_weight, space = new(len(weight)), scratch(threads, len(state) * LANES + 1, LANES)
+            kernels.weight_gradient(errors.numpy(), state, *runs, space, of_weight.numpy())
+        return of_x, of_weight, errors.sum((0, 2)), None
+
+
+class PortableSweep(nn.Module):
+    """The sweep in torch operations. Neurons of equal depth go together, in one matrix product."""
+
+    order: Tensor
+    places: Tensor
+
+    def __init__(self, mask: sparse.csr_array, in_features: int, activation: str) -> None:
+        super().__init__()
+        self.shape, self.activation = mask.shape, activation
+        units, neurons = mask.shape[0], mask.shape[1] - in_features
+        depth = np.zeros(in_features + neurons, int)
+        for neuron, (low, high) in enumerate(pairwise(mask.indptr[: neurons + 1])):
+            depth[in_features + neuron] = depth[mask.indices[low:high]].max(initial=0) + 1
+        self.widths = np.bincount(depth).tolist()
+        order = np.r_[np.argsort(depth[in_features:], kind="stable"), neurons:units]
+        row = np.argsort(order)
+        column = np.r_[:in_features, in_features + row[:neurons]]
+        places = np.repeat(row, np.diff(mask.indptr)) * mask.shape[1] + column[mask.indices]
+        self.register_buffer("order", torch.from_numpy(order), persistent=False)
+        self.register_buffer("places", torch.from_numpy(places), persistent=False)
+
+    def forward(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        dense = weight.new_zeros(math.prod(self.shape)).scatter(0, self.places, weight)
+        from_inputs, *from_depths = dense.view(self.shape).split(self.widths, dim=1)
+        sums, done = F.linear(x, from_inputs, bias[self.order]), 0
+        for width, outgoing in zip(self.widths[1:], from_depths, strict=True):
+            done += width
+            values = getattr(torch, self.activation)(sums[:, :width])
+            sums = torch.addmm(sums[:, width:], values, outgoing[done:].T)
+        return sums

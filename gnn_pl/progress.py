@@ -1,0 +1,21 @@
+"""The progress bar of every stage."""
+
+import sys
+
+from tqdm.auto import tqdm
+
+
+def progress_bar(name: str, total: int | None, done: int = 0) -> tqdm:
+    # In a log file every redraw is kept, so they come seldom.
+    pause = 0.2 if sys.stderr.isatty() else 15
+    return tqdm(
+        desc=name,
+        total=total,
+        initial=done,
+        unit="step",
+        mininterval=pause,
+        maxinterval=2 * pause,
+        miniters=1,
+        smoothing=0.1,
+        dynamic_ncols=True,
+    )

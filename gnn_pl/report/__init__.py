@@ -1,0 +1,1 @@
+"""Showing results: the closing table, and experiment trackers."""

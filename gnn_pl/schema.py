@@ -1,0 +1,48 @@
+"""Plain descriptions of what a network reads and what it predicts."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+TaskKind = Literal["classes", "labels", "regression"]
+TASK_KINDS = get_args(TaskKind)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The columns of `x`.
+
+    Args:
+        names: One for each column.
+        kind: `pixels` share one scale, `numbers` each have their own, and `counts` are sparse.
+        image_shape: `(channels, height, width)`, for pixels.
+    """
+
+    names: tuple[str, ...]
+    kind: Literal["pixels", "numbers", "counts"] = "numbers"
+    image_shape: tuple[int, ...] | None = None
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+
+@dataclass(frozen=True)
+class Task:
+    """What `y` holds.
+
+    Args:
+        kind: For `classes`, `y` is `(rows,)` of class numbers. For `labels` (0 or 1) and
+            `regression` it is `(rows, outputs)`, with NaN where a value is missing.
+        outputs: The name of each class, label or target.
+    """
+
+    kind: TaskKind
+    outputs: tuple[str, ...]
+
+
+def numbered(prefix: str, count: int) -> tuple[str, ...]:
+    """Names for things that have none.
+
+    >>> numbered("x", 3)
+    ('x0', 'x1', 'x2')
+    """
+    return tuple(f"{prefix}{i}" for i in range(count))

@@ -1,0 +1,1 @@
+"""Finding a structure from data, as a stage of its own on a Lightning Trainer."""

@@ -1,0 +1,97 @@
+"""What all searches for a group share: its size, the relevance, and J."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from gnn_pl.data.rows import Rows
+from gnn_pl.errors import require, require_count, require_number
+from gnn_pl.search.base import Search, require_memory
+from gnn_pl.search.group.objective import connecting_density, objective
+from gnn_pl.search.group.relevance import measure_relevance
+from gnn_pl.structure import Structure
+
+# With fewer inputs, sum(density ** 2), about outputs / inputs, would outweigh the fit.
+_NARROW = 200
+
+
+@dataclass(kw_only=True, eq=False)
+class GroupSearch(Search):
+    """A search for a group network's mask. Settings left at `None` follow from the data.
+
+    Args:
+        neurons: The power of two nearest to 9 * sqrt(inputs), from 32 to 512.
+        density_penalty: The paper's lambda. 1, or 0 with fewer than 200 inputs.
+        bins: For each input, when relevance is counted. One for every 200 rows, from 8 to 256.
+    """
+
+    neurons: int | None = None
+    density_penalty: float | None = None
+    bins: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.neurons is not None:
+            require_count("neurons", self.neurons)
+        if self.density_penalty is not None:
+            require_number("density_penalty", self.density_penalty)
+        if self.bins is not None:
+            require_count("bins", self.bins, least=2)
+            require(self.bins <= 256, "bins", self.bins, "at most 256")
+
+    @abstractmethod
+    def mask(self) -> np.ndarray:
+        """The best `(neurons + outputs, inputs + neurons)` so far."""
+
+    def bytes_per_bit(self) -> int:
+        """The memory that the search needs for each entry of the mask."""
+        return 40
+
+    def start(self, rows: Rows, seed: int) -> None:
+        self.seed, self.in_features = seed, len(rows.inputs)
+        self.out_features = outputs = len(rows.task.outputs)
+        suited = 2 ** round(math.log2(9 * math.sqrt(self.in_features)))
+        self.size = self.neurons = self.neurons or min(max(suited, 32), 512)
+        self.bins = self.bins or min(max(len(rows) // 200, 8), 256)
+        if self.density_penalty is None:
+            self.density_penalty = 0.0 if self.in_features < _NARROW else 1.0
+        self.penalty = float(self.density_penalty)
+        bins = 2 if rows.inputs.kind == "counts" else self.bins
+        tables = self.in_features * outputs * (4 * outputs + 32 * bins)
+        bits = (self.size + outputs) * (self.in_features + self.size)
+        require_memory(
+            tables + bits * self.bytes_per_bit(),
+            f"Lower search.neurons ({self.size:,}), or use fewer inputs ({self.in_features:,}) or "
+            f"outputs ({outputs:,}).",
+        )
+        self.relevance = measure_relevance(rows, bins)
+
+    def allowed(self, neurons: int | None = None) -> np.ndarray:
+        """The fully wired mask: every unit reads all inputs and all earlier neurons."""
+        neurons = neurons or self.size
+        shape = neurons + self.out_features, self.in_features + neurons
+        return np.tri(*shape, self.in_features - 1, dtype=bool)
+
+    def score(self, mask: np.ndarray) -> float:
+        """J."""
+        return float(objective(self._density(mask), self.relevance, self.penalty))
+
+    def result(self) -> Structure:
+        mask = self.mask()
+        findings = {
+            "objective": np.array(self.score(mask)),
+            "relevance": self.relevance.overall,
+            "density": self._density(mask).float().numpy(),
+        }
+        return replace(Structure.from_mask(mask, self.in_features), findings=findings)
+
+    def _density(self, mask: np.ndarray) -> torch.Tensor:
+        return connecting_density(torch.tensor(mask, dtype=torch.float64), self.in_features)
+
+
+def require_budget(connections: int, allowed: np.ndarray) -> None:
+    least, most = len(allowed), int(allowed.sum())
+    rule = f"from {least:,} (one for each neuron and output) to {most:,} (fully wired)"
+    require(least <= connections <= most, "connections", connections, rule)

@@ -1,0 +1,48 @@
+"""Cutting columns into bins, so that their values can be counted."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+
+from gnn_pl.data.rows import Rows
+
+_BLOCK_VALUES = 4_000_000
+
+
+def binned_inputs(rows: Rows, bins: int) -> Iterator[tuple[slice, np.ndarray]]:
+    """Blocks of columns, each with its `(columns, rows)` bin numbers. Blocks keep memory flat."""
+    x = rows.x.tocsc() if sparse.issparse(rows.x) else rows.x
+    pixel_range = (float(x.min()), float(x.max())) if rows.inputs.kind == "pixels" else None
+    width = max(_BLOCK_VALUES // len(rows), 8)
+    for start in range(0, x.shape[1], width):
+        columns = slice(start, start + width)
+        if sparse.issparse(x):
+            yield columns, (x[:, columns].T != 0).astype(np.uint8).toarray(order="C")
+        elif pixel_range:
+            yield columns, even_bins(np.ascontiguousarray(x[:, columns].T), bins, *pixel_range)
+        else:
+            yield columns, np.stack([quantile_bins(column, bins) for column in x[:, columns].T])
+
+
+def even_bins(values: np.ndarray, bins: int, low: float, high: float) -> np.ndarray:
+    """
+    >>> even_bins(np.array([0, 127, 128, 255]), 2, 0, 255)
+    array([0, 0, 1, 1], dtype=uint8)
+    """
+    scaled = np.subtract(values, low, dtype=np.float32)
+    scaled *= bins / ((high - low) or 1)
+    return np.minimum(scaled, bins - 1, out=scaled).astype(np.uint8)
+
+
+def quantile_bins(values: np.ndarray, bins: int) -> np.ndarray:
+    """Bins of equal counts, which still tell values apart in a skewed column.
+
+    >>> quantile_bins(np.array([1, 2, 3, 1000]), 2)
+    array([0, 0, 1, 1], dtype=uint8)
+    """
+    values = values.astype(np.float64)
+    edges = np.quantile(values, np.arange(1, bins) / bins)
+    # A value that spans many edges takes the middle bin, and so stays apart from rare neighbours.
+    middle = (np.searchsorted(edges, values, "left") + np.searchsorted(edges, values, "right")) // 2
+    return middle.astype(np.uint8)

@@ -1,0 +1,93 @@
+"""Climbing J by its gradient, which the paper thought out of reach for a binary mask."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnn_pl.data.rows import Rows
+from gnn_pl.errors import require_count, require_number
+from gnn_pl.search.group.base import GroupSearch, require_budget
+from gnn_pl.search.group.objective import connecting_density, objective
+
+
+@dataclass(kw_only=True, eq=False)
+class GradientSearch(GroupSearch):
+    """One logit for each connection: a binary mask forwards, the sigmoid's gradient backwards.
+
+    Args:
+        connections: How many the mask keeps. By default a third of those allowed. Left free, J
+            would keep too few to train well.
+        generations: The number of Adam's steps.
+    """
+
+    connections: int | None = None
+    generations: int = 1000
+    lr: float = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.connections is not None:
+            require_count("connections", self.connections)
+        require_count("generations", self.generations)
+        require_number("lr", self.lr)
+
+    def bytes_per_bit(self) -> int:
+        return 80
+
+    def start(self, rows: Rows, seed: int) -> None:
+        super().start(rows, seed)
+        self.steps, allowed = self.generations, self.allowed()
+        self.connections = self.connections or max(int(allowed.sum()) // 3, len(allowed))
+        require_budget(self.connections, allowed)
+        self._allowed = torch.from_numpy(allowed)
+        generator = torch.Generator().manual_seed(seed)
+        self.logits = (0.1 * torch.randn(allowed.shape, generator=generator)).requires_grad_()
+        INIT(self.logits.detach(), self.size, self.in_features)
+        self.optimizer = torch.optim.Adam([self.logits], self.lr, eps=1e-20, maximize=True, fused=True)
+        self.best, self.best_score = torch.zeros(allowed.shape, dtype=torch.bool), -np.inf
+
+    def step(self, index: int) -> float:
+        self.optimizer.param_groups[0]["lr"] = self.lr * (1 - index / self.steps)
+        chosen = self._choose()
+        mask = chosen.float().requires_grad_()
+        score = objective(connecting_density(mask, self.in_features), self.relevance, self.penalty)
+        if score.item() > self.best_score:
+            self.best, self.best_score = chosen, score.item()
+        (slope,) = torch.autograd.grad(score, mask)
+        chance = self.logits.detach().sigmoid()
+        self.logits.grad = slope * chance * (1 - chance) * self._allowed
+        self.optimizer.step()
+        return self.best_score
+
+    def _choose(self) -> Tensor:
+        logits = self.logits.detach().masked_fill(~self._allowed, -torch.inf)
+        G = self.size
+        chosen = logits > 0
+        if MODE == "global":
+            logits[range(len(logits)), logits.argmax(1)] = torch.inf
+            return logits >= float(np.partition(logits.numpy(), -self.connections, axis=None)[-self.connections])
+        chosen[range(len(logits)), logits.argmax(1)] = True
+        if MODE == "free":
+            return chosen
+        k = (self.connections - int(chosen[G:].sum())) // G
+        chosen[:G] = logits[:G] >= torch.from_numpy(np.partition(logits[:G].numpy(), -k, axis=1)[:, -k, None])
+        return chosen
+
+    def mask(self) -> np.ndarray:
+        return self.best.numpy()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "logits": self.logits.detach(),
+            "optimizer": self.optimizer.state_dict(),
+            "best": self.best,
+            "best_score": self.best_score,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.logits.detach().copy_(state["logits"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.best, self.best_score = state["best"], state["best_score"]

@@ -1,0 +1,127 @@
+"""The paper's binary particle swarms: BPSO, and MS-BPSO, which starts coarse and splits."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from gnn_pl.data.rows import Rows
+from gnn_pl.errors import require_count, require_number
+from gnn_pl.search.group import swarm_kernels as kernels
+from gnn_pl.search.group.base import GroupSearch
+from gnn_pl.simd import LANES, scratch, share_threads
+
+_STATE = ("velocity", "position", "best", "best_scores")
+
+
+@dataclass(kw_only=True, eq=False)
+class BPSO(GroupSearch):
+    """Each particle is a mask, drawn towards its own best and towards the swarm's.
+
+    Args:
+        inertia: The share of its velocity that a bit keeps. Below 1, bits drift to a coin toss.
+        own_pull: The paper's c1.
+        social_pull: The paper's c2.
+        max_velocity: A settled bit still flips with probability sigmoid(-max_velocity).
+    """
+
+    generations: int = 10_000
+    particles: int = 20
+    inertia: float = 1.0
+    own_pull: float = 8.0
+    social_pull: float = 8.0
+    max_velocity: float = 8.75
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count("generations", self.generations)
+        require_count("particles", self.particles)
+        require_number("inertia", self.inertia, most=1)
+        for name in ("own_pull", "social_pull", "max_velocity"):
+            require_number(name, getattr(self, name), most=10)
+
+    def bytes_per_bit(self) -> int:
+        # A split or a checkpoint holds the old swarm beside the new one.
+        return super().bytes_per_bit() + 8 * self.particles
+
+    def cells_by_stage(self) -> list[int]:
+        return [self.size]
+
+    def start(self, rows: Rows, seed: int) -> None:
+        super().start(rows, seed)
+        cells = self.cells_by_stage()
+        self.steps = self.generations
+        self.stage_starts = tuple(self.steps * i // len(cells) for i in range(1, len(cells)))
+        # With no velocity and no pull, the first generation tosses a coin for every bit.
+        shape = self.particles, *self.allowed(cells[0]).shape
+        self.velocity = np.zeros(shape, np.int16)
+        self.position, self.best = np.zeros(shape, np.uint8), np.zeros(shape, np.uint8)
+        self.best_scores = np.full(self.particles, -np.inf)
+
+        padding = -self.in_features % LANES
+        self._means = np.pad(self.relevance.means, [(0, 0), (0, 0), (0, padding)])
+        space = kernels.space_rows(self.in_features, self.size, self.out_features)
+        self._space = scratch(self.particles, space, LANES)
+        motion = self.inertia, self.own_pull, self.social_pull, self.max_velocity
+        self._motion = kernels.fixed_point(*motion)
+        self._streams = np.random.SeedSequence(seed).generate_state(self.steps, np.uint64)
+
+    def step(self, index: int) -> float:
+        share_threads()
+        kernels.generation(
+            self.velocity,
+            self.position,
+            self.best,
+            self.best_scores,
+            self.mask(),
+            self._streams[index],
+            self._motion,
+            self._means,
+            self.relevance.shares,
+            self.penalty,
+            self._space,
+        )
+        return float(self.best_scores.max())
+
+    def mask(self) -> np.ndarray:
+        return self.best[self.best_scores.argmax()].copy()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: torch.from_numpy(getattr(self, name)) for name in _STATE}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name in _STATE:
+            setattr(self, name, state[name].numpy().copy())
+
+
+@dataclass(kw_only=True, eq=False)
+class MSBPSO(BPSO):
+    """BPSO on cells of many neurons, which split in two at each stage until each is one neuron.
+
+    Args:
+        stages: They share the generations equally. Small groups take as many as they can.
+    """
+
+    stages: int = 5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count("stages", self.stages)
+
+    def cells_by_stage(self) -> list[int]:
+        stages = min(self.stages, self.generations, self.size.bit_length())
+        return [-(-self.size // 2**halvings) for halvings in reversed(range(stages))]
+
+    def split(self) -> None:
+        """Both halves of a cell inherit its connections. The one between them starts absent."""
+        before = self.position.shape[1] - self.out_features
+        cells = min(count for count in self.cells_by_stage() if count > before)
+        parents = np.arange(cells) // 2
+        rows = np.r_[parents, before : before + self.out_features]
+        columns = np.r_[: self.in_features, self.in_features + parents]
+        self.velocity, self.position, self.best = (
+            state.take(columns, axis=2).take(rows, axis=1)
+            for state in (self.velocity, self.position, self.best)
+        )
+        self.best_scores = np.array([self.score(mask) for mask in self.best])

@@ -1,0 +1,1 @@
+"""Fitting weights: the LightningModule, the learning rules, and losses and scores."""

@@ -1,0 +1,146 @@
+"""EDPM, the paper's error-driven probabilistic model, as a learning rule."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from gnn_pl.errors import require, require_choice, require_flag, require_number
+from gnn_pl.training.rules import Rule
+from gnn_pl.training.tasks import Energy
+
+_MEMORY = 0.98  # Of the running mean: about fifty batches.
+
+
+class EDPM(Rule):
+    """Flatten the energy around each row, so that small changes to the input do not matter.
+
+    One step from `x` down the energy `E` gives `x^`, which is then held fixed:
+
+        loss = anchor * E(x) + contrast * (E(x) - E(x^))
+
+    Args:
+        anchor: The weight of the ordinary loss. The paper has 0, which a constant network solves.
+        contrast: A fixed weight. By default it is `min(max_contrast, gain / running mean of E)`,
+            which starts low and rises as far as the data allows.
+        step: The length of the step as a share of a typical row's norm or, without `normalize`,
+            the factor on the raw gradient.
+        energy: `task` for the task's own loss, or `squared` for the paper's squared error.
+    """
+
+    mean_energy: Tensor
+    batches: Tensor
+
+    def __init__(
+        self,
+        anchor: float = 1.0,
+        contrast: float | None = None,
+        gain: float = 0.8,
+        max_contrast: float = 20.0,
+        step: float = 0.012,
+        normalize: bool = True,
+        energy: str = "task",
+    ) -> None:
+        super().__init__()
+        numbers = {"anchor": anchor, "gain": gain, "max_contrast": max_contrast, "step": step}
+        for name, value in (numbers | {"contrast": contrast or 0}).items():
+            require_number(name, value)
+        most = min(gain, max_contrast) if contrast is None else contrast
+        require(anchor + most > 0, "anchor", anchor, "above 0 when the contrast is 0")
+        require_flag("normalize", normalize)
+        require_choice("energy", energy, ("task", "squared"))
+        self.anchor, self.contrast, self.gain, self.max_contrast = anchor, contrast, gain, max_contrast
+        self.step, self.normalize, self.energy = step, normalize, energy
+        self.register_buffer("mean_energy", torch.zeros(()))
+        self.register_buffer("batches", torch.zeros((), dtype=torch.long))
+
+    def forward(
+        self, network: nn.Module, energy: Energy, x: Tensor, y: Tensor
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        energy = _squared_error if self.energy == "squared" else energy
+        parameters = [p for p in network.parameters() if p.requires_grad]
+        x = x.detach().requires_grad_()
+        # The generator is put back afterwards, so that both passes drop the same units.
+        with torch.random.fork_rng([] if x.is_cpu else [x.device], device_type=x.device.type):
+            total = energy(network(x), y).sum()
+        # One backward pass gives both the step and the weights' gradient at x.
+        slope, *gradients = torch.autograd.grad(total, [x, *parameters], materialize_grads=True)
+        with torch.no_grad():
+            observed = total / len(y)
+            contrast = self._contrast(observed)
+            moved, lengths = self._step_down(x, slope)
+        with _frozen_statistics(network):
+            sampled = energy(network(moved), y).mean()
+        weight = self.anchor + contrast
+        known = _KnownGradient.apply(weight * observed, weight / len(y), gradients, *parameters)
+        return known - contrast * sampled, {
+            "energy": observed,
+            "sampled_energy": sampled,
+            "reconstruction": lengths.square().mean(),
+            "contrast": contrast,
+        }
+
+    def _contrast(self, observed: Tensor) -> Tensor:
+        if self.contrast is not None:
+            return observed.new_tensor(self.contrast)
+        self.batches += 1
+        share = self.batches.reciprocal().clamp_(min=1 - _MEMORY)
+        self.mean_energy += share * (observed - self.mean_energy)
+        return (self.gain / self.mean_energy.clamp(min=1e-12)).clamp_(max=self.max_contrast)
+
+    def _step_down(self, x: Tensor, slope: Tensor) -> tuple[Tensor, Tensor]:
+        """`x^`, and each row's distance from `x`."""
+        norms = torch.linalg.vector_norm(slope.flatten(1), dim=1)
+        if self.normalize:
+            length = self.step * torch.linalg.vector_norm(x.flatten(1), dim=1).mean()
+            factors = torch.where(norms > 0, length / norms, 0)
+        else:
+            factors = torch.full_like(norms, self.step)
+        return x.addcmul(slope, factors.view(-1, *[1] * (x.ndim - 1)), value=-1), factors * norms
+
+
+class _KnownGradient(torch.autograd.Function):
+    """A value whose gradient is `scale * gradients`, already computed.
+
+    It hands the first pass's work to the caller's own `backward()`, so that clipping,
+    accumulation and loss scaling treat EDPM like any other loss.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, value: Tensor, scale: Tensor, gradients: Sequence[Tensor], *parameters: Tensor
+    ) -> Tensor:
+        ctx.save_for_backward(scale, *gradients)
+        return value.clone()
+
+    @staticmethod
+    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
+        scale, *gradients = ctx.saved_tensors
+        scale = scale * outer
+        return None, None, None, *(gradient * scale for gradient in gradients)
+
+
+def _squared_error(outputs: Tensor, y: Tensor) -> Tensor:
+    if y.ndim == 1 and outputs.shape[1] > 1:
+        y = F.one_hot(y.long(), outputs.shape[1])
+    y = y.reshape(outputs.shape).to(outputs.dtype)
+    return ((outputs - y.nan_to_num()) * ~y.isnan()).square().sum(1)
+
+
+@contextmanager
+def _frozen_statistics(network: nn.Module) -> Iterator[None]:
+    """Keep made-up rows out of the running statistics of batch and instance norms."""
+    norms: list[Any] = [
+        m for m in network.modules() if m.training and vars(m).get("track_running_stats")
+    ]
+    momenta = [norm.momentum for norm in norms]
+    for norm in norms:
+        norm.track_running_stats, norm.momentum = False, 0.0
+    try:
+        yield
+    finally:
+        for norm, momentum in zip(norms, momenta, strict=True):
+            norm.track_running_stats, norm.momentum = True, momentum

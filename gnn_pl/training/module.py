@@ -1,0 +1,149 @@
+"""The LightningModule that trains any network with any rule."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from pytorch_lightning import LightningModule
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR
+
+from gnn_pl.checkpoint import KEY, describe_model
+from gnn_pl.data.module import DataModule
+from gnn_pl.errors import InputError, require, require_choice, require_number
+from gnn_pl.schema import TASK_KINDS, Task, TaskKind
+from gnn_pl.training.rules import BP, Rule
+from gnn_pl.training.tasks import ENERGIES, Scores
+
+# Reading a loss makes a GPU wait, and `self.log` costs as much as a small step. Both are batched.
+_STEPS_BETWEEN_CHECKS = 50
+_WARM_UP = 0.15
+
+
+class TrainingModule(LightningModule):
+    """Train `network` on `(x, y)` batches with AdamW and one cycle of the learning rate.
+
+    Each epoch it logs `train/loss` and the rule's own values. Validation and testing log `loss`
+    and `accuracy`, `auc` or `r2` under `val/` and `test/`, or under `test/<name>/` for a
+    dictionary of loaders.
+
+    Args:
+        rule: Backpropagation by default.
+        task: `classes`, `labels` or `regression`, or a `Task`, which also names the outputs.
+        lr: The learning rate at its peak.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        rule: Rule | None = None,
+        task: Task | TaskKind = "classes",
+        lr: float = 0.008,
+        weight_decay: float = 0.1,
+    ) -> None:
+        super().__init__()
+        self.task = task if isinstance(task, Task) else Task(task, ())
+        require_choice("task", self.task.kind, TASK_KINDS)
+        check_optimizer(lr, weight_decay)
+        self.network, self.rule = network, BP() if rule is None else rule
+        self.lr, self.weight_decay = lr, weight_decay
+        self._recent: list[dict[str, Tensor]] = []
+        self._epoch_values: dict[str, list[Tensor]] = defaultdict(list)
+        self._scores: dict[int, Scores] = {}
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.network(x)
+
+    def configure_optimizers(self) -> Any:
+        optimizer = torch.optim.AdamW(
+            self.parameters(), self.lr, weight_decay=self.weight_decay, fused=True
+        )
+        schedule = LambdaLR(optimizer, partial(one_cycle, self.trainer.estimated_stepping_batches))
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[KEY] = self._description
+
+    @cached_property
+    def _description(self) -> dict[str, Any]:
+        data = getattr(self.trainer, "datamodule", None)
+        if isinstance(data, DataModule):
+            return describe_model(self.network, data.train.task, data.train.inputs, data.features)
+        return describe_model(self.network, self.task, None, None)
+
+    def training_step(self, batch: tuple[Tensor, Tensor], batch_index: int) -> Tensor:
+        loss, values = self.rule(self.network, ENERGIES[self.task.kind], *batch)
+        self._recent.append({name: v.detach() for name, v in {"loss": loss, **values}.items()})
+        if len(self._recent) == _STEPS_BETWEEN_CHECKS:
+            self._check_recent()
+        return loss
+
+    def on_train_epoch_end(self) -> None:
+        self._check_recent()
+        means = {f"train/{name}": torch.cat(v).mean() for name, v in self._epoch_values.items()}
+        self.log_dict(means, sync_dist=True)
+        self._epoch_values.clear()
+
+    def _check_recent(self) -> None:
+        if not self._recent:
+            return
+        for name in self._recent[0]:
+            self._epoch_values[name].append(torch.stack([step[name] for step in self._recent]).float())
+        self._recent.clear()
+        self._require_finite(float(self._epoch_values["loss"][-1].sum()))
+
+    def _require_finite(self, loss: float) -> None:
+        if not math.isfinite(loss):
+            raise InputError(
+                f"The loss turned NaN or infinite in epoch {self.current_epoch + 1}. Lower the "
+                f"learning rate (lr={self.lr}), and check the inputs for NaN or huge values."
+            )
+
+    def validation_step(
+        self, batch: tuple[Tensor, Tensor], batch_index: int, dataloader_idx: int = 0
+    ) -> None:
+        if dataloader_idx not in self._scores:
+            self._scores[dataloader_idx] = Scores(self.task.kind, self.task.outputs).to(self.device)
+        self._scores[dataloader_idx].update(self.network(batch[0]), batch[1])
+
+    def test_step(
+        self, batch: tuple[Tensor, Tensor], batch_index: int, dataloader_idx: int = 0
+    ) -> None:
+        self.validation_step(batch, batch_index, dataloader_idx)
+
+    def predict_step(self, batch: Any, batch_index: int, dataloader_idx: int = 0) -> Tensor:
+        return self.network(batch if isinstance(batch, Tensor) else batch[0])
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_scores("val", self.trainer.val_dataloaders)
+
+    def on_test_epoch_end(self) -> None:
+        self._log_scores("test", self.trainer.test_dataloaders)
+
+    def _log_scores(self, split: str, loaders: Any) -> None:
+        collected, self._scores = self._scores, {}
+        for index, metric in collected.items():
+            variant = list(loaders)[index] if isinstance(loaders, Mapping) else str(index or "")
+            prefix = f"{split}/{variant}/" if variant else f"{split}/"
+            scores = metric.compute()
+            self._require_finite(scores["loss"])
+            self.log_dict({prefix + name: v for name, v in scores.items()}, sync_dist=True)
+
+
+def check_optimizer(lr: float, weight_decay: float) -> None:
+    require_number("lr", lr)
+    require(lr > 0, "lr", lr, "above 0")
+    require_number("weight_decay", weight_decay)
+
+
+def one_cycle(steps: float, step: int) -> float:
+    """The share of the peak learning rate: up in a line, then down along a cosine."""
+    if not 0 < steps < math.inf:
+        return 1.0
+    progress = min((step + 0.5) / steps, 1)
+    if progress < _WARM_UP:
+        return progress / _WARM_UP
+    return (1 + math.cos(math.pi * (progress - _WARM_UP) / (1 - _WARM_UP))) / 2
