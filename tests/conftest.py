@@ -1,0 +1,75 @@
+import os
+import threading
+from collections import Counter
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+import torch
+
+# Real data sets, in the layout of `data_dir`. Read before the fixture below hides the variable.
+REAL_DATA = os.environ.get("GNN_PL_DATA")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test has its own folder, data, cache and seed, and W&B stays offline."""
+    monkeypatch.chdir(tmp_path)
+    for name in [name for name in os.environ if name.startswith(("WANDB_", "GNN_PL_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("GNN_PL_DATA", str(tmp_path / "data"))
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    for name in ("CACHE", "CONFIG", "DATA"):
+        monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path / "wandb_home"))
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def real_data():
+    def folder(name):
+        if not (REAL_DATA and Path(REAL_DATA, name).is_dir()):
+            pytest.skip(f"needs the real {name} files in $GNN_PL_DATA/{name}")
+        return REAL_DATA
+
+    return folder
+
+
+@pytest.fixture
+def one_thread_then_two():
+    """Calls a function under each thread count, and returns both results."""
+    before = torch.get_num_threads()
+
+    def both(function):
+        return [(torch.set_num_threads(count), function())[1] for count in (1, 2)]
+
+    yield both
+    torch.set_num_threads(before)
+
+
+class _Handler(SimpleHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests[self.path] += 1
+        if self.server.requests[self.path] <= self.server.failures:
+            self.send_error(503)
+        else:
+            super().do_GET()
+
+    def log_message(self, *args):
+        pass
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """Serves `server.folder` at `server.url`, after `server.failures` errors for each file."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("pooch.core.time.sleep", lambda seconds: None)
+    folder = tmp_path / "served"
+    folder.mkdir()
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Handler, directory=folder)) as running:
+        running.folder, running.url = folder, f"http://127.0.0.1:{running.server_port}/"
+        running.requests, running.failures = Counter(), 0
+        threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
+        yield running
+        running.shutdown()

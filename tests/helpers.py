@@ -1,0 +1,57 @@
+"""Small inputs that many tests share."""
+
+import gzip
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from gnn_pl import Rows
+
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
+
+
+def random_mask(inputs, neurons, outputs, density=0.5, seed=0):
+    shape = neurons + outputs, inputs + neurons
+    allowed = np.tri(*shape, inputs - 1, dtype=bool)
+    return allowed & (np.random.default_rng(seed).random(shape) < density)
+
+
+def blobs(rows=300, inputs=8, classes=3, seed=0):
+    """Column i is raised in the rows of class i. The other columns are noise."""
+    y = np.arange(rows) % classes
+    x = np.random.default_rng(seed).normal(size=(rows, inputs)).astype(np.float32)
+    x[np.arange(rows), y] += 4
+    return Rows.from_arrays(x, y)
+
+
+def idx_bytes(array):
+    header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+    return gzip.compress(header + array.astype(np.uint8).tobytes())
+
+
+def write_mnist(folder, train=120, test=20, side=6):
+    """A small data set in MNIST's format. Returns its arrays by file name."""
+    random, arrays = np.random.default_rng(0), {}
+    for part, count in (("train", train), ("t10k", test)):
+        arrays[f"{part}-images-idx3-ubyte.gz"] = random.integers(256, size=(count, side, side))
+        arrays[f"{part}-labels-idx1-ubyte.gz"] = np.arange(count) % 10
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, array in arrays.items():
+        (folder / name).write_bytes(idx_bytes(array))
+    return arrays
+
+
+def command(name, *arguments):
+    return [sys.executable, str(ROOT / f"{name}.py"), *map(str, arguments)]
+
+
+def run_command(name, *arguments, check=True):
+    """Run train.py or search.py in a real process, with no terminal."""
+    done = subprocess.run(
+        command(name, *arguments), capture_output=True, text=True, stdin=subprocess.DEVNULL
+    )
+    assert (done.returncode == 0) == check, done.stdout + done.stderr
+    return done

@@ -1,0 +1,107 @@
+import json
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from pytorch_lightning import Callback
+from torch import nn
+
+from gnn_pl import BP, EDPM, MSBPSO, GroupNetwork, InputError, Structure, load_model
+from gnn_pl.data.embedded import Digits, Toy
+from gnn_pl.networks.baselines import CNN, MLP
+from gnn_pl.pipeline import Run
+
+SEARCH = MSBPSO(neurons=16, generations=20)
+
+
+def train(folder, network=GroupNetwork, rule=BP, data=Digits, run=None, **settings):
+    run = ({"search": SEARCH} if network is GroupNetwork else {}) | (run or {})
+    run = Run(data=data(), folder=folder, **run)
+    settings = {"lr": 0.01, "weight_decay": 0.1, "max_epochs": 4} | settings
+    return run, run.train(network, rule(), **settings)
+
+
+def weights(path):
+    return torch.load(path, weights_only=True)["state_dict"]
+
+
+@pytest.mark.parametrize("rule", [BP, EDPM])
+@pytest.mark.parametrize("network", [GroupNetwork, partial(MLP, hidden=[32], dropout=0.1), CNN])
+def test_any_rule_trains_any_network_and_the_checkpoint_stands_alone(tmp_path, network, rule):
+    run, metrics = train(tmp_path, network, rule)
+    assert metrics["test/accuracy"] > 0.8
+    assert json.loads((tmp_path / "metrics.json").read_text()) == metrics
+    (tmp_path / "structure.npz").unlink(missing_ok=True)
+    model, test = load_model(tmp_path / "model.ckpt"), run.data.test
+    assert np.mean(model.predict(test.x) == test.y.astype(str)) == pytest.approx(
+        metrics["test/accuracy"]
+    )
+    np.testing.assert_allclose(model.predict_proba(test.x).sum(1), 1, atol=1e-5)
+
+
+def test_seed_zero_repeats_with_or_without_the_cache(tmp_path):
+    for name, seed in (("fresh", 0), ("other", 1), ("cached", 0)):
+        train(tmp_path / name, rule=EDPM, run={"seed": seed, "cache_dir": tmp_path}, max_epochs=1)
+    fresh, other, cached = (
+        weights(tmp_path / n / "last.ckpt") for n in ("fresh", "other", "cached")
+    )
+    torch.testing.assert_close(fresh, cached, atol=0, rtol=0)
+    assert not torch.equal(fresh["network.bias"], other["network.bias"])
+
+
+def test_the_best_epoch_is_tested_and_the_last_is_kept_too(tmp_path):
+    class Spoil(Callback):
+        def on_train_batch_end(self, trainer, module, *_):
+            if trainer.current_epoch == 3:
+                nn.init.normal_(module.network.weight)
+
+    _, metrics = train(tmp_path, callbacks=[Spoil()])
+    epochs = [
+        torch.load(tmp_path / n, weights_only=True)["epoch"] for n in ("model.ckpt", "last.ckpt")
+    ]
+    assert epochs == [2, 3]
+    assert metrics["test/accuracy"] > 0.8
+
+
+def test_test_rows_choose_nothing(tmp_path):
+    class Scrambled(Digits):
+        def setup(self, stage=None):
+            super().setup()
+            self.test.x[:] = 1 - self.test.x
+
+    train(tmp_path / "a", max_epochs=2)
+    train(tmp_path / "b", data=Scrambled, max_epochs=2)
+    torch.testing.assert_close(
+        *(weights(tmp_path / n / "model.ckpt") for n in "ab"), atol=0, rtol=0
+    )
+
+
+def test_the_control_trains_on_the_shuffled_structure(tmp_path):
+    found = Run(data=Digits(), folder=tmp_path, search=SEARCH).find()
+    given = {"structure": tmp_path / "structure.npz", "shuffle_structure": True}
+    _, metrics = train(tmp_path / "control", run=given, max_epochs=1)
+    used = load_model(tmp_path / "control" / "model.ckpt").network.structure
+    assert metrics["connections"] == found["connections"]
+    assert (used.mask != Structure.load(given["structure"]).mask).nnz > 0
+    assert "search/objective" not in metrics
+
+
+def test_a_nan_loss_stops_the_run_and_leaves_no_results(tmp_path):
+    train(tmp_path, max_epochs=1)
+    with pytest.raises(InputError, match=r"NaN.*Lower the learning rate"):
+        train(tmp_path, lr=1e30)
+    assert [path.name for path in tmp_path.iterdir()] == ["structure.npz"]
+
+
+def test_a_cnn_is_refused_without_images(tmp_path):
+    with pytest.raises(InputError, match="A CNN needs images"):
+        train(tmp_path, CNN, data=Toy)
+
+
+def test_a_network_of_ones_own_is_passed_in_and_never_imported(tmp_path):
+    run, _ = train(tmp_path, lambda inputs: nn.Linear(len(inputs), 2), data=Toy)
+    with pytest.raises(InputError, match="pass it as network"):
+        load_model(tmp_path / "model.ckpt")
+    model = load_model(tmp_path / "model.ckpt", nn.Linear(3, 2))
+    assert model.predict([[-2, -2, 0], [2, 2, 0]]).tolist() == ["0", "1"]
