@@ -51,5 +51,5 @@ def require_flag(name: str, value: object) -> None:
 def require_format(version: int, newest: int) -> None:
     if version > newest:
         raise InputError(
-            f"It has format version {version}, and this gnn_pl reads up to {newest}. Upgrade gnn_pl."
+            f"Its format is version {version}, and gnn_pl reads up to {newest}. Upgrade gnn_pl."
         )

@@ -2,8 +2,8 @@
 
 import json
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,12 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from gnn_pl.data.module import DataModule
 from gnn_pl.errors import InputError, require, require_choice, require_count, require_flag
 from gnn_pl.files import write_whole
-from gnn_pl.networks.catalog import NetworkFactory, build_network, count_connections, needs_structure
+from gnn_pl.networks.catalog import (
+    NetworkFactory,
+    build_network,
+    count_connections,
+    needs_structure,
+)
 from gnn_pl.quiet import quiet_lightning
 from gnn_pl.report.tracking import log_structure
 from gnn_pl.search.base import Search
@@ -104,7 +109,9 @@ class Run:
             seconds = time.perf_counter() - began
             scores = self._test(trainer, module, best.best_model_path)
         sizes = {"connections": count_connections(built)}
-        return self._finish(scores | sizes | _search_metrics(structure) | {"train/seconds": seconds})
+        return self._finish(
+            scores | sizes | _search_metrics(structure) | {"train/seconds": seconds}
+        )
 
     def _wiring(self) -> Structure:
         self.data.setup()

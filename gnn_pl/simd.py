@@ -42,7 +42,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 def share_threads() -> int:
     """Give the kernels as many threads as torch has, and return that number."""
     wanted = torch.get_num_threads()
-    threads = min(wanted, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+    threads = min(wanted, numba.config.NUMBA_NUM_THREADS)
     numba.set_num_threads(threads)
     # Starting numba's pool resizes the OpenMP pool that it shares with torch.
     if torch.get_num_threads() != wanted:

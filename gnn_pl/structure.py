@@ -76,7 +76,9 @@ class Structure:
             if self.mask.shape[1] != len(self.inputs) + neurons:
                 raise InputError("The connections do not match the number of inputs and outputs.")
             if sparse.triu(self.blocks["neurons_to_neurons"]).nnz:
-                raise InputError("A neuron may read only earlier neurons, but one reads a later one.")
+                raise InputError(
+                    "A neuron may read only earlier neurons, but one reads a later one."
+                )
 
     @property
     def mask(self) -> sparse.csr_array:
@@ -119,7 +121,9 @@ class Structure:
             # A structure found on bare arrays has no names of its own to disagree with.
             if ours not in (theirs, numbered(prefix, len(ours))):
                 expected, found = next((a, b) for a, b in zip(ours, theirs, strict=True) if a != b)
-                raise InputError(f'The structure has "{expected}" where the data has "{found}". {cure}')
+                raise InputError(
+                    f'The structure has "{expected}" where the data has "{found}". {cure}'
+                )
 
     def _to_arrays(self) -> dict[str, np.ndarray]:
         """The file's content."""

@@ -2,3 +2,6 @@ _target_: gnn_pl.GradientSearch
 neurons: null # 256 for MNIST, 512 for CIFAR-10
 density_penalty: null # the paper's lambda: 1, or 0 with fewer than 200 inputs
 bins: null
+connections: null # a third of those allowed
+generations: 500
+lr: 0.1

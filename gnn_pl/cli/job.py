@@ -26,7 +26,9 @@ _KEYS = (*_GROUPS, *_PATHS, "seed", "shuffle_structure", "monitor")
 
 def run_job(config: DictConfig) -> float:
     """Returns the validation score, or a search's objective, for Hydra's sweepers to maximise."""
-    settings = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+    settings = cast(
+        dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    )
     _check_keys(settings, _KEYS)
     for key in _PATHS:
         require(isinstance(settings[key], str | None), key, settings[key], "a path")

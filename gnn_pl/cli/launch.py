@@ -42,4 +42,8 @@ def _explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         place = f"{error.filename}: " if error.filename else ""
         return f"{place}{error.strerror}. Check the path, its permissions and the disk's space."
-    return str(error).strip() if isinstance(error, InputError) else " ".join(str(error).splitlines()[:2])
+    return (
+        str(error).strip()
+        if isinstance(error, InputError)
+        else " ".join(str(error).splitlines()[:2])
+    )

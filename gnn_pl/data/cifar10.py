@@ -33,7 +33,9 @@ class Cifar10(ImageData):
         full = max(map(len, parts[:-1]))
         for name, part in zip(FILES, parts, strict=True):
             if len(part) < full and (name != FILES[-1] or full == 10_000):
-                raise InputError(f"{folder / name} is cut off at {len(part)} of {full} images. {CURE}")
+                raise InputError(
+                    f"{folder / name} is cut off at {len(part)} of {full} images. {CURE}"
+                )
         return _rows(np.concatenate(parts[:-1])), _rows(parts[-1])
 
 

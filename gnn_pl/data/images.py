@@ -79,7 +79,9 @@ def image_rows(images: np.ndarray, labels: np.ndarray, classes: tuple[str, ...])
     planes = ("r", "g", "b") if shape[0] == 3 else ("pixel",)
     names = tuple(f"{planes[c]}_{row}_{column}" for c, row, column in np.ndindex(shape))
     x = images.reshape(len(images), -1)
-    return Rows(x, labels.astype(np.int64), Inputs(names, "pixels", shape), Task("classes", classes))
+    return Rows(
+        x, labels.astype(np.int64), Inputs(names, "pixels", shape), Task("classes", classes)
+    )
 
 
 def corrupt(x: np.ndarray, random: np.random.Generator, name: str, level: float) -> np.ndarray:

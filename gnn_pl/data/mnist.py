@@ -22,10 +22,10 @@ MIRRORS = (
     "https://storage.googleapis.com/cvdf-datasets/mnist/",
 )
 CHECKSUMS = {
-    "train-images-idx3-ubyte.gz": "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609",
-    "train-labels-idx1-ubyte.gz": "3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c",
-    "t10k-images-idx3-ubyte.gz": "8d422c7b0a1c1c79245a5bcf07fe86e33eeafee792b84584aec276f5a2dbc4e6",
-    "t10k-labels-idx1-ubyte.gz": "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",
+    "train-images": "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609",
+    "train-labels": "3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c",
+    "t10k-images": "8d422c7b0a1c1c79245a5bcf07fe86e33eeafee792b84584aec276f5a2dbc4e6",
+    "t10k-labels": "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",
 }
 CURE = "Replace it, or delete it to download it again."
 
@@ -33,6 +33,8 @@ CURE = "Replace it, or delete it to download it again."
 @dataclass(kw_only=True, eq=False)
 class Mnist(ImageData):
     """Handwritten digits, from four IDX files in `data_dir/mnist`."""
+
+    shift: int = 1
 
     def read(self) -> tuple[Rows, Rows]:
         train, test = self._read_part("train"), self._read_part("t10k")
@@ -45,7 +47,10 @@ class Mnist(ImageData):
 
     def _read_part(self, part: str) -> Rows:
         names = f"{part}-images-idx3-ubyte.gz", f"{part}-labels-idx1-ubyte.gz"
-        paths = [download(self.folder("mnist") / name, MIRRORS, CHECKSUMS[name]) for name in names]
+        paths = [
+            download(self.folder("mnist") / name, MIRRORS, CHECKSUMS[name.partition("-idx")[0]])
+            for name in names
+        ]
         images, labels = read_idx(paths[0], dimensions=3), read_idx(paths[1], dimensions=1)
         if len(images) != len(labels):
             raise InputError(

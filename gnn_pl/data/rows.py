@@ -63,7 +63,9 @@ class Rows:
         else:
             inputs = Inputs(names)
         if len(bad := np.flatnonzero(~np.isfinite(x.sum(axis=0, dtype=np.float64)))):
-            raise InputError(f"Input {names[bad[0]]} holds NaN or infinity. Fill or drop those values.")
+            raise InputError(
+                f"Input {names[bad[0]]} holds NaN or infinity. Fill or drop those values."
+            )
         y, described = _targets(y, task or _guess_task(y))
         return cls(x, y, inputs, described)
 
@@ -83,7 +85,7 @@ def _targets(y: np.ndarray, kind: TaskKind) -> tuple[np.ndarray, Task]:
     if kind == "classes":
         if y.ndim != 1 or not ((y >= 0) & (y < len(y)) & (y == np.floor(y))).all():
             raise InputError(
-                'Classes must be one column of numbers from 0. Renumber y, or set task="regression".'
+                'Classes are one column of numbers from 0. Renumber y, or set task="regression".'
             )
         y = y.astype(np.int64)
         outputs = int(y.max()) + 1

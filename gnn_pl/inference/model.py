@@ -75,10 +75,20 @@ def load_model(path: Path | str, network: nn.Module | None = None) -> TrainedMod
         ) from error
 
 
-_DAMAGE = (pickle.UnpicklingError, BadZipFile, OSError, EOFError, RuntimeError, LookupError, TypeError)
+_DAMAGE = (
+    pickle.UnpicklingError,
+    BadZipFile,
+    OSError,
+    EOFError,
+    RuntimeError,
+    LookupError,
+    TypeError,
+)
 
 
-def _rebuild(about: dict[str, Any], state: dict[str, Any], network: nn.Module | None) -> TrainedModel:
+def _rebuild(
+    about: dict[str, Any], state: dict[str, Any], network: nn.Module | None
+) -> TrainedModel:
     require_format(about["format_version"], FORMAT_VERSION)
     task, inputs = Task(**about["task"]), about["inputs"] and Inputs(**about["inputs"])
     if network is None:
@@ -90,5 +100,7 @@ def _rebuild(about: dict[str, Any], state: dict[str, Any], network: nn.Module | 
         network = build_network(factory, inputs, task, structure)
     prefix = "network."
     network.load_state_dict({k[len(prefix) :]: v for k, v in state.items() if k.startswith(prefix)})
-    features = about["features"] and FEATURES[about["features"]["name"]](**about["features"]["settings"])
+    features = about["features"] and FEATURES[about["features"]["name"]](
+        **about["features"]["settings"]
+    )
     return TrainedModel(network.eval(), task, inputs, features)

@@ -75,4 +75,4 @@ def _dense_layers(widths: Sequence[int], dropout: float) -> nn.Sequential:
     layers = nn.Sequential()
     for before, after in pairwise(widths[:-1]):
         layers.extend([nn.Linear(before, after), nn.ReLU(), nn.Dropout(dropout)])
-    return layers.append(nn.Linear(*widths[-2:]))
+    return layers.append(nn.Linear(widths[-2], widths[-1]))

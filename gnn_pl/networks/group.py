@@ -31,7 +31,9 @@ class GroupNetwork(nn.Module):
     (torch.Size([5, 1]), torch.Size([4]))
     """
 
-    def __init__(self, structure: Structure, activation: str = "relu", compiled: bool = True) -> None:
+    def __init__(
+        self, structure: Structure, activation: str = "relu", compiled: bool = True
+    ) -> None:
         super().__init__()
         require(structure.kind == "group", "The structure's kind", structure.kind, '"group"')
         require_choice("activation", activation, ACTIVATIONS)

@@ -1,4 +1,4 @@
-"""Two ways through a group of neurons: compiled kernels, and plain torch for any device or dtype."""
+"""Two ways through a group: compiled kernels, and plain torch for any device or dtype."""
 
 import math
 from itertools import pairwise
@@ -24,7 +24,9 @@ class CompiledSweep:
         self.activation = kernels.ACTIVATIONS.index(activation)
         first = _whole_blocks(in_features)
         self.slots = first + _whole_blocks(self.units)
-        slot = np.where(mask.indices < in_features, mask.indices, mask.indices - in_features + first)
+        slot = np.where(
+            mask.indices < in_features, mask.indices, mask.indices - in_features + first
+        )
         self.offsets = (slot % LANES).astype(np.uint8)
         edges = np.arange(0, first + _whole_blocks(neurons) + 1, LANES)
         runs = [low + np.searchsorted(slot[low:high], edges) for low, high in pairwise(mask.indptr)]

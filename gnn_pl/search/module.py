@@ -55,9 +55,10 @@ class SearchModule(LightningModule):
     def training_step(self, batch: int, batch_index: int) -> None:
         began = time.perf_counter()
         stop = min(s for s in (*self.search.stage_starts, self.search.steps) if s > self.done)
-        while self.done < stop and time.perf_counter() - began < _ROUND_SECONDS:
-            self.history[self.done] = self.search.step(self.done)
-            self.done += 1
+        for index in range(self.done, stop):
+            self.history[index], self.done = self.search.step(index), index + 1
+            if time.perf_counter() - began > _ROUND_SECONDS:
+                break
         self.seconds += time.perf_counter() - began
         self.trainer.should_stop = self.finished
 

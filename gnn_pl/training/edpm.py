@@ -52,7 +52,12 @@ class EDPM(Rule):
         require(anchor + most > 0, "anchor", anchor, "above 0 when the contrast is 0")
         require_flag("normalize", normalize)
         require_choice("energy", energy, ("task", "squared"))
-        self.anchor, self.contrast, self.gain, self.max_contrast = anchor, contrast, gain, max_contrast
+        self.anchor, self.contrast, self.gain, self.max_contrast = (
+            anchor,
+            contrast,
+            gain,
+            max_contrast,
+        )
         self.step, self.normalize, self.energy = step, normalize, energy
         self.register_buffer("mean_energy", torch.zeros(()))
         self.register_buffer("batches", torch.zeros((), dtype=torch.long))

@@ -91,7 +91,9 @@ class TrainingModule(LightningModule):
         if not self._recent:
             return
         for name in self._recent[0]:
-            self._epoch_values[name].append(torch.stack([step[name] for step in self._recent]).float())
+            self._epoch_values[name].append(
+                torch.stack([step[name] for step in self._recent]).float()
+            )
         self._recent.clear()
         self._require_finite(float(self._epoch_values["loss"][-1].sum()))
 

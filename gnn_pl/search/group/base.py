@@ -89,9 +89,3 @@ class GroupSearch(Search):
 
     def _density(self, mask: np.ndarray) -> torch.Tensor:
         return connecting_density(torch.tensor(mask, dtype=torch.float64), self.in_features)
-
-
-def require_budget(connections: int, allowed: np.ndarray) -> None:
-    least, most = len(allowed), int(allowed.sum())
-    rule = f"from {least:,} (one for each neuron and output) to {most:,} (fully wired)"
-    require(least <= connections <= most, "connections", connections, rule)

@@ -6,7 +6,8 @@ import numpy as np
 
 from gnn_pl.data.rows import Rows
 from gnn_pl.errors import require_count
-from gnn_pl.search.group.base import GroupSearch, require_budget
+from gnn_pl.search.group.base import GroupSearch
+from gnn_pl.search.group.budget import keep_highest, require_budget
 
 
 @dataclass(kw_only=True, eq=False)
@@ -40,10 +41,9 @@ class RandomSearch(GroupSearch):
         allowed = self.allowed()
         self.connections = self.connections or max(int(allowed.sum()) // 2, len(allowed))
         require_budget(self.connections, allowed)
-        draws = np.where(allowed, np.random.default_rng(seed).random(allowed.shape), -1)
-        draws[np.arange(len(draws)), draws.argmax(axis=1)] = 2
-        self._mask = draws >= np.partition(draws, -self.connections, axis=None)[-self.connections]
-        
+        draws = np.random.default_rng(seed).random(allowed.shape)
+        self._mask = keep_highest(draws, allowed, self.connections)
+
     def mask(self) -> np.ndarray:
         return self._mask
 

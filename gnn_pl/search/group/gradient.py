@@ -9,8 +9,11 @@ from torch import Tensor
 
 from gnn_pl.data.rows import Rows
 from gnn_pl.errors import require_count, require_number
-from gnn_pl.search.group.base import GroupSearch, require_budget
+from gnn_pl.search.group.base import GroupSearch
+from gnn_pl.search.group.budget import keep_highest, require_budget
 from gnn_pl.search.group.objective import connecting_density, objective
+
+_HEAD_START = float(__import__("os").environ.get("HS", 3))
 
 
 @dataclass(kw_only=True, eq=False)
@@ -24,7 +27,7 @@ class GradientSearch(GroupSearch):
     """
 
     connections: int | None = None
-    generations: int = 1000
+    generations: int = 500
     lr: float = 0.1
 
     def __post_init__(self) -> None:
@@ -40,13 +43,15 @@ class GradientSearch(GroupSearch):
     def start(self, rows: Rows, seed: int) -> None:
         super().start(rows, seed)
         self.steps, allowed = self.generations, self.allowed()
-        self.connections = self.connections or max(int(allowed.sum()) // 3, len(allowed))
+        self.connections = self._budget = self.connections or max(
+            int(allowed.sum()) // 3, len(allowed)
+        )
         require_budget(self.connections, allowed)
         self._allowed = torch.from_numpy(allowed)
-        generator = torch.Generator().manual_seed(seed)
-        self.logits = (0.1 * torch.randn(allowed.shape, generator=generator)).requires_grad_()
-        INIT(self.logits.detach(), self.size, self.in_features)
-        self.optimizer = torch.optim.Adam([self.logits], self.lr, eps=1e-20, maximize=True, fused=True)
+        self.logits = self._first_logits().requires_grad_()
+        self.optimizer = torch.optim.Adam(
+            [self.logits], self.lr, eps=1e-20, maximize=True, fused=True
+        )
         self.best, self.best_score = torch.zeros(allowed.shape, dtype=torch.bool), -np.inf
 
     def step(self, index: int) -> float:
@@ -62,19 +67,23 @@ class GradientSearch(GroupSearch):
         self.optimizer.step()
         return self.best_score
 
+    def _first_logits(self) -> Tensor:
+        """Each neuron starts in the service of one output.
+
+        From an even start every output draws on every neuron, so all neurons get the same
+        gradient, and none ever specialises.
+        """
+        neurons, generator = self.size, torch.Generator().manual_seed(self.seed)
+        logits = torch.full(self._allowed.shape, -_HEAD_START)
+        logits[:neurons, : self.in_features] = 0
+        each = torch.arange(neurons)
+        logits[neurons + each % self.out_features, self.in_features + each] = _HEAD_START
+        return logits + 0.1 * torch.randn(logits.shape, generator=generator)
+
     def _choose(self) -> Tensor:
-        logits = self.logits.detach().masked_fill(~self._allowed, -torch.inf)
-        G = self.size
-        chosen = logits > 0
-        if MODE == "global":
-            logits[range(len(logits)), logits.argmax(1)] = torch.inf
-            return logits >= float(np.partition(logits.numpy(), -self.connections, axis=None)[-self.connections])
-        chosen[range(len(logits)), logits.argmax(1)] = True
-        if MODE == "free":
-            return chosen
-        k = (self.connections - int(chosen[G:].sum())) // G
-        chosen[:G] = logits[:G] >= torch.from_numpy(np.partition(logits[:G].numpy(), -k, axis=1)[:, -k, None])
-        return chosen
+        return torch.from_numpy(
+            keep_highest(self.logits.detach().numpy(), self._allowed.numpy(), self._budget)
+        )
 
     def mask(self) -> np.ndarray:
         return self.best.numpy()

@@ -114,4 +114,6 @@ def _add_squares(
             for target in range(len(codes)):
                 for row in range(part * chunk, min((part + 1) * chunk, len(squares))):
                     if codes[target, row] >= 0:
-                        squares[row] += energy[column, target, codes[target, row], binned[column, row]]
+                        squares[row] += energy[
+                            column, target, codes[target, row], binned[column, row]
+                        ]

@@ -120,8 +120,6 @@ class MSBPSO(BPSO):
         parents = np.arange(cells) // 2
         rows = np.r_[parents, before : before + self.out_features]
         columns = np.r_[: self.in_features, self.in_features + parents]
-        self.velocity, self.position, self.best = (
-            state.take(columns, axis=2).take(rows, axis=1)
-            for state in (self.velocity, self.position, self.best)
-        )
+        for name in ("velocity", "position", "best"):
+            setattr(self, name, getattr(self, name).take(columns, axis=2).take(rows, axis=1))
         self.best_scores = np.array([self.score(mask) for mask in self.best])

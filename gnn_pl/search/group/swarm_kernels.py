@@ -10,7 +10,17 @@ numba widens every integer operation to 64 bits; the casts keep the vectors narr
 import numpy as np
 from numba import float32, int16, int32, prange, uint8, uint16, uint32, uint64
 
-from gnn_pl.simd import LANES, add_scaled, kernel, load, load_bytes, multiply_high, parallel_kernel, store, zeros
+from gnn_pl.simd import (
+    LANES,
+    add_scaled,
+    kernel,
+    load,
+    load_bytes,
+    multiply_high,
+    parallel_kernel,
+    store,
+    zeros,
+)
 
 VELOCITY_UNIT = 1024
 Array = np.ndarray
@@ -115,7 +125,7 @@ def sample(v: Array, noise: Array, x: Array) -> int:
 
 @kernel
 def _exp_of_minus(speed: int) -> int:
-    """exp(-speed / VELOCITY_UNIT) in 65,536ths: a Taylor series at a 16th of it, squared 4 times."""
+    """exp(-speed / VELOCITY_UNIT) in 65,536ths: a Taylor series at a 16th, squared 4 times."""
     t = uint16(speed * (65536 // 16 // VELOCITY_UNIT))
     y = uint16(65536 // 6 - multiply_high(t, 65536 // 26))
     y = uint16(65536 // 2 - multiply_high(t, y))
@@ -138,7 +148,7 @@ def _fastest(v: Array, first: int) -> int:
 
 @kernel
 def _flow(mask: Array, counts: Array, space: Array, flow: Array) -> None:
-    """Sweep back from the outputs. `flow[i, unit]` is what output i draws from each of its sources."""
+    """Sweep back from the outputs. Output i draws `flow[i, unit]` from each of a unit's sources."""
     outputs, units = flow.shape
     neurons = units - outputs
     inputs, blocks = mask.shape[1] - neurons, -(-neurons // LANES)
