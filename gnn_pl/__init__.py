@@ -9,6 +9,7 @@ from typing import Any
 _HOMES = {
     "BP": "training.rules",
     "BPSO": "search.group.swarm",
+    "BSNN": "networks.bsnn",
     "DataModule": "data.module",
     "DenseSearch": "search.group.controls",
     "EDPM": "training.edpm",
@@ -17,6 +18,7 @@ _HOMES = {
     "GroupSearch": "search.group.base",
     "InputError": "errors",
     "MSBPSO": "search.group.swarm",
+    "PSA": "search.tree.psa",
     "RandomSearch": "search.group.controls",
     "Rows": "data.rows",
     "Rule": "training.rules",

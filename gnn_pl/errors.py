@@ -2,7 +2,9 @@
 
 import difflib
 import math
+import sys
 from collections.abc import Iterable
+from importlib.util import find_spec
 from numbers import Integral, Real
 
 
@@ -52,4 +54,12 @@ def require_format(version: int, newest: int) -> None:
     if version > newest:
         raise InputError(
             f"Its format is version {version}, and gnn_pl reads up to {newest}. Upgrade gnn_pl."
+        )
+
+
+def require_extra(extra: str, package: str) -> None:
+    if find_spec(package) is None:
+        raise InputError(
+            f'This needs {package}, which the "{extra}" extra installs. In a clone of gnn_pl, run: '
+            f"{sys.executable} -m pip install '.[{extra}]'"
         )

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+import numpy as np
+
 TaskKind = Literal["classes", "labels", "regression"]
 TASK_KINDS = get_args(TaskKind)
 
@@ -14,11 +16,12 @@ class Inputs:
     Args:
         names: One for each column.
         kind: `pixels` share one scale, `numbers` each have their own, and `counts` are sparse.
+            `words` are counts that are named after words.
         image_shape: `(channels, height, width)`, for pixels.
     """
 
     names: tuple[str, ...]
-    kind: Literal["pixels", "numbers", "counts"] = "numbers"
+    kind: Literal["pixels", "numbers", "counts", "words"] = "numbers"
     image_shape: tuple[int, ...] | None = None
 
     def __len__(self) -> int:
@@ -33,10 +36,19 @@ class Task:
         kind: For `classes`, `y` is `(rows,)` of class numbers. For `labels` (0 or 1) and
             `regression` it is `(rows, outputs)`, with NaN where a value is missing.
         outputs: The name of each class, label or target.
+        center, scale: For regression, the network learns `(y - center) / scale`.
     """
 
     kind: TaskKind
     outputs: tuple[str, ...]
+    center: tuple[float, ...] = ()
+    scale: tuple[float, ...] = ()
+
+    def encode(self, y: np.ndarray) -> np.ndarray:
+        return ((y - self.center) / self.scale).astype(np.float32) if self.scale else y
+
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs * self.scale + self.center if self.scale else outputs
 
 
 def numbered(prefix: str, count: int) -> tuple[str, ...]:

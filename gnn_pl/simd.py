@@ -31,6 +31,11 @@ def parallel_kernel(function: Callable[..., Any]) -> Any:
     return numba.njit(parallel=dict(_ONLY_PRANGE), **_OPTIONS)(function)
 
 
+def serial_kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that runs on one thread."""
+    return numba.njit(**_OPTIONS)(function)
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that allocates nothing.
 
@@ -48,6 +53,10 @@ def share_threads() -> int:
     if torch.get_num_threads() != wanted:
         torch.set_num_threads(wanted)
     return int(threads)
+
+
+def as_array(tensor: torch.Tensor) -> np.ndarray:
+    return tensor.detach().contiguous().numpy()
 
 
 def scratch(*shape: int) -> np.ndarray:

@@ -24,8 +24,8 @@ class Structure:
     """Which units connect to which, and how that was found.
 
     Args:
-        kind: `group` for a group network, `tree` for a Backbone-Skippath network.
-        blocks: Boolean `(targets, sources)` matrices by name.
+        kind: `group` for a group network, `tree` for a BSNN, `layers` for a pruned MLP.
+        blocks: Boolean `(targets, sources)` matrices by name. Layers are in order.
         inputs: The inputs' names.
         outputs: The outputs' names.
         parents: For a tree, each level's parents in the level above.
@@ -79,6 +79,25 @@ class Structure:
                 raise InputError(
                     "A neuron may read only earlier neurons, but one reads a later one."
                 )
+        else:
+            widths = [len(self.inputs), *(block.shape[0] for block in self.blocks.values())]
+            if not self.blocks or [block.shape[1] for block in self.blocks.values()] != widths[:-1]:
+                raise InputError("Each layer must read as many units as the one below it has.")
+
+    def require_kind(self, kind: str, user: str, cure: str) -> None:
+        if self.kind != kind:
+            raise InputError(
+                f'{user} needs a structure of kind "{kind}", not "{self.kind}". Use {cure}.'
+            )
+
+    def groups(self) -> list[list[list[str]]]:
+        """For each level of a tree, the names of the inputs beneath each of its units."""
+        levels: list[list[list[str]]] = [[[name] for name in self.inputs]]
+        for parents in self.parents:
+            levels.append([[] for _ in range(parents.max() + 1)])
+            for names, parent in zip(levels[-2], parents, strict=True):
+                levels[-1][parent] += names
+        return levels[1:]
 
     @property
     def mask(self) -> sparse.csr_array:
@@ -97,7 +116,7 @@ class Structure:
         """The control: in each block every unit keeps its number of sources, drawn at random."""
         random = np.random.default_rng(seed)
         blocks = {}
-        for name, block in sorted(self.blocks.items()):
+        for name, block in self.blocks.items():
             blocks[name] = block = block.copy()
             for unit, count in enumerate(np.diff(block.indptr)):
                 allowed = unit if name == "neurons_to_neurons" else block.shape[1]

@@ -2,7 +2,7 @@ _target_: gnn_pl.BPSO
 neurons: null # 256 for MNIST, 512 for CIFAR-10
 density_penalty: null # the paper's lambda: 1, or 0 with fewer than 200 inputs
 bins: null
-generations: 10000
+generations: null # 10,000, or fewer for few rows or a large mask
 particles: 20
 inertia: 1.0
 own_pull: 8.0

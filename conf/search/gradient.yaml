@@ -5,3 +5,4 @@ bins: null
 connections: null # a third of those allowed
 generations: 500
 lr: 0.1
+specialize: false # a higher J, and a lower accuracy

@@ -41,7 +41,7 @@ class Batches:
             x = self.rows.x[index]
             if self.change:
                 x = self.change(x, random)
-            yield self.features(x), torch.from_numpy(self.rows.y[index])
+            yield self.features(x), torch.from_numpy(self.rows.task.encode(self.rows.y[index]))
         self.epoch += 1
 
     @property

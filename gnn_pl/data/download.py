@@ -28,8 +28,14 @@ def download(path: Path, mirrors: Sequence[str], sha256: str | None) -> Path:
     return path
 
 
-def download_members(folder: Path, names: Sequence[str], url: str, sha256: str | None) -> None:
-    """Take the files that `folder` lacks out of the tar archive at `url`."""
+def download_members(
+    folder: Path, names: Sequence[str], url: str, sha256: str | None, optional: Sequence[str] = ()
+) -> None:
+    """Take the files that `folder` lacks out of the tar archive at `url`.
+
+    Args:
+        optional: Files that are taken too if they are there, but are not worth a download.
+    """
     missing = {name for name in names if not (folder / name).exists()}
     if not missing:
         return
@@ -39,6 +45,7 @@ def download_members(folder: Path, names: Sequence[str], url: str, sha256: str |
         archive = Path(temporary, name)
         cure = f"put {', '.join(sorted(missing))} from it in {folder} yourself"
         _fetch(archive, [mirror + "/"], sha256, cure)
+        missing |= {name for name in optional if not (folder / name).exists()}
         with tarfile.open(archive) as tar:
             # Only the wanted names are written, and never to a path that the archive chooses.
             for member in tar:

@@ -7,8 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
+
+from gnn_pl.sparse_batch import as_batch, with_values
+
+ROW_LENGTH = 1.0
 
 
 class Features(ABC):
@@ -39,18 +44,48 @@ class PixelFeatures(Features):
 
 @dataclass
 class ColumnFeatures(Features):
-    """Each column standardised as in the training rows."""
+    """Each column standardised as in the training rows.
+
+    Args:
+        squash: Follow with tanh.
+    """
 
     mean: Tensor
     scale: Tensor
+    squash: bool = False
 
     @classmethod
     def fit(cls, x: np.ndarray) -> "ColumnFeatures":
         scaler = StandardScaler().fit(x)
         return cls(torch.from_numpy(scaler.mean_), torch.from_numpy(scaler.scale_))
 
-    def __call__(self, x: np.ndarray) -> Tensor:
-        return ((torch.tensor(x) - self.mean) / self.scale).float()
+    def __call__(self, x: Any) -> Tensor:
+        x = x.toarray() if sparse.issparse(x) else x
+        values = torch.tensor(x, dtype=torch.float64).sub_(self.mean).div_(self.scale).float()
+        return values.tanh_() if self.squash else values
+
+
+@dataclass
+class CountFeatures(Features):
+    """TF-IDF: the log of each count, weighted by its column's rarity, in rows of equal length."""
+
+    rarity: Tensor
+
+    @classmethod
+    def fit(cls, x: sparse.csr_array) -> "CountFeatures":
+        rows = np.bincount(x.indices, minlength=x.shape[1])
+        return cls(torch.from_numpy(np.log((1 + x.shape[0]) / (1 + rows)) + 1))
+
+    def __call__(self, x: Any) -> Tensor:
+        batch = as_batch(sparse.csr_array(x))
+        rows, columns = batch.indices().numpy()
+        values = signed_log(batch.values().numpy()) * self.rarity.numpy()[columns]
+        lengths = np.sqrt(np.bincount(rows, values**2))[rows].clip(min=1e-30)
+        return with_values(batch, torch.from_numpy(ROW_LENGTH * values / lengths).float())
+
+
+def signed_log(values: np.ndarray) -> np.ndarray:
+    return np.sign(values) * np.log1p(np.abs(values))
 
 
 def unit_pixels(x: np.ndarray) -> np.ndarray:
@@ -58,4 +93,4 @@ def unit_pixels(x: np.ndarray) -> np.ndarray:
     return np.multiply(x, 1 / 255 if x.dtype == np.uint8 else 1, dtype=np.float32)
 
 
-FEATURES = {kind.__name__: kind for kind in (PixelFeatures, ColumnFeatures)}
+FEATURES = {kind.__name__: kind for kind in (PixelFeatures, ColumnFeatures, CountFeatures)}

@@ -3,17 +3,22 @@
 import logging
 import os
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
+from scipy import sparse
+from sklearn.preprocessing import StandardScaler
 
 from gnn_pl.data.batches import Batches, Change
-from gnn_pl.data.features import ColumnFeatures, Features
-from gnn_pl.data.rows import Rows
+from gnn_pl.data.features import ColumnFeatures, CountFeatures, Features
+from gnn_pl.data.rows import Rows, require_variety
 from gnn_pl.errors import InputError, require, require_count
+from gnn_pl.schema import Task
 
 EVALUATION_BATCH = 512
 log = logging.getLogger(__name__)
@@ -36,6 +41,8 @@ class DataModule(LightningDataModule, ABC):
         split_seed: Fixes the split. It is apart from the run's seed, so that runs share a split.
     """
 
+    epochs: ClassVar[int | None] = None  # What suits this data set, where that has been measured.
+
     data_dir: Path | str | None = None
     val_fraction: float = 0.1
     test_fraction: float = 0.2
@@ -54,8 +61,13 @@ class DataModule(LightningDataModule, ABC):
     def read(self) -> tuple[Rows, Rows | None]:
         """The training rows, and the test rows if the data set names any."""
 
+    def fit_inputs(self, train: Rows) -> Callable[[Rows], Rows]:
+        """Choose columns or fill gaps, from the training rows. Searches see the result."""
+        return lambda rows: rows
+
     def fit_features(self, train: Rows) -> Features:
-        return ColumnFeatures.fit(train.x)
+        """How the network's batches are encoded."""
+        return (CountFeatures if sparse.issparse(train.x) else ColumnFeatures).fit(train.x)
 
     def augmentation(self) -> Change | None:
         return None
@@ -73,11 +85,17 @@ class DataModule(LightningDataModule, ABC):
         rows, test = self.read()
         if test is None:
             rows, test = self.split(rows, "test_fraction")
-        self.test = test
-        self.train, self.val = self.split(rows, "val_fraction")
+        train, val = self.split(rows, "val_fraction")
+        require_variety(train.y)
+        prepare, task = self.fit_inputs(train), _with_scale(train)
+        self.train, self.val, self.test = (
+            replace(prepare(part), task=task) for part in (train, val, test)
+        )
         self.features = self.fit_features(self.train)
         sizes = f"{len(self.train):,} training, {len(self.val):,} validation and {len(test):,} test"
-        log.info("%s: %s rows of %s inputs.", type(self).__name__, sizes, f"{len(rows.inputs):,}")
+        log.info(
+            "%s: %s rows of %s inputs.", type(self).__name__, sizes, f"{len(self.train.inputs):,}"
+        )
 
     def split(self, rows: Rows, setting: str) -> tuple[Rows, Rows]:
         """Set aside a share of the rows, as evenly from each class as their numbers allow."""
@@ -111,3 +129,11 @@ class DataModule(LightningDataModule, ABC):
         """The `val` or `test` rows under the name `""`, and their variants under theirs."""
         plain = Batches(getattr(self, split), self.features, EVALUATION_BATCH)
         return {"": plain} | self.variants(split)
+
+
+def _with_scale(train: Rows) -> Task:
+    if train.task.kind != "regression":
+        return train.task
+    scaler = StandardScaler().fit(train.y)
+    center, scale = np.nan_to_num(scaler.mean_), np.nan_to_num(scaler.scale_, nan=1)
+    return replace(train.task, center=tuple(center.tolist()), scale=tuple(scale.tolist()))

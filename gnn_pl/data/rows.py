@@ -11,6 +11,7 @@ from scipy import sparse
 
 from gnn_pl.errors import InputError, require_choice
 from gnn_pl.schema import TASK_KINDS, Inputs, Task, TaskKind, numbered
+from gnn_pl.sparse_batch import entries, is_sparse
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,14 +29,19 @@ class Rows:
     def take(self, index: np.ndarray | slice) -> "Rows":
         return replace(self, x=self.x[index], y=self.y[index])
 
+    def select(self, columns: np.ndarray) -> "Rows":
+        names = tuple(self.inputs.names[column] for column in columns)
+        return replace(self, x=self.x[:, columns], inputs=Inputs(names, self.inputs.kind))
+
     @classmethod
     def from_loader(cls, loader: Iterable[Any], task: TaskKind | None = None) -> "Rows":
         """All the rows of a `DataLoader` of `(x, y)`."""
         batches = list(loader)
         if not batches or any(not isinstance(b, list | tuple) or len(b) != 2 for b in batches):
             raise InputError("Give arrays x and y, or a loader that yields (x, y) batches.")
-        x, y = (np.concatenate([_array(b) for b in part]) for part in zip(*batches, strict=True))
-        return cls.from_arrays(x, y, task)
+        x, y = ([_array(batch) for batch in part] for part in zip(*batches, strict=True))
+        stack = sparse.vstack if sparse.issparse(x[0]) else np.concatenate
+        return cls.from_arrays(stack(x), np.concatenate(y), task)
 
     @classmethod
     def from_arrays(cls, x: Any, y: Any, task: TaskKind | None = None) -> "Rows":
@@ -46,7 +52,7 @@ class Rows:
             y: Class numbers from 0, a column of 0 or 1 for each label, or numeric targets.
             task: Follows from `y` unless given.
         """
-        x, y = sparse.csr_array(x) if sparse.issparse(x) else _array(x), _array(y)
+        x, y = _array(x), _array(y)
         if x.ndim < 2 or y.ndim not in (1, 2) or x.shape[0] != len(y) or 0 in x.shape + y.shape:
             raise InputError(
                 f"x must be (rows, inputs) and y have as many rows, but they are {x.shape} and "
@@ -55,6 +61,9 @@ class Rows:
         for name, array in (("x", x), ("y", y)):
             if array.dtype.kind not in "buif":
                 raise InputError(f"{name} must hold numbers, but holds {array.dtype}. Encode it.")
+        # Measurements in a sparse format are not counts: each would be "present" in every row.
+        if sparse.issparse(x) and x.nnz > math.prod(x.shape) / 2:
+            x = x.toarray()
         names = numbered("x", math.prod(x.shape[1:]))
         if sparse.issparse(x):
             inputs = Inputs(names, "counts")
@@ -70,8 +79,19 @@ class Rows:
         return cls(x, y, inputs, described)
 
 
-def _array(values: Any) -> np.ndarray:
-    return values.numpy(force=True) if isinstance(values, torch.Tensor) else np.asarray(values)
+def _array(values: Any) -> Any:
+    """A NumPy array, or a CSR array without duplicates or stored zeros."""
+    if isinstance(values, torch.Tensor):
+        if not is_sparse(values):
+            return values.numpy(force=True)
+        starts, columns, data = (part.numpy(force=True) for part in entries(values))
+        values = sparse.csr_array((data, columns, starts), shape=values.shape)
+    if not sparse.issparse(values):
+        return np.asarray(values)
+    values = sparse.csr_array(values, copy=True)
+    values.sum_duplicates()
+    values.eliminate_zeros()
+    return values
 
 
 def _guess_task(y: np.ndarray) -> TaskKind:
@@ -90,11 +110,19 @@ def _targets(y: np.ndarray, kind: TaskKind) -> tuple[np.ndarray, Task]:
         y = y.astype(np.int64)
         outputs = int(y.max()) + 1
     else:
-        y = y.reshape(len(y), -1).astype(np.float32)
+        y = y.reshape(len(y), -1).astype(np.float32 if kind == "labels" else np.float64)
         outputs = y.shape[1]
         if np.isinf(y).any() or (kind == "labels" and _guess_task(y) != "labels"):
             allowed = "0 or 1" if kind == "labels" else "finite"
             raise InputError(f"With task={kind}, y must be {allowed}, or NaN where it is missing.")
-    if len(np.unique(y[~np.isnan(y)])) < 2:
-        raise InputError("y holds a single class or value, so there is nothing to learn. Check y.")
+    require_variety(y)
     return y, Task(kind, numbered("", outputs))
+
+
+def require_variety(y: np.ndarray) -> None:
+    columns = y.reshape(len(y), -1).T
+    if all(len(np.unique(column[~np.isnan(column)])) < 2 for column in columns):
+        raise InputError(
+            "The training rows hold a single class or value, so there is nothing to learn. Check "
+            "the targets."
+        )

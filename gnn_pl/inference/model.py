@@ -9,6 +9,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import nn
 
 from gnn_pl.checkpoint import FORMAT_VERSION, KEY
@@ -16,6 +17,7 @@ from gnn_pl.data.features import FEATURES, Features
 from gnn_pl.errors import InputError, require_format
 from gnn_pl.networks.catalog import NETWORKS, build_network
 from gnn_pl.schema import Inputs, Task
+from gnn_pl.sparse_batch import as_batch
 from gnn_pl.structure import Structure
 
 _BATCH = 512
@@ -35,7 +37,9 @@ class TrainedModel:
         outputs = self._outputs(x).numpy()
         if self.task.kind == "classes":
             return np.array(self.task.outputs or range(outputs.shape[1]))[outputs.argmax(1)]
-        return (outputs > 0).astype(int) if self.task.kind == "labels" else outputs
+        return (
+            (outputs > 0).astype(int) if self.task.kind == "labels" else self.task.decode(outputs)
+        )
 
     def predict_proba(self, x: Any) -> np.ndarray:
         """`(rows, outputs)`, the probability of each class or label."""
@@ -46,13 +50,14 @@ class TrainedModel:
 
     @torch.no_grad()
     def _outputs(self, x: Any) -> torch.Tensor:
-        x = np.asarray(x)
+        x = sparse.csr_array(x) if sparse.issparse(x) else np.asarray(x)
+        rows = x.shape[0]
         if self.inputs:
             if x.shape[1:] not in ((len(self.inputs),), self.inputs.image_shape):
                 raise InputError(f"x must be (rows, {len(self.inputs)}), but is {x.shape}.")
-            x = x.reshape(len(x), len(self.inputs))
-        encode = self.features or partial(torch.tensor, dtype=torch.float32)
-        starts = range(0, max(len(x), 1), _BATCH)
+            x = x.reshape(rows, len(self.inputs))
+        encode = self.features or as_batch
+        starts = range(0, max(rows, 1), _BATCH)
         return torch.cat([self.network(encode(x[start : start + _BATCH])) for start in starts])
 
 

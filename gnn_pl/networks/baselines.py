@@ -2,30 +2,67 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gnn_pl.errors import InputError, require, require_count, require_number
+from gnn_pl.errors import InputError, require, require_choice, require_count, require_number
+from gnn_pl.networks.layers import DenseLinear
 from gnn_pl.schema import Inputs, Task
 
 
-class MLP(nn.Module):
+class Layered(nn.Module):
+    """Linear layers, with ReLU and dropout between them."""
+
+    def __init__(self, layers: Sequence[nn.Module], dropout: float) -> None:
+        super().__init__()
+        require_number("dropout", dropout, most=0.95)
+        self.layers: Any = nn.ModuleList(layers)
+        self.dropout = dropout
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layers[-1](self.top_units(x))
+
+    def top_units(self, x: Tensor) -> Tensor:
+        """The values of the last hidden layer."""
+        x = x.flatten(1)
+        for layer in list(self.layers)[:-1]:
+            x = F.dropout(layer(x).relu(), self.dropout, self.training)
+        return x
+
+
+class MLP(Layered):
     """Fully connected layers with ReLU.
 
     Args:
         hidden: The widths of the hidden layers.
+        width: If given, `hidden` is `depth` layers that start at this width.
+        shape: A `rectangle` keeps the width. A `cone` shrinks it geometrically to the outputs.
     """
 
     def __init__(
-        self, inputs: Inputs, task: Task, hidden: Sequence[int] = (500, 300), dropout: float = 0.0
+        self,
+        inputs: Inputs,
+        task: Task,
+        hidden: Sequence[int] = (500, 300),
+        dropout: float = 0.0,
+        width: int | None = None,
+        depth: int = 1,
+        shape: str = "rectangle",
     ) -> None:
-        super().__init__()
-        self.hidden, self.dropout = _widths("hidden", hidden), dropout
-        self.layers = _dense_layers([len(inputs), *hidden, len(task.outputs)], dropout)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.layers(x.flatten(1))
+        require_count("depth", depth)
+        require_choice("shape", shape, ("rectangle", "cone"))
+        if width is not None:
+            require_count("width", width)
+            ratio = len(task.outputs) / width if shape == "cone" else 1
+            hidden = [round(width * ratio ** (layer / depth)) for layer in range(depth)]
+        elif (depth, shape) != (1, "rectangle"):
+            raise InputError("depth and shape need a width. Set model.width, or use model.hidden.")
+        widths = [len(inputs), *_widths("hidden", hidden), len(task.outputs)]
+        super().__init__([DenseLinear(*pair) for pair in pairwise(widths)], dropout)
+        self.hidden, self.width, self.depth, self.shape = list(hidden), width, depth, shape
 
 
 class CNN(nn.Module):
@@ -55,12 +92,13 @@ class CNN(nn.Module):
             self.convolutions.append(nn.Conv2d(before, after, kernel_size=5, padding=2))
             self.convolutions.extend([nn.MaxPool2d(2, ceil_mode=True), nn.ReLU()])
             planes, height, width = after, -(-height // 2), -(-width // 2)
-        self.layers = _dense_layers([planes * height * width, *hidden, len(task.outputs)], dropout)
+        widths = [planes * height * width, *hidden, len(task.outputs)]
+        self.head = Layered([DenseLinear(*pair) for pair in pairwise(widths)], dropout)
 
     def forward(self, x: Tensor) -> Tensor:
         # Pooling and convolutions are several times faster on the CPU with channels last.
         images = x.reshape(-1, *self.image_shape).to(memory_format=torch.channels_last)
-        return self.layers(self.convolutions(images).flatten(1))
+        return self.head(self.convolutions(images))
 
 
 def _widths(name: str, widths: Sequence[int]) -> list[int]:
@@ -68,11 +106,3 @@ def _widths(name: str, widths: Sequence[int]) -> list[int]:
     for width in widths:
         require_count(f"Each of {name}", width)
     return list(widths)
-
-
-def _dense_layers(widths: Sequence[int], dropout: float) -> nn.Sequential:
-    require_number("dropout", dropout, most=0.95)
-    layers = nn.Sequential()
-    for before, after in pairwise(widths[:-1]):
-        layers.extend([nn.Linear(before, after), nn.ReLU(), nn.Dropout(dropout)])
-    return layers.append(nn.Linear(widths[-2], widths[-1]))

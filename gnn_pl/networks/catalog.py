@@ -7,12 +7,16 @@ from typing import Any
 from torch import nn
 
 from gnn_pl.networks.baselines import CNN, MLP
+from gnn_pl.networks.bsnn import BSNN
 from gnn_pl.networks.group import GroupNetwork
+from gnn_pl.networks.pruned import PrunableMLP, SparseMLP
 from gnn_pl.schema import Inputs, Task
 from gnn_pl.structure import Structure
 
 NetworkFactory = Callable[..., nn.Module]
-NETWORKS: dict[str, NetworkFactory] = {kind.__name__: kind for kind in (GroupNetwork, MLP, CNN)}
+NETWORKS: dict[str, NetworkFactory] = {
+    kind.__name__: kind for kind in (GroupNetwork, BSNN, MLP, PrunableMLP, SparseMLP, CNN)
+}
 
 
 def needs_structure(factory: NetworkFactory) -> bool:

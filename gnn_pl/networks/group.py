@@ -1,18 +1,17 @@
 """The group network."""
 
-import zlib
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gnn_pl.errors import InputError, require, require_choice
+from gnn_pl.errors import InputError, require_choice
 from gnn_pl.networks.sweep import CompiledSweep, PortableSweep
 from gnn_pl.networks.sweep_kernels import ACTIVATIONS
+from gnn_pl.networks.wired import WiredModule
 from gnn_pl.structure import Structure
 
 
-class GroupNetwork(nn.Module):
+class GroupNetwork(WiredModule):
     """Neurons in a fixed order, each reading chosen inputs and earlier neurons.
 
     `weight` holds one value for each connection, in the row order of `structure.mask`. An absent
@@ -34,17 +33,15 @@ class GroupNetwork(nn.Module):
     def __init__(
         self, structure: Structure, activation: str = "relu", compiled: bool = True
     ) -> None:
-        super().__init__()
-        require(structure.kind == "group", "The structure's kind", structure.kind, '"group"')
+        structure.require_kind("group", "A group network", "search=msbpso")
+        super().__init__(mask := structure.mask)
         require_choice("activation", activation, ACTIVATIONS)
         self.structure, self.activation, self.compiled = structure, activation, compiled
         self.in_features, self.out_features = len(structure.inputs), len(structure.outputs)
-        mask = structure.mask
         self.weight = nn.Parameter(torch.empty(mask.nnz))
         self.bias = nn.Parameter(torch.empty(mask.shape[0]))
         self._compiled_sweep = CompiledSweep(mask, self.in_features, activation)
         self._portable_sweep = PortableSweep(mask, self.in_features, activation)
-        self._fingerprint = zlib.crc32(np.r_[mask.indptr, mask.indices].astype("<i8").tobytes())
         self.reset_parameters()
 
     @torch.no_grad()
@@ -57,8 +54,9 @@ class GroupNetwork(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim < 2 or x.shape[1:].numel() != self.in_features:
             raise InputError(f"x must be (rows, {self.in_features}), but is {tuple(x.shape)}.")
-        fits = all(t.is_cpu and t.dtype == torch.float32 for t in (x, self.weight))
-        sweep = self._compiled_sweep if self.compiled and fits else self._portable_sweep
+        x = x.to_dense()
+        compiled = self.compiled and self.kernels_fit(x, self.weight)
+        sweep = self._compiled_sweep if compiled else self._portable_sweep
         return sweep(x.flatten(1), self.weight, self.bias)
 
     def dense_weight(self) -> Tensor:
@@ -66,14 +64,6 @@ class GroupNetwork(nn.Module):
         mask = self.structure.mask
         places = tuple(torch.from_numpy(index).to(self.weight.device) for index in mask.nonzero())
         return self.weight.new_zeros(mask.shape).index_put(places, self.weight)
-
-    def get_extra_state(self) -> Tensor:
-        return torch.tensor(self._fingerprint)
-
-    def set_extra_state(self, state: Tensor) -> None:
-        # A shuffled structure has as many weights, so shapes alone would let the wrong ones in.
-        if int(state) != self._fingerprint:
-            raise InputError("These weights belong to another structure. Build the network on it.")
 
     def extra_repr(self) -> str:
         neurons = len(self.bias) - self.out_features

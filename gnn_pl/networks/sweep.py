@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from gnn_pl.networks import sweep_kernels as kernels
-from gnn_pl.simd import LANES, scratch, share_threads
+from gnn_pl.simd import LANES, as_array, scratch, share_threads
 
 
 class CompiledSweep:
@@ -40,19 +40,15 @@ def _whole_blocks(count: int) -> int:
     return -(-count // LANES) * LANES
 
 
-def _array(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().contiguous().numpy()
-
-
 class _Sweep(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, plan: CompiledSweep) -> Tensor:
         state = x.new_empty(_whole_blocks(len(x)) // LANES, plan.slots, LANES)
         output = x.new_empty(len(x), plan.outputs)
         kernels.forward(
-            _array(x),
-            _array(weight),
-            _array(bias),
+            as_array(x),
+            as_array(weight),
+            as_array(bias),
             plan.starts,
             plan.offsets,
             plan.activation,
@@ -67,12 +63,12 @@ class _Sweep(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, output_gradient: Tensor) -> tuple[Tensor | None, ...]:
-        state, weight = map(_array, ctx.saved_tensors)
+        state, weight = map(as_array, ctx.saved_tensors)
         plan, threads, new = ctx.plan, share_threads(), output_gradient.new_empty
         runs = plan.starts, plan.offsets
         errors = output_gradient.new_zeros(len(state), plan.units, LANES)
         kernels.backward(
-            _array(output_gradient), state, weight, *runs, plan.activation, errors.numpy()
+            as_array(output_gradient), state, weight, *runs, plan.activation, errors.numpy()
         )
         of_x = of_weight = None
         if ctx.needs_input_grad[0]:

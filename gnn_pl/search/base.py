@@ -29,8 +29,8 @@ class Search(ABC):
         """Read the training rows and set up the first state."""
 
     @abstractmethod
-    def step(self, index: int) -> float:
-        """Take step number `index`, and return the objective so far. Higher is better."""
+    def step(self, index: int) -> float | None:
+        """Take step number `index`. Return the objective so far, if any. Higher is better."""
 
     @abstractmethod
     def result(self) -> Structure:

@@ -24,7 +24,8 @@ class SearchProgress(Callback):
         self.bar = progress_bar("Searching", module.search.steps, module.done)
 
     def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
-        self.bar.set_postfix(objective=f"{module.history[module.done - 1]:.4f}", refresh=False)
+        if np.isfinite(objective := module.history[module.done - 1]):
+            self.bar.set_postfix(objective=f"{objective:.4f}", refresh=False)
         self.bar.update(module.done - self.bar.n)
 
     def on_train_end(self, trainer: Any, module: Any) -> None:
@@ -49,7 +50,9 @@ def log_history(loggers: Iterable[Logger], history: np.ndarray, start: int, stop
     """Log the points of the curve that fall among steps `start` to `stop`."""
     points = np.unique(np.linspace(0, len(history) - 1, _CURVE_POINTS).astype(int))
     for logger in loggers:
-        for step in points[(start <= points) & (points < stop)].tolist():
+        for step in points[
+            (start <= points) & (points < stop) & np.isfinite(history[points])
+        ].tolist():
             logger.log_metrics({"search/objective": float(history[step])}, step)
 
 

@@ -26,7 +26,7 @@ class SearchModule(LightningModule):
 
     Attributes:
         done: The number of steps taken.
-        history: The objective after each step.
+        history: The objective after each step, or NaN for a search without one.
     """
 
     def __init__(self, search: Search, rows: Rows, seed: int = 0) -> None:
@@ -73,12 +73,14 @@ class SearchModule(LightningModule):
         settings = {name: getattr(self.search, name) for name in self._setting_names}
         settings |= {"search": type(self.search).__name__, "seed": self.seed}
         record = {"history": self.history[: self.done], "seconds": np.array(self.seconds)}
+        if np.isfinite(objective := self.history[self.done - 1]):
+            record["objective"] = found.findings.get("objective", np.array(objective))
         return replace(
             found,
             inputs=self.rows.inputs.names,
             outputs=self.rows.task.outputs,
             settings=json.loads(json.dumps(settings, default=str)) | found.settings,
-            findings={"objective": np.array(self.history[self.done - 1])} | found.findings | record,
+            findings=found.findings | record,
         )
 
     def get_extra_state(self) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gnn_pl.errors import require, require_choice, require_flag, require_number
+from gnn_pl.sparse_batch import is_sparse, with_values
 from gnn_pl.training.rules import Rule
 from gnn_pl.training.tasks import Energy
 
@@ -67,12 +68,16 @@ class EDPM(Rule):
     ) -> tuple[Tensor, dict[str, Tensor]]:
         energy = _squared_error if self.energy == "squared" else energy
         parameters = [p for p in network.parameters() if p.requires_grad]
-        x = x.detach().requires_grad_()
+        # On sparse input only the stored entries move.
+        x = x.detach().to_sparse_coo().coalesce() if is_sparse(x) else x.detach()
+        values = (x.values() if x.is_sparse else x).detach().requires_grad_()
         # The generator is put back afterwards, so that both passes drop the same units.
         with torch.random.fork_rng([] if x.is_cpu else [x.device], device_type=x.device.type):
-            total = energy(network(x), y).sum()
+            total = energy(network(with_values(x, values) if x.is_sparse else values), y).sum()
         # One backward pass gives both the step and the weights' gradient at x.
-        slope, *gradients = torch.autograd.grad(total, [x, *parameters], materialize_grads=True)
+        slope, *gradients = torch.autograd.grad(
+            total, [values, *parameters], materialize_grads=True
+        )
         with torch.no_grad():
             observed = total / len(y)
             contrast = self._contrast(observed)
@@ -98,13 +103,22 @@ class EDPM(Rule):
 
     def _step_down(self, x: Tensor, slope: Tensor) -> tuple[Tensor, Tensor]:
         """`x^`, and each row's distance from `x`."""
-        norms = torch.linalg.vector_norm(slope.flatten(1), dim=1)
+        norms = _row_norms(with_values(x, slope) if x.is_sparse else slope)
         if self.normalize:
-            length = self.step * torch.linalg.vector_norm(x.flatten(1), dim=1).mean()
-            factors = torch.where(norms > 0, length / norms, 0)
+            factors = torch.where(norms > 0, self.step * _row_norms(x).mean() / norms, 0)
         else:
             factors = torch.full_like(norms, self.step)
-        return x.addcmul(slope, factors.view(-1, *[1] * (x.ndim - 1)), value=-1), factors * norms
+        if x.is_sparse:
+            moved = with_values(x, x.values() - factors[x.indices()[0]] * slope)
+        else:
+            moved = x.addcmul(slope, factors.view(-1, *[1] * (x.ndim - 1)), value=-1)
+        return moved, factors * norms
+
+
+def _row_norms(x: Tensor) -> Tensor:
+    if x.is_sparse:
+        return x.values().new_zeros(len(x)).index_add_(0, x.indices()[0], x.values() ** 2).sqrt()
+    return torch.linalg.vector_norm(x.flatten(1), dim=1)
 
 
 class _KnownGradient(torch.autograd.Function):

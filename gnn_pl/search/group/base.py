@@ -1,11 +1,11 @@
 """What all searches for a group share: its size, the relevance, and J."""
 
-import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from scipy import sparse
 
 from gnn_pl.data.rows import Rows
 from gnn_pl.errors import require, require_count, require_number
@@ -23,7 +23,7 @@ class GroupSearch(Search):
     """A search for a group network's mask. Settings left at `None` follow from the data.
 
     Args:
-        neurons: The power of two nearest to 9 * sqrt(inputs), from 32 to 512.
+        neurons: Four for each input, from 32 to 256, and 512 from 2,000 inputs.
         density_penalty: The paper's lambda. 1, or 0 with fewer than 200 inputs.
         bins: For each input, when relevance is counted. One for every 200 rows, from 8 to 256.
     """
@@ -52,13 +52,13 @@ class GroupSearch(Search):
     def start(self, rows: Rows, seed: int) -> None:
         self.seed, self.in_features = seed, len(rows.inputs)
         self.out_features = outputs = len(rows.task.outputs)
-        suited = 2 ** round(math.log2(9 * math.sqrt(self.in_features)))
-        self.size = self.neurons = self.neurons or min(max(suited, 32), 512)
+        suited = min(max(4 * self.in_features, 32), 256) if self.in_features < 2000 else 512
+        self.size = self.neurons = self.neurons or suited
         self.bins = self.bins or min(max(len(rows) // 200, 8), 256)
         if self.density_penalty is None:
             self.density_penalty = 0.0 if self.in_features < _NARROW else 1.0
         self.penalty = float(self.density_penalty)
-        bins = 2 if rows.inputs.kind == "counts" else self.bins
+        bins = 2 if sparse.issparse(rows.x) else self.bins
         tables = self.in_features * outputs * (4 * outputs + 32 * bins)
         bits = (self.size + outputs) * (self.in_features + self.size)
         require_memory(

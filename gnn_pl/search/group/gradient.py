@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from gnn_pl.data.rows import Rows
-from gnn_pl.errors import require_count, require_number
+from gnn_pl.errors import require_count, require_flag, require_number
 from gnn_pl.search.group.base import GroupSearch
 from gnn_pl.search.group.budget import keep_highest, require_budget
 from gnn_pl.search.group.objective import connecting_density, objective
 
-_HEAD_START = float(__import__("os").environ.get("HS", 3))
+_HEAD_START = 3.0
 
 
 @dataclass(kw_only=True, eq=False)
@@ -24,11 +24,14 @@ class GradientSearch(GroupSearch):
         connections: How many the mask keeps. By default a third of those allowed. Left free, J
             would keep too few to train well.
         generations: The number of Adam's steps.
+        specialize: Start each neuron in the service of one output. From an even start all neurons
+            get much the same gradient. This reaches a higher J, and trains to a lower accuracy.
     """
 
     connections: int | None = None
     generations: int = 500
     lr: float = 0.1
+    specialize: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -36,6 +39,7 @@ class GradientSearch(GroupSearch):
             require_count("connections", self.connections)
         require_count("generations", self.generations)
         require_number("lr", self.lr)
+        require_flag("specialize", self.specialize)
 
     def bytes_per_bit(self) -> int:
         return 80
@@ -68,16 +72,12 @@ class GradientSearch(GroupSearch):
         return self.best_score
 
     def _first_logits(self) -> Tensor:
-        """Each neuron starts in the service of one output.
-
-        From an even start every output draws on every neuron, so all neurons get the same
-        gradient, and none ever specialises.
-        """
         neurons, generator = self.size, torch.Generator().manual_seed(self.seed)
-        logits = torch.full(self._allowed.shape, -_HEAD_START)
-        logits[:neurons, : self.in_features] = 0
-        each = torch.arange(neurons)
-        logits[neurons + each % self.out_features, self.in_features + each] = _HEAD_START
+        logits = torch.zeros(self._allowed.shape)
+        if self.specialize:
+            logits[neurons:] = logits[:, self.in_features :] = -_HEAD_START
+            each = torch.arange(neurons)
+            logits[neurons + each % self.out_features, self.in_features + each] = _HEAD_START
         return logits + 0.1 * torch.randn(logits.shape, generator=generator)
 
     def _choose(self) -> Tensor:

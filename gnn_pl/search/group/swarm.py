@@ -20,13 +20,15 @@ class BPSO(GroupSearch):
     """Each particle is a mask, drawn towards its own best and towards the swarm's.
 
     Args:
+        generations: By default the paper's 10,000, but no more than there are rows, and fewer
+            for masks of over 500,000 entries. At least 200.
         inertia: The share of its velocity that a bit keeps. Below 1, bits drift to a coin toss.
         own_pull: The paper's c1.
         social_pull: The paper's c2.
         max_velocity: A settled bit still flips with probability sigmoid(-max_velocity).
     """
 
-    generations: int = 10_000
+    generations: int | None = None
     particles: int = 20
     inertia: float = 1.0
     own_pull: float = 8.0
@@ -35,7 +37,8 @@ class BPSO(GroupSearch):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_count("generations", self.generations)
+        if self.generations is not None:
+            require_count("generations", self.generations)
         require_count("particles", self.particles)
         require_number("inertia", self.inertia, most=1)
         for name in ("own_pull", "social_pull", "max_velocity"):
@@ -50,8 +53,10 @@ class BPSO(GroupSearch):
 
     def start(self, rows: Rows, seed: int) -> None:
         super().start(rows, seed)
+        # A long search on few rows fits their noise, and leaves too few connections to train.
+        suited = max(min(10_000, len(rows), 5 * 10**9 // self.allowed().size), 200)
+        self.steps = self.generations = self.generations or suited
         cells = self.cells_by_stage()
-        self.steps = self.generations
         self.stage_starts = tuple(self.steps * i // len(cells) for i in range(1, len(cells)))
         # With no velocity and no pull, the first generation tosses a coin for every bit.
         shape = self.particles, *self.allowed(cells[0]).shape
@@ -110,7 +115,7 @@ class MSBPSO(BPSO):
         require_count("stages", self.stages)
 
     def cells_by_stage(self) -> list[int]:
-        stages = min(self.stages, self.generations, self.size.bit_length())
+        stages = min(self.stages, self.steps, self.size.bit_length())
         return [-(-self.size // 2**halvings) for halvings in reversed(range(stages))]
 
     def split(self) -> None:

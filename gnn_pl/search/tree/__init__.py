@@ -1,0 +1,1 @@
+"""PSA: a hierarchy of latent trees, expanded into a sparse backbone."""

@@ -1,0 +1,37 @@
+"""Sparse batches, which are torch's coalesced COO tensors of shape `(rows, inputs)`."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def as_batch(x: Any) -> Tensor:
+    """A float32 tensor, which is sparse if `x` is a SciPy matrix."""
+    if isinstance(x, np.ndarray):
+        return torch.tensor(x, dtype=torch.float32)
+    x = x.tocoo(copy=True)
+    x.sum_duplicates()
+    places = torch.from_numpy(np.stack(x.coords, dtype=np.int64))
+    return _coalesced(places, torch.from_numpy(x.data).float(), x.shape)
+
+
+def is_sparse(x: Tensor) -> bool:
+    return x.layout != torch.strided
+
+
+def entries(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Where each row's entries start (and the last one's end), their columns, and their values."""
+    x = x.to_sparse_coo().coalesce()
+    rows, columns = x.indices()
+    return torch.searchsorted(rows, torch.arange(len(x) + 1, device=x.device)), columns, x.values()
+
+
+def with_values(x: Tensor, values: Tensor) -> Tensor:
+    """The coalesced `x`, with other values in the same places."""
+    return _coalesced(x.indices(), values, x.shape)
+
+
+def _coalesced(places: Tensor, values: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return torch.sparse_coo_tensor(places, values, shape, is_coalesced=True, check_invariants=False)
