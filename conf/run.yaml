@@ -9,6 +9,9 @@ optimizer: # AdamW, with one cycle of the learning rate
   lr: 0.008
   weight_decay: 0.1
 monitor: val/loss # chooses the epoch
+interpret:
+  score: false # for text: how alike each top unit's words are (needs the embeddings extra)
+  embeddings: sentence-transformers/all-MiniLM-L6-v2 # or a word2vec file
 
 hydra:
   # The microseconds keep apart commands that start together.

@@ -8,6 +8,7 @@ defaults:
   - logger: csv
   - model: gnn # may change the search and the rule
   - optional recipe: ${model}_${data} # settings tuned for this pair
+  - experiment: null
   - _self_
 
 hydra:

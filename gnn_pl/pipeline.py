@@ -1,28 +1,34 @@
 """Data, search, training, test: the one place that knows the order."""
 
-import json
+import copy
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from pytorch_lightning import Callback, Trainer, seed_everything
+from pytorch_lightning.callbacks import ModelCheckpoint
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
+from torch import nn
 
 from gnn_pl.data.module import DataModule
 from gnn_pl.errors import InputError, require, require_choice, require_count, require_flag
-from gnn_pl.files import write_whole
 from gnn_pl.networks.catalog import (
     NetworkFactory,
     build_network,
+    class_attribute,
     count_connections,
     needs_structure,
 )
+from gnn_pl.networks.pruned import PrunableMLP
 from gnn_pl.quiet import quiet_lightning
+from gnn_pl.report.embeddings import Embed, load_embeddings
+from gnn_pl.report.folder import start_folder, write_json
 from gnn_pl.report.tracking import log_structure
+from gnn_pl.report.units import correlations, describe_units, embedding_scores
 from gnn_pl.search.base import Search
 from gnn_pl.search.run import find_structure
 from gnn_pl.structure import Structure
@@ -32,7 +38,7 @@ from gnn_pl.training.rules import Rule
 from gnn_pl.training.tasks import SCORE_NAMES
 
 Metrics = dict[str, float]
-_TOTALS = ("connections", "seconds")
+_LOGGED = ("val/", "test/", "search/objective")
 
 
 @dataclass(kw_only=True)
@@ -40,7 +46,7 @@ class Run:
     """A run's data, wiring and folder. Its methods are what the commands do.
 
     Args:
-        folder: Receives `metrics.json`, `structure.npz`, `model.ckpt` and `last.ckpt`.
+        folder: Receives the structure, the checkpoints and the results.
         structure: A file to use instead of searching.
         shuffle_structure: Draw each unit's sources again at random, as a control.
         cache_dir: Where searches keep their results. Without it, each run searches.
@@ -75,6 +81,7 @@ class Run:
         weight_decay: float,
         monitor: str = "val/loss",
         callbacks: Sequence[Callback] = (),
+        embeddings: str | None = None,
         **trainer_settings: Any,
     ) -> Metrics:
         """Search if the network needs it, train, and test the epoch that was best on validation.
@@ -82,36 +89,59 @@ class Run:
         Args:
             network: A class or function that takes any of `inputs`, `task` and `structure`.
             monitor: The validation score that chooses the epoch.
+            embeddings: For text, a word2vec file or a model with which to score the top units.
             trainer_settings: For Lightning's `Trainer`. `max_epochs=None` follows from the data.
         """
-        # Everything that can be refused is refused before the search takes its time.
+        # What can be refused is refused before the search takes its time.
         check_optimizer(lr, weight_decay)
-        wired = needs_structure(network)
-        if not wired and (self.search or self.structure or self.shuffle_structure):
-            raise InputError(
-                "This model has fixed wiring, so search, structure and shuffle_structure do not "
-                "apply. Leave them out, or use model=gnn."
-            )
+        self._check_pairing(network)
         self.data.setup()
         rows = self.data.train
         require_choice("monitor", monitor, ("val/loss", f"val/{SCORE_NAMES[rows.task.kind]}"))
-        best, last = checkpoints(Path(self.folder), monitor)
+        if embeddings and not (
+            rows.inputs.kind == "words" and class_attribute(network, "top_units")
+        ):
+            raise InputError("The embedding score needs text, and model=bsnn, mlp or pruned_mlp.")
+        embed = load_embeddings(embeddings) if embeddings else None
+
+        def fit(trainer: Trainer, built: nn.Module) -> TrainingModule:
+            module = TrainingModule(built, copy.deepcopy(rule), rows.task, lr, weight_decay)
+            self._start_writing(getattr(built, "structure", structure))
+            trainer.fit(module, self.data)
+            # The path is empty if the trainer's settings allowed no validation.
+            if best := cast(ModelCheckpoint, trainer.checkpoint_callback).best_model_path:
+                module.load_state_dict(torch.load(best, weights_only=True)["state_dict"])
+            return module
+
         with quiet_lightning():
-            trainer = self._trainer([*callbacks, best, last], trainer_settings)
-            structure = self._wiring() if wired else None
+            trainer = self._trainer(monitor, callbacks, trainer_settings)
+            structure = self._wiring() if needs_structure(network) else None
             # After the search, so that a cached structure and a fresh one get the same weights.
             seed_everything(self.seed, verbose=False)
-            built = build_network(network, rows.inputs, rows.task, structure)
-            module = TrainingModule(built, rule, rows.task, lr, weight_decay)
-            self._start_writing(structure)
             began = time.perf_counter()
-            trainer.fit(module, self.data)
+            module = fit(trainer, build_network(network, rows.inputs, rows.task, structure))
+            if isinstance(module.network, PrunableMLP):
+                trainer = self._trainer(monitor, callbacks, trainer_settings)
+                module = fit(trainer, module.network.pruned())
             seconds = time.perf_counter() - began
-            scores = self._test(trainer, module, best.best_model_path)
-        sizes = {"connections": count_connections(built)}
-        return self._finish(
-            scores | sizes | _search_metrics(structure) | {"train/seconds": seconds}
-        )
+            metrics = self._test(trainer, module) | self._describe_units(module.network, embed)
+        metrics["connections"] = count_connections(module.network)
+        return self._finish(metrics | _search_metrics(structure) | {"train/seconds": seconds})
+
+    def _check_pairing(self, network: NetworkFactory) -> None:
+        if not needs_structure(network) and (
+            self.search or self.structure or self.shuffle_structure
+        ):
+            raise InputError(
+                "This model has fixed wiring, so search, structure and shuffle_structure do not "
+                "apply. Leave them out, or use model=gnn or bsnn."
+            )
+        kinds = class_attribute(network, "structure_kind"), self.search and self.search.kind
+        if self.structure is None and all(kinds) and kinds[0] != kinds[1]:
+            raise InputError(
+                f"This model needs a {kinds[0]} structure, and the search finds a {kinds[1]}. "
+                "search=psa goes with model=bsnn, and the other searches with model=gnn."
+            )
 
     def _wiring(self) -> Structure:
         self.data.setup()
@@ -127,10 +157,11 @@ class Run:
             raise InputError("No search is chosen. Set one, such as search=msbpso with model=gnn.")
         return structure.shuffled(self.seed) if self.shuffle_structure else structure
 
-    def _trainer(self, callbacks: list[Callback], settings: dict[str, Any]) -> Trainer:
+    def _trainer(
+        self, monitor: str, callbacks: Sequence[Callback], settings: dict[str, Any]
+    ) -> Trainer:
         if settings.get("max_epochs") is None:
-            # Few rows need many epochs: what counts is the number of steps.
-            settings["max_epochs"] = min(max(2000 // len(self.data.train_dataloader()), 20), 100)
+            settings["max_epochs"] = self.data.suited_epochs()
         require_count("trainer.max_epochs", settings["max_epochs"])
         ours: dict[str, Any] = {
             "accelerator": "cpu",
@@ -143,39 +174,40 @@ class Run:
             return Trainer(
                 **ours | settings,
                 logger=self.logger or False,
-                callbacks=callbacks,
+                callbacks=[*callbacks, *checkpoints(Path(self.folder), monitor)],
                 plugins=[WholeCheckpoints()],
                 default_root_dir=self.folder,
             )
         except (MisconfigurationException, TypeError, ValueError) as error:
             raise InputError(f"Lightning refuses the trainer's settings: {error}") from error
 
-    def _test(self, trainer: Trainer, module: TrainingModule, best: str) -> Metrics:
-        if best:  # Empty when the trainer's settings allowed no validation.
-            module.load_state_dict(torch.load(best, weights_only=True)["state_dict"])
+    def _test(self, trainer: Trainer, module: TrainingModule) -> Metrics:
         results = [
             *trainer.validate(module, self.data.evaluation("val"), verbose=False),
             *trainer.test(module, self.data.evaluation("test"), verbose=False),
         ]
         return {name: value for result in results for name, value in result.items()}
 
+    def _describe_units(self, network: Any, embed: Embed | None) -> Metrics:
+        if not hasattr(network, "top_units"):
+            return {}
+        names = self.data.train.inputs.names
+        table = correlations(network.cpu().eval().top_units, self.data.val_dataloader())
+        units = describe_units(table, names)
+        write_json(Path(self.folder, "units.json"), units)
+        return embedding_scores(units, names, embed) if embed else {}
+
     def _start_writing(self, structure: Structure | None) -> None:
-        # An earlier run's files in this folder must not pass for this run's.
-        for name in ("metrics.json", "model.ckpt", "last.ckpt"):
-            Path(self.folder, name).unlink(missing_ok=True)
-        path = Path(self.folder, "structure.npz")
-        if structure is None:
-            path.unlink(missing_ok=True)
-        else:
-            structure.save(path)
-            log_structure(self.logger, path)
+        start_folder(Path(self.folder), structure)
+        if structure:
+            log_structure(self.logger, Path(self.folder, "structure.npz"))
 
     def _finish(self, metrics: Metrics) -> Metrics:
         if self.logger:
             # Scores and the objective have been logged where they arose.
-            self.logger.log_metrics({k: v for k, v in metrics.items() if k.endswith(_TOTALS)})
-        with write_whole(Path(self.folder, "metrics.json")) as file:
-            file.write(json.dumps(metrics, indent=2).encode() + b"\n")
+            rest = {k: v for k, v in metrics.items() if not k.startswith(_LOGGED)}
+            self.logger.log_metrics(rest)
+        write_json(Path(self.folder, "metrics.json"), metrics)
         return metrics
 
 

@@ -140,6 +140,27 @@ def add_scaled(_: Any, total: Any, scale: Any, value: Any) -> _Typed:
 
 
 @intrinsic
+def add_product(_: Any, total: Any, left: Any, right: Any) -> _Typed:
+    """`total + left * right`, lane by lane."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fadd(args[0], builder.fmul(args[1], args[2], flags=_MATH), flags=_MATH)
+
+    return lanes(lanes, lanes, lanes), build
+
+
+@intrinsic
+def sum_lanes(_: Any, value: Any) -> _Typed:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(_FLOAT, [_FLOAT, _VECTOR])
+        name = f"llvm.vector.reduce.fadd.v{LANES}f32"
+        reduce = cgutils.get_or_insert_function(builder.module, kind, name)
+        return builder.call(reduce, [_FLOAT(0), args[0]], fastmath=_MATH)
+
+    return types.float32(lanes), build
+
+
+@intrinsic
 def zeros(_: Any) -> _Typed:
     return lanes(), lambda *_: _VECTOR(None)
 
@@ -167,3 +188,16 @@ def multiply_high(_: Any, left: Any, right: Any) -> _Typed:
         return builder.call(multiply, [*args, _INT(16)])
 
     return types.uint16(types.uint16, types.uint16), build
+
+
+@kernel
+def transpose_into(target: np.ndarray, source: np.ndarray, top: int, left: int) -> None:
+    """`target = source[top:, left:].T`, cut or padded with zeros to fit."""
+    height, width = min(LANES, source.shape[0] - top), min(len(target), source.shape[1] - left)
+    if height < LANES or width < len(target):
+        for j in range(len(target)):
+            store(target, j, zeros())
+    for i in range(height):
+        row = source[top + i, left:]
+        for j in range(width):
+            target[j, i] = row[j]

@@ -100,7 +100,7 @@ def test_a_cnn_is_refused_without_images(tmp_path):
 
 
 def test_a_network_of_ones_own_is_passed_in_and_never_imported(tmp_path):
-    run, _ = train(tmp_path, lambda inputs: nn.Linear(len(inputs), 2), data=Toy)
+    train(tmp_path, lambda inputs: nn.Linear(len(inputs), 2), data=Toy)
     with pytest.raises(InputError, match="pass it as network"):
         load_model(tmp_path / "model.ckpt")
     model = load_model(tmp_path / "model.ckpt", nn.Linear(3, 2))

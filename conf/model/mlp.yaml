@@ -6,6 +6,9 @@ defaults:
 model:
   _target_: gnn_pl.networks.baselines.MLP
   hidden: [500, 300]
+  width: null # with depth and shape, takes the place of hidden
+  depth: 1
+  shape: rectangle # or cone
   dropout: 0.0
 optimizer:
   lr: 0.003

@@ -1,6 +1,8 @@
 """One job: turn its config into objects, and hand them to the pipeline."""
 
 import inspect
+import signal
+import sys
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from pathlib import Path
@@ -11,8 +13,9 @@ from hydra.errors import InstantiationException
 from hydra.types import RunMode
 from hydra.utils import get_object, instantiate
 from omegaconf import DictConfig, OmegaConf
+from pytorch_lightning.utilities.exceptions import SIGTERMException
 
-from gnn_pl.errors import InputError, require, suggestion
+from gnn_pl.errors import InputError, require, require_flag, suggestion
 from gnn_pl.pipeline import Run
 from gnn_pl.quiet import quiet_lightning
 from gnn_pl.report.table import print_results
@@ -21,7 +24,7 @@ from gnn_pl.training.tasks import SCORE_NAMES
 
 _GROUPS = ("data", "search", "model", "rule", "logger", "callbacks", "trainer", "optimizer")
 _PATHS = ("data_dir", "cache_dir", "structure")
-_KEYS = (*_GROUPS, *_PATHS, "seed", "shuffle_structure", "monitor")
+_KEYS = (*_GROUPS, *_PATHS, "seed", "shuffle_structure", "monitor", "interpret")
 
 
 def run_job(config: DictConfig) -> float:
@@ -50,7 +53,10 @@ def run_job(config: DictConfig) -> float:
         run.logger = _build("logger", logger)
     choices = {k: v for k, v in hydra.runtime.choices.items() if k in _GROUPS}
     with quiet_lightning(), tracked(run.logger, settings | {"choices": choices}):
-        metrics = work()
+        try:
+            metrics = work()
+        except SIGTERMException:  # Lightning would exit with 0, as if the run had finished.
+            sys.exit(128 + signal.SIGTERM)
     print_results(metrics)
     print(f"\nThe run's files are in {run.folder}")
     score = f"val/{SCORE_NAMES[run.data.train.task.kind]}"
@@ -59,12 +65,16 @@ def run_job(config: DictConfig) -> float:
 
 def _training(run: Run, settings: dict[str, Any]) -> Callable[[], dict[str, float]]:
     _check_keys(settings["optimizer"], ("lr", "weight_decay"), "optimizer.")
+    interpret = settings["interpret"]
+    _check_keys(interpret, ("score", "embeddings"), "interpret.")
+    require_flag("interpret.score", interpret["score"])
     callbacks = settings.get("callbacks") or {}
     return partial(
         run.train,
         _build("model", settings["model"] | {"_partial_": True}),
         _build("rule", settings["rule"]),
         monitor=settings["monitor"],
+        embeddings=str(interpret["embeddings"]) if interpret["score"] else None,
         callbacks=[_build(f"callbacks.{k}", v) for k, v in callbacks.items() if v is not None],
         **settings["optimizer"],
         **settings["trainer"],

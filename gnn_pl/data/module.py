@@ -76,6 +76,10 @@ class DataModule(LightningDataModule, ABC):
         """Altered copies of the `val` or `test` rows, on which robustness is measured."""
         return {}
 
+    def suited_epochs(self) -> int:
+        # Few rows need many epochs: what counts is the number of steps.
+        return self.epochs or min(max(2000 // len(self.train_dataloader()), 20), 100)
+
     def folder(self, name: str) -> Path:
         return Path(self.data_dir or default_data_dir()).expanduser() / name
 

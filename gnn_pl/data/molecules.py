@@ -37,7 +37,7 @@ def describe_molecules(records: Sequence[str], cache_dir: Path | None = None) ->
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
         try:
-            with np.lib.npyio.NpzFile(path) as stored:
+            with np.load(path) as stored:
                 names = tuple(stored["names"].tolist())
                 content = stored["data"], stored["indices"], stored["indptr"]
                 return sparse.csr_array(content, shape=(len(records), len(names))), names

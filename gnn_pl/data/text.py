@@ -104,8 +104,8 @@ def read_documents(path: Path) -> Iterator[tuple[int, str]]:
             for label, *text in (row for row in reader if "".join(row).strip()):
                 if not (text and re.fullmatch(r"0*[1-9][0-9]{0,3}", label.strip())):
                     raise InputError(
-                        f"Line {reader.line_num} of {path} starts with {label[:30]!r}. Each row must "
-                        f"be a class number from 1, a comma, and text, with no header. {CURE}"
+                        f"Line {reader.line_num} of {path} starts with {label[:30]!r}. A row is a "
+                        f"class number from 1, a comma, and text. There is no header. {CURE}"
                     )
                 found = True
                 yield int(label), " ".join(text)
@@ -113,8 +113,8 @@ def read_documents(path: Path) -> Iterator[tuple[int, str]]:
             raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
         except csv.Error as error:
             raise InputError(
-                f"Line {reader.line_num} of {path} is cut off, or is not comma-separated ({error}). "
-                f"{CURE}"
+                f"Line {reader.line_num} of {path} is cut off, or is not comma-separated "
+                f"({error}). {CURE}"
             ) from error
     if not found:
         raise InputError(f"{path} has no rows. {CURE}")

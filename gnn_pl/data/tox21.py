@@ -143,7 +143,8 @@ class Tox21DeepTox(Tox21Data):
         train, test = self._read_part("train"), self._read_part("test")
         if train.inputs != test.inputs:
             raise InputError(
-                f"The training and test files in {self.folder('tox21')} differ in their columns. {CURE}"
+                f"The training and test files in {self.folder('tox21')} differ in "
+                f"their columns. {CURE}"
             )
         return train, test
 

@@ -5,11 +5,10 @@ from itertools import pairwise
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gnn_pl.errors import InputError, require, require_choice, require_count, require_number
-from gnn_pl.networks.layers import DenseLinear
+from gnn_pl.networks.layers import DenseLinear, relu_dropout
 from gnn_pl.schema import Inputs, Task
 
 
@@ -29,7 +28,7 @@ class Layered(nn.Module):
         """The values of the last hidden layer."""
         x = x.flatten(1)
         for layer in list(self.layers)[:-1]:
-            x = F.dropout(layer(x).relu(), self.dropout, self.training)
+            x = relu_dropout(layer(x), self.dropout, self.training)
         return x
 
 

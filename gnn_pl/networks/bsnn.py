@@ -1,11 +1,10 @@
 """The Backbone-Skippath network."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gnn_pl.errors import InputError, require_count, require_flag, require_number
-from gnn_pl.networks.layers import DenseLinear, SparseLinear
+from gnn_pl.networks.layers import DenseLinear, SparseLinear, relu_dropout
 from gnn_pl.structure import Structure
 
 
@@ -22,6 +21,8 @@ class BSNN(nn.Module):
     Shape:
         `(rows, in_features)`, dense or torch sparse, to `(rows, out_features)`.
     """
+
+    structure_kind = "tree"
 
     def __init__(
         self,
@@ -70,4 +71,4 @@ class BSNN(nn.Module):
         return levels
 
     def _activate(self, sums: Tensor) -> Tensor:
-        return F.dropout(sums.relu(), self.dropout, self.training)
+        return relu_dropout(sums, self.dropout, self.training)

@@ -23,6 +23,11 @@ def needs_structure(factory: NetworkFactory) -> bool:
     return "structure" in inspect.signature(factory).parameters
 
 
+def class_attribute(factory: NetworkFactory, name: str) -> Any:
+    """What a network's class declares, before one is built. `None` if it does not."""
+    return getattr(getattr(factory, "func", factory), name, None)
+
+
 def build_network(
     factory: NetworkFactory, inputs: Inputs, task: Task, structure: Structure | None
 ) -> nn.Module:

@@ -30,6 +30,8 @@ class GroupNetwork(WiredModule):
     (torch.Size([5, 1]), torch.Size([4]))
     """
 
+    structure_kind = "group"
+
     def __init__(
         self, structure: Structure, activation: str = "relu", compiled: bool = True
     ) -> None:

@@ -8,10 +8,23 @@ Every sum has a fixed order, so results do not depend on the number of threads.
 import numpy as np
 from numba import float32, prange, uint64
 
-from gnn_pl.simd import LANES, add_scaled, kernel, load, parallel_kernel, serial_kernel, store
+from gnn_pl.simd import (
+    LANES,
+    add_product,
+    add_scaled,
+    kernel,
+    load,
+    parallel_kernel,
+    serial_kernel,
+    store,
+    sum_lanes,
+    transpose_into,
+    zeros,
+)
 
 Array = np.ndarray
 Wiring = tuple[Array, Array]  # `starts` and `targets`.
+Reads = tuple[Array, Array, Array]  # Each unit's start, what it reads, and with which weights.
 Entries = tuple[Array, Array, Array]  # Each row's start, and the entries' columns and values.
 
 
@@ -43,47 +56,50 @@ def sparse_backward(
 
 
 @parallel_kernel
-def dense_forward(x: Array, weight: Array, wiring: Wiring, output: Array) -> None:
-    """Add to `output`. It and `x` are `(tiles, columns, LANES)`, with a row in each lane."""
-    starts, targets = wiring
-    for tile in prange(len(x)):
-        _send(x[tile], weight, starts, targets, output[tile])
-
-
-@kernel
-def _send(x: Array, weight: Array, starts: Array, targets: Array, output: Array) -> None:
-    for source in range(len(x)):
-        value = load(x, source)
-        for k in range(uint64(starts[source]), uint64(starts[source + 1])):
-            store(output, targets[k], add_scaled(load(output, targets[k]), weight[k], value))
+def to_tiles(x: Array, tiles: Array) -> None:
+    """Fill `(tiles, columns, LANES)`, in which each row of `x` has a lane. Spare lanes get 0."""
+    for tile in prange(len(tiles)):
+        for low in range(0, x.shape[1], LANES):
+            transpose_into(tiles[tile, low : low + LANES], x, tile * LANES, low)
 
 
 @parallel_kernel
-def dense_backward(
-    errors: Array, x: Array, weight: Array, wiring: Wiring, of_x: Array, of_weight: Array
-) -> None:
-    """Add to `of_x` and `of_weight`. The layout is that of `dense_forward`."""
-    starts, targets = wiring
-    for source in prange(x.shape[1]):
-        _gather(errors, x, source, weight, starts, targets, of_x, of_weight)
+def weighted_sums(tiles: Array, weight: Array, reads: Reads, output: Array) -> None:
+    """Fill `output`, `(rows, units)`. With the reads reversed, this sends errors back."""
+    blocks = -(-output.shape[1] // LANES)
+    for task in prange(len(tiles) * blocks):
+        tile, low = task // blocks, task % blocks * LANES
+        sums = np.empty((min(LANES, output.shape[1] - low), LANES), np.float32)
+        _read(tiles[tile], weight, reads, low, sums)
+        _write(sums, output[tile * LANES : (tile + 1) * LANES], low)
 
 
 @kernel
-def _gather(
-    errors: Array,
-    x: Array,
-    source: int,
-    weight: Array,
-    starts: Array,
-    targets: Array,
-    of_x: Array,
-    of_weight: Array,
-) -> None:
-    for tile in range(len(x)):
-        units, value, total = errors[tile], x[tile, source], load(of_x[tile], source)
+def _read(tile: Array, weight: Array, reads: Reads, low: int, sums: Array) -> None:
+    starts, sources, which = reads
+    for unit in range(len(sums)):
+        total = zeros()
+        for k in range(uint64(starts[low + unit]), uint64(starts[low + unit + 1])):
+            total = add_scaled(total, weight[which[k]], load(tile, sources[k]))
+        store(sums, unit, total)
+
+
+@kernel
+def _write(sums: Array, rows: Array, low: int) -> None:
+    for lane in range(len(rows)):
+        row = rows[lane, low:]
+        for unit in range(len(sums)):
+            row[unit] = sums[unit, lane]
+
+
+@parallel_kernel
+def weight_gradient(errors: Array, x: Array, wiring: Wiring, gradient: Array) -> None:
+    """Fill `gradient` from the tiles of the units' errors and of the input."""
+    starts, targets = wiring
+    for source in prange(x.shape[1]):
         for k in range(uint64(starts[source]), uint64(starts[source + 1])):
-            total, dot = add_scaled(total, weight[k], load(units, targets[k])), float32(0)
-            for lane in range(LANES):
-                dot += units[targets[k], lane] * value[lane]
-            of_weight[k] += dot
-        store(of_x[tile], source, total)
+            total = zeros()
+            for tile in range(len(x)):
+                error = load(errors, tile * errors.shape[1] + targets[k])
+                total = add_product(total, error, load(x, tile * x.shape[1] + source))
+            gradient[k] = sum_lanes(total)

@@ -16,6 +16,18 @@ from gnn_pl.simd import LANES, as_array, share_threads
 from gnn_pl.sparse_batch import entries, is_sparse
 
 
+def relu_dropout(sums: Tensor, share: float, training: bool) -> Tensor:
+    """ReLU, then dropout. torch's own draws a double for each value, a third of a BSNN's step."""
+    if not (training and share):
+        return sums.relu()
+    draws = torch.empty(-(-sums.numel() // 4), dtype=torch.int64, device=sums.device)
+    draws = draws.random_(-(2**63), None).view(torch.int16)[: sums.numel()].view(sums.shape)
+    lowest = round(share * 2**16) - 2**15
+    # Arithmetic in place of a comparison, whose booleans are slow to make and to multiply by.
+    kept = draws.float().sub_(lowest - 1).clamp_(0, 1).div_(1 - share)
+    return (sums * kept.to(sums.dtype)).relu_()
+
+
 class DenseLinear(nn.Module):
     """`nn.Linear` with `weight` as `(in_features, out_features)`, so sparse input picks rows."""
 
@@ -60,8 +72,11 @@ class SparseLinear(WiredModule):
     def __init__(self, block: sparse.csr_array, compiled: bool = True) -> None:
         super().__init__(block)
         self.out_features, self.in_features = block.shape
-        self.compiled, by_source = compiled, block.tocsc()
+        self.compiled, by_source, block = compiled, block.tocsc(), block.sorted_indices()
         self._wiring = by_source.indptr.astype(np.int64), by_source.indices.astype(np.uint32)
+        by_target = np.argsort(by_source.indices, kind="stable").astype(np.uint32)
+        self._forwards = block.indptr.astype(np.int64), block.indices.astype(np.uint32), by_target
+        self._backwards = *self._wiring, np.arange(block.nnz, dtype=np.uint32)
         places = np.ravel_multi_index(by_source.tocoo().coords[::-1], block.shape[::-1])
         self.register_buffer("places", torch.from_numpy(places), persistent=False)
         self.weight = nn.Parameter(torch.empty(block.nnz))
@@ -126,26 +141,29 @@ class _SparseProduct(torch.autograd.Function):
 class _DenseProduct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, layer: SparseLinear) -> Tensor:
-        tiles, ctx.wiring = _to_tiles(x), layer._wiring
+        tiles, ctx.layer = _to_tiles(x), layer
         ctx.save_for_backward(tiles, weight)
-        output = x.new_zeros(len(tiles), layer.out_features, LANES)
-        kernels.dense_forward(tiles.numpy(), as_array(weight), ctx.wiring, output.numpy())
-        return _from_tiles(output, len(x))
+        output = x.new_empty(len(x), layer.out_features)
+        kernels.weighted_sums(tiles.numpy(), as_array(weight), layer._forwards, output.numpy())
+        return output
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, errors: Tensor) -> tuple[Tensor | None, ...]:
-        tiles, weight = ctx.saved_tensors
-        of_x, of_weight = torch.zeros_like(tiles), torch.zeros_like(weight)
-        known = map(as_array, (_to_tiles(errors), tiles, weight))
-        kernels.dense_backward(*known, ctx.wiring, of_x.numpy(), of_weight.numpy())
-        return _from_tiles(of_x, len(errors)) if ctx.needs_input_grad[0] else None, of_weight, None
+        (tiles, weight), layer = map(as_array, ctx.saved_tensors), ctx.layer
+        of_x, of_weight, error_tiles = (
+            None,
+            errors.new_empty(len(weight)),
+            _to_tiles(errors).numpy(),
+        )
+        kernels.weight_gradient(error_tiles, tiles, layer._wiring, of_weight.numpy())
+        if ctx.needs_input_grad[0]:
+            of_x = errors.new_empty(len(errors), layer.in_features)
+            kernels.weighted_sums(error_tiles, weight, layer._backwards, of_x.numpy())
+        return of_x, of_weight, None
 
 
 def _to_tiles(x: Tensor) -> Tensor:
-    padded = F.pad(x.detach(), (0, 0, 0, -len(x) % LANES))
-    return padded.reshape(-1, LANES, x.shape[1]).transpose(1, 2).contiguous()
-
-
-def _from_tiles(tiles: Tensor, rows: int) -> Tensor:
-    return tiles.transpose(1, 2).flatten(0, 1)[:rows]
+    tiles = x.new_empty(-(-len(x) // LANES), x.shape[1], LANES)
+    kernels.to_tiles(as_array(x), tiles.numpy())
+    return tiles

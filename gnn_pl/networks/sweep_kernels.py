@@ -16,7 +16,17 @@ from typing import Any
 import numpy as np
 from numba import prange, uint64
 
-from gnn_pl.simd import LANES, add_scaled, kernel, load, parallel_kernel, prefetch, store, zeros
+from gnn_pl.simd import (
+    LANES,
+    add_scaled,
+    kernel,
+    load,
+    parallel_kernel,
+    prefetch,
+    store,
+    transpose_into,
+    zeros,
+)
 
 ACTIVATIONS = ("relu", "tanh", "sigmoid")
 _RELU, _TANH, _SIGMOID = range(3)
@@ -43,7 +53,7 @@ def forward(
     first = input_blocks * LANES
     for task in prange(tiles * input_blocks):
         tile, low = task // input_blocks, task % input_blocks * LANES
-        _fill(state[tile, low : low + LANES], x, tile * LANES, low)
+        transpose_into(state[tile, low : low + LANES], x, tile * LANES, low)
     # Inputs reach units in any order, so spare threads can share a tile.
     parts = -(-threads // max(tiles, 1))
     for task in prange(tiles * parts):
@@ -110,7 +120,7 @@ def backward(
     """Fill `errors`, `(tiles, units, LANES)` of zeros, with the gradient at each unit's sum."""
     neurons = errors.shape[1] - output_gradient.shape[1]
     for tile in prange(len(state)):
-        _fill(errors[tile, neurons:], output_gradient, tile * LANES, 0)
+        transpose_into(errors[tile, neurons:], output_gradient, tile * LANES, 0)
         _send_back(errors[tile], state[tile], neurons, weight, starts, offsets, activation)
 
 
@@ -153,7 +163,9 @@ def weight_gradient(
         for block in range(thread, len(starts) - 1, len(space)):
             sources, low, high = space[thread], starts[block], starts[block + 1]
             for tile in range(tiles):
-                _fill(sources[tile * LANES : (tile + 1) * LANES], state[tile], block * LANES, 0)
+                transpose_into(
+                    sources[tile * LANES : (tile + 1) * LANES], state[tile], block * LANES, 0
+                )
             _run_gradients(sources, (counts, rows, values), low, high, offsets, gradient)
 
 
@@ -235,19 +247,6 @@ def _prefetch_run(weight: Array, offsets: Array, low: Array, unit: int) -> None:
     prefetch(offsets, ahead + LANES - 1)
     for line in range(0, LANES, 16):
         prefetch(weight, ahead + line)
-
-
-@kernel
-def _fill(target: Array, source: Array, top: int, left: int) -> None:
-    """`target = source[top:, left:].T`, cut or padded with zeros to fit."""
-    height, width = min(LANES, source.shape[0] - top), min(len(target), source.shape[1] - left)
-    if height < LANES or width < len(target):
-        for j in range(len(target)):
-            store(target, j, zeros())
-    for i in range(height):
-        row = source[top + i, left:]
-        for j in range(width):
-            target[j, i] = row[j]
 
 
 @kernel

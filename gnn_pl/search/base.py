@@ -17,10 +17,12 @@ class Search(ABC):
     so one search can be used many times.
 
     Attributes:
+        kind: Of the structure, so that a network that cannot use it is refused at once.
         steps: How often `step` is called. `start` may set it.
         stage_starts: The steps before which `split` is called.
     """
 
+    kind: str | None = None
     steps: int = 1
     stage_starts: tuple[int, ...] = ()
 

@@ -28,6 +28,8 @@ class GroupSearch(Search):
         bins: For each input, when relevance is counted. One for every 200 rows, from 8 to 256.
     """
 
+    kind = "group"
+
     neurons: int | None = None
     density_penalty: float | None = None
     bins: int | None = None

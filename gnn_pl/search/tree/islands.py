@@ -46,7 +46,7 @@ def find_islands(x: sparse.csr_array, delta: float, most: int = MOST_MEMBERS) ->
     margin = np.log(x.shape[0]) + delta
     means = (np.diff(columns.indptr) + 1) / (x.shape[0] + 2)
     parents, leaves = np.zeros(len(means), np.int64), np.column_stack([means, means])
-    free, priors = np.ones(len(means), bool), []
+    free, priors = np.ones(len(means), bool), list[float]()
     partners = np.full(len(means), -1)
     bounds = np.full(len(means), np.inf, np.float32)
     while np.count_nonzero(free) > 1:
@@ -66,6 +66,8 @@ class Patterns:
 
     Adding a member costs its own ones, not a pass over the rows.
     """
+
+    seen: Array
 
     def __init__(self, columns: sparse.csc_array) -> None:
         self.columns, self.members = columns, list[int]()

@@ -97,7 +97,7 @@ def posterior_moments(islands: Islands, x: sparse.csr_array) -> tuple[Array, Arr
 
 
 def spanning_tree(weights: Array) -> tuple[Array, Array]:
-    """The heaviest tree, by Prim's method from node 0: each node's parent, and the order of joining."""
+    """Prim's heaviest tree from node 0: each node's parent, and the order of joining."""
     size = len(weights)
     above, order = np.full(size, size), np.zeros(size, np.int64)
     best, outside = np.full(size, -np.inf), np.ones(size, bool)

@@ -35,6 +35,8 @@ class PSA(Search):
         em_steps: The most steps of EM on each level's whole tree.
     """
 
+    kind = "tree"
+
     top: int | None = None
     density: float = 0.05
     max_sources: int = 200

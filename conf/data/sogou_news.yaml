@@ -1,0 +1,6 @@
+_target_: gnn_pl.data.text.TextData
+name: sogou_news
+words: 10000
+val_fraction: 0.05
+split_seed: 0
+batch_size: 128

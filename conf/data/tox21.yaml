@@ -1,0 +1,7 @@
+_target_: gnn_pl.data.tox21.Tox21
+target: null # one assay, such as NR.AhR; by default all 12
+min_share: 0.02 # of the training compounds, that a fragment must be in
+cache_dir: ${cache_dir}
+val_fraction: 0.05
+split_seed: 0
+batch_size: 128

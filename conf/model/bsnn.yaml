@@ -1,0 +1,14 @@
+# @package _global_
+defaults:
+  - override /search: psa
+  - override /rule: bp
+
+model:
+  _target_: gnn_pl.BSNN
+  head_width: 100
+  dropout: 0.5
+  skip_paths: true # false: the backbone only
+  dense_backbone: false # true: the same widths, fully connected
+  compiled: true
+optimizer:
+  lr: 0.003

@@ -1,0 +1,7 @@
+_target_: gnn_pl.PSA
+top: null # the widest top level: 500, or a quarter of the inputs if that is less
+density: 0.05 # the share of the level below that each unit reads
+max_sources: 200
+delta: 3.0 # of the BIC test
+max_island: 15
+em_steps: 10
