@@ -55,3 +55,32 @@ def run_command(name, *arguments, check=True):
     )
     assert (done.returncode == 0) == check, done.stdout + done.stderr
     return done
+
+
+def draw_hierarchy(rows, sizes, per_top=None, seed=0):
+    """Rows from islands of `sizes`, in shuffled columns. Returns them, and each column's island.
+
+    Runs of `per_top` islands share a latent above them.
+    """
+    random, count = np.random.default_rng(seed), len(sizes)
+    latents = random.random((rows, count)) < random.uniform(0.2, 0.5, count)
+    if per_top:
+        tops = (random.random((rows, count)) < 0.4)[:, np.arange(count) // per_top]
+        latents = tops ^ (random.random((rows, count)) < 0.15)
+    islands = random.permutation(np.repeat(np.arange(count), sizes))
+    off, on = random.uniform(0.02, 0.1, len(islands)), random.uniform(0.75, 0.95, len(islands))
+    return random.random((rows, len(islands))) < np.where(latents[:, islands], on, off), islands
+
+
+def write_text(folder, rows=120):
+    """A small AG News. Each class has words of its own."""
+    topics = ("war peace minister vote", "goal match coach league", "stock bank profit market")
+    random = np.random.default_rng(0)
+    folder.mkdir(parents=True)
+    for name, count in (("train.csv", rows), ("test.csv", 30)):
+        lines = (
+            f'"{i % 3 + 1}","The news","{" ".join(random.choice(topics[i % 3].split(), 3))}"\n'
+            for i in range(count)
+        )
+        (folder / name).write_text("".join(lines))
+    (folder / "classes.txt").write_text("World\nSports\nBusiness\n")

@@ -5,12 +5,29 @@ import numpy as np
 import pytest
 import torch
 from pytorch_lightning import Callback
+from scipy import sparse
+from sklearn.metrics import r2_score
 from torch import nn
 
-from gnn_pl import BP, EDPM, MSBPSO, GroupNetwork, InputError, Structure, load_model
+from gnn_pl import (
+    BP,
+    BSNN,
+    EDPM,
+    MSBPSO,
+    PSA,
+    DataModule,
+    GroupNetwork,
+    InputError,
+    Rows,
+    Structure,
+    load_model,
+)
 from gnn_pl.data.embedded import Digits, Toy
 from gnn_pl.networks.baselines import CNN, MLP
+from gnn_pl.networks.pruned import PrunableMLP
 from gnn_pl.pipeline import Run
+from gnn_pl.training.tasks import SCORE_NAMES
+from tests.helpers import draw_hierarchy
 
 SEARCH = MSBPSO(neurons=16, generations=20)
 
@@ -105,3 +122,44 @@ def test_a_network_of_ones_own_is_passed_in_and_never_imported(tmp_path):
         load_model(tmp_path / "model.ckpt")
     model = load_model(tmp_path / "model.ckpt", nn.Linear(3, 2))
     assert model.predict([[-2, -2, 0], [2, 2, 0]]).tolist() == ["0", "1"]
+
+
+@pytest.mark.parametrize("sparse_input", [False, True])
+@pytest.mark.parametrize("task", ["classes", "labels", "regression"])
+@pytest.mark.parametrize(("network", "search"), [(GroupNetwork, SEARCH), (BSNN, PSA())])
+def test_both_networks_learn_every_task(tmp_path, network, search, task, sparse_input):
+    x, islands = draw_hierarchy(700, [8] * 3)
+    share = np.stack([x[:, islands == island].mean(1) for island in (0, 1)], axis=1)
+    targets = {
+        "classes": share[:, 0] > 0.5,
+        "labels": np.where(x[:, :2], np.nan, share > 0.5),
+        "regression": 1e6 + 1e4 * (share[:, 0] > 0.5),  # Far from the scale of a new network.
+    }
+    rows = Rows.from_arrays(sparse.csr_array(x) if sparse_input else x, targets[task], task)
+
+    class Data(DataModule):
+        def read(self):
+            return rows, None
+
+    run, metrics = train(
+        tmp_path, network, EDPM, partial(Data, batch_size=32), {"search": search}, max_epochs=8
+    )
+    model, test = load_model(tmp_path / "model.ckpt"), run.data.test
+    assert metrics[f"test/{SCORE_NAMES[task]}"] > 0.8
+    if task == "regression":
+        assert r2_score(test.y, model.predict(test.x)) == pytest.approx(
+            metrics["test/r2"], abs=1e-4
+        )
+
+
+def test_a_pruned_mlp_is_retrained_and_stores_only_what_survives(tmp_path):
+    run, metrics = train(tmp_path, partial(PrunableMLP, hidden=[40], connections=500))
+    model = load_model(tmp_path / "model.ckpt")
+    assert metrics["connections"] == Structure.load(tmp_path / "structure.npz").connections == 500
+    assert sum(p.numel() for p in model.network.parameters()) == 500 + 40 + 10
+    assert np.mean(model.predict(run.data.test.x) == run.data.test.y.astype(str)) > 0.85
+
+
+def test_a_search_of_the_other_kind_is_refused_before_it_runs(tmp_path):
+    with pytest.raises(InputError, match="search=psa goes with model=bsnn"):
+        train(tmp_path, BSNN, run={"search": SEARCH})

@@ -41,7 +41,7 @@ def describe_molecules(records: Sequence[str], cache_dir: Path | None = None) ->
                 names = tuple(stored["names"].tolist())
                 content = stored["data"], stored["indices"], stored["indptr"]
                 return sparse.csr_array(content, shape=(len(records), len(names))), names
-        except (OSError, BadZipFile, ZlibError, KeyError, ValueError):
+        except (OSError, EOFError, BadZipFile, ZlibError, KeyError, ValueError):
             x, names = _compute(records)
         with write_whole(path) as file:
             np.savez_compressed(file, names=names, data=x.data, indices=x.indices, indptr=x.indptr)

@@ -93,3 +93,13 @@ def test_the_contrast_follows_the_running_mean_which_is_checkpointed():
 def test_a_rule_that_learns_nothing_is_refused():
     with pytest.raises(InputError, match="anchor must be above 0"):
         EDPM(anchor=0, contrast=0)
+
+
+def test_on_sparse_input_only_stored_entries_move():
+    network, (x, y), seen = NETWORKS["group"](), batch(), []
+    x = x * (x > 0)
+    x[0] = 0
+    network.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].detach().to_dense()))
+    EDPM(step=0.1)(network, cross_entropy, x.to_sparse(), y)
+    direction = F.normalize(slope(network, cross_entropy, x, y) * (x != 0))
+    torch.testing.assert_close(seen[1], x - 0.1 * x.norm(dim=1).mean() * direction)
