@@ -13,8 +13,6 @@ from torch import Tensor
 
 from gnn_pl.sparse_batch import as_batch, with_values
 
-ROW_LENGTH = 1.0
-
 
 class Features(ABC):
     @abstractmethod
@@ -81,7 +79,7 @@ class CountFeatures(Features):
         rows, columns = batch.indices().numpy()
         values = signed_log(batch.values().numpy()) * self.rarity.numpy()[columns]
         lengths = np.sqrt(np.bincount(rows, values**2))[rows].clip(min=1e-30)
-        return with_values(batch, torch.from_numpy(ROW_LENGTH * values / lengths).float())
+        return with_values(batch, torch.from_numpy(values / lengths).float())
 
 
 def signed_log(values: np.ndarray) -> np.ndarray:

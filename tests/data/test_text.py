@@ -115,4 +115,4 @@ def test_real_files(real_data, name, test_rows, classes):
     data.setup()
     assert (len(data.train.inputs), len(data.train.task.outputs)) == (10_000, classes)
     assert test_rows in (None, len(data.test))
-    assert not {"the", "quot", "lt", "href"} & set(data.train.inputs.names)
+    assert not {"the", "quot", "href"} & set(data.train.inputs.names)

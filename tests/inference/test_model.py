@@ -21,11 +21,16 @@ def test_stored_models_give_their_stored_answers(path):
     np.testing.assert_allclose(found, expected["probabilities"], atol=1e-5)
 
 
-def test_a_version_1_structure_opens_whole():
-    structure = Structure.load(FIXTURES / "v1" / "group.npz")
-    assert (structure.mask != load_model(MODEL).network.structure.mask).nnz == 0
-    assert (structure.inputs, structure.settings["search"]) == (("x0", "x1", "x2"), "MSBPSO")
-    assert structure.findings["history"].shape == (20,)
+def test_version_1_structures_open_whole():
+    group, tree, layers = (
+        Structure.load(FIXTURES / "v1" / f"{kind}.npz") for kind in ("group", "tree", "layers")
+    )
+    assert (group.mask != load_model(MODEL).network.structure.mask).nnz == 0
+    assert (group.inputs, group.settings["search"]) == (("x0", "x1", "x2"), "MSBPSO")
+    assert group.findings["history"].shape == (20,)
+    assert tree.outputs == ("World", "Sports", "Business")
+    assert sorted(word for unit in tree.groups()[-1] for word in unit) == sorted(tree.inputs)
+    assert (layers.connections, list(layers.blocks)) == (20, ["layer_1", "layer_2"])
 
 
 def test_predicting_does_not_import_lightning():

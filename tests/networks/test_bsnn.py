@@ -77,7 +77,7 @@ def test_a_sparse_batch_is_never_made_dense(rule):
 
 
 def test_a_group_structure_is_refused():
-    with pytest.raises(InputError, match='kind "tree", not "group". Use search=psa'):
+    with pytest.raises(InputError, match=r'kind "tree", not "group"\. Use search=psa'):
         BSNN(Structure.from_mask(random_mask(3, 3, 2), 3))
 
 

@@ -42,13 +42,14 @@ def test_the_score_from_a_word2vec_file(name):
 
 
 def test_a_sentence_transformers_folder():
-    from sentence_transformers import SentenceTransformer, models
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer.modules import StaticEmbedding
     from tokenizers import Tokenizer
     from tokenizers.models import WordLevel
 
     tokenizer = Tokenizer(WordLevel({word: i for i, word in enumerate(VECTORS)}, "goal"))
     weights = np.float32(list(VECTORS.values()))
-    SentenceTransformer(modules=[models.StaticEmbedding(tokenizer, weights)]).save(
+    SentenceTransformer(modules=[StaticEmbedding(tokenizer, weights)]).save(
         "model", create_model_card=False
     )
     assert load_embeddings("model")(["bank", "match"])["match"].tolist() == [3, 4]

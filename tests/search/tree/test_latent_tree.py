@@ -40,7 +40,7 @@ def ones(x):
     return sparse.csr_array(x.astype(np.float32))
 
 
-@pytest.mark.parametrize(("seed", "rows"), enumerate([1, 32, 33, 1100]))
+@pytest.mark.parametrize(("seed", "rows"), [(0, 1), (1, 32), (2, 33), (3, 1100)])
 def test_inference_matches_enumeration(seed, rows):
     tree = random_tree(seed)
     x = sample(tree, rows)

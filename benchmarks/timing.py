@@ -1,0 +1,49 @@
+"""Timing things side by side, so that a machine's moods cancel out of their ratio."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from gnn_pl import BP, Rule
+from gnn_pl.training.tasks import cross_entropy
+
+Work = Callable[[], object]
+
+
+def seconds(work: Work, clock: Callable[[], float] = time.perf_counter) -> float:
+    began = clock()
+    work()
+    return clock() - began
+
+
+def race(*contenders: Work, rounds: int = 15, calls: int = 1) -> list[float]:
+    """Each one's median seconds for a call. They take turns, after a round that warms them up."""
+
+    def turn(work: Work) -> float:
+        return sum(seconds(work) for _ in range(calls)) / calls
+
+    times = [[turn(work) for work in contenders] for _ in range(rounds + 1)]
+    return [statistics.median(column) for column in zip(*times[1:], strict=True)]
+
+
+def compare(name: str, first: float, second: float) -> None:
+    print(f"{name:<68}{first / second:8.2f}   ({_time(first)} / {_time(second)})", flush=True)
+
+
+def _time(value: float) -> str:
+    return f"{value:.2f} s" if value >= 1 else f"{1000 * value:.2f} ms"
+
+
+def training_step(network: nn.Module, x: Tensor, y: Tensor, rule: Rule | None = None) -> Work:
+    """Forward, backward and AdamW. The rate is tiny, or the one batch would soon be memorised."""
+    optimizer, rule = torch.optim.AdamW(network.parameters(), 1e-6, fused=True), rule or BP()
+
+    def step() -> None:
+        optimizer.zero_grad()
+        rule(network, cross_entropy, x, y)[0].backward()
+        optimizer.step()
+
+    return step

@@ -1,0 +1,77 @@
+"""The group network's training step, beside a dense MLP's, and what Lightning adds to it."""
+
+import numpy as np
+import torch
+from pytorch_lightning import Trainer
+from torch import nn
+
+from benchmarks.timing import compare, race, training_step
+from gnn_pl import BP, EDPM, GroupNetwork, RandomSearch, Structure, TrainingModule, find_structure
+from gnn_pl.data.mnist import Mnist
+from gnn_pl.quiet import quiet_lightning
+from gnn_pl.training.callbacks import TrainingProgress
+from gnn_pl.training.tasks import cross_entropy
+
+BATCH, OUTPUTS = 128, 10
+
+
+def steps(inputs: int, neurons: int) -> None:
+    """A swarm keeps about half of the connections, so that is the case to read first."""
+    allowed = np.tri(neurons + OUTPUTS, inputs + neurons, inputs - 1, dtype=bool)
+    half = allowed & (np.random.default_rng(0).random(allowed.shape) < 0.5)
+    width = round(allowed.sum() / (inputs + OUTPUTS))
+    x, y = 0.3 * torch.randn(BATCH, inputs), torch.randint(OUTPUTS, (BATCH,))
+    peer = nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, OUTPUTS))
+    for name, mask in (("half wired", half), ("fully wired", allowed)):
+        group = GroupNetwork(Structure.from_mask(mask, inputs))
+        dense, bp, edpm = race(
+            training_step(peer, x, y),
+            training_step(group, x, y),
+            training_step(group, x, y, EDPM()),
+            calls=20,
+        )
+        compare(f"{inputs}/{neurons}, {name}: a BP step over the dense MLP's", bp, dense)
+        compare(f"{inputs}/{neurons}, {name}: an EDPM step over a BP step", edpm, bp)
+
+
+def epochs(data: Mnist, structure: Structure, rule: BP | EDPM) -> None:
+    """Both sides cut, shift and standardise the same batches."""
+
+    def under_lightning() -> None:
+        Trainer(
+            accelerator="cpu",
+            max_epochs=1,
+            logger=False,
+            callbacks=[TrainingProgress()],
+            limit_val_batches=0,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        ).fit(TrainingModule(GroupNetwork(structure), rule, lr=0.001), data.train_dataloader())
+
+    def bare() -> None:
+        network = GroupNetwork(structure)
+        optimizer = torch.optim.AdamW(network.parameters(), 0.001, fused=True)
+        for x, y in data.train_dataloader():
+            optimizer.zero_grad()
+            rule(network, cross_entropy, x, y)[0].backward()
+            optimizer.step()
+
+    with quiet_lightning():
+        times = race(under_lightning, bare, rounds=7)
+    compare(f"An MNIST epoch of {type(rule).__name__}: Lightning over a bare loop", *times)
+
+
+def main() -> None:
+    torch.manual_seed(0)
+    steps(784, 256)
+    steps(3072, 512)
+    data = Mnist()
+    data.setup()
+    structure = find_structure(RandomSearch(), data.train, progress=False)
+    for rule in (EDPM(), BP()):
+        epochs(data, structure, rule)
+
+
+if __name__ == "__main__":
+    main()
