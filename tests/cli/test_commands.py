@@ -94,7 +94,7 @@ def test_a_bsnn_names_its_groups_and_units(cli):
 def test_regression_from_a_file(cli):
     x = np.random.default_rng(0).normal(size=(400, 5))
     np.savez("rows.npz", x=x, y=1000 + 50 * x[:, 0])
-    assert cli("data=array data.path=rows.npz trainer.max_epochs=30")["test/r2"] > 0.95
+    assert cli("data=array data.path=rows.npz")["test/r2"] > 0.95
     np.testing.assert_allclose(
         load_model("run/model.ckpt").predict(np.zeros((1, 5))), 1000, atol=10
     )
