@@ -22,6 +22,7 @@ _HOMES = {
     "RandomSearch": "search.group.controls",
     "Rows": "data.rows",
     "Rule": "training.rules",
+    "Run": "pipeline",
     "Search": "search.base",
     "Structure": "structure",
     "TrainingModule": "training.module",

@@ -44,7 +44,7 @@ class TextData(DataModule):
         words: How many to keep: those in the most training documents, after English stop words.
     """
 
-    epochs: ClassVar[int] = 5
+    epochs: ClassVar[int] = 3
 
     name: str = "ag_news"
     words: int = 10_000

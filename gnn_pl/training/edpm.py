@@ -27,6 +27,8 @@ class EDPM(Rule):
         anchor: The weight of the ordinary loss. The paper has 0, which a constant network solves.
         contrast: A fixed weight. By default it is `min(max_contrast, gain / running mean of E)`,
             which starts low and rises as far as the data allows.
+        max_contrast: By default 20 for classes, and 1 for other tasks: rare labels have a low
+            energy before anything is learnt, which would pass for room to raise the contrast.
         step: The length of the step as a share of a typical row's norm or, without `normalize`,
             the factor on the raw gradient.
         energy: `task` for the task's own loss, or `squared` for the paper's squared error.
@@ -40,25 +42,23 @@ class EDPM(Rule):
         anchor: float = 1.0,
         contrast: float | None = None,
         gain: float = 0.8,
-        max_contrast: float = 20.0,
+        max_contrast: float | None = None,
         step: float = 0.012,
         normalize: bool = True,
         energy: str = "task",
     ) -> None:
         super().__init__()
-        numbers = {"anchor": anchor, "gain": gain, "max_contrast": max_contrast, "step": step}
-        for name, value in (numbers | {"contrast": contrast or 0}).items():
+        for name, value in {"anchor": anchor, "gain": gain, "step": step}.items():
             require_number(name, value)
-        most = min(gain, max_contrast) if contrast is None else contrast
-        require(anchor + most > 0, "anchor", anchor, "above 0 when the contrast is 0")
+        for name, limit in {"contrast": contrast, "max_contrast": max_contrast}.items():
+            if limit is not None:
+                require_number(name, limit)
+        no_contrast = 0 in ((gain, max_contrast) if contrast is None else (contrast,))
+        require(anchor > 0 or not no_contrast, "anchor", anchor, "above 0 when the contrast is 0")
         require_flag("normalize", normalize)
         require_choice("energy", energy, ("task", "squared"))
-        self.anchor, self.contrast, self.gain, self.max_contrast = (
-            anchor,
-            contrast,
-            gain,
-            max_contrast,
-        )
+        self.anchor, self.contrast = anchor, contrast
+        self.gain, self.max_contrast = gain, max_contrast
         self.step, self.normalize, self.energy = step, normalize, energy
         self.register_buffer("mean_energy", torch.zeros(()))
         self.register_buffer("batches", torch.zeros((), dtype=torch.long))
@@ -80,7 +80,7 @@ class EDPM(Rule):
         )
         with torch.no_grad():
             observed = total / len(y)
-            contrast = self._contrast(observed)
+            contrast = self._contrast(observed, y)
             moved, lengths = self._step_down(x, slope)
         with _frozen_statistics(network):
             sampled = energy(network(moved), y).mean()
@@ -93,13 +93,15 @@ class EDPM(Rule):
             "contrast": contrast,
         }
 
-    def _contrast(self, observed: Tensor) -> Tensor:
+    def _contrast(self, observed: Tensor, y: Tensor) -> Tensor:
         if self.contrast is not None:
             return observed.new_tensor(self.contrast)
         self.batches += 1
         share = self.batches.reciprocal().clamp_(min=1 - _MEMORY)
         self.mean_energy += share * (observed - self.mean_energy)
-        return (self.gain / self.mean_energy.clamp(min=1e-12)).clamp_(max=self.max_contrast)
+        suited = 20 if y.ndim == 1 and not y.is_floating_point() else 1
+        most = suited if self.max_contrast is None else self.max_contrast
+        return (self.gain / self.mean_energy.clamp(min=1e-12)).clamp_(max=most)
 
     def _step_down(self, x: Tensor, slope: Tensor) -> tuple[Tensor, Tensor]:
         """`x^`, and each row's distance from `x`."""

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from gnn_pl import BP, EDPM, GroupNetwork, InputError, Structure
-from gnn_pl.training.tasks import ENERGIES, cross_entropy
+from gnn_pl.training.tasks import ENERGIES, binary_cross_entropy, cross_entropy
 from tests.helpers import random_mask
 
 NETWORKS = {
@@ -87,7 +87,15 @@ def test_the_contrast_follows_the_running_mean_which_is_checkpointed():
     restored.load_state_dict(rule.state_dict())
     values = restored(network, cross_entropy, *batch())[1]
     torch.testing.assert_close(values["contrast"], 0.8 * 3 / (sum(energies) + values["energy"]))
-    assert EDPM(gain=1e6, max_contrast=20)(network, cross_entropy, *batch())[1]["contrast"] == 20
+
+
+def test_the_contrast_stops_lower_for_labels_than_for_classes():
+    network, (x, y) = NETWORKS["mlp"](), batch()
+    labels = F.one_hot(y, network(x).shape[1]).float()
+    assert EDPM(gain=1e6)(network, cross_entropy, x, y)[1]["contrast"] == 20
+    for limit, expected in ((None, 1), (7, 7)):
+        values = EDPM(gain=1e6, max_contrast=limit)(network, binary_cross_entropy, x, labels)[1]
+        assert values["contrast"] == expected
 
 
 def test_a_rule_that_learns_nothing_is_refused():

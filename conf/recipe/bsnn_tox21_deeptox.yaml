@@ -1,0 +1,2 @@
+defaults:
+  - bsnn_tox21

@@ -1,0 +1,6 @@
+# @package _global_
+model:
+  hidden: [1024, 512]
+optimizer:
+  lr: 0.001
+  weight_decay: 0.3

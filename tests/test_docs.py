@@ -1,0 +1,47 @@
+"""The examples in the README and the docs, run as they are written."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from gnn_pl import Structure
+from tests.helpers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = {
+    f"{page.stem}-{number}": code
+    for page in PAGES
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
+}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_python_examples(name):
+    names = {}
+    exec(EXAMPLES[name], names)
+    if "trainer" in names:
+        assert names["trainer"].callback_metrics["test/accuracy"] > 0.9
+
+
+def test_a_search_and_a_rule_from_another_package(monkeypatch):
+    page = (ROOT / "docs/extending.md").read_text()
+    for name, content in re.findall(r'```\w+ title="(.*?)"\n(.*?)```', page, re.S):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(content)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    subprocess.run(["sh", "run.sh"], check=True)
+    structure = Structure.load("my_run/structure.npz")
+    assert structure.settings["search"] == "MostRelevant"
+    assert np.diff(structure.blocks["inputs_to_neurons"].indptr).tolist() == [20] * 50
+    assert "train/noise" in Path("my_run/logs/metrics.csv").read_text()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists(), target
