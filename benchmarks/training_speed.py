@@ -1,16 +1,20 @@
 """The group network's training step, beside a dense MLP's, and what Lightning adds to it."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from pytorch_lightning import Trainer
 from torch import nn
+from torch.optim.lr_scheduler import LambdaLR
 
 from benchmarks.timing import compare, race, training_step
 from gnn_pl import BP, EDPM, GroupNetwork, RandomSearch, Structure, TrainingModule, find_structure
 from gnn_pl.data.mnist import Mnist
 from gnn_pl.quiet import quiet_lightning
+from gnn_pl.tasks import cross_entropy
 from gnn_pl.training.callbacks import TrainingProgress
-from gnn_pl.training.tasks import cross_entropy
+from gnn_pl.training.module import one_cycle
 
 BATCH, OUTPUTS = 128, 10
 
@@ -35,7 +39,7 @@ def steps(inputs: int, neurons: int) -> None:
 
 
 def epochs(data: Mnist, structure: Structure, rule: BP | EDPM) -> None:
-    """Both sides cut, shift and standardise the same batches."""
+    """Both sides cut, shift and standardise the same batches, and follow the same schedule."""
 
     def under_lightning() -> None:
         Trainer(
@@ -52,10 +56,12 @@ def epochs(data: Mnist, structure: Structure, rule: BP | EDPM) -> None:
     def bare() -> None:
         network = GroupNetwork(structure)
         optimizer = torch.optim.AdamW(network.parameters(), 0.001, fused=True)
+        schedule = LambdaLR(optimizer, partial(one_cycle, len(data.train_dataloader())))
         for x, y in data.train_dataloader():
             optimizer.zero_grad()
             rule(network, cross_entropy, x, y)[0].backward()
             optimizer.step()
+            schedule.step()
 
     with quiet_lightning():
         times = race(under_lightning, bare, rounds=7)

@@ -1,4 +1,8 @@
-# What both commands share.
+# What training and searching share.
+defaults:
+  - command
+  - _self_
+
 seed: 0
 data_dir: ${oc.env:GNN_PL_DATA,'~/.cache/gnn_pl'}
 cache_dir: ${oc.env:GNN_PL_CACHE,'${data_dir}/cache'}
@@ -6,9 +10,10 @@ structure: null # a structure.npz to use instead of searching
 shuffle_structure: false # the control: each unit's sources are drawn again at random
 
 optimizer: # AdamW, with one cycle of the learning rate
-  lr: 0.008
+  lr: null # what suits the number of inputs
   weight_decay: 0.1
 monitor: val/loss # chooses the epoch
+report: true # report.html, inputs.csv, and the baselines on your own data
 interpret:
   score: false # for text: how alike each top unit's words are (needs the embeddings extra)
   embeddings: sentence-transformers/all-MiniLM-L6-v2 # or a word2vec file
@@ -19,19 +24,3 @@ hydra:
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
   sweep:
     dir: multirun/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
-  job:
-    name: ${hydra.job.config_name}
-  job_logging:
-    formatters:
-      simple:
-        format: "%(message)s"
-  help:
-    app_name: gnn-${hydra.job.config_name}
-    template: |
-      ${hydra.help.header}
-      Choose a group's option with group=option:
-
-      $APP_CONFIG_GROUPS
-      Change any of these with key=value. A null follows from the data. Add -m to sweep over lists.
-
-      $CONFIG

@@ -10,11 +10,15 @@ _HOMES = {
     "BP": "training.rules",
     "BPSO": "search.group.swarm",
     "BSNN": "networks.bsnn",
+    "BSNNClassifier": "estimators",
+    "BSNNRegressor": "estimators",
     "DataModule": "data.module",
     "DenseSearch": "search.group.controls",
     "EDPM": "training.edpm",
     "GradientSearch": "search.group.gradient",
     "GroupNetwork": "networks.group",
+    "GroupNetworkClassifier": "estimators",
+    "GroupNetworkRegressor": "estimators",
     "GroupSearch": "search.group.base",
     "InputError": "errors",
     "MSBPSO": "search.group.swarm",
@@ -26,8 +30,11 @@ _HOMES = {
     "Search": "search.base",
     "Structure": "structure",
     "TrainingModule": "training.module",
+    "evaluate_file": "inference.predict",
+    "export_onnx": "inference.export",
     "find_structure": "search.run",
     "load_model": "inference.model",
+    "predict_file": "inference.predict",
 }
 __all__ = list(_HOMES)
 

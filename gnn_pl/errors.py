@@ -3,7 +3,7 @@
 import difflib
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
 from numbers import Integral, Real
 
@@ -41,9 +41,19 @@ def require_choice(name: str, value: object, choices: Iterable[str]) -> None:
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence that points from a misspelt word to the nearest choice, or lists them all."""
-    choices = sorted(choices)
-    nearest = difflib.get_close_matches(word.lower(), choices, n=1)
-    return f'Did you mean "{nearest[0]}"?' if nearest else f"Choose from: {', '.join(choices)}."
+    choices = {choice.lower(): choice for choice in sorted(choices)}
+    if nearest := difflib.get_close_matches(word.lower(), choices, n=1):
+        return f'Did you mean "{choices[nearest[0]]}"?'
+    return f"Choose from: {some(list(choices.values()))}."
+
+
+def some(names: Sequence[str], most: int = 20) -> str:
+    """
+    >>> some(["a", "b", "c"], most=2)
+    'a, b and 1 more'
+    """
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(name[:60] for name in names[:most]) + rest
 
 
 def require_flag(name: str, value: object) -> None:

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from gnn_pl.errors import InputError
+
 
 @contextmanager
 def write_whole(path: Path | str) -> Iterator[BinaryIO]:
@@ -21,3 +23,9 @@ def write_whole(path: Path | str) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def require_other_file(output: Path | str, source: Path | str) -> None:
+    output, source = Path(output).expanduser(), Path(source).expanduser()
+    if output.exists() and source.exists() and output.samefile(source):
+        raise InputError(f"The output would overwrite {source}. Give it another name.")

@@ -5,7 +5,7 @@ import sys
 from tqdm.auto import tqdm
 
 
-def progress_bar(name: str, total: int | None, done: int = 0) -> tqdm:
+def progress_bar(name: str, total: int | None, done: int = 0, shown: bool = True) -> tqdm:
     # In a log file every redraw is kept, so they come seldom.
     pause = 0.2 if sys.stderr.isatty() else 15
     return tqdm(
@@ -18,4 +18,5 @@ def progress_bar(name: str, total: int | None, done: int = 0) -> tqdm:
         miniters=1,
         smoothing=0.1,
         dynamic_ncols=True,
+        disable=not shown,
     )

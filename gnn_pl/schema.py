@@ -37,12 +37,18 @@ class Task:
             `regression` it is `(rows, outputs)`, with NaN where a value is missing.
         outputs: The name of each class, label or target.
         center, scale: For regression, the network learns `(y - center) / scale`.
+        weights: Of each class in the loss, or of each label's positive rows.
+        columns: For a table, the target columns.
+        answers: For a table's labels, how each spells no and yes.
     """
 
     kind: TaskKind
     outputs: tuple[str, ...]
     center: tuple[float, ...] = ()
     scale: tuple[float, ...] = ()
+    weights: tuple[float, ...] = ()
+    columns: tuple[str, ...] = ()
+    answers: tuple[tuple[str, str], ...] = ()
 
     def encode(self, y: np.ndarray) -> np.ndarray:
         return ((y - self.center) / self.scale).astype(np.float32) if self.scale else y

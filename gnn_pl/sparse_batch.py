@@ -1,5 +1,6 @@
 """Sparse batches, which are torch's coalesced COO tensors of shape `(rows, inputs)`."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,19 @@ def entries(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 def with_values(x: Tensor, values: Tensor) -> Tensor:
     """The coalesced `x`, with other values in the same places."""
     return _coalesced(x.indices(), values, x.shape)
+
+
+def row_slices(x: Tensor, size: int) -> Iterator[Tensor]:
+    """`x.split(size)`, also for a sparse `x`."""
+    if not is_sparse(x) or len(x) <= size:
+        yield from [x] if is_sparse(x) else x.split(size)
+        return
+    starts = entries(x)[0].tolist()
+    for top in range(0, len(x), size):
+        bottom = min(top + size, len(x))
+        part = slice(starts[top], starts[bottom])
+        places = x.indices()[:, part] - torch.tensor([[top], [0]])
+        yield _coalesced(places, x.values()[part], (bottom - top, x.shape[1]))
 
 
 def _coalesced(places: Tensor, values: Tensor, shape: tuple[int, ...]) -> Tensor:

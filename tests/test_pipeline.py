@@ -26,7 +26,7 @@ from gnn_pl.data.embedded import Digits, Toy
 from gnn_pl.networks.baselines import CNN, MLP
 from gnn_pl.networks.pruned import PrunableMLP
 from gnn_pl.pipeline import Run
-from gnn_pl.training.tasks import SCORE_NAMES
+from gnn_pl.tasks import SCORE_NAMES
 from tests.helpers import draw_hierarchy
 
 SEARCH = MSBPSO(neurons=16, generations=20)

@@ -4,5 +4,8 @@ test_path: null
 task: null # classes, labels or regression; by default it follows from y
 val_fraction: 0.1
 test_fraction: 0.2
+folds: null # for cross-validation: -m data.folds=5 'data.fold=range(5)'
+fold: null
 split_seed: 0
-batch_size: 128
+class_weights: false # true: rare classes and labels count as much as common ones
+batch_size: null # what suits the number of rows

@@ -10,5 +10,3 @@ model:
   skip_paths: true # false: the backbone only
   dense_backbone: false # true: the same widths, fully connected
   compiled: true
-optimizer:
-  lr: 0.003

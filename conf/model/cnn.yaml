@@ -8,5 +8,3 @@ model:
   channels: [6, 16]
   hidden: [120, 84]
   dropout: 0.0
-optimizer:
-  lr: 0.003

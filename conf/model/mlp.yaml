@@ -10,5 +10,3 @@ model:
   depth: 1
   shape: rectangle # or cone
   dropout: 0.0
-optimizer:
-  lr: 0.003

@@ -8,3 +8,4 @@ inertia: 1.0
 own_pull: 8.0
 social_pull: 8.0
 max_velocity: 8.75
+max_inputs: null # the most that are kept by the screen

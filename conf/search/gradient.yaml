@@ -6,3 +6,4 @@ connections: null # a third of those allowed
 generations: 500
 lr: 0.1
 specialize: false # a higher J, and a lower accuracy
+max_inputs: null # the most that are kept by the screen

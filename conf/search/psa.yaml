@@ -5,3 +5,4 @@ max_sources: 200
 delta: 3.0 # of the BIC test
 max_island: 15
 em_steps: 10
+max_inputs: null # the most that are kept by the screen

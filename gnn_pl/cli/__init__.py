@@ -9,3 +9,15 @@ def train() -> None:
 
 def search() -> None:
     launch("search")
+
+
+def predict() -> None:
+    launch("predict")
+
+
+def evaluate() -> None:
+    launch("evaluate")
+
+
+def export() -> None:
+    launch("export")

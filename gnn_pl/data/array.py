@@ -11,19 +11,18 @@ import numpy as np
 from scipy import sparse
 from sklearn.datasets import load_svmlight_files
 
-from gnn_pl.data.module import DataModule
-from gnn_pl.data.rows import Rows
+from gnn_pl.data.own import OwnData
+from gnn_pl.data.rows import Rows, task_of
 from gnn_pl.errors import InputError, require, require_choice
 from gnn_pl.schema import TASK_KINDS, Task, TaskKind
 
 MOST_INPUTS = 10_000_000
-_FEW_VALUES = 20
 log = logging.getLogger(__name__)
 Part = tuple[Any, np.ndarray]
 
 
 @dataclass(kw_only=True, eq=False)
-class ArrayData(DataModule):
+class ArrayData(OwnData):
     """Inputs are named `x0`, `x1`, ... Rows without a target are left out.
 
     Args:
@@ -67,26 +66,13 @@ class ArrayData(DataModule):
         )
 
     def _rows(self, x: Any, y: np.ndarray) -> Rows:
-        task = self.task or _task_of(y)
+        task = self.task or task_of(y)
         log.info("The task is %s. Set data.task to change that.", task)
         if task != "classes" or y.ndim > 1:
             return Rows.from_arrays(x, y, task)
         classes, numbers = np.unique(y, return_inverse=True)
         names = tuple(str(c).removesuffix(".0") if y.dtype.kind == "f" else str(c) for c in classes)
         return replace(Rows.from_arrays(x, numbers, task), task=Task(task, names))
-
-
-def _task_of(y: np.ndarray) -> TaskKind:
-    if y.ndim > 1:
-        return "labels" if np.isin(y[~np.isnan(y)], (0, 1)).all() else "regression"
-    if y.dtype.kind in "bU":
-        return "classes"
-    values = np.unique(y)
-    if (values != values.round()).any():
-        return "classes" if len(values) == 2 else "regression"
-    numbered = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
-    repeated = len(y) >= 3 * len(values)
-    return "classes" if repeated and (numbered or len(values) <= _FEW_VALUES) else "regression"
 
 
 def _with_targets(x: Any, y: np.ndarray, path: Path) -> Part:

@@ -24,6 +24,14 @@ class Features(ABC):
 
 
 @dataclass
+class PlainFeatures(Features):
+    """For values that are already what the network reads."""
+
+    def __call__(self, x: Any) -> Tensor:
+        return as_batch(x)
+
+
+@dataclass
 class PixelFeatures(Features):
     """Pixels from 0 to 1, or bytes, with each image standardised by its own mean and deviation.
 
@@ -91,4 +99,6 @@ def unit_pixels(x: np.ndarray) -> np.ndarray:
     return np.multiply(x, 1 / 255 if x.dtype == np.uint8 else 1, dtype=np.float32)
 
 
-FEATURES = {kind.__name__: kind for kind in (PixelFeatures, ColumnFeatures, CountFeatures)}
+FEATURES = {
+    kind.__name__: kind for kind in (PlainFeatures, PixelFeatures, ColumnFeatures, CountFeatures)
+}

@@ -26,9 +26,10 @@ Described = tuple[sparse.csr_array, tuple[str, ...]]
 
 
 def describe_molecules(records: Sequence[str], cache_dir: Path | None = None) -> Described:
-    """A row of descriptors and fragment counts for each mol block, and the columns' names.
+    """A row of descriptors and fragment counts for each molecule, and the columns' names.
 
-    A descriptor that cannot be computed is NaN. A molecule that RDKit rejects has an empty row.
+    A record is SMILES, or a mol block if it has several lines. A descriptor that cannot be
+    computed is NaN. A molecule that RDKit rejects has an empty row.
     """
     if cache_dir is None:
         return _compute(records)
@@ -53,7 +54,7 @@ def _compute(records: Sequence[str]) -> Described:
     workers = joblib.Parallel(min(torch.get_num_threads(), len(chunks)), return_as="generator")
 
     def rows() -> Any:
-        with progress_bar("Describing molecules", len(records)) as bar:
+        with progress_bar("Describing molecules", len(records), shown=len(chunks) > 1) as bar:
             for chunk in workers(joblib.delayed(_describe_chunk)(chunk) for chunk in chunks):
                 bar.update(len(chunk))
                 yield from chunk
@@ -72,8 +73,16 @@ def _describe_chunk(records: Sequence[str]) -> list[dict[str, float]]:
         "torsion": rdFingerprintGenerator.GetTopologicalTorsionGenerator(),
     }
     with rdBase.BlockLogs():
-        molecules = [Chem.MolFromMolBlock(record) for record in records]
+        molecules = [_parse(record) for record in records]
         return [_describe(m, fragments) if m and m.GetNumAtoms() else {} for m in molecules]
+
+
+def _parse(record: str) -> Any:
+    if "\n" in record:
+        return Chem.MolFromMolBlock(record)
+    settings = Chem.SmilesParserParams()
+    settings.parseName = False  # Or "C is for cat" would be methane.
+    return Chem.MolFromSmiles(record, settings)
 
 
 def _describe(molecule: Any, fragments: dict[str, Any]) -> dict[str, float]:

@@ -13,6 +13,8 @@ from gnn_pl.errors import InputError, require_choice
 from gnn_pl.schema import TASK_KINDS, Inputs, Task, TaskKind, numbered
 from gnn_pl.sparse_batch import entries, is_sparse
 
+_FEW_VALUES = 20
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:
@@ -22,12 +24,14 @@ class Rows:
     y: np.ndarray
     inputs: Inputs
     task: Task
+    groups: np.ndarray | None = None  # Rows with the same number stay together in every split.
 
     def __len__(self) -> int:
         return len(self.y)
 
     def take(self, index: np.ndarray | slice) -> "Rows":
-        return replace(self, x=self.x[index], y=self.y[index])
+        groups = None if self.groups is None else self.groups[index]
+        return replace(self, x=self.x[index], y=self.y[index], groups=groups)
 
     def select(self, columns: np.ndarray) -> "Rows":
         names = tuple(self.inputs.names[column] for column in columns)
@@ -98,6 +102,20 @@ def _guess_task(y: np.ndarray) -> TaskKind:
     if y.ndim == 1 and y.dtype.kind != "f":
         return "classes"
     return "labels" if np.isin(y[~np.isnan(y)], (0, 1)).all() else "regression"
+
+
+def task_of(y: np.ndarray) -> TaskKind:
+    """For targets from a file, whose type says little: its classes may be stored as floats."""
+    if y.ndim > 1:
+        return "labels" if np.isin(y[~np.isnan(y)], (0, 1)).all() else "regression"
+    if y.dtype.kind in "bU":
+        return "classes"
+    values = np.unique(y)
+    if (values != values.round()).any():
+        return "classes" if len(values) == 2 else "regression"
+    numbered = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
+    repeated = len(y) >= 3 * len(values)
+    return "classes" if repeated and (numbered or len(values) <= _FEW_VALUES) else "regression"
 
 
 def _targets(y: np.ndarray, kind: TaskKind) -> tuple[np.ndarray, Task]:

@@ -3,19 +3,19 @@
 import csv
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
-from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer
 
+from gnn_pl.data.counted import Counted, count_words
 from gnn_pl.data.download import download_members
 from gnn_pl.data.module import DataModule
 from gnn_pl.data.rows import Rows
+from gnn_pl.data.table.columns import Words
+from gnn_pl.data.table.encoder import Encoder
 from gnn_pl.errors import InputError, require_choice, require_count
 from gnn_pl.schema import Inputs, Task
 
@@ -29,10 +29,6 @@ CHECKSUMS = {
 }
 FILES = ("train.csv", "test.csv")
 CURE = "Mend the file, or delete it to download it again."
-# A letter first, then letters or digits: Sogou's pinyin marks its tones with digits.
-_WORD = r"\b[^\W\d_]\w+"
-# Tags, also escaped ones, and entities, also those that have lost their ampersand.
-_MARKUP = re.compile(r"(?:<|&lt;)/?[a-z][^<>]{0,500}?(?:>|&gt;)|\b(?:quot|amp|lt|gt|nbsp);")
 
 
 @dataclass(kw_only=True, eq=False)
@@ -60,38 +56,32 @@ class TextData(DataModule):
         download_members(folder, FILES, url, CHECKSUMS[self.name], optional=["classes.txt"])
         labels: dict[str, list[int]] = {name: [] for name in FILES}
         documents = chain(*(self._documents(folder / name, labels[name]) for name in FILES))
-        counter = CountVectorizer(token_pattern=_WORD, stop_words="english", dtype=np.float32)
-        try:
-            x = sparse.csr_array(counter.fit_transform(documents))
-        except ValueError as error:
-            if isinstance(error, InputError):
-                raise
-            raise self._no_words() from error
+        counted = count_words(documents)
         y = np.concatenate(list(labels.values())) - 1
-        inputs = Inputs(tuple(counter.get_feature_names_out()), "words")
-        rows = Rows(x, y, inputs, Task("classes", _class_names(folder, y)))
+        inputs = Inputs(tuple(counted.names), "words")
+        rows = Rows(counted.x, y, inputs, Task("classes", _class_names(folder, y)))
         cut = len(labels[FILES[0]])
         return rows.take(slice(cut)), rows.take(slice(cut, None))
 
     def fit_inputs(self, train: Rows) -> Callable[[Rows], Rows]:
-        documents = np.bincount(train.x.indices, minlength=len(train.inputs))
-        if not documents.any():
-            raise self._no_words()
-        count = min(self.words, np.count_nonzero(documents))
-        return partial(Rows.select, columns=np.argsort(-documents, kind="stable")[:count])
+        words = tuple(Counted(train.x, train.inputs.names).commonest(self.words))
+        if not words:
+            raise InputError(
+                f"The vocabulary is empty: the training documents in {self.folder(self.name)} hold "
+                "only stop words. Check that the text follows the class number on each line."
+            )
+        return lambda rows: replace(
+            rows, x=Counted(rows.x, rows.inputs.names).only(words), inputs=Inputs(words, "words")
+        )
+
+    def encoder(self) -> Encoder:
+        return Encoder([Words("text", list(self.train.inputs.names), **vars(self.features))])
 
     def _documents(self, path: Path, labels: list[int]) -> Iterator[str]:
         for label, text in read_documents(path):
             labels.append(label)
             # A line break is written as \n, except in AG News, where it is a lone backslash.
-            text = text if self.name == "ag_news" else text.replace("\\n", " ")
-            yield _MARKUP.sub(" ", text.lower())
-
-    def _no_words(self) -> InputError:
-        return InputError(
-            f"The vocabulary is empty: the training documents in {self.folder(self.name)} hold no "
-            "words but stop words. Check that the text follows the class number on each line."
-        )
+            yield text if self.name == "ag_news" else text.replace("\\n", " ")
 
 
 def read_documents(path: Path) -> Iterator[tuple[int, str]]:

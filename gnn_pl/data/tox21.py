@@ -3,7 +3,6 @@
 import csv
 import gzip
 import logging
-import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,10 +15,13 @@ import numpy as np
 from scipy import io, sparse
 from sklearn.impute import SimpleImputer
 
+from gnn_pl.data.counted import Counted
 from gnn_pl.data.download import download
 from gnn_pl.data.features import ColumnFeatures, Features, signed_log
 from gnn_pl.data.module import DataModule
 from gnn_pl.data.rows import Rows
+from gnn_pl.data.table.columns import Molecule
+from gnn_pl.data.table.encoder import Encoder
 from gnn_pl.errors import InputError, require_choice, require_extra, require_number
 from gnn_pl.schema import Inputs, Task, numbered
 
@@ -34,7 +36,6 @@ ASSAYS = (
 )
 CURE = "Replace it, or delete it to download it again."
 _LABELS = {"0": 0, "1": 1, "na": np.nan, "": np.nan}
-_FRAGMENT = re.compile(r"[a-z]+_[0-9]+")
 log = logging.getLogger(__name__)
 
 
@@ -61,21 +62,13 @@ class Tox21Data(DataModule):
 
     def fit_inputs(self, train: Rows) -> Callable[[Rows], Rows]:
         """Keep descriptors and common fragments, and fill gaps with the training rows' mean."""
-        counts = np.bincount(train.x.indices, minlength=len(train.inputs))
-        is_fragment = np.array([bool(_FRAGMENT.fullmatch(name)) for name in train.inputs.names])
-        columns = np.flatnonzero(~is_fragment | (counts > self.min_share * len(train)))
-
-        def with_gaps(rows: Rows) -> Rows:
-            rejected, rows = np.diff(rows.x.indptr) == 0, rows.select(columns)
-            x = rows.x.toarray()
-            x[rejected] = np.nan
-            return replace(rows, x=x)
-
-        filler = SimpleImputer(keep_empty_features=True).fit(with_gaps(train).x)
+        counted = Counted(train.x, train.inputs.names)
+        kept = tuple(counted.descriptors_and_common_fragments(self.min_share))
+        filler = SimpleImputer(keep_empty_features=True).fit(counted.dense(kept))
 
         def filled(rows: Rows) -> Rows:
-            rows = with_gaps(rows)
-            return replace(rows, x=filler.transform(rows.x))
+            x = filler.transform(Counted(rows.x, rows.inputs.names).dense(kept))
+            return replace(rows, x=x, inputs=Inputs(kept))
 
         return filled
 
@@ -104,6 +97,10 @@ class Tox21(Tox21Data):
     """
 
     cache_dir: Path | str | None = None
+
+    def encoder(self) -> Encoder:
+        fitted, names = vars(self.features), list(self.train.inputs.names)
+        return Encoder([Molecule("smiles", names, fitted["mean"], fitted["scale"])])
 
     def read(self) -> tuple[Rows, Rows]:
         require_extra("chem", "rdkit")

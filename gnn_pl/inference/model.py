@@ -1,23 +1,25 @@
 """A trained network with its features and labels, read back from a checkpoint."""
 
 import pickle
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import torch
 from scipy import sparse
-from torch import nn
+from torch import Tensor, nn
 
 from gnn_pl.checkpoint import FORMAT_VERSION, KEY
-from gnn_pl.data.features import FEATURES, Features
+from gnn_pl.data.intake import Intake
+from gnn_pl.data.table.cells import Cells
 from gnn_pl.errors import InputError, require_format
 from gnn_pl.networks.catalog import NETWORKS, build_network
-from gnn_pl.schema import Inputs, Task
-from gnn_pl.sparse_batch import as_batch
+from gnn_pl.schema import Task
+from gnn_pl.sparse_batch import row_slices
 from gnn_pl.structure import Structure
 
 _BATCH = 512
@@ -25,16 +27,18 @@ _BATCH = 512
 
 @dataclass
 class TrainedModel:
-    """Takes rows as the data set stores them: for images, bytes or floats from 0 to 1."""
+    """Takes a table: a DataFrame, an Arrow table, a dictionary of columns, or a list of rows as
+    dictionaries. A model that was not trained on a table also takes an array of rows as its data
+    set stores them: for images, bytes or floats from 0 to 1.
+    """
 
     network: nn.Module
     task: Task
-    inputs: Inputs | None
-    features: Features | None
+    intake: Intake
 
     def predict(self, x: Any) -> np.ndarray:
         """Each row's class by name, its labels as 0 or 1, or its numeric targets."""
-        outputs = self._outputs(x).numpy()
+        outputs = self.outputs(x).numpy()
         if self.task.kind == "classes":
             return np.array(self.task.outputs or range(outputs.shape[1]))[outputs.argmax(1)]
         return (
@@ -45,29 +49,45 @@ class TrainedModel:
         """`(rows, outputs)`, the probability of each class or label."""
         if self.task.kind == "regression":
             raise InputError("A regression model has no probabilities. Use predict.")
-        outputs = self._outputs(x)
-        return (outputs.softmax(1) if self.task.kind == "classes" else outputs.sigmoid()).numpy()
+        return self.probabilities(self.outputs(x))
+
+    def encode(self, x: Any) -> np.ndarray:
+        """`(rows, inputs)` of float32: what the network and its ONNX graph read."""
+        return torch.cat([batch.to_dense() for batch in self._batches(x)]).numpy()
+
+    def outputs(self, x: Any) -> Tensor:
+        """The network's own values: logits, or standardised targets."""
+        return torch.cat([self.apply(batch) for batch in self._batches(x)])
 
     @torch.no_grad()
-    def _outputs(self, x: Any) -> torch.Tensor:
-        x = sparse.csr_array(x) if sparse.issparse(x) else np.asarray(x)
-        rows = x.shape[0]
-        if self.inputs:
-            if x.shape[1:] not in ((len(self.inputs),), self.inputs.image_shape):
-                raise InputError(f"x must be (rows, {len(self.inputs)}), but is {x.shape}.")
-            x = x.reshape(rows, len(self.inputs))
-        encode = self.features or as_batch
-        starts = range(0, max(rows, 1), _BATCH)
-        return torch.cat([self.network(encode(x[start : start + _BATCH])) for start in starts])
+    def apply(self, encoded: Tensor) -> Tensor:
+        return torch.cat([self.network(batch) for batch in row_slices(encoded, _BATCH)])
+
+    def probabilities(self, outputs: Tensor) -> np.ndarray:
+        return (outputs.softmax(1) if self.task.kind == "classes" else outputs.sigmoid()).numpy()
+
+    def _batches(self, x: Any) -> Iterator[Tensor]:
+        if Cells.is_table(x):
+            yield self.intake.from_cells(Cells.of(x))[0]
+            return
+        x = sparse.csr_array(x) if sparse.issparse(x) else np.atleast_1d(x)
+        for start in range(0, max(x.shape[0], 1), _BATCH):
+            yield self.intake.from_array(x[start : start + _BATCH])
 
 
 def load_model(path: Path | str, network: nn.Module | None = None) -> TrainedModel:
-    """Open a checkpoint of a `TrainingModule`. No code in the file is run.
+    """Open a run's folder, or a checkpoint of a `TrainingModule`. No code in the file is run.
 
     Args:
         network: Needed only for a network of your own, which a checkpoint cannot name.
     """
+    path = Path(path).expanduser()
+    path = path / "model.ckpt" if path.is_dir() else path
     try:
+        # torch does not look at the archive's checksums, and would load a changed weight.
+        with ZipFile(path) as archive:
+            if archive.testzip():
+                raise BadZipFile
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
         return _rebuild(checkpoint[KEY], checkpoint["state_dict"], network)
     except FileNotFoundError as error:
@@ -88,6 +108,7 @@ _DAMAGE = (
     RuntimeError,
     LookupError,
     TypeError,
+    ValueError,
 )
 
 
@@ -95,17 +116,14 @@ def _rebuild(
     about: dict[str, Any], state: dict[str, Any], network: nn.Module | None
 ) -> TrainedModel:
     require_format(about["format_version"], FORMAT_VERSION)
-    task, inputs = Task(**about["task"]), about["inputs"] and Inputs(**about["inputs"])
+    task, intake = Task(**about["task"]), Intake.described(about["intake"])
     if network is None:
         if about["network"] is None:
             raise InputError("It holds a network of your own. Build that, and pass it as network.")
         stored = about["structure"]
         structure = None if stored is None else Structure.from_bytes(stored.numpy().tobytes())
         factory = partial(NETWORKS[about["network"]["name"]], **about["network"]["settings"])
-        network = build_network(factory, inputs, task, structure)
+        network = build_network(factory, intake.inputs, task, structure)
     prefix = "network."
     network.load_state_dict({k[len(prefix) :]: v for k, v in state.items() if k.startswith(prefix)})
-    features = about["features"] and FEATURES[about["features"]["name"]](
-        **about["features"]["settings"]
-    )
-    return TrainedModel(network.eval(), task, inputs, features)
+    return TrainedModel(network.eval(), task, intake)

@@ -29,7 +29,7 @@ def class_attribute(factory: NetworkFactory, name: str) -> Any:
 
 
 def build_network(
-    factory: NetworkFactory, inputs: Inputs, task: Task, structure: Structure | None
+    factory: NetworkFactory, inputs: Inputs | None, task: Task, structure: Structure | None
 ) -> nn.Module:
     """Call `factory` with those of `inputs`, `task` and `structure` that it asks for."""
     known = {"inputs": inputs, "task": task, "structure": structure}

@@ -73,7 +73,7 @@ class _Sweep(torch.autograd.Function):
         of_x = of_weight = None
         if ctx.needs_input_grad[0]:
             rows, inputs = ctx.input_shape
-            of_x, space = new(rows, _whole_blocks(inputs)), scratch(threads, plan.units, LANES)
+            of_x, space = new(rows, _whole_blocks(inputs)), scratch(threads, LANES + rows, LANES)
             kernels.input_gradient(errors.numpy(), weight, *runs, space, of_x.numpy())
             of_x = of_x[:, :inputs]
         if ctx.needs_input_grad[1]:
@@ -91,12 +91,8 @@ class PortableSweep(nn.Module):
     def __init__(self, mask: sparse.csr_array, in_features: int, activation: str) -> None:
         super().__init__()
         self.shape, self.activation = mask.shape, activation
-        units, neurons = mask.shape[0], mask.shape[1] - in_features
-        depth = np.zeros(in_features + neurons, int)
-        for neuron, (low, high) in enumerate(pairwise(mask.indptr[: neurons + 1])):
-            depth[in_features + neuron] = depth[mask.indices[low:high]].max(initial=0) + 1
-        self.widths = np.bincount(depth).tolist()
-        order = np.r_[np.argsort(depth[in_features:], kind="stable"), neurons:units]
+        neurons = mask.shape[1] - in_features
+        order, self.widths = order_by_depth(mask, in_features)
         row = np.argsort(order)
         column = np.r_[:in_features, in_features + row[:neurons]]
         places = np.repeat(row, np.diff(mask.indptr)) * mask.shape[1] + column[mask.indices]
@@ -112,3 +108,13 @@ class PortableSweep(nn.Module):
             values = getattr(torch, self.activation)(sums[:, :width])
             sums = torch.addmm(sums[:, width:], values, outgoing[done:].T)
         return sums
+
+
+def order_by_depth(mask: sparse.csr_array, in_features: int) -> tuple[np.ndarray, list[int]]:
+    """The neurons by depth and then the outputs, and each depth's size. The inputs are depth 0."""
+    units, neurons = mask.shape[0], mask.shape[1] - in_features
+    depth = np.zeros(in_features + neurons, int)
+    for neuron, (low, high) in enumerate(pairwise(mask.indptr[: neurons + 1])):
+        depth[in_features + neuron] = depth[mask.indices[low:high]].max(initial=0) + 1
+    order = np.r_[np.argsort(depth[in_features:], kind="stable"), neurons:units]
+    return order, np.bincount(depth).tolist()

@@ -177,7 +177,7 @@ def _run_gradients(
     for unit in range(len(low)):
         if low[unit] < high[unit]:
             _prefetch_run(gradient, offsets, low, unit)
-            store(total, 0, _product(errors, unit, sources))
+            store(total, 0, _add_product(zeros(), errors, unit, sources))
             for k in range(uint64(low[unit]), uint64(high[unit])):
                 gradient[k] = total[offsets[k]]
 
@@ -186,42 +186,57 @@ def _run_gradients(
 def input_gradient(
     errors: Array, weight: Array, starts: Array, offsets: Array, space: Array, gradient: Array
 ) -> None:
-    """Fill `gradient`, `(rows, first)`, given `(threads, units, LANES)` of working `space`."""
-    batch, units, threads = len(gradient), errors.shape[1], len(space)
-    counts = np.empty(batch, np.uint32)
-    active = np.empty((batch, units + 1), np.uint32)
-    values = np.empty((batch, units + 1), np.float32)
-    for row in prange(batch):
-        lane = row % LANES
-        counts[row] = _nonzero(errors[row // LANES, :, lane : lane + 1], active[row], values[row])
+    """Fill `gradient`, `(rows, first)`, given `(threads, LANES + rows, LANES)` of working `space`.
+
+    Units are taken `LANES` at a time, so that their weights stay in the first-level cache.
+    """
+    batch, chunks, threads = len(gradient), -(-errors.shape[1] // LANES), len(space)
+    counts = np.empty(chunks * batch, np.uint32)
+    active = np.empty((chunks * batch, LANES + 1), np.uint32)
+    values = np.empty((chunks * batch, LANES + 1), np.float32)
+    for i in prange(chunks * batch):
+        _list_active(errors, i // batch * LANES, i % batch, i, (counts, active, values))
     blocks = gradient.shape[1] // LANES
     for thread in prange(threads):
         for block in range(blocks * thread // threads, blocks * (thread + 1) // threads):
-            _spread(weight, starts[block], starts[block + 1], offsets, space[thread])
-            _block_gradients(space[thread], (counts, active, values), block, gradient)
+            runs = starts[block], starts[block + 1], offsets
+            _block_gradients(weight, runs, (counts, active, values), space[thread], block, gradient)
 
 
 @kernel
-def _spread(weight: Array, low: Array, high: Array, offsets: Array, dense: Array) -> None:
-    for unit in range(len(low)):
-        _prefetch_run(weight, offsets, low, unit)
-        row = dense[unit]
-        store(row, 0, zeros())
-        for k in range(uint64(low[unit]), uint64(high[unit])):
-            row[offsets[k]] = weight[k]
+def _list_active(errors: Array, first: int, row: int, i: int, into: Nonzeros) -> None:
+    chunk = errors[row // LANES, first : first + LANES, row % LANES : row % LANES + 1]
+    into[0][i] = _nonzero(chunk, into[1][i], into[2][i])
 
 
 @kernel
-def _block_gradients(dense: Array, errors: Nonzeros, block: int, gradient: Array) -> None:
-    for row in range(len(gradient)):
-        store(gradient[row], block, _product(errors, row, dense))
+def _block_gradients(
+    weight: Array, runs: Any, errors: Nonzeros, space: Array, block: int, gradient: Array
+) -> None:
+    (low, high, offsets), dense, sums = runs, space[:LANES], space[LANES:]
+    for row in range(len(sums)):
+        store(sums, row, zeros())
+    for first in range(0, len(low), LANES):
+        for unit in range(first, min(first + LANES, len(low))):
+            _prefetch_run(weight, offsets, low, unit)
+            spread = dense[unit - first]
+            store(spread, 0, zeros())
+            for k in range(uint64(low[unit]), uint64(high[unit])):
+                spread[offsets[k]] = weight[k]
+        for row in range(len(sums)):
+            store(
+                sums,
+                row,
+                _add_product(load(sums, row), errors, first // LANES * len(sums) + row, dense),
+            )
+    for row in range(len(sums)):
+        store(gradient[row], block, load(sums, row))
 
 
 @kernel
-def _product(errors: Nonzeros, i: int, matrix: Array) -> Any:
-    """Row `i` of `errors @ matrix`. ReLU leaves most errors at zero, and those cost nothing."""
+def _add_product(total: Any, errors: Nonzeros, i: int, matrix: Array) -> Any:
+    """Add row `i` of `errors @ matrix`. ReLU leaves most errors at zero, and those cost nothing."""
     counts, places, values = errors
-    total = zeros()
     for k in range(counts[i]):
         total = add_scaled(total, values[uint64(i), k], load(matrix, places[uint64(i), k]))
     return total

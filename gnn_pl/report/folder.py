@@ -7,7 +7,16 @@ from typing import Any
 from gnn_pl.files import write_whole
 from gnn_pl.structure import Structure
 
-_RESULTS = ("metrics.json", "model.ckpt", "last.ckpt", "structure.npz", "groups.json", "units.json")
+_RESULTS = (
+    "metrics.json",
+    "model.ckpt",
+    "last.ckpt",
+    "structure.npz",
+    "groups.json",
+    "units.json",
+    "inputs.csv",
+    "report.html",
+)
 
 
 def start_folder(folder: Path, structure: Structure | None) -> None:

@@ -7,29 +7,52 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-_SPLITS = ("val", "test")
+_HEADINGS = {
+    "val/": "Validation",
+    "test/": "Test",
+    "linear/test/": "Linear",
+    "majority/test/": "Majority",
+}
+_SCORED = ("val/", "test/", "linear/", "majority/")
+
+
+def score_rows(metrics: Mapping[str, float]) -> list[list[str]]:
+    """The headings, and then each score by split, with the baselines' beside it."""
+    shown = [start for start in _HEADINGS if any(key.startswith(start) for key in metrics)]
+    scores = dict.fromkeys(k.partition("/")[2] for k in metrics if k.startswith(("val/", "test/")))
+    return [["Score", *(_HEADINGS[start] for start in shown)]] + [
+        [score, *(_show(score, metrics.get(start + score)) for start in shown)]
+        for score in scores
+        if not score.endswith("/loss")
+    ]
+
+
+def fact_rows(metrics: Mapping[str, float]) -> list[list[str]]:
+    return [
+        [key, _show(key, value)] for key, value in metrics.items() if not key.startswith(_SCORED)
+    ]
 
 
 def print_results(metrics: Mapping[str, float]) -> None:
     """Scores by split, with the run's size and times beneath."""
-    console = Console(highlight=False)
-    scores = dict.fromkeys(key.partition("/")[2] for key in metrics if key.startswith(_SPLITS))
-    if scores:
-        table = Table("Score", box=box.SIMPLE_HEAD)
-        for heading in ("Validation", "Test"):
+    console, (headings, *rows) = Console(highlight=False), score_rows(metrics)
+    if rows:
+        table = Table(headings[0], box=box.SIMPLE_HEAD)
+        for heading in headings[1:]:
             table.add_column(heading, justify="right")
-        for score in scores:
-            if not score.endswith("/loss"):
-                values = [metrics.get(f"{split}/{score}") for split in _SPLITS]
-                table.add_row(Text(score), *(_show(score, value) for value in values))
+        for row in rows:
+            table.add_row(*map(Text, row))
         console.print(table)
+    print_facts(metrics)
+
+
+def print_facts(metrics: Mapping[str, float]) -> None:
     facts = Table.grid(padding=(0, 2), pad_edge=True)
     facts.add_column()
     facts.add_column(justify="right")
-    for key, value in metrics.items():
-        if not key.startswith(_SPLITS):
-            facts.add_row(key, _show(key, value))
-    console.print(facts)
+    for row in fact_rows(metrics):
+        facts.add_row(*map(Text, row))
+    Console(highlight=False).print(facts)
 
 
 def _show(key: str, value: float | None) -> str:

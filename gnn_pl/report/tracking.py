@@ -1,11 +1,13 @@
 """Logging a run to Weights & Biases, or to any other Lightning logger."""
 
+import io
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
 from pytorch_lightning.loggers import Logger, WandbLogger
 
 from gnn_pl.errors import require_choice
@@ -49,3 +51,9 @@ def tracked(logger: Logger | None, config: Mapping[str, Any]) -> Iterator[None]:
 def log_structure(logger: Logger | None, path: Path) -> None:
     if isinstance(logger, WandbLogger):
         logger.experiment.log_artifact(path, name="structure", type="structure")
+
+
+def log_pictures(logger: Logger | None, pictures: Mapping[str, bytes]) -> None:
+    if isinstance(logger, WandbLogger):
+        for title, png in pictures.items():
+            logger.log_image(f"report/{title}", [Image.open(io.BytesIO(png))])

@@ -1,5 +1,7 @@
-"""What happens around training: progress, and checkpoints."""
+"""What happens around training: progress, the best epoch, and checkpoints."""
 
+import copy
+import math
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +40,34 @@ class TrainingProgress(Callback):
             self.bar.close()
 
 
+class Epochs(Callback):
+    """Remembers each epoch's logged values, and the weights of the best by `monitor`."""
+
+    def __init__(self, monitor: str) -> None:
+        self.monitor, self.history = monitor, list[dict[str, float]]()
+        self._best: dict[str, Any] | None = None
+
+    def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
+        if trainer.current_epoch:
+            self.on_train_end(trainer, module)
+
+    def on_train_end(self, trainer: Any, module: Any) -> None:
+        # Callbacks end an epoch before the module has logged it, so this waits for the next hook.
+        self.history.append({name: float(v) for name, v in trainer.callback_metrics.items()})
+        sign = -1 if _mode(self.monitor) == "min" else 1
+        *earlier, now = (sign * epoch.get(self.monitor, math.nan) for epoch in self.history)
+        if not any(score >= now for score in earlier):
+            self._best = copy.deepcopy(module.state_dict())
+
+    def restore_best(self, module: Any) -> None:
+        if self._best:
+            module.load_state_dict(self._best)
+
+
+def _mode(monitor: str) -> str:
+    return "min" if monitor.endswith("loss") else "max"
+
+
 def checkpoints(run_dir: Path, monitor: str) -> list[ModelCheckpoint]:
     """`model.ckpt`, the best on validation, and `last.ckpt`.
 
@@ -48,9 +78,8 @@ def checkpoints(run_dir: Path, monitor: str) -> list[ModelCheckpoint]:
         "enable_version_counter": False,
         "save_on_train_epoch_end": True,
     }
-    mode = "min" if monitor.endswith("loss") else "max"
     return [
-        ModelCheckpoint(filename="model", monitor=monitor, mode=mode, **shared),
+        ModelCheckpoint(filename="model", monitor=monitor, mode=_mode(monitor), **shared),
         ModelCheckpoint(filename="last", **shared),
     ]
 

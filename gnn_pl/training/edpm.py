@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from gnn_pl.errors import require, require_choice, require_flag, require_number
 from gnn_pl.sparse_batch import is_sparse, with_values
+from gnn_pl.tasks import Energy
 from gnn_pl.training.rules import Rule
-from gnn_pl.training.tasks import Energy
 
 _MEMORY = 0.98  # Of the running mean: about fifty batches.
 
@@ -73,48 +73,46 @@ class EDPM(Rule):
         values = (x.values() if x.is_sparse else x).detach().requires_grad_()
         # The generator is put back afterwards, so that both passes drop the same units.
         with torch.random.fork_rng([] if x.is_cpu else [x.device], device_type=x.device.type):
-            total = energy(network(with_values(x, values) if x.is_sparse else values), y).sum()
+            observed = energy(network(with_values(x, values) if x.is_sparse else values), y).mean()
+        contrast = self._contrast(observed.detach(), y)
+        weight = contrast + self.anchor
         # One backward pass gives both the step and the weights' gradient at x.
         slope, *gradients = torch.autograd.grad(
-            total, [values, *parameters], materialize_grads=True
+            observed, [values, *parameters], weight, materialize_grads=True
         )
-        with torch.no_grad():
-            observed = total / len(y)
-            contrast = self._contrast(observed, y)
-            moved, lengths = self._step_down(x, slope)
+        observed = observed.detach()
+        moved, lengths = self._step_down(x, slope, weight)
         with _frozen_statistics(network):
             sampled = energy(network(moved), y).mean()
-        weight = self.anchor + contrast
-        known = _KnownGradient.apply(weight * observed, weight / len(y), gradients, *parameters)
-        return known - contrast * sampled, {
+        loss = _Loss.apply(weight * observed, contrast, sampled, gradients, *parameters)
+        return loss, {
             "energy": observed,
             "sampled_energy": sampled,
-            "reconstruction": lengths.square().mean(),
+            "reconstruction": lengths.square_().mean(),
             "contrast": contrast,
         }
 
     def _contrast(self, observed: Tensor, y: Tensor) -> Tensor:
         if self.contrast is not None:
             return observed.new_tensor(self.contrast)
-        self.batches += 1
-        share = self.batches.reciprocal().clamp_(min=1 - _MEMORY)
-        self.mean_energy += share * (observed - self.mean_energy)
+        self.mean_energy.lerp_(observed, self.batches.add_(1).reciprocal().clamp_(min=1 - _MEMORY))
         suited = 20 if y.ndim == 1 and not y.is_floating_point() else 1
         most = suited if self.max_contrast is None else self.max_contrast
-        return (self.gain / self.mean_energy.clamp(min=1e-12)).clamp_(max=most)
+        return self.mean_energy.clamp(min=1e-12).reciprocal_().mul_(self.gain).clamp_(max=most)
 
-    def _step_down(self, x: Tensor, slope: Tensor) -> tuple[Tensor, Tensor]:
-        """`x^`, and each row's distance from `x`."""
+    def _step_down(self, x: Tensor, slope: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """`x^`, and each row's distance from `x`. `slope` is that of `weight * mean(E)`."""
         norms = _row_norms(with_values(x, slope) if x.is_sparse else slope)
         if self.normalize:
-            factors = torch.where(norms > 0, self.step * _row_norms(x).mean() / norms, 0)
+            # A row without a slope stays where it is.
+            factors, step = _row_norms(x).mean().div(norms).nan_to_num_(0, 0), self.step
         else:
-            factors = torch.full_like(norms, self.step)
+            factors, step = weight.reciprocal().expand_as(norms), self.step * len(x)
         if x.is_sparse:
-            moved = with_values(x, x.values() - factors[x.indices()[0]] * slope)
+            moved = with_values(x, x.values().addcmul(slope, factors[x.indices()[0]], value=-step))
         else:
-            moved = x.addcmul(slope, factors.view(-1, *[1] * (x.ndim - 1)), value=-1)
-        return moved, factors * norms
+            moved = x.addcmul(slope, factors.view(-1, *[1] * (x.ndim - 1)), value=-step)
+        return moved, norms.mul_(factors).mul_(step)
 
 
 def _row_norms(x: Tensor) -> Tensor:
@@ -123,8 +121,8 @@ def _row_norms(x: Tensor) -> Tensor:
     return torch.linalg.vector_norm(x.flatten(1), dim=1)
 
 
-class _KnownGradient(torch.autograd.Function):
-    """A value whose gradient is `scale * gradients`, already computed.
+class _Loss(torch.autograd.Function):
+    """`known - contrast * sampled`, where the `gradients` of `known` are already computed.
 
     It hands the first pass's work to the caller's own `backward()`, so that clipping,
     accumulation and loss scaling treat EDPM like any other loss.
@@ -132,16 +130,23 @@ class _KnownGradient(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, value: Tensor, scale: Tensor, gradients: Sequence[Tensor], *parameters: Tensor
+        ctx: Any,
+        known: Tensor,
+        contrast: Tensor,
+        sampled: Tensor,
+        gradients: Sequence[Tensor],
+        *parameters: Tensor,
     ) -> Tensor:
-        ctx.save_for_backward(scale, *gradients)
-        return value.clone()
+        ctx.save_for_backward(contrast, *gradients)
+        return known.addcmul(contrast, sampled, value=-1)
 
     @staticmethod
     def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
-        scale, *gradients = ctx.saved_tensors
-        scale = scale * outer
-        return None, None, None, *(gradient * scale for gradient in gradients)
+        contrast, *gradients = ctx.saved_tensors
+        # The usual factor of 1 is not worth a pass over the weights. Looking would stall a GPU.
+        if not (outer.is_cpu and outer.item() == 1):
+            gradients = [gradient * outer for gradient in gradients]
+        return None, None, -outer * contrast, None, *gradients
 
 
 def _squared_error(outputs: Tensor, y: Tensor) -> Tensor:

@@ -12,11 +12,13 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 
 from gnn_pl.checkpoint import KEY, describe_model
+from gnn_pl.data.intake import Intake
 from gnn_pl.data.module import DataModule
 from gnn_pl.errors import InputError, require, require_choice, require_number
 from gnn_pl.schema import TASK_KINDS, Task, TaskKind
+from gnn_pl.tasks import energy_of
+from gnn_pl.training.metric import Scores
 from gnn_pl.training.rules import BP, Rule
-from gnn_pl.training.tasks import ENERGIES, Scores
 
 # Reading a loss makes a GPU wait, and `self.log` costs as much as a small step. Both are batched.
 _STEPS_BETWEEN_CHECKS = 50
@@ -50,9 +52,17 @@ class TrainingModule(LightningModule):
         check_optimizer(lr, weight_decay)
         self.network, self.rule = network, BP() if rule is None else rule
         self.lr, self.weight_decay = lr, weight_decay
+        self._energy = energy_of(self.task)
         self._recent: list[dict[str, Tensor]] = []
         self._epoch_values: dict[str, list[Tensor]] = defaultdict(list)
         self._scores: dict[int, Scores] = {}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning sets this some 40 times a step, and torch's checks on it cost a tenth of one.
+        if name == "_current_fx_name":
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.network(x)
@@ -71,11 +81,11 @@ class TrainingModule(LightningModule):
     def _description(self) -> dict[str, Any]:
         data = getattr(self.trainer, "datamodule", None)
         if isinstance(data, DataModule):
-            return describe_model(self.network, data.train.task, data.train.inputs, data.features)
-        return describe_model(self.network, self.task, None, None)
+            return describe_model(self.network, data.train.task, data.intake())
+        return describe_model(self.network, self.task, Intake())
 
     def training_step(self, batch: tuple[Tensor, Tensor], batch_index: int) -> Tensor:
-        loss, values = self.rule(self.network, ENERGIES[self.task.kind], *batch)
+        loss, values = self.rule(self.network, self._energy, *batch)
         self._recent.append({name: v.detach() for name, v in {"loss": loss, **values}.items()})
         if len(self._recent) == _STEPS_BETWEEN_CHECKS:
             self._check_recent()
@@ -108,7 +118,9 @@ class TrainingModule(LightningModule):
         self, batch: tuple[Tensor, Tensor], batch_index: int, dataloader_idx: int = 0
     ) -> None:
         if dataloader_idx not in self._scores:
-            self._scores[dataloader_idx] = Scores(self.task.kind, self.task.outputs).to(self.device)
+            # The details would cost each epoch time, and bury the variants' scores.
+            detailed = self.trainer.state.fn != "fit" and dataloader_idx == 0
+            self._scores[dataloader_idx] = Scores(self.task, detailed).to(self.device)
         self._scores[dataloader_idx].update(self.network(batch[0]), batch[1])
 
     def test_step(

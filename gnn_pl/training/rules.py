@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 from torch import Tensor, nn
 
-from gnn_pl.training.tasks import Energy
+from gnn_pl.tasks import Energy
 
 
 class Rule(nn.Module, ABC):

@@ -1,4 +1,5 @@
 import json
+import shlex
 import sys
 from pathlib import Path
 
@@ -11,9 +12,12 @@ from gnn_pl.cli.launch import launch
 def cli(monkeypatch):
     """Runs a command in this process, which saves seconds of imports. Returns the run's metrics."""
 
-    def run(line, command="train", folder="run"):
+    def run(line, command="train", folder="run", report=False):
         monkeypatch.setenv("HYDRA_FULL_ERROR", "")  # So that it is put back afterwards.
-        monkeypatch.setattr(sys, "argv", [command, *line.split(), f"hydra.run.dir={folder}"])
+        arguments = shlex.split(line)
+        if command in ("train", "search"):
+            arguments += [f"hydra.run.dir={folder}", f"report={report}"]
+        monkeypatch.setattr(sys, "argv", [command, *arguments])
         launch(command)
         path = Path(folder, "metrics.json")
         return json.loads(path.read_text()) if path.exists() else None

@@ -11,7 +11,7 @@ from gnn_pl.networks.baselines import MLP
 from gnn_pl.networks.catalog import count_connections
 from gnn_pl.networks.pruned import PrunableMLP
 from gnn_pl.schema import Inputs, Task, numbered
-from gnn_pl.training.tasks import cross_entropy
+from gnn_pl.tasks import cross_entropy
 from tests.helpers import random_mask
 
 

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from gnn_pl import BP, EDPM, GroupNetwork, InputError, Structure
-from gnn_pl.training.tasks import ENERGIES, binary_cross_entropy, cross_entropy
+from gnn_pl.tasks import ENERGIES, binary_cross_entropy, cross_entropy
 from tests.helpers import random_mask
 
 NETWORKS = {

@@ -18,7 +18,7 @@ def binned_inputs(rows: Rows, bins: int) -> Iterator[tuple[slice, np.ndarray]]:
     for start in range(0, x.shape[1], width):
         columns = slice(start, start + width)
         if sparse.issparse(x):
-            yield columns, (x[:, columns].T != 0).astype(np.uint8).toarray(order="C")
+            yield columns, (x[:, columns].T > 0).astype(np.uint8).toarray(order="C")
         elif pixel_range:
             yield columns, even_bins(np.ascontiguousarray(x[:, columns].T), bins, *pixel_range)
         else:

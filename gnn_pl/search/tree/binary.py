@@ -16,12 +16,12 @@ _DENSE_SPEED_UP = 40
 
 
 def binarize(x: Array | sparse.csr_array) -> sparse.csr_array:
-    """Sparse counts become "present", and dense numbers "above the mean"."""
+    """Sparse counts become "above 0", and dense numbers "above the mean"."""
     if isinstance(x, np.ndarray):
         # Rounding can put the mean of a constant column below its value.
         mean = np.maximum(x.mean(axis=0, dtype=np.float64), x.min(axis=0))
         return by_blocks(x.shape, lambda rows: x[rows] > mean)
-    return (x != 0).astype(np.float32)
+    return (x > 0).astype(np.float32)
 
 
 def by_blocks(shape: tuple[int, ...], block: Callable[[slice], Array]) -> sparse.csr_array:

@@ -1,0 +1,23 @@
+defaults:
+  - /spelling@_here_
+  - _self_
+
+_target_: gnn_pl.data.table.module.TableData
+path: null # CSV, TSV, Parquet or xlsx, with a header
+test_path: null
+target: null # a column, or a list of them
+task: null # classes, labels or regression; by default it follows from the target
+text: [] # columns of free text
+smiles: [] # columns of molecules
+categorical: [] # columns to read as categories, whatever they look like
+numeric: []
+ignore: []
+group: null # a column, such as the patient, whose rows stay on one side of every split
+cache_dir: ${cache_dir}
+val_fraction: 0.1
+test_fraction: 0.2
+folds: null # for cross-validation: -m data.folds=5 'data.fold=range(5)'
+fold: null
+split_seed: 0
+class_weights: false # true: rare classes and labels count as much as common ones
+batch_size: null # what suits the number of rows

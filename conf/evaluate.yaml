@@ -1,0 +1,11 @@
+defaults:
+  - use
+  - spelling@data
+  - _self_
+
+input: null # a table with the target; by default the run's own test rows
+output: null # a .json file for the scores
+
+hydra:
+  help:
+    header: Score a model on labelled rows.

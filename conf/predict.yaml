@@ -1,0 +1,12 @@
+defaults:
+  - use
+  - spelling@data
+  - _self_
+
+input: null # a table with the columns that the model uses
+output: null # .csv, .tsv or .parquet
+keep: [] # columns to carry through, besides the identifiers
+
+hydra:
+  help:
+    header: Write a row of predictions for each row of a table.

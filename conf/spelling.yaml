@@ -1,0 +1,8 @@
+# For what a table's file leaves ambiguous. A null follows from the file.
+separator: null # comma, semicolon, tab or pipe
+decimal: null # point or comma
+day_first: null # true if 01/02/2024 is in February
+encoding: utf-8-sig
+missing: [] # more spellings of a gap, such as [unknown,-999]
+quotes: true # false if a quotation mark is only ever part of the text
+sheet: null

@@ -1,0 +1,24 @@
+"""What users' own data shares: no one has tuned for it, so its sizes follow from its shape."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from gnn_pl.data.module import DataModule
+
+_STEPS = 400, 20_000  # The fewest and the most that training takes.
+
+
+@dataclass(kw_only=True, eq=False)
+class OwnData(DataModule):
+    own: ClassVar[bool] = True
+
+    batch_size: int | None = None
+
+    def suited_batch_size(self) -> int:
+        rows = len(self.train)
+        return self.batch_size or (32 if rows < 2000 else 128 if rows < 200_000 else 512)
+
+    def suited_epochs(self) -> int:
+        # Words are memorised within a few epochs.
+        batches, usual = len(self.train_dataloader()), 3 if self.is_sparse else 20
+        return min(max(usual, -(-_STEPS[0] // batches)), max(_STEPS[1] // batches, 2), 100)

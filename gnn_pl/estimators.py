@@ -1,0 +1,227 @@
+"""Both networks as scikit-learn estimators. They write no files."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from pytorch_lightning.utilities.seed import isolate_rng
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from gnn_pl.data.own import OwnData
+from gnn_pl.data.rows import Rows
+from gnn_pl.data.table.cells import Cells
+from gnn_pl.data.table.kinds import kind_of
+from gnn_pl.data.table.module import ColumnData, Parsed
+from gnn_pl.errors import InputError, require_choice
+from gnn_pl.networks.bsnn import BSNN
+from gnn_pl.networks.catalog import NetworkFactory
+from gnn_pl.networks.group import GroupNetwork
+from gnn_pl.pipeline import Run
+from gnn_pl.schema import Inputs, Task, numbered
+from gnn_pl.search.base import Search
+from gnn_pl.search.group.swarm import MSBPSO
+from gnn_pl.search.tree.psa import PSA
+from gnn_pl.training.edpm import EDPM
+from gnn_pl.training.rules import BP
+
+_RULES = {"edpm": EDPM, "bp": BP}
+_FEWEST_ROWS = 5
+
+
+@dataclass(kw_only=True, eq=False)
+class _GivenRows(OwnData):
+    rows: Rows
+
+    def read(self) -> tuple[Rows, Rows]:
+        return self.rows, self.rows.take(slice(0))  # Testing is the caller's business.
+
+
+@dataclass(kw_only=True, eq=False)
+class _GivenColumns(_GivenRows, ColumnData):
+    pass
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class _Estimator(BaseEstimator):
+    """Takes arrays, sparse matrices of counts, and DataFrames. Dense data may have gaps.
+
+    Settings left at `None` follow from the data. After `fit`, `model_` is the trained model.
+
+    Args:
+        rule: `edpm` or `bp`.
+        max_inputs: The most inputs that the network reads.
+        validation_fraction: The share of the rows on which the epoch is chosen.
+    """
+
+    rule: str = "bp"
+    max_inputs: int | None = None
+    max_epochs: int | None = None
+    batch_size: int | None = None
+    lr: float | None = None
+    weight_decay: float = 0.1
+    validation_fraction: float = 0.1
+    random_state: Any = 0
+
+    def _wiring(self) -> tuple[Search, NetworkFactory]:
+        raise NotImplementedError
+
+    def _fit(self, X: Any, y: np.ndarray, task: Task, class_weights: bool = False) -> Self:
+        require_choice("rule", self.rule, _RULES)
+        x = self._checked(X, reset=True)
+        check_consistent_length(X, y)
+        if len(y) < _FEWEST_ROWS:
+            raise InputError(f"Fitting needs {_FEWEST_ROWS} rows, but n_samples={len(y)}.")
+        if sparse.issparse(x):
+            kind, rows = _GivenRows, replace(Rows.from_arrays(x, y, task.kind), task=task)
+        else:
+            cells = Cells.of(x)
+            kinds = {name: kind_of(cells, name) for name in cells.columns}
+            columns = {name: (kind, kind.parse(cells, name)) for name, kind in kinds.items()}
+            kind, rows = (
+                _GivenColumns,
+                Rows(Parsed(columns, np.arange(len(y))), y, Inputs(()), task),
+            )
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        data = kind(
+            rows=rows,
+            val_fraction=self.validation_fraction,
+            split_seed=seed,
+            batch_size=self.batch_size,
+            class_weights=class_weights,
+        )
+        search, network = self._wiring()
+        run = Run(data=data, search=search, max_inputs=self.max_inputs, seed=seed, progress=False)
+        settings = {name: getattr(self, name) for name in ("lr", "weight_decay", "max_epochs")}
+        with _own_seed():
+            self.model_ = run.fit(network, _RULES[self.rule](), **settings)
+        return self
+
+    def _checked(self, X: Any, reset: bool) -> Any:
+        """A CSR matrix, or a dictionary of columns."""
+        if not reset:
+            check_is_fitted(self)
+        by_name = reset or self.model_.intake.encoder is not None
+        if hasattr(X, "columns") and by_name:
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            columns = [X[name] for name in X.columns]
+        else:
+            finite: Any = "allow-nan" if by_name and not sparse.issparse(X) else True
+            X = validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=finite)
+            if not by_name or (reset and sparse.issparse(X)):
+                return X
+            columns = list((X.toarray() if sparse.issparse(X) else X).T)
+        names = getattr(self, "feature_names_in_", numbered("x", len(columns)))
+        return dict(zip(names, columns, strict=True))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
+
+
+@contextmanager
+def _own_seed() -> Iterator[None]:
+    """Lightning seeds every generator, and leaves the seed for later Trainers to find."""
+    before = {name: os.environ.get(name) for name in ("PL_GLOBAL_SEED", "PL_SEED_WORKERS")}
+    try:
+        with isolate_rng(include_cuda=False):
+            yield
+    finally:
+        for name in before:
+            os.environ.pop(name, None)
+        os.environ.update({name: value for name, value in before.items() if value is not None})
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class _Classifier(ClassifierMixin, _Estimator):
+    class_weights: bool = False
+
+    def fit(self, X: Any, y: Any) -> Self:
+        y = column_or_1d(_targets(y, dtype=None), warn=True)
+        check_classification_targets(y)
+        self.classes_, numbers = np.unique(y, return_inverse=True)
+        task = Task("classes", tuple(map(str, self.classes_)))
+        return self._fit(X, numbers, task, self.class_weights)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        x = self._checked(X, reset=False)
+        return self.model_.predict_proba(x)
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = self.predict_proba(X).argmax(1)
+        return self.classes_[best]
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class _Regressor(RegressorMixin, _Estimator):
+    def fit(self, X: Any, y: Any) -> Self:
+        y = _targets(y, dtype=np.float64)
+        self._target_shape, y = y.shape[1:], y.reshape(len(y), -1)
+        return self._fit(X, y, Task("regression", numbered("y", y.shape[1])))
+
+    def predict(self, X: Any) -> np.ndarray:
+        x = self._checked(X, reset=False)
+        return self.model_.predict(x).reshape(-1, *self._target_shape)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+def _targets(y: Any, dtype: Any) -> np.ndarray:
+    if y is None:
+        raise InputError("This estimator requires y to be passed, but the target y is None.")
+    return np.asarray(check_array(y, ensure_2d=False, dtype=dtype, input_name="y"))
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class _Group(_Estimator):
+    neurons: int | None = None
+    generations: int | None = None
+
+    def _wiring(self) -> tuple[Search, NetworkFactory]:
+        return MSBPSO(neurons=self.neurons, generations=self.generations), GroupNetwork
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class _Tree(_Estimator):
+    density: float = 0.05
+    head_width: int = 100
+    dropout: float = 0.5
+
+    def _wiring(self) -> tuple[Search, NetworkFactory]:
+        network = partial(BSNN, head_width=self.head_width, dropout=self.dropout)
+        return PSA(density=self.density), network
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class GroupNetworkClassifier(_Group, _Classifier):
+    """A group network wired by MS-BPSO, for classes."""
+
+    rule: str = "edpm"
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class GroupNetworkRegressor(_Group, _Regressor):
+    """A group network wired by MS-BPSO, for one numeric target or several."""
+
+    rule: str = "edpm"
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class BSNNClassifier(_Tree, _Classifier):
+    """A Backbone-Skippath network wired by PSA, for classes."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class BSNNRegressor(_Tree, _Regressor):
+    """A Backbone-Skippath network wired by PSA, for one numeric target or several."""

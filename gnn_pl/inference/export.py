@@ -1,0 +1,126 @@
+"""A trained model as an ONNX graph."""
+
+import json
+from functools import singledispatch
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from onnx import TensorProto, helper
+
+from gnn_pl.errors import InputError
+from gnn_pl.files import write_whole
+from gnn_pl.inference.graph import Graph
+from gnn_pl.inference.model import TrainedModel
+from gnn_pl.networks.baselines import CNN, Layered
+from gnn_pl.networks.bsnn import BSNN
+from gnn_pl.networks.group import GroupNetwork
+from gnn_pl.networks.layers import SparseLinear
+from gnn_pl.networks.sweep import order_by_depth
+
+_OPSET, _IR_VERSION = 17, 8  # Old enough for most runtimes in use.
+
+
+@torch.no_grad()
+def export_onnx(model: TrainedModel, path: Path | str) -> None:
+    """The graph reads `x`, which is what `model.encode` gives.
+
+    It gives `outputs`, the network's own values, and `probabilities` or, for regression,
+    `predictions` in the targets' units. Its metadata names the inputs and outputs.
+    """
+    path, task, graph = Path(path).expanduser(), model.task, Graph()
+    if path.suffix.lower() != ".onnx":
+        raise InputError(f"The name of the output, {path}, must end in .onnx.")
+    outputs = graph.add("Identity", translate(model.network, graph, "x"), name="outputs")
+    if task.kind == "regression":
+        scaled = graph.add("Mul", outputs, np.float32(task.scale or 1))
+        final = graph.add("Add", scaled, np.float32(task.center or 0), name="predictions")
+    else:
+        operator = "Softmax" if task.kind == "classes" else "Sigmoid"
+        final = graph.add(operator, outputs, name="probabilities")
+    names = model.intake.inputs.names if model.intake.inputs else ()
+    ends = [_matrix(name, len(task.outputs)) for name in (outputs, final)]
+    result = helper.make_model(
+        helper.make_graph(graph.nodes, "gnn_pl", [_matrix("x", len(names))], ends),
+        producer_name="gnn_pl",
+        opset_imports=[helper.make_opsetid("", _OPSET)],
+        ir_version=_IR_VERSION,
+    )
+    about = {"inputs": names, "outputs": task.outputs, "task": task.kind}
+    helper.set_model_props(result, {key: json.dumps(value) for key, value in about.items()})
+    onnx.checker.check_model(result)
+    with write_whole(path) as file:
+        file.write(result.SerializeToString())
+
+
+def _matrix(name: str, width: int = 0) -> Any:
+    return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", width or None])
+
+
+@singledispatch
+def translate(network: Any, graph: Graph, x: str) -> str:
+    """Add the network's nodes to the graph, and return the name of its output."""
+    raise InputError(f"{type(network).__name__} is a network of your own. Use torch.onnx for it.")
+
+
+@translate.register
+def _group(network: GroupNetwork, graph: Graph, x: str) -> str:
+    """One loop over the depths, so the graph has the same few nodes for any group."""
+    inputs = network.in_features
+    order, widths = order_by_depth(network.structure.mask, inputs)
+    units, neurons = len(order), len(order) - network.out_features
+    weight = network.dense_weight()[order].T
+    sums = graph.add("Gemm", x, graph.matrix(weight[:inputs]), network.bias[order])
+    outgoing = graph.matrix(weight[inputs:][order[:neurons]])
+    edges = np.cumsum([0, *widths[1:]])[:, None]
+
+    body = graph.inner()
+    low, high = (body.add("Gather", bounds, "depth") for bounds in (edges[:-1], edges[1:]))
+    values = body.add(network.activation.capitalize(), body.add("Slice", "sums", low, high, [1]))
+    sent = body.add("MatMul", values, body.add("Slice", outgoing, low, high, [0]))
+    body.add("Add", "sums", sent, name="new_sums")
+    body.add("Identity", "going", name="still_going")
+    depth = helper.make_tensor_value_info("depth", TensorProto.INT64, [])
+    going, still_going = (
+        helper.make_tensor_value_info(name, TensorProto.BOOL, [])
+        for name in ("going", "still_going")
+    )
+    ends = [depth, going, _matrix("sums", units)], [still_going, _matrix("new_sums", units)]
+    if neurons:
+        loop = helper.make_graph(body.nodes, "one_depth", *ends)
+        sums = graph.add("Loop", len(widths) - 1, True, sums, body=loop)
+    return graph.add("Slice", sums, [neurons], [units], [1])
+
+
+@translate.register
+def _bsnn(network: BSNN, graph: Graph, x: str) -> str:
+    levels = [x]
+    for layer in network.backbone:
+        levels.append(graph.add("Relu", _linear(layer, graph, levels[-1])))
+    pairs = zip(network.heads, levels[-len(network.heads) :], strict=True)
+    heads = graph.add("Concat", *(_linear(head, graph, level) for head, level in pairs), axis=1)
+    return _linear(network.output, graph, graph.add("Relu", heads))
+
+
+@translate.register
+def _layered(network: Layered, graph: Graph, x: str) -> str:
+    for layer in list(network.layers)[:-1]:
+        x = graph.add("Relu", _linear(layer, graph, x))
+    return _linear(network.layers[-1], graph, x)
+
+
+@translate.register
+def _cnn(network: CNN, graph: Graph, x: str) -> str:
+    x = graph.add("Reshape", x, [-1, *network.image_shape])
+    for layer in list(network.convolutions)[::3]:
+        x = graph.add("Conv", x, layer.weight, layer.bias, pads=[2] * 4)
+        x = graph.add("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1)
+        x = graph.add("Relu", x)
+    return translate(network.head, graph, graph.add("Flatten", x))
+
+
+def _linear(layer: Any, graph: Graph, x: str) -> str:
+    weight = layer.dense_weight() if isinstance(layer, SparseLinear) else layer.weight
+    return graph.add("Gemm", x, graph.matrix(weight), layer.bias)

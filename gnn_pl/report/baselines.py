@@ -1,0 +1,120 @@
+"""What a network must beat to be worth having: the majority guess, and a linear model."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge
+from torch import Tensor
+
+from gnn_pl.data.module import DataModule
+from gnn_pl.data.rows import Rows
+from gnn_pl.schema import Task
+from gnn_pl.tasks import energy_of, score
+
+Predict = Callable[[Any], np.ndarray]
+_STRENGTHS = (1e-3, 1e-2, 0.1, 1, 10, 100)  # scikit-learn's C, from the strongest penalty.
+_LOG_OF_NEVER = -30.0
+
+
+def score_baselines(data: DataModule) -> dict[str, float]:
+    """`majority/<split>/<score>` and `linear/<split>/<score>`, on the network's own inputs.
+
+    Each target's linear model takes the penalty that is best on validation rows: L2 or, with more
+    inputs than rows, L1.
+    """
+    task, splits = data.train.task, {"val": data.val, "test": data.test}
+    x = {name: _encoded(data, rows) for name, rows in ({"train": data.train} | splits).items()}
+    y = {name: task.encode(getattr(data, name).y) for name in x}
+    models: dict[str, list[Predict]] = {"majority": [], "linear": []}
+    columns = [...] if task.kind == "classes" else [(..., i) for i in range(len(task.outputs))]
+    for column in columns:
+        train, val = (_known(x[name], y[name][column]) for name in ("train", "val"))
+        guess = _guess(task, train[1])
+        models["majority"].append(guess)
+        varied = len(np.unique(train[1])) > 1
+        models["linear"].append(_best_linear(task, train, val) if varied else guess)
+    metrics = {}
+    for name, parts in models.items():
+        for split in splits:
+            outputs = torch.tensor(np.hstack([predict(x[split]) for predict in parts])).float()
+            scores = score(task, outputs, torch.from_numpy(y[split]))
+            metrics |= {f"{name}/{split}/{key}": value for key, value in scores.items()}
+    return metrics
+
+
+def _encoded(data: DataModule, rows: Rows) -> Any:
+    x: Tensor = data.features(rows.x)
+    if not x.is_sparse:
+        return x.numpy()
+    return sparse.csr_array((x.values().numpy(), x.indices().int().numpy()), x.shape)
+
+
+def _known(x: Any, y: np.ndarray) -> tuple[Any, np.ndarray]:
+    known = ~np.isnan(y)
+    return (x, y) if known.all() else (x[known], y[known])
+
+
+def _guess(task: Task, y: np.ndarray) -> Predict:
+    if task.kind == "regression":
+        row = np.zeros(1)  # The targets are centred.
+    elif task.kind == "labels":
+        row = np.log([(y.sum() + 0.5) / (len(y) - y.sum() + 0.5)])
+    else:
+        row = np.log(np.bincount(y, minlength=len(task.outputs)) + 0.5)
+    return lambda x: np.tile(row, (x.shape[0], 1))
+
+
+def _best_linear(task: Task, train: Any, val: Any) -> Predict:
+    energy = energy_of(task if task.kind == "classes" else Task(task.kind, ()))
+    tried: list[tuple[float, Predict]] = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        for sparse_weights in (False, True)[: 1 + (train[0].shape[1] > train[0].shape[0])]:
+            last = np.inf
+            for predict in _fits(task, *train, sparse_weights):
+                loss = float(energy(torch.tensor(predict(val[0])), torch.tensor(val[1])).sum())
+                # Weaker penalties take ever longer to fit, and only do worse from here.
+                if loss > last * 1.001:
+                    break
+                tried.append((last := loss, predict))
+    return min(tried, key=lambda pair: pair[0])[1]
+
+
+def _fits(task: Task, x: Any, y: np.ndarray, sparse_weights: bool) -> Iterator[Predict]:
+    balance = "balanced" if task.weights else None
+    for c in _STRENGTHS:
+        if task.kind == "regression":
+            model = Lasso(0.5 / (c * len(y)), max_iter=200) if sparse_weights else Ridge(1 / c)
+            yield _linear(model.fit(x, y).coef_[None], model.intercept_)
+            continue
+        settings = {"C": c, "class_weight": balance, "random_state": 0}
+        if sparse_weights:  # liblinear takes two classes at a time.
+            settings |= {"l1_ratio": 1, "solver": "liblinear"}
+        classes = np.unique(y).astype(int)
+        if sparse_weights and len(classes) > 2:
+            fitted = [LogisticRegression(**settings).fit(x, y == k) for k in classes]
+        else:
+            fitted = [LogisticRegression(**settings).fit(x, y)]
+        weight, bias = np.vstack([m.coef_ for m in fitted]), np.r_[*(m.intercept_ for m in fitted)]
+        if task.kind == "classes":
+            weight, bias = _for_all_classes(weight, bias, classes, len(task.outputs))
+        yield _linear(weight, bias)
+
+
+def _for_all_classes(
+    weight: np.ndarray, bias: np.ndarray, classes: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Two classes share one row of weights, and a class without training rows has none."""
+    full, biases = np.zeros((count, weight.shape[1]), weight.dtype), np.full(count, _LOG_OF_NEVER)
+    biases[classes] = 0
+    full[classes[-len(weight) :]], biases[classes[-len(weight) :]] = weight, bias
+    return full, biases
+
+
+def _linear(weight: np.ndarray, bias: np.ndarray) -> Predict:
+    return lambda x: x @ weight.T + bias

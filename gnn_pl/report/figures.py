@@ -1,0 +1,170 @@
+"""The report's pictures, each as the bytes of a PNG."""
+
+import functools
+import io
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from scipy import sparse
+from sklearn.metrics import roc_curve
+
+from gnn_pl.schema import Inputs
+from gnn_pl.structure import Structure
+
+Pairs = Mapping[str, tuple[np.ndarray, np.ndarray]]
+MOST_SERIES, MOST_CLASSES, TOP_INPUTS = 12, 20, 20
+_PIXELS = 600  # A larger mask is averaged down to this many along each side.
+_STYLE: Any = {
+    "text.parse_math": False,  # A $ in a user's label is a dollar.
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+
+
+def picture(draw: Callable[..., None]) -> Callable[..., bytes]:
+    """Give `draw` a figure, and return what it drew."""
+
+    @functools.wraps(draw)
+    def png(*args: Any) -> bytes:
+        with rc_context(_STYLE), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            figure, content = Figure((5, 3.4), dpi=130, layout="constrained"), io.BytesIO()
+            draw(figure, *args)
+            figure.savefig(content, format="png", metadata={"Software": None})
+        return content.getvalue()
+
+    return png
+
+
+def _short(names: Sequence[str]) -> list[str]:
+    return [name if len(name) <= 24 else name[:23] + "…" for name in map(_one_line, names)]
+
+
+def _one_line(name: str) -> str:
+    return " ".join(name.split())
+
+
+@picture
+def search_curve(figure: Figure, history: np.ndarray) -> None:
+    axes = figure.subplots()
+    axes.plot(np.arange(len(history)) + 1, history)
+    axes.set(xlabel="step", ylabel="objective")
+
+
+@picture
+def training_curves(figure: Figure, epochs: Sequence[Mapping[str, float]], score: str) -> None:
+    # EDPM's loss includes its contrast. Its energy is what the validation loss measures.
+    train = "train/energy" if "train/energy" in epochs[0] else "train/loss"
+    panels = {"loss": {"training": train, "validation": "val/loss"}}
+    panels[score] = {"validation": f"val/{score}"}
+    for axes, (title, curves) in zip(figure.subplots(1, 2), panels.items(), strict=True):
+        for label, key in curves.items():
+            values = [epoch.get(key, np.nan) for epoch in epochs]
+            color, marker = "C0" if label == "training" else "C1", "." if len(epochs) < 30 else ""
+            axes.plot(np.arange(len(epochs)) + 1, values, label=label, color=color, marker=marker)
+        axes.set(xlabel="epoch", title=title)
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        axes.legend()
+
+
+@picture
+def confusion(figure: Figure, y: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> None:
+    shown = np.sort(np.argsort(-np.bincount(y, minlength=len(names)), stable=True)[:MOST_CLASSES])
+    counts = sparse.coo_array((np.ones(len(y), int), (y, predicted)), (len(names),) * 2).toarray()
+    shares = (counts / counts.sum(1, keepdims=True).clip(min=1))[shown][:, shown]
+    axes, labels = figure.subplots(), _short([names[i] for i in shown])
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    for (row, column), count in np.ndenumerate(counts[shown][:, shown]):
+        color, size = "white" if shares[row, column] > 0.6 else "black", min(9, 90 / len(shown) - 1)
+        axes.text(column, row, str(count or ""), ha="center", va="center", color=color, size=size)
+    slanted = {"rotation": 35, "ha": "right"} if sum(map(len, labels)) > 35 else {}
+    axes.set_xticks(range(len(shown)), labels, **slanted)
+    axes.set_yticks(range(len(shown)), labels)
+    axes.set(xlabel="predicted", ylabel="true")
+
+
+@picture
+def roc(figure: Figure, pairs: Pairs) -> None:
+    axes, shown = figure.subplots(), list(pairs)[:MOST_SERIES]
+    lines = [
+        axes.plot(*roc_curve(*pairs[name])[:2], linestyle="-" if i < 10 else "--", linewidth=1.2)[0]
+        for i, name in enumerate(shown)
+    ]
+    axes.plot([0, 1], [0, 1], ":", color="grey")
+    axes.set(xlabel="false positive rate", ylabel="true positive rate")
+    figure.legend(lines, _short(shown), loc="outside right upper", fontsize=8)
+
+
+@picture
+def predicted_against_true(figure: Figure, pairs: Pairs) -> None:
+    shown = list(pairs)[:4]
+    grid = figure.subplots(1 + (len(shown) > 2), min(len(shown), 2), squeeze=False)
+    for axes, name in zip(grid.flat, shown, strict=False):
+        truth, predicted = (values[:5000] for values in pairs[name])
+        axes.scatter(truth, predicted, s=8, alpha=0.5, linewidths=0)
+        axes.axline((truth[0], truth[0]), slope=1, linestyle=":", color="grey")
+        axes.set(xlabel="true", ylabel="predicted", title=_short([name])[0])
+
+
+@picture
+def noise(figure: Figure, curves: Mapping[str, Mapping[float, float]], score: str) -> None:
+    axes = figure.subplots()
+    for name, curve in curves.items():
+        axes.plot(list(curve), list(curve.values()), marker="o", markersize=3, label=name)
+    axes.set(xlabel="level of noise", ylabel=score)
+    axes.legend()
+
+
+@picture
+def mask(figure: Figure, structure: Structure) -> None:
+    if structure.kind == "group":
+        axes, inputs = figure.subplots(), len(structure.inputs)
+        _show_mask(axes, structure.mask)
+        axes.axvline(inputs, color="C1", linewidth=0.8)
+        axes.axhline(structure.mask.shape[1] - inputs, color="C1", linewidth=0.8)
+        axes.set(xlabel="from: inputs, then neurons", ylabel="to: neurons, then outputs")
+        return
+    blocks = list(structure.blocks.values())[:4]
+    for level, axes in enumerate(figure.subplots(1, len(blocks), squeeze=False).flat):
+        _show_mask(axes, blocks[level])
+        axes.set(title=f"layer {level + 1}", xlabel="from", ylabel="" if level else "to")
+
+
+def _show_mask(axes: Any, block: sparse.csr_array) -> None:
+    bins = [np.linspace(0, size, min(size, _PIXELS) + 1).round() for size in block.shape]
+    shares = np.histogram2d(*block.nonzero(), bins)[0] / np.outer(*map(np.diff, bins))
+    extent = 0, block.shape[1], block.shape[0], 0
+    top = np.quantile(shares[shares > 0], 0.95) if block.nnz else 1
+    axes.imshow(shares, cmap="Greys", vmin=0, vmax=top, aspect="auto", extent=extent)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(4, integer=True))
+
+
+@picture
+def relevance_and_density(figure: Figure, structure: Structure, inputs: Inputs) -> None:
+    maps = {name: structure.findings[name] for name in ("relevance", "density")}
+    if inputs.image_shape:
+        count = min(len(structure.outputs), 10)
+        figure.set_size_inches(10, 2.4)
+        grid = figure.subplots(2, count, squeeze=False)
+        for row, (name, values) in zip(grid, maps.items(), strict=True):
+            for axes, image in zip(row, values, strict=False):
+                axes.imshow(image.reshape(inputs.image_shape).mean(0), cmap="magma")
+                axes.set(xticks=[], yticks=[])
+            row[0].set_ylabel(name)
+        for axes, name in zip(grid[0], _short(structure.outputs), strict=False):
+            axes.set_title(name)
+        return
+    top = np.argsort(-maps["relevance"].mean(0), stable=True)[:TOP_INPUTS]
+    for axes, (name, values) in zip(figure.subplots(1, 2, sharey=True), maps.items(), strict=True):
+        axes.barh(range(len(top)), values.mean(0)[top])
+        axes.set_yticks(range(len(top)), _short([inputs.names[i] for i in top]), fontsize=7)
+        axes.set(title=name, ylim=(len(top) - 0.5, -0.5))
+        axes.xaxis.set_major_locator(MaxNLocator(3))

@@ -1,0 +1,30 @@
+"""Collecting outputs over batches and processes, to score them all at once."""
+
+from torch import Tensor
+from torchmetrics import Metric
+from torchmetrics.utilities import dim_zero_cat
+
+from gnn_pl.schema import Task
+from gnn_pl.tasks import score
+
+
+class Scores(Metric):
+    """`tasks.score` as a metric."""
+
+    full_state_update = False
+    outputs: list[Tensor]
+    targets: list[Tensor]
+
+    def __init__(self, task: Task, detailed: bool = True) -> None:
+        super().__init__()
+        self.task, self.detailed = task, detailed
+        self.add_state("outputs", [], dist_reduce_fx="cat")
+        self.add_state("targets", [], dist_reduce_fx="cat")
+
+    def update(self, outputs: Tensor, y: Tensor) -> None:
+        self.outputs.append(outputs.float())
+        self.targets.append(y)
+
+    def compute(self) -> dict[str, float]:
+        outputs, y = dim_zero_cat(self.outputs).cpu(), dim_zero_cat(self.targets).cpu()
+        return score(self.task, outputs, y, self.detailed)
