@@ -1,13 +1,16 @@
 """Small inputs that many tests share."""
 
+import csv
 import gzip
 import subprocess
 import sys
+from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
 
 from gnn_pl import Rows
+from gnn_pl.data.table.module import TableData
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -84,3 +87,33 @@ def write_text(folder, rows=120):
         )
         (folder / name).write_text("".join(lines))
     (folder / "classes.txt").write_text("World\nSports\nBusiness\n")
+
+
+def clinic(rows=120, seed=0):
+    """A table with one column of each kind, as a list of rows under a header."""
+    random, table = np.random.default_rng(seed), []
+    for i in range(rows):
+        age, dose = int(random.integers(20, 90)), round(float(random.gamma(2, 700)), 2)
+        city, smoker = random.choice(["Zürich", "São Paulo", "Oslo"]), random.choice(["yes", "no"])
+        visit = date(2023, 1, 1) + timedelta(int(random.integers(600)))
+        cells = f"P{i:03}", age, "" if i % 17 == 5 else dose, city, smoker, visit, "A"
+        table.append([*map(str, cells), "ill" if age > 55 else "well"])
+    return [["patient_id", "age", "dose", "city", "smoker", "visit", "site", "diagnosis"], *table]
+
+
+def write_csv(path, rows, encoding="utf-8", **dialect):
+    with Path(path).open("w", encoding=encoding, newline="") as file:
+        csv.writer(file, **dialect).writerows(rows)
+    return Path(path)
+
+
+def read_csv(path):
+    with Path(path).open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def table_data(rows, target="diagnosis", **settings):
+    path = rows if isinstance(rows, Path) else write_csv("table.csv", rows)
+    data = TableData(path=path, target=target, **settings)
+    data.setup()
+    return data

@@ -72,3 +72,12 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
 def test_the_wrong_width_is_refused():
     with pytest.raises(InputError, match=r"\(rows, 3\), but is \(2, 4\)"):
         load_model(MODEL).predict(np.zeros((2, 4)))
+
+
+def test_a_changed_weight_is_refused(tmp_path):
+    weight = load_model(MODEL).network.weight.detach().numpy()
+    (tmp_path / "bad.ckpt").write_bytes(
+        MODEL.read_bytes().replace(weight.tobytes(), (-weight).tobytes())
+    )
+    with pytest.raises(InputError, match=r"bad\.ckpt is damaged"):
+        load_model(tmp_path / "bad.ckpt")

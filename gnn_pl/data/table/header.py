@@ -27,8 +27,7 @@ def find_separator(samples: Mapping[str, Sequence[Row]], names: Sequence[str]) -
         if not (rows := samples[separator]):
             return 0, False, 0
         header = rows[find_header(rows, names)]
-        found = _found(header, names)
-        return found, found > 0 or len(header) > 1, sum(len(row) == len(header) for row in rows)
+        return _found(header, names), len(header) > 1, sum(len(row) == len(header) for row in rows)
 
     return max(samples, key=merit)
 
