@@ -21,6 +21,7 @@ benchmark: $(INSTALLED)
 	$(VENV)/bin/python -m benchmarks.search_speed
 	$(VENV)/bin/python -m benchmarks.training_speed
 	$(VENV)/bin/python -m benchmarks.psa_speed
+	$(VENV)/bin/python -m benchmarks.table_speed
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

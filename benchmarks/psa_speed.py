@@ -1,16 +1,13 @@
 """PSA and the BSNN on AG News, beside dense layers. Rows are resampled, for timing only."""
 
-import resource
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from benchmarks.timing import compare, race, seconds, training_step
+from benchmarks.timing import compare, in_new_process, peak_gb, race, seconds, training_step
 from gnn_pl import BSNN, PSA, Rows, Structure, find_structure
 from gnn_pl.data.text import TextData
 
@@ -48,7 +45,7 @@ def time_and_memory(rows: Rows, count: int) -> tuple[float, float]:
     """Seconds, and the peak of the whole process in GB."""
     rows = resampled(rows, count)
     psa(rows.take(slice(1000)).select(np.arange(100)))  # Loads the compiled kernels.
-    return seconds(lambda: psa(rows)), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    return seconds(lambda: psa(rows)), peak_gb()
 
 
 def dense_epoch(rows: Rows) -> None:
@@ -73,10 +70,7 @@ def test_file() -> None:
 def main() -> None:
     data = TextData()
     data.setup()
-    # Each size gets a new process, whose peak is its own. They come first, since Linux starts a
-    # child's peak at its parent's.
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        small, large = pool.map(time_and_memory, [data.train] * 2, [120_000, 1_200_000])
+    small, large = (in_new_process(time_and_memory, data.train, n) for n in (120_000, 1_200_000))
     epoch = seconds(lambda: dense_epoch(resampled(data.train, 120_000)))
     compare("PSA on 120,000 x 10,000 over an epoch of a 10,000-512-4 MLP", small[0], epoch)
     compare("PSA on 1,200,000 rows over 120,000", large[0], small[0])

@@ -25,7 +25,7 @@ def measure(overrides: list[str]) -> dict[str, float]:
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             sys.exit("The run failed.")
-        costs = {"seconds": time.perf_counter() - began, "peak GB": usage.ru_maxrss / 1e6}
+        costs = {"seconds": time.perf_counter() - began, "peak GB": usage.ru_maxrss * 1024 / 1e9}
         return json.loads(Path(folder, "metrics.json").read_text()) | costs
 
 

@@ -11,7 +11,7 @@ shuffle_structure: false # the control: each unit's sources are drawn again at r
 
 optimizer: # AdamW, with one cycle of the learning rate
   lr: null # what suits the number of inputs
-  weight_decay: 0.1
+  weight_decay: null # 0.1, or more for a short training on your own data
 monitor: val/loss # chooses the epoch
 report: true # report.html, inputs.csv, and the baselines on your own data
 interpret:

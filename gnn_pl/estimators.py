@@ -66,7 +66,7 @@ class _Estimator(BaseEstimator):
     max_epochs: int | None = None
     batch_size: int | None = None
     lr: float | None = None
-    weight_decay: float = 0.1
+    weight_decay: float | None = None
     validation_fraction: float = 0.1
     random_state: Any = 0
 
@@ -169,7 +169,7 @@ class _Regressor(RegressorMixin, _Estimator):
 
     def predict(self, X: Any) -> np.ndarray:
         x = self._checked(X, reset=False)
-        return self.model_.predict(x).reshape(-1, *self._target_shape)
+        return self.model_.predict(x).astype(np.float32).reshape(-1, *self._target_shape)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

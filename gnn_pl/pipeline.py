@@ -3,7 +3,7 @@
 import copy
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -81,7 +81,7 @@ class Run:
     cache_dir: Path | str | None = None
     logger: Logger | None = None
     report: bool = True
-    progress: bool = field(default=True, repr=False)
+    progress: bool = True
 
     def __post_init__(self) -> None:
         require_count("seed", self.seed, least=0)
@@ -116,7 +116,7 @@ class Run:
             network: A class or function that takes any of `inputs`, `task` and `structure`.
             embeddings: For text, a word2vec file or a model with which to score the top units.
             settings: `lr`, `weight_decay`, `monitor`, `callbacks`, and any argument of Lightning's
-                `Trainer`. `lr` and `max_epochs` follow from the data unless they are given.
+                `Trainer`. `lr`, `weight_decay` and `max_epochs` follow from the data if not given.
         """
         embed = self._embeddings(network, embeddings) if embeddings else None
         fitted = self._fit(network, rule, **settings)
@@ -140,13 +140,13 @@ class Run:
         network: NetworkFactory,
         rule: Rule,
         lr: float | None = None,
-        weight_decay: float = 0.1,
+        weight_decay: float | None = None,
         monitor: str = "val/loss",
         callbacks: Sequence[Callback] = (),
         **settings: Any,
     ) -> _Fitted:
         # What can be refused is refused before the search takes its time.
-        check_optimizer(1 if lr is None else lr, weight_decay)
+        check_optimizer(1 if lr is None else lr, weight_decay or 0)
         self._check_pairing(network)
         self.data.setup()
         task = self.data.train.task
@@ -160,7 +160,8 @@ class Run:
 
         def fit(built: nn.Module, trainer: Trainer, epochs: Epochs) -> _Fitted:
             rate = data.suited_lr() if lr is None else lr
-            module = TrainingModule(built, copy.deepcopy(rule), task, rate, weight_decay)
+            decay = data.suited_weight_decay() if weight_decay is None else weight_decay
+            module = TrainingModule(built, copy.deepcopy(rule), task, rate, decay)
             wiring = getattr(built, "structure", structure)
             self._start_writing(wiring)
             trainer.fit(module, data)
@@ -241,7 +242,7 @@ class Run:
         if fitted.structure:
             report.add_structure(fitted.structure)
         report.importance, report.importance_method = rank_used_inputs(network, fitted.data)
-        names, values = list(report.importance), np.float32(list(report.importance.values()))
+        names, values = list(report.importance), np.array([*report.importance.values()], "f4")
         write_table(folder / "inputs.csv", [pa.table({"input": names, "importance": values})])
         self._publish(report, folder)
 

@@ -97,7 +97,7 @@ def _label_scores(truth: np.ndarray, logits: np.ndarray) -> dict[str, float]:
 def _class_details(outputs: Tensor, y: np.ndarray) -> dict[str, float]:
     """Each class is ranked against the rest. Of two classes, only the rarer is."""
     classes, counts = np.unique(y, return_counts=True)
-    ranked = [] if len(classes) < 2 else classes
+    ranked = [] if len(classes) < 2 else classes.tolist()
     if outputs.shape[1] == len(classes) == 2:
         ranked = [int(counts[1] <= counts[0])]
     each = [_label_scores(y == c, log_odds(outputs, c)) for c in ranked]

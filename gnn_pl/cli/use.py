@@ -72,6 +72,6 @@ def _data_of(run: Path) -> Any:
             f"{path} cannot be read, so the run's test rows are unknown. {cure}"
         ) from error
     target = settings.pop("_target_", None)
-    if target not in [OmegaConf.load(ours).get("_target_") for ours in CONF.glob("data/*.yaml")]:
+    if target not in [OmegaConf.load(ours)._target_ for ours in CONF.glob("data/*.yaml")]:
         raise InputError(f"The run's data is {target}, which gnn_pl will not import. {cure}")
     return get_class(target)(**settings)

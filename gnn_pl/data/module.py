@@ -113,6 +113,9 @@ class DataModule(LightningDataModule, ABC):
         # Adam moves every weight alike, so the more inputs a unit has, the further its sum moves.
         return 0.003 if self.is_sparse else min(0.064 / len(self.train.inputs) ** 0.5, 0.008)
 
+    def suited_weight_decay(self) -> float:
+        return 0.1
+
     def suited_epochs(self) -> int:
         # Few rows need many epochs: what counts is the number of steps.
         return self.epochs or min(max(2000 // len(self.train_dataloader()), 20), 100)

@@ -18,6 +18,11 @@ class OwnData(DataModule):
         rows = len(self.train)
         return self.batch_size or (32 if rows < 2000 else 128 if rows < 200_000 else 512)
 
+    def suited_weight_decay(self) -> float:
+        # Decay acts at each step, so a short training needs more of it.
+        steps = self.suited_epochs() * len(self.train_dataloader())
+        return min(max(_STEPS[0] / steps, 0.1), 1)
+
     def suited_epochs(self) -> int:
         # Words are memorised within a few epochs.
         batches, usual = len(self.train_dataloader()), 3 if self.is_sparse else 20

@@ -35,8 +35,8 @@ def export_onnx(model: TrainedModel, path: Path | str) -> None:
         raise InputError(f"The name of the output, {path}, must end in .onnx.")
     outputs = graph.add("Identity", translate(model.network, graph, "x"), name="outputs")
     if task.kind == "regression":
-        scaled = graph.add("Mul", outputs, np.float32(task.scale or 1))
-        final = graph.add("Add", scaled, np.float32(task.center or 0), name="predictions")
+        scaled = graph.add("Mul", outputs, np.array(task.scale or 1, np.float32))
+        final = graph.add("Add", scaled, np.array(task.center or 0, np.float32), name="predictions")
     else:
         operator = "Softmax" if task.kind == "classes" else "Sigmoid"
         final = graph.add(operator, outputs, name="probabilities")

@@ -38,7 +38,7 @@ def score_baselines(data: DataModule) -> dict[str, float]:
         models["majority"].append(guess)
         varied = len(np.unique(train[1])) > 1
         models["linear"].append(_best_linear(task, train, val) if varied else guess)
-    metrics = {}
+    metrics: dict[str, float] = {}
     for name, parts in models.items():
         for split in splits:
             outputs = torch.tensor(np.hstack([predict(x[split]) for predict in parts])).float()
@@ -76,7 +76,7 @@ def _best_linear(task: Task, train: Any, val: Any) -> Predict:
         warnings.simplefilter("ignore", ConvergenceWarning)
         for sparse_weights in (False, True)[: 1 + (train[0].shape[1] > train[0].shape[0])]:
             last = np.inf
-            for predict in _fits(task, *train, sparse_weights):
+            for predict in _fits(task, train[0], train[1], sparse_weights):
                 loss = float(energy(torch.tensor(predict(val[0])), torch.tensor(val[1])).sum())
                 # Weaker penalties take ever longer to fit, and only do worse from here.
                 if loss > last * 1.001:

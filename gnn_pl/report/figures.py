@@ -84,7 +84,7 @@ def confusion(figure: Figure, y: np.ndarray, predicted: np.ndarray, names: Seque
     for (row, column), count in np.ndenumerate(counts[shown][:, shown]):
         color, size = "white" if shares[row, column] > 0.6 else "black", min(9, 90 / len(shown) - 1)
         axes.text(column, row, str(count or ""), ha="center", va="center", color=color, size=size)
-    slanted = {"rotation": 35, "ha": "right"} if sum(map(len, labels)) > 35 else {}
+    slanted: Any = {"rotation": 35, "ha": "right"} if sum(map(len, labels)) > 35 else {}
     axes.set_xticks(range(len(shown)), labels, **slanted)
     axes.set_yticks(range(len(shown)), labels)
     axes.set(xlabel="predicted", ylabel="true")
@@ -139,7 +139,8 @@ def mask(figure: Figure, structure: Structure) -> None:
 
 def _show_mask(axes: Any, block: sparse.csr_array) -> None:
     bins = [np.linspace(0, size, min(size, _PIXELS) + 1).round() for size in block.shape]
-    shares = np.histogram2d(*block.nonzero(), bins)[0] / np.outer(*map(np.diff, bins))
+    targets, sources = block.nonzero()
+    shares = np.histogram2d(targets, sources, bins)[0] / np.outer(*map(np.diff, bins))
     extent = 0, block.shape[1], block.shape[0], 0
     top = np.quantile(shares[shares > 0], 0.95) if block.nnz else 1
     axes.imshow(shares, cmap="Greys", vmin=0, vmax=top, aspect="auto", extent=extent)

@@ -109,7 +109,7 @@ class Cells:
         values, places = self.distinct(name)
         return np.array([*map(folded, values), ""], object)[places]
 
-    def refusal(self, name: str, row: int, why: str) -> InputError:
+    def refusal(self, name: str, row: int | np.integer, why: str) -> InputError:
         value = str(self[name][int(row)].as_py())[:40]
         return InputError(
             f'Column "{name}" of {self.header.source} holds {value!r} in row {self.lines[row]}, '

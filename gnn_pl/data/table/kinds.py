@@ -72,7 +72,7 @@ def is_identifier(cells: Cells, name: str, kind: type[Column]) -> bool:
     if kind is not Category:
         return named and kind is Number
     texts, places = cells.distinct(name)
-    rows = np.count_nonzero(places >= 0)
+    rows = int(np.count_nonzero(places >= 0))
     return len(texts) > 2 and (named or len(texts) >= min(max(rows / 2, _MANY), rows))
 
 

@@ -23,7 +23,12 @@ from gnn_pl.errors import InputError, require, require_choice, some
 from gnn_pl.schema import TASK_KINDS, Inputs, Task, TaskKind
 
 Names = Sequence[str] | str | None
-_FORCED = {"text": Words, "smiles": Molecule, "categorical": Category, "numeric": Number}
+_FORCED: dict[str, type[Column]] = {
+    "text": Words,
+    "smiles": Molecule,
+    "categorical": Category,
+    "numeric": Number,
+}
 log = logging.getLogger(__name__)
 
 
@@ -161,7 +166,7 @@ class TableData(Spelling, ColumnData):
         return roles
 
     def _kinds(self, cells: Cells, roles: dict[str, str]) -> dict[str, type[Column]]:
-        kinds, self._ids = {}, []
+        kinds, self._ids = dict[str, type[Column]](), []
         for name in cells.columns:
             if name in roles:
                 if roles[name] in _FORCED:
