@@ -143,7 +143,7 @@ def _show_mask(axes: Any, block: sparse.csr_array) -> None:
     shares = np.histogram2d(targets, sources, bins)[0] / np.outer(*map(np.diff, bins))
     extent = 0, block.shape[1], block.shape[0], 0
     top = np.quantile(shares[shares > 0], 0.95) if block.nnz else 1
-    axes.imshow(shares, cmap="Greys", vmin=0, vmax=top, aspect="auto", extent=extent)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1.2 * top, aspect="auto", extent=extent)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(4, integer=True))
 

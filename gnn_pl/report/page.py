@@ -57,8 +57,10 @@ class Report:
     def add_structure(self, structure: Structure) -> None:
         history = structure.findings.get("history", np.zeros(0))
         if np.isfinite(history).sum() > 1:
-            self._add("Search", "The best objective so far.", figures.search_curve(history))
-        self._add("Mask", "Dark where there are connections.", figures.mask(structure))
+            caption = "The best objective so far. It can drop where a new stage starts."
+            self._add("Search", caption, figures.search_curve(history))
+        caption = f"Blue where the structure has its {structure.connections:,} connections."
+        self._add("Mask", caption, figures.mask(structure))
         if {"relevance", "density"} <= structure.findings.keys():
             self._add(
                 "Relevance and density",

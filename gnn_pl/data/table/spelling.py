@@ -64,13 +64,13 @@ def listed(setting: Any) -> list[str]:
 
 
 def folded(label: str) -> str:
-    """What is left of a label without its letter case and spacing, or a whole number's ".0".
+    """A label without its letter case, spacing or full stop, or a whole number's ".0".
 
-    >>> folded(" New  York"), folded("1.0"), folded("007")
+    >>> folded(" New  York."), folded("1.0"), folded("007")
     ('new york', '1', '007')
     """
-    label = " ".join(unicodedata.normalize("NFC", label).casefold().split())
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", label)
+    label = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    return re.sub(r"^(-?\d+)[.,]0{1,2}$|(?<=\w)\.$", r"\1", label)
 
 
 def folded_name(name: str) -> str:

@@ -12,7 +12,7 @@ from gnn_pl.data.table.columns import Category, Date, Number
 from gnn_pl.data.table.kinds import kind_of
 from gnn_pl.data.table.numbers import look_like_numbers, read_numbers
 from gnn_pl.data.table.spelling import FLAGS, folded
-from gnn_pl.errors import InputError
+from gnn_pl.errors import InputError, some
 from gnn_pl.schema import Task, TaskKind
 
 MOST_CLASSES = 1000
@@ -29,12 +29,14 @@ def describe_task(parts: Sequence[Cells], names: Sequence[str], kind: TaskKind |
         return Task(kind, names, columns=names, answers=answers)
     if len(names) > 1:
         raise InputError("data.task=classes takes one target. Train a model for each.")
-    classes = list(_spellings(parts, names[0]))
+    classes = list(counts := _spellings(parts, names[0]))
     if len(classes) > MOST_CLASSES:
         raise InputError(
             f'The target "{names[0]}" has {len(classes):,} classes, and the limit is '
             f"{MOST_CLASSES:,}. Check data.target, or set data.task=regression."
         )
+    if lone := [name for name in classes if counts[name] == 1]:
+        log.warning("These classes have a single row, and may be misspelt: %s.", some(lone))
     numbered = all(name.isdecimal() for name in classes)
     classes.sort(key=lambda name: (int(name) if numbered else 0, folded(name)))
     return Task(kind, tuple(classes), columns=names)

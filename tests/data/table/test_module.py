@@ -41,7 +41,7 @@ def test_a_new_category_sets_no_input_and_a_new_gap_takes_the_mean():
     [
         (["007", "010", "08"], "classes", ("007", "08", "010")),
         (["1", "2.0", "2", "2", "10"], "classes", ("1", "2", "10")),
-        (["None", "Mild", "mild ", "Mild"], "classes", ("Mild", "None")),
+        (["None", "Mild", "mild. ", "Mild"], "classes", ("Mild", "None")),
         (["0.5", "1.25", "7"], "regression", ("y",)),
     ],
 )
@@ -70,6 +70,7 @@ def test_rows_without_a_target_are_counted_and_a_lone_row_trains(caplog):
         data = table_data(rows, "y", split_seed=seed)
         assert (len(data.train) + len(data.val) + len(data.test), data.train.y.sum()) == (21, 1)
     assert "3 rows of table.csv have no target" in caplog.text
+    assert "may be misspelt: rare." in caplog.text
 
 
 def patients():
