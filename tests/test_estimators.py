@@ -65,3 +65,11 @@ def test_counts_of_words():
 def test_a_column_that_counts_up_is_an_input():
     x = np.arange(100.0)[:, None]
     assert GroupNetworkRegressor().fit(x, 3 * x[:, 0]).score(x, 3 * x[:, 0]) > 0.98
+
+
+def test_declared_categories_are_categories():
+    x = np.arange(60) % 3
+    frame = pd.DataFrame({"n": pd.Categorical(x), "cut": pd.cut(x, 2)})
+    frame["mixed"] = frame.n.cat.rename_categories(["0", "1", "2+"])
+    fitted = BSNNClassifier(max_epochs=30).fit(frame, x == 1)
+    assert (len(fitted.model_.intake.inputs), fitted.score(frame, x == 1)) == (8, 1)

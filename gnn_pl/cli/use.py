@@ -1,5 +1,6 @@
 """The commands that use a finished run: predict, evaluate and export."""
 
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,9 @@ def predict(settings: dict[str, Any]) -> None:
 def evaluate(settings: dict[str, Any]) -> None:
     model = _model(settings, (), ("input", "output", "data"))
     if settings["input"] is None:
-        metrics = evaluate_data(model, _data_of(Path(settings["run"]).expanduser()))
+        data, started_in = _data_of(Path(settings["run"]).expanduser())
+        with chdir(started_in if started_in.is_dir() else "."):  # Its paths may be relative.
+            metrics = evaluate_data(model, data)
     else:
         metrics = evaluate_file(model, str(settings["input"]), **_spelling(settings))
     print_facts(metrics)
@@ -60,13 +63,14 @@ def _spelling(settings: dict[str, Any]) -> dict[str, Any]:
     return vars(build("data", settings["data"] | {"_target_": _SPELLING}))
 
 
-def _data_of(run: Path) -> Any:
-    """The data set in a run's config, which may name only one of our own classes."""
+def _data_of(run: Path) -> tuple[Any, Path]:
+    """The run's data set, which must be one of our own classes, and the run's working folder."""
     path = (run if run.is_dir() else run.parent) / ".hydra" / "config.yaml"
     cure = "Give a table of labelled rows as input=FILE."
     try:
         config = OmegaConf.load(path)
         settings = plain(config.data) | {"data_dir": config.data_dir}
+        started_in = Path(OmegaConf.load(path.with_name("hydra.yaml")).hydra.runtime.cwd)
     except (OSError, OmegaConfBaseException, YAMLError) as error:
         raise InputError(
             f"{path} cannot be read, so the run's test rows are unknown. {cure}"
@@ -74,4 +78,4 @@ def _data_of(run: Path) -> Any:
     target = settings.pop("_target_", None)
     if target not in [OmegaConf.load(ours)._target_ for ours in CONF.glob("data/*.yaml")]:
         raise InputError(f"The run's data is {target}, which gnn_pl will not import. {cure}")
-    return get_class(target)(**settings)
+    return get_class(target)(**settings), started_in

@@ -1,6 +1,6 @@
 """How a trained model takes new rows: everything that lies between them and the network."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ from gnn_pl.data.features import FEATURES, Features, PixelFeatures, PlainFeature
 from gnn_pl.data.table.cells import Cells
 from gnn_pl.data.table.encoder import Encoder
 from gnn_pl.data.table.numbers import read_numbers
-from gnn_pl.data.table.spelling import listed
 from gnn_pl.errors import InputError, some
 from gnn_pl.schema import Inputs
 
@@ -48,8 +47,6 @@ class Intake:
             source = cells.header.source
             raise InputError(f"{source} lacks columns that the model needs: {some(absent, 8)}.")
         if self.encoder:
-            missing = [*listed(cells.spelling.missing), *self.encoder.missing]
-            cells = replace(cells, spelling=replace(cells.spelling, missing=missing))
             x, rejected = self.encoder.read(cells)
             return PlainFeatures()(x), rejected
         x = np.column_stack([read_numbers(cells, name) for name in self.columns])

@@ -49,10 +49,9 @@ def evaluate_file(model: TrainedModel, source: Path | str, **spelling: Any) -> d
     if task.kind == "classes" and not task.columns:
         task = replace(task, columns=("label",))
     targets, settings = task.columns or task.outputs, Spelling(**spelling)
-    settings.missing = [*listed(settings.missing), *(encoder.missing if encoder else ())]
     outputs, truths = [], []
     for cells in _blocks(model, source, settings, targets):
-        y, known = read_targets(cells, task)
+        y, known = read_targets(encoder.informed(cells) if encoder else cells, task)
         outputs.append(model.apply(model.intake.from_cells(cells)[0])[known])
         truths.append(torch.from_numpy(task.encode(y[known])))
     if not (rows := sum(map(len, truths))):

@@ -1,8 +1,9 @@
 """Rows of a table as they were stored, by column."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
@@ -49,6 +50,7 @@ class Cells:
         columns: Arrow arrays. Those of a CSV file hold text.
         lines: Each row's number in its file, for messages.
         settled: What earlier rows of the same file have shown of each column's spelling.
+        usual: What the training file showed of it.
     """
 
     header: Header
@@ -56,6 +58,7 @@ class Cells:
     lines: np.ndarray
     spelling: Spelling = field(default_factory=Spelling)
     settled: dict[str, Any] = field(default_factory=dict)
+    usual: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, table: Any) -> "Cells":
@@ -80,7 +83,19 @@ class Cells:
         return len(self.lines)
 
     def __getitem__(self, name: str) -> Any:
-        return self.columns[self.header.find(name)]
+        column = self.columns[self.header.find(name)]
+        return column.cast(column.type.value_type) if self.is_categorical(name) else column
+
+    def is_categorical(self, name: str) -> bool:
+        """Whether a DataFrame or a Parquet file declares it so."""
+        return bool(pa.types.is_dictionary(self.columns[self.header.find(name)].type))
+
+    def is_verbatim(self, name: str) -> bool:
+        return self.header.find(name) in map(self.header.get, listed(self.spelling.verbatim))
+
+    def folding(self, name: str) -> Callable[[str], str]:
+        """Labels of this column are the same if this makes them so."""
+        return str if self.is_verbatim(name) else folded
 
     def head(self, rows: int) -> "Cells":
         columns = {name: column[:rows] for name, column in self.columns.items()}
@@ -95,7 +110,8 @@ class Cells:
                 f'Column "{name}" of {self.header.source} holds {self[name].type}, which is not '
                 "numbers, text or dates. Add it to data.ignore."
             ) from error
-        gaps = [*GAPS, *gaps, *(gap.lower() for gap in listed(self.spelling.missing))]
+        given = [gap.lower() + end for gap in listed(self.spelling.missing) for end in ("", ".0")]
+        gaps = ["", *given] if self.is_verbatim(name) else [*GAPS, *gaps, *given]
         return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(gaps)), None, text)
 
     def distinct(self, name: str, gaps: Sequence[str] = ()) -> tuple[list[str], np.ndarray]:
@@ -107,7 +123,7 @@ class Cells:
     def labels(self, name: str) -> np.ndarray:
         """Each row's folded text, or an empty string for a gap."""
         values, places = self.distinct(name)
-        return np.array([*map(folded, values), ""], object)[places]
+        return np.array([*map(self.folding(name), values), ""], object)[places]
 
     def refusal(self, name: str, row: int | np.integer, why: str) -> InputError:
         value = str(self[name][int(row)].as_py())[:40]
@@ -118,14 +134,23 @@ class Cells:
 
 
 def arrow_column(values: Any) -> Any:
-    """Values of one type keep it. A mixture becomes text."""
+    """Values of one type keep it. A mixture becomes text, and a duration seconds."""
     if not isinstance(values, pa.Array | pa.ChunkedArray):
         values = [values] if np.isscalar(values) or values is None else values
         try:
             values = pa.array(values, from_pandas=True)
         except (pa.ArrowException, OverflowError):
             values = pa.array([None if value is None else str(value) for value in values])
-    return values.cast(values.type.value_type) if pa.types.is_dictionary(values.type) else values
+    if pa.types.is_duration(values.type):
+        return pc.divide(values, pa.scalar(timedelta(seconds=1)))
+    if pa.types.is_dictionary(values.type) and _is_composite(values.type.value_type):
+        return pa.array([value and str(value) for value in values.to_pylist()]).dictionary_encode()
+    return values
+
+
+def _is_composite(kind: pa.DataType) -> bool:
+    """As the intervals of `pandas.cut` are."""
+    return bool(getattr(kind, "storage_type", kind).num_fields)
 
 
 def is_text(column: Any) -> bool:

@@ -10,8 +10,6 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 from scipy import sparse
 from torch import Tensor
@@ -20,7 +18,7 @@ from gnn_pl.data.counted import Counted, count_words
 from gnn_pl.data.features import ColumnFeatures, CountFeatures, signed_log
 from gnn_pl.data.table.cells import Cells, is_text
 from gnn_pl.data.table.dates import read_dates
-from gnn_pl.data.table.numbers import NUMERIC_GAPS, read_numbers
+from gnn_pl.data.table.numbers import NUMERIC_GAPS, look_like_numbers, read_numbers
 from gnn_pl.data.table.spelling import FLAGS, folded
 from gnn_pl.errors import require_extra
 
@@ -96,14 +94,16 @@ class Flag(Number):
 
     @staticmethod
     def parse(cells: Cells, name: str) -> np.ndarray:
-        if not is_text(cells[name]):
-            return read_numbers(cells, name)
-        texts, places = cells.distinct(name, NUMERIC_GAPS)
-        if all(folded(text) in FLAGS for text in texts):
-            return np.array([*(FLAGS[folded(text)] for text in texts), np.nan])[places]
-        stray = next(i for i, text in enumerate(texts) if folded(text) not in FLAGS)
-        why = "which is neither yes nor no. Mend it, or add it to data.missing."
-        raise cells.refusal(name, (places == stray).argmax(), why)
+        if is_text(cells[name]):
+            texts, places = cells.distinct(name, NUMERIC_GAPS)
+            words = [FLAGS.get(folded(text)) for text in texts]
+            if None not in words:
+                return np.array([*words, np.nan])[places]
+            if not (numbers := look_like_numbers(texts)).all():
+                stray = next((i for i, w in enumerate(words) if w is None and not numbers[i]), 0)
+                why = "which is neither yes nor no. Mend it, or add it to data.missing."
+                raise cells.refusal(name, (places == stray).argmax(), why)
+        return read_numbers(cells, name)  # A count can have been only 0 or 1 in training.
 
 
 class Date(Number):
@@ -136,8 +136,15 @@ class Category(Column):
         return [f"{self.name}={v}" if v else f"{self.name} is missing" for v in self.levels]
 
     def encode(self, values: np.ndarray) -> np.ndarray:
-        places = pc.index_in(pa.array(values, pa.string()), pa.array(self.levels)).fill_null(-1)
-        return np.asarray(places)[:, None] == np.arange(len(self.levels))
+        # A spreadsheet or pandas will have turned 007 into 7.
+        known = {
+            level.lstrip("0"): i
+            for i, level in enumerate(self.levels)
+            if level.isdecimal() and int(level)
+        }
+        known |= {level: i for i, level in enumerate(self.levels)}
+        places = np.array([known.get(value, -1) for value in values])
+        return places[:, None] == np.arange(len(self.levels))
 
 
 @dataclass(eq=False)

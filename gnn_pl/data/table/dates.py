@@ -10,7 +10,7 @@ from dateutil import parser
 from gnn_pl.data.table.cells import Cells, is_text
 from gnn_pl.data.table.numbers import NUMERIC_GAPS
 
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_MONTH = f"({'|'.join(name for names in parser.parserinfo.MONTHS for name in names)})\\.?"
 _YEAR_LAST = re.compile(r"(\d{1,2})([-/.]) ?(\d{1,2})\2 ?(\d{4}|\d{2})($|[ ,T])")
 _DATE = re.compile(
     rf"{_YEAR_LAST.pattern}|\d{{4}}[-/.]\d\d?[-/.]\d\d?($|[ T])|\d{{4}}-(0\d|1[012])$"
@@ -19,6 +19,20 @@ _DATE = re.compile(
 )
 _SECONDS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _DAY = 86_400
+
+
+class _Centuries(parser.parserinfo):
+    """dateutil's own choice follows the clock, so a stored model's answers would drift."""
+
+    def convertyear(self, year: int, century_specified: bool = False) -> int:
+        if year > 99 or century_specified:
+            return year
+        if 35 <= year < 50:
+            raise ValueError("The century is in doubt.")
+        return year + (2000 if year < 35 else 1900)
+
+
+_PARSER = parser.parser(_Centuries())
 
 
 def look_like_dates(texts: list[str]) -> np.ndarray:
@@ -49,8 +63,8 @@ def read_dates(cells: Cells, name: str) -> np.ndarray:
             raise cells.refusal(
                 name,
                 (places == place).argmax(),
-                "which is not a date like the others. Mend it, or add it to data.missing. If the "
-                "column is not dates, add it to data.categorical or data.ignore.",
+                "which is not a date like the others, or needs its century. Mend it, or add it to "
+                "data.missing, or the column to data.categorical or data.ignore.",
             ) from error
     return np.array([*days, np.nan])[places]
 
@@ -66,7 +80,7 @@ def _parse(text: str, day_first: bool) -> float:
     if not _DATE.match(text):
         raise ValueError(text)
     numeric = _YEAR_LAST.match(text)
-    date = parser.parse(text, default=datetime(1970, 1, 1), dayfirst=bool(numeric and day_first))
+    date = _PARSER.parse(text, default=datetime(1970, 1, 1), dayfirst=bool(numeric and day_first))
     # dateutil swaps the day and the month when it must, where we want one order for the column.
     if numeric and date.day != int(numeric[1 if day_first else 3]):
         raise ValueError(text)
@@ -75,15 +89,19 @@ def _parse(text: str, day_first: bool) -> float:
 
 def _day_first(cells: Cells, name: str, texts: list[str], places: np.ndarray) -> bool:
     if cells.spelling.day_first is not None:
-        return cells.spelling.day_first
+        cells.settled[name] = cells.spelling.day_first
     if name not in cells.settled:
         numeric = {i: match for i, text in enumerate(texts) if (match := _YEAR_LAST.match(text))}
-        for match in numeric.values():
+        for place, match in numeric.items():
+            if match[2] == "-" and len(match[4]) == 2 and name not in cells.usual:
+                why = "which could start with the year. Write it in full, or set data.day_first."
+                raise cells.refusal(name, (places == place).argmax(), why)
             if max(int(match[1]), int(match[3])) > 12:
                 return bool(cells.settled.setdefault(name, int(match[1]) > 12))
         for place, match in numeric.items():
-            # Dots are only written with the day first.
-            if match[2] != "." and int(match[1]) != int(match[3]):
+            if match[2] == ".":  # Dots are only written with the day first.
+                return True
+            if int(match[1]) != int(match[3]) and name not in cells.usual:
                 why = "which could have the day or the month first. Set data.day_first."
                 raise cells.refusal(name, (places == place).argmax(), why)
-    return bool(cells.settled.get(name, True))
+    return bool(cells.settled.get(name, cells.usual.get(name, True)))

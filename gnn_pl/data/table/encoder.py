@@ -1,7 +1,7 @@
 """All the fitted columns of a table, which together make a network's inputs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ from scipy import sparse
 
 from gnn_pl.data.table.cells import Cells
 from gnn_pl.data.table.columns import COLUMNS, Column, Molecule, Words
+from gnn_pl.data.table.spelling import listed
 
 
 @dataclass(eq=False)
@@ -18,13 +19,16 @@ class Encoder:
     Args:
         kept: Which of the columns' inputs the network reads. By default all.
         identifiers: Columns that predictions carry through.
-        missing: The spellings of a gap that were set for training.
+        missing, verbatim: Those settings of the training file's `Spelling`.
+        usual: The decimal mark or order of dates that each column had there.
     """
 
     columns: list[Column]
     kept: list[int] | None = None
     identifiers: tuple[str, ...] = ()
-    missing: tuple[str, ...] = ()
+    missing: list[str] = field(default_factory=list)
+    verbatim: list[str] = field(default_factory=list)
+    usual: dict[str, Any] = field(default_factory=dict)
 
     @cached_property
     def _widths(self) -> list[int]:
@@ -46,9 +50,15 @@ class Encoder:
             x = np.ascontiguousarray(x)
         return x if self.kept is None else x[:, self.kept]
 
+    def informed(self, cells: Cells) -> Cells:
+        """New cells, with what is known of the training file's spelling."""
+        missing = [*listed(cells.spelling.missing), *self.missing]
+        spelling = replace(cells.spelling, missing=missing, verbatim=self.verbatim)
+        return replace(cells, spelling=spelling, usual=self.usual)
+
     def read(self, cells: Cells) -> tuple[Any, np.ndarray | None]:
         """The inputs and, if there are molecules, the rows in which RDKit rejected one."""
-        rejected = []
+        cells, rejected = self.informed(cells), []
 
         def values(column: Column) -> Any:
             parsed = column.parse(cells, column.name)
@@ -67,8 +77,7 @@ class Encoder:
 
     def describe(self) -> dict[str, Any]:
         columns = [{"type": type(column).__name__} | vars(column) for column in self.columns]
-        others = {name: getattr(self, name) for name in ("kept", "identifiers", "missing")}
-        return {"columns": columns} | others
+        return {f.name: getattr(self, f.name) for f in fields(self)} | {"columns": columns}
 
     @classmethod
     def described(cls, columns: list[dict[str, Any]], **others: Any) -> "Encoder":

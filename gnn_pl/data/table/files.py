@@ -2,10 +2,13 @@
 
 import csv
 import gzip
+import logging
+import re
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from datetime import date, datetime, time
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -17,7 +20,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from gnn_pl.data.table.cells import Cells, Header, arrow_column
 from gnn_pl.data.table.header import SAMPLE_ROWS, Row, find_header, find_separator
-from gnn_pl.data.table.spelling import SEPARATORS, Spelling
+from gnn_pl.data.table.spelling import SEPARATORS, Spelling, folded
 from gnn_pl.errors import InputError, suggestion
 
 MOST_COLUMNS = 100_000
@@ -25,6 +28,8 @@ MOST_CELLS = 500_000_000  # For a table that is held whole. It then takes about 
 _BLOCK_CELLS, _BLOCK_ROWS = 2_000_000, 16_384
 PARQUET = (".parquet", ".pq")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_TOTAL = re.compile(r"(grand total|totals?|sum):?( ?\(.*\))?")
+log = logging.getLogger(__name__)
 
 
 def read_blocks(
@@ -33,7 +38,7 @@ def read_blocks(
     spelling: Spelling,
     choose: Callable[[Header], Iterable[str]] | None = None,
 ) -> Iterator[Cells]:
-    """The file's rows in order, without blank ones. Memory stays flat, except for a workbook.
+    """The file's rows in order, without blank ones or a total. Only a workbook is held whole.
 
     Args:
         names: Columns that should be there. They tell the header from a title.
@@ -49,12 +54,24 @@ def read_blocks(
     else:
         spelling = _with_separator(path, names, spelling)
         blocks = _delimited(path, names, spelling)
-    settled, empty = dict[str, Any](), True
+    settled, last = dict[str, Any](), None
     for block in blocks:
-        empty = False
-        yield replace(block, spelling=spelling, settled=settled)
-    if empty:
+        if last:
+            yield last
+        last = replace(block, spelling=spelling, settled=settled)
+    if last is None:
         raise InputError(f"{path} has no rows under a header.")
+    yield _without_total(last)
+
+
+def _without_total(cells: Cells) -> Cells:
+    name = next((name for name, column in cells.columns.items() if column[-1].as_py()), None)
+    if name and _TOTAL.fullmatch(folded(str(value := cells[name][-1].as_py()))):
+        earlier = cells[name][:-1].to_pylist()
+        if earlier and value not in earlier:  # Otherwise it is a label like any other.
+            log.warning('The last row starts with "%s", so it is left out.', value)
+            return cells.head(len(cells) - 1)
+    return cells
 
 
 def read_table(path: Path | str, names: Sequence[str], spelling: Spelling) -> Cells:
@@ -77,7 +94,7 @@ def _require_room(source: str, cells: int) -> None:
 
 
 def _header(cells: Sequence[Any], path: Path) -> Header:
-    names = [str(cell).strip() or f"column {i + 1}" for i, cell in enumerate(cells)]
+    names = [str(cell).lstrip("\ufeff").strip() or f"Unnamed: {i}" for i, cell in enumerate(cells)]
     if len(names) > MOST_COLUMNS:
         raise InputError(f"{path} has {len(names):,} columns, and the limit is {MOST_COLUMNS:,}.")
     for name, count in Counter(names).most_common(1):
@@ -122,8 +139,7 @@ def _workbook(path: Path, names: Sequence[str], sheet: str | None) -> Iterator[C
         grid = chosen.to_python(skip_empty_area=False)
     except CalamineError as error:
         raise InputError(f"{path} is cut off, or is not a workbook. Save it again.") from error
-    # A workbook stores every number as a float, also a label or a column's name.
-    rows = ([int(c) if isinstance(c, float) and c.is_integer() else c for c in row] for row in grid)
+    rows = (list(map(_as_typed, row)) for row in grid)
     texts = [(i + 1, row) for i, row in enumerate(rows) if any(str(c).strip() for c in row)]
     if not texts:
         return
@@ -136,6 +152,13 @@ def _workbook(path: Path, names: Sequence[str], sheet: str | None) -> Iterator[C
             for column in zip(*values, strict=True)
         )
         yield Cells(header, dict(zip(header.names, columns, strict=True)), np.array(lines))
+
+
+def _as_typed(cell: Any) -> Any:
+    """A workbook has floats for whole numbers, also in labels, and dates for times at midnight."""
+    if type(cell) is date:
+        return datetime.combine(cell, time())
+    return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
 
 
 def _with_separator(path: Path, names: Sequence[str], spelling: Spelling) -> Spelling:

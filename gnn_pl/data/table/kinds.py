@@ -12,12 +12,12 @@ from gnn_pl.data.table.dates import is_date, look_like_dates
 from gnn_pl.data.table.numbers import NUMERIC_GAPS, look_like_numbers, plain_numbers
 from gnn_pl.data.table.spelling import FLAGS, folded, folded_name
 
-_WHO = "patient|subject|participant|donor|sample|customer|user|record|row"
+_WHO = "patient|subject|participant|donor|sample|customer|user|record|row|subj"
 _IDENTIFIER = re.compile(
-    rf"(.* )?(id|uuid|guid)|id .*|({_WHO}) ?(id|no\.?|nr\.?|number|code|name)?"
-    r"|index|unnamed: 0|  ?index level 0.*"
+    rf"(.* )?(id|uuid|guid)|id .*|({_WHO}) ?(id|no|nr|num|number|#|code|name)?"
+    r"|pid|mrn|usubjid|index|unnamed: 0|index level \d+"
 )
-_CODE = re.compile(r"[a-z]*[-_ ]?\d+")
+_CODE = re.compile(r"[a-z]*([-_ ]?\d)+")
 _MANY = 20
 _SAMPLE = 10_000
 
@@ -25,6 +25,8 @@ _SAMPLE = 10_000
 def kind_of(cells: Cells, name: str) -> type[Column]:
     """Mostly numbers counts as numbers, so that a stray word is an error and not a category."""
     column = cells[name]
+    if cells.is_categorical(name) or cells.is_verbatim(name):
+        return Category
     if is_date(column.type):
         return Date
     if pa.types.is_boolean(column.type):
@@ -42,13 +44,14 @@ def kind_of(cells: Cells, name: str) -> type[Column]:
     for kind, looks in ((Date, look_like_dates), (Number, look_like_numbers)):
         fits = looks(texts)
         if fits.mean() >= 0.5 or counts[fits].sum() >= counts.sum() / 2:
-            return Category if kind is Number and _has_codes(cells, name) else kind
+            return kind
     return Category
 
 
 def _has_codes(cells: Cells, name: str) -> bool:
-    """A leading zero, as in 007, says that digits are a label."""
-    return bool(pc.any(pc.match_substring_regex(cells[name], r"^\s*0\d+\s*$")).as_py())
+    """Leading zeros, as in 007, say that digits are labels. One among many values is a slip."""
+    padded = pc.match_substring_regex(cells.text(name).unique().drop_null(), r"^0\d+$")
+    return bool((pc.mean(padded).as_py() or 0) >= 0.05)
 
 
 def named_like_identifier(name: str) -> bool:

@@ -17,8 +17,8 @@ from gnn_pl.data.table.columns import Category, Column, Molecule, Number, Words
 from gnn_pl.data.table.encoder import Encoder
 from gnn_pl.data.table.files import read_table
 from gnn_pl.data.table.kinds import could_be_groups, is_identifier, kind_of
-from gnn_pl.data.table.spelling import Spelling, folded, listed
-from gnn_pl.data.table.targets import describe_task, read_targets
+from gnn_pl.data.table.spelling import Spelling, listed
+from gnn_pl.data.table.targets import describe_task, read_targets, spellings
 from gnn_pl.errors import InputError, require, require_choice, some
 from gnn_pl.schema import TASK_KINDS, Inputs, Task, TaskKind
 
@@ -127,7 +127,7 @@ class TableData(Spelling, ColumnData):
     def read(self) -> tuple[Rows, Rows | None]:
         spelling = Spelling(**{field.name: getattr(self, field.name) for field in fields(Spelling)})
         paths = [path for path in (self.path, self.test_path) if path is not None]
-        parts = [_without_total(read_table(p, listed(self.target), spelling)) for p in paths]
+        parts = [read_table(path, listed(self.target), spelling) for path in paths]
         roles = self._roles(parts[0])
         targets = [name for name, role in roles.items() if role == "target"]
         for cells in parts[1:]:
@@ -136,6 +136,7 @@ class TableData(Spelling, ColumnData):
         task = describe_task(parts, targets, self.task)
         kinds = self._kinds(parts[0], roles)
         rows = [self._rows(cells, kinds, task) for cells in parts]
+        self._usual = {name: how for name, how in parts[0].settled.items() if name}
         if self.group is not None:
             rows[0] = self._grouped(rows[0], parts)
         else:
@@ -151,11 +152,14 @@ class TableData(Spelling, ColumnData):
             log.info("%s: %s.", how, some(names))
         log.info("The task is %s. Set data.task to change that.", train.task.kind)
         self._encoder.identifiers = (*listed(self.group), *self._ids)
-        self._encoder.missing = tuple(listed(self.missing))
+        self._encoder.missing, self._encoder.verbatim = listed(self.missing), listed(self.verbatim)
+        self._encoder.usual = self._usual
         return encoded
 
     def _roles(self, cells: Cells) -> dict[str, str]:
         roles: dict[str, str] = {}
+        for name in listed(self.verbatim):
+            cells.header.find(name, "data.verbatim")
         for role in ("target", *_FORCED, "ignore", "group"):
             for asked in listed(getattr(self, role)):
                 name = cells.header.find(asked, f"data.{role}")
@@ -184,10 +188,15 @@ class TableData(Spelling, ColumnData):
         if not known.all():
             source = cells.header.source
             log.warning("%d rows of %s have no target, and are left out.", (~known).sum(), source)
+            written = cells[task.columns[0]].filter(~known).unique().drop_null().to_pylist()
+            if words := [word for word in written if isinstance(word, str) and word.strip()]:
+                log.warning("They have %s. If that is a label, set data.verbatim.", some(words))
         columns = {name: (kind, self._parse(cells, name, kind)) for name, kind in kinds.items()}
         return Rows(Parsed(columns, np.arange(len(y))), y, Inputs(()), task).take(known)
 
     def _parse(self, cells: Cells, name: str, kind: type[Column]) -> Any:
+        if kind is Category:
+            spellings(name, [cells])  # Logs those that count as one.
         if kind is not Molecule:
             return kind.parse(cells, name)
         cache = Path(self.cache_dir).expanduser() if self.cache_dir else None
@@ -222,11 +231,3 @@ class TableData(Spelling, ColumnData):
                     "together, the scores will be too high: set data.group to it.",
                     name,
                 )
-
-
-def _without_total(cells: Cells) -> Cells:
-    first = str(next(iter(cells.columns.values()))[-1].as_py())
-    if folded(first).rstrip(":") not in ("total", "totals", "grand total", "sum"):
-        return cells
-    log.warning('The last row starts with "%s", so it is left out.', first)
-    return cells.head(len(cells) - 1)

@@ -12,7 +12,18 @@ from gnn_pl.data.table.cells import Cells, is_text
 from gnn_pl.data.table.spelling import listed
 
 # Among labels these could be meant, and among numbers they cannot.
-NUMERIC_GAPS = ("none", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "inf", "-inf", "#div/0!")
+NUMERIC_GAPS = (
+    "none",
+    "-",
+    "--",
+    "\N{EN DASH}",
+    "\N{EM DASH}",
+    ".",
+    "inf",
+    "-inf",
+    "#div/0!",
+    "nat",
+)
 _MARKS = {"point": (".", ","), "comma": (",", ".")}  # The decimal mark, and the thousands' mark.
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _CURRENCY = r"[\s\x{a0}]*\p{Sc}[\s\x{a0}]*"
@@ -81,6 +92,7 @@ def _written_numbers(cells: Cells, name: str) -> np.ndarray:
         cells.settled[name] = mark = next(iter(readings))
     elif (differ := np.nan_to_num(readings["point"] - readings["comma"]) != 0).any():
         mark = cells.settled.get(name) or _mark_of_file(cells, name, int(differ.argmax()))
+        cells.settled[name] = mark
     else:
         mark = "point"
     percent = np.asarray(pc.ends_with(text, "%").fill_null(False))
@@ -96,11 +108,21 @@ def _mark_of_file(cells: Cells, name: str, row: int) -> str:
             plain = _undecorated(cells.text(other, NUMERIC_GAPS))
             if len(marks := [mark for mark in _MARKS if _fits(plain, mark).all()]) == 1:
                 cells.settled[key].add(marks[0])
-    if len(shown := cells.settled[key]) == 1:
+    shown, separator = cells.settled[key], cells.spelling.separator
+    # Between commas, a cell like "1,2" is as likely to be a list as a number.
+    if len(shown) == 1 and not ("comma" in shown and separator == "comma"):
         return str(next(iter(shown)))
     # Semicolons are what spreadsheets write where the comma is the decimal mark.
-    if not shown and cells.spelling.separator != "semicolon" and "." in cells[name][row].as_py():
-        return "point"
+    hint = (
+        "comma"
+        if separator == "semicolon"
+        else "point"
+        if "." in cells[name][row].as_py()
+        else None
+    )
+    usual = cells.usual.get(name, "point" if hint == "point" else None)
+    if not shown and usual and hint in (usual, None):
+        return str(usual)
     why = "whose mark could be for decimals or thousands. Set data.decimal to point or comma."
     raise cells.refusal(name, row, why)
 

@@ -10,7 +10,7 @@ from typing import Any
 from gnn_pl.errors import InputError, require, require_choice, require_flag
 
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
-GAPS = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "?")
+GAPS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "?")
 FLAGS = dict.fromkeys(("0", "false", "f", "no", "n"), 0.0) | dict.fromkeys(
     ("1", "true", "t", "yes", "y"), 1.0
 )
@@ -25,6 +25,7 @@ class Spelling:
         decimal: `point` or `comma`.
         day_first: Whether 01/02/2024 is in February.
         missing: More spellings of a gap, such as `unknown` or -999.
+        verbatim: Columns in which letter case matters, and `NA` is not a gap.
         quotes: False if a quotation mark is only ever part of the text.
         sheet: The name of a workbook's sheet.
     """
@@ -34,6 +35,7 @@ class Spelling:
     day_first: bool | None = None
     encoding: str = "utf-8-sig"
     missing: Sequence[Any] | str | None = None
+    verbatim: Sequence[str] | str | None = None
     quotes: bool = True
     sheet: str | None = None
 
@@ -70,7 +72,7 @@ def folded(label: str) -> str:
     ('new york', '1', '007')
     """
     label = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$|(?<=\w)\.$", r"\1", label)
+    return re.sub(r"^(-?\d+)[.,]0+(?:e\+00)?$|(?<=\w)\.$", r"\1", label)
 
 
 def folded_name(name: str) -> str:

@@ -29,7 +29,7 @@ def describe_task(parts: Sequence[Cells], names: Sequence[str], kind: TaskKind |
         return Task(kind, names, columns=names, answers=answers)
     if len(names) > 1:
         raise InputError("data.task=classes takes one target. Train a model for each.")
-    classes = list(counts := _spellings(parts, names[0]))
+    classes = list(counts := spellings(names[0], parts))
     if len(classes) > MOST_CLASSES:
         raise InputError(
             f'The target "{names[0]}" has {len(classes):,} classes, and the limit is '
@@ -83,23 +83,25 @@ def _kind(cells: Cells, names: Sequence[str]) -> TaskKind:
     return task_of(values[~np.isnan(values)]) if sizes[0] else "classes"
 
 
-def _spellings(parts: Sequence[Cells], name: str) -> Counter[str]:
+def spellings(name: str, parts: Sequence[Cells]) -> Counter[str]:
     """How many rows each label has, under its commonest spelling."""
     written = Counter[str]()
     for cells in parts:
         texts, places = cells.distinct(name)
         written.update(dict(zip(texts, np.bincount(places[places >= 0]).tolist(), strict=True)))
-    chosen, counts = dict[str, str](), Counter[str]()
+    chosen, counts, merged = dict[str, str](), Counter[str](), []
     for text, count in written.most_common():
-        if (first := chosen.setdefault(folded(text), text)) != text:
-            log.info('In "%s", "%s" counts as "%s".', name, text, first)
+        if (first := chosen.setdefault(parts[0].folding(name)(text), text)) != text:
+            merged.append(f'"{text}" as "{first}"')
         counts[first] += count
+    if merged:
+        log.info('In "%s", these count alike (see data.verbatim): %s.', name, some(merged, 5))
     return counts
 
 
 def _answers(parts: Sequence[Cells], name: str) -> tuple[str, str]:
     """The spellings of no and yes. Of two other words, the rarer is yes."""
-    labels = [label for label, _ in _spellings(parts, name).most_common()]
+    labels = [label for label, _ in spellings(name, parts).most_common()]
     if len(labels) > 2:
         raise InputError(
             f'With data.task=labels, "{name}" must have two values, not {len(labels)}.'
@@ -113,10 +115,11 @@ def _answers(parts: Sequence[Cells], name: str) -> tuple[str, str]:
 
 def _places(cells: Cells, name: str, labels: Sequence[str]) -> np.ndarray:
     """Each row's place among `labels`, or -1 for a gap."""
-    known = {folded(label): place for place, label in enumerate(labels)}
+    fold = cells.folding(name)
+    known = {fold(label): place for place, label in enumerate(labels)}
     texts, places = cells.distinct(name)
     for place, text in enumerate(texts):
-        if folded(text) not in known:
+        if fold(text) not in known:
             why = f"which is not one of the model's labels: {', '.join(labels)[:200]}."
             raise cells.refusal(name, (places == place).argmax(), why)
-    return np.array([*(known[folded(text)] for text in texts), -1])[places]
+    return np.array([*(known[fold(text)] for text in texts), -1])[places]

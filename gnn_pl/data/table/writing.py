@@ -54,7 +54,10 @@ def _write_csv(file: BinaryIO, blocks: Iterable[pa.Table], separator: str) -> in
 
 
 def _escaped(column: Any) -> list[str | None]:
-    text = column.cast(pa.string())
+    try:
+        text = column.cast(pa.string())
+    except pa.ArrowException:  # Bytes, lists and the like.
+        text = pa.array([None if v is None else str(v) for v in column.to_pylist()], pa.string())
     if not pa.types.is_floating(column.type):
         runs = pc.and_not(*(pc.match_substring_regex(text, p) for p in (_FORMULA, _NUMBER)))
         text = pc.if_else(runs, pc.utf8_replace_slice(text, 0, 0, "'"), text)

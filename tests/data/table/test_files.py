@@ -60,6 +60,9 @@ VARIANTS = {
     "true and false": (changed("smoker", lambda c: str(c == "yes").upper()), {}),
     "ones and zeros": (changed("smoker", lambda c: str(float(c == "yes"))), {}),
     "row numbers": ([["", *CLEAN[0]], *([i, *row] for i, row in enumerate(CLEAN[1:]))], {}),
+    "flags with decimals": (changed("smoker", lambda c: f"{c == 'yes':.4f}"), {}),
+    "one padded number": (changed("age", lambda c: "0" * (c == CLEAN[1][1]) + c), {}),
+    "total with a count": ([*CLEAN, ["", "TOTAL (n=120)", "9", "", "", "", "", "120"]], {}),
     "total": ([*CLEAN, ["Total", "9999", "9999", "", "", "", "", "120"]], {}),
     **{
         pattern: (dated(pattern), {})
@@ -149,3 +152,20 @@ def test_the_size_limit(monkeypatch):
     monkeypatch.setattr(files, "MOST_CELLS", 500)
     with pytest.raises(InputError, match="over 500 cells"):
         table_data(CLEAN)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+def test_a_pandas_index_is_no_input(name):
+    frame = pd.read_csv(write_csv("table.csv", CLEAN)).set_axis(np.arange(120) ** 2)
+    getattr(frame, f"to_{name[2:]}")(name)
+    assert_same(table_data(Path(name)))
+
+
+def test_a_workbooks_times_and_durations():
+    times = pd.Series(pd.date_range("2024-01-01", periods=40, freq="6h"))
+    frame = pd.DataFrame({"time": times, "wait": times - times[0], "y": np.arange(40) / 7})
+    frame.to_excel("a.xlsx", index=False)
+    frame.to_parquet("a.parquet")
+    for name in ("a.xlsx", "a.parquet"):
+        rows = table_data(Path(name), "y", numeric="wait").train
+        np.testing.assert_allclose(rows.x, rows.task.encode(rows.y).repeat(2, 1), atol=1e-5)

@@ -139,3 +139,27 @@ def test_text_beside_numbers_stays_sparse():
 def test_refusals(settings, message):
     with pytest.raises(InputError, match=message):
         table_data(clinic(), **settings)
+
+
+def test_a_verbatim_column_keeps_its_case_and_its_na(caplog):
+    rows = table(gene=["AA", "Aa", "aa"] * 20, x=noise(60), y=["EU", "NA", "APAC"] * 20)
+    table_data(rows, "y")
+    assert "They have NA. If that is a label, set data.verbatim." in caplog.text
+    data = table_data(rows, "y", verbatim=["gene", "y"])
+    assert data.train.task.outputs == ("APAC", "EU", "NA")
+    x = data.encoder().read(Cells.of({"gene": ["aa", "Aa"], "x": [0, 0]}))[0]
+    assert x[:, :3].tolist() == [[0, 0, 1], [0, 1, 0]]
+
+
+def test_new_rows_are_read_as_the_training_rows_were():
+    days = [f"3/{day}/2024" for day in range(1, 31)]
+    rows = table(day=days, code=["007", "120"] * 15, falls=[0, 1, 1] * 10, y=noise(30))
+    read = table_data(rows, "y").encoder().read
+    as_typed = read(Cells.of({"day": ["3/4/2024"], "code": [7], "falls": ["2"]}))[0]
+    as_meant = read(Cells.of({"day": ["2024-03-04"], "code": ["007"], "falls": [2]}))[0]
+    np.testing.assert_array_equal(as_typed, as_meant)
+
+
+def test_yes_stays_yes_with_decimals():
+    rows = table(x=noise(40), a=["1.0000"] * 30 + ["0.0000"] * 10, b=[0, 1] * 20)
+    assert table_data(rows, ["a", "b"]).train.task.answers[0] == ("0.0000", "1.0000")

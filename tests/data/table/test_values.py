@@ -29,6 +29,7 @@ def cells(*texts, other=None, **spelling):
         (cells("1.234", "5", other="0,5"), [1234, 5]),
         (cells("1,234", "5", other="0.5"), [1234, 5]),
         (cells("1.234", "5", decimal="comma"), [1234, 5]),
+        (replace(cells("1.234", separator="semicolon"), usual={"a": "comma"}), [1234]),
         (cells("inf", "-999.0", "None", "?", "1", missing=[-999]), [np.nan] * 4 + [1]),
     ],
 )
@@ -36,7 +37,15 @@ def test_numbers(table, expected):
     np.testing.assert_array_equal(read_numbers(table, "a"), expected)
 
 
-@pytest.mark.parametrize("table", [cells("1,234", "5"), cells("1.234", separator="semicolon")])
+@pytest.mark.parametrize(
+    "table",
+    [
+        cells("1,234", "5"),
+        cells("1.234", separator="semicolon"),
+        cells("1.234", other="1,2", separator="comma"),
+        replace(cells("1.234"), usual={"a": "comma"}),
+    ],
+)
 def test_an_ambiguous_mark_is_refused(table):
     with pytest.raises(InputError, match=r"in row 1, .*data\.decimal"):
         read_numbers(table, "a")
@@ -71,3 +80,11 @@ def test_the_order_of_day_and_month_is_never_guessed():
     assert read_dates(cells("01/02/1970", day_first=False), "a") == 1
     with pytest.raises(InputError, match="'01/13/1970' in row 2"):
         read_dates(cells("13/01/1970", "01/13/1970"), "a")
+
+
+def test_two_digit_years():
+    full = read_dates(cells("1955-03-25", "2024-03-25"), "a")
+    assert (read_dates(cells("3/25/55", "3/25/24"), "a") == full).all()
+    for text, cause in (("3/25/41", "its century"), ("24-03-01", "start with the year")):
+        with pytest.raises(InputError, match=cause):
+            read_dates(cells(text), "a")
