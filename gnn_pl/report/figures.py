@@ -135,6 +135,7 @@ def mask(figure: Figure, structure: Structure) -> None:
     for level, axes in enumerate(figure.subplots(1, len(blocks), squeeze=False).flat):
         _show_mask(axes, blocks[level])
         axes.set(title=f"layer {level + 1}", xlabel="from", ylabel="" if level else "to")
+        axes.set_xticks([0, blocks[level].shape[1]])
 
 
 def _show_mask(axes: Any, block: sparse.csr_array) -> None:

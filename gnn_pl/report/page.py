@@ -108,11 +108,14 @@ class Report:
 
 def _tree(structure: Structure) -> list[Any]:
     """The top level's groups, largest first. Each has the `names` beneath it, and its `parts`."""
-    level: list[Any] = [{"names": [name], "parts": []} for name in structure.inputs]
-    for depth, parents in enumerate(structure.parents):
-        above: list[Any] = [{"names": [], "parts": []} for _ in range(parents.max() + 1)]
-        for group, parent in zip(level, parents, strict=True):
-            above[parent]["names"] += group["names"]
-            above[parent]["parts"] += [group] if depth else []
+    level: list[Any] = []
+    places = {name: place for place, name in enumerate(structure.inputs)}
+    for parents, groups in zip(structure.parents, structure.groups(), strict=True):
+        # In the inputs' order, so that the commonest words stand for their group.
+        above: list[Any] = [
+            {"names": sorted(g, key=places.__getitem__), "parts": []} for g in groups
+        ]
+        for part, parent in zip(level, parents, strict=False):
+            above[parent]["parts"].append(part)
         level = above
     return sorted(level, key=lambda group: -len(group["names"]))
