@@ -169,7 +169,7 @@ class _Regressor(RegressorMixin, _Estimator):
 
     def predict(self, X: Any) -> np.ndarray:
         x = self._checked(X, reset=False)
-        return self.model_.predict(x).astype(np.float32).reshape(-1, *self._target_shape)
+        return self.model_.predict(x).reshape(-1, *self._target_shape)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -225,3 +225,8 @@ class BSNNClassifier(_Tree, _Classifier):
 @dataclass(kw_only=True, eq=False, repr=False)
 class BSNNRegressor(_Tree, _Regressor):
     """A Backbone-Skippath network wired by PSA, for one numeric target or several."""
+
+    def fit(self, X: Any, y: Any) -> Self:
+        # In float32 a dense layer's last digits depend on the batch, which scikit-learn forbids.
+        super().fit(X, y).model_.network.double()
+        return self

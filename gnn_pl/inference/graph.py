@@ -27,12 +27,12 @@ class Graph:
         return name
 
     def constant(self, value: Any) -> str:
-        array = value.numpy(force=True) if isinstance(value, Tensor) else np.asarray(value)
+        array = value.float().numpy(force=True) if isinstance(value, Tensor) else np.asarray(value)
         return self.add("Constant", value=numpy_helper.from_array(array))
 
     def matrix(self, weight: Tensor) -> str:
         """A mostly empty matrix is stored as its entries. Runtimes fill it in once, on loading."""
-        values = weight.numpy(force=True).ravel()
+        values = weight.float().numpy(force=True).ravel()
         places = np.flatnonzero(values).astype(np.int32)
         if 2 * len(places) >= len(values):
             return self.constant(weight)

@@ -61,7 +61,8 @@ class TrainedModel:
 
     @torch.no_grad()
     def apply(self, encoded: Tensor) -> Tensor:
-        return torch.cat([self.network(batch) for batch in row_slices(encoded, _BATCH)])
+        dtype = next(self.network.parameters()).dtype
+        return torch.cat([self.network(batch.to(dtype)) for batch in row_slices(encoded, _BATCH)])
 
     def probabilities(self, outputs: Tensor) -> np.ndarray:
         return (outputs.softmax(1) if self.task.kind == "classes" else outputs.sigmoid()).numpy()

@@ -69,7 +69,6 @@ def test_each_sets_spelling(tmp_path, name, field, words):
         (CLEAN[:-4], "Line 2 of .* is cut off"),
         (CLEAN.encode("latin-1"), "not UTF-8"),
         ("", "has no rows"),
-        ('"1","the of"\n"2",""\n', "vocabulary is empty"),
     ],
 )
 def test_a_bad_file_is_named(tmp_path, content, message):
@@ -77,9 +76,13 @@ def test_a_bad_file_is_named(tmp_path, content, message):
         read(tmp_path, content)
 
 
-def test_a_single_class_is_refused(tmp_path):
-    read(tmp_path, '"1","word"\n' * 40)
-    with pytest.raises(InputError, match="single class"):
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [('"1","word"\n', "single class"), ('"1","the of"\n"2",""\n', "vocabulary is empty")],
+)
+def test_nothing_to_learn_from_is_refused(tmp_path, content, message):
+    read(tmp_path, content * 40)
+    with pytest.raises(InputError, match=message):
         TextData(data_dir=tmp_path).setup()
 
 

@@ -49,7 +49,9 @@ def test_one_assay_leaves_out_its_missing_labels(folder):
     assert train.y[:, 0].tolist() == [i % 2 for i in range(25) if i % 5]
 
 
-def test_features_are_cached_and_a_damaged_entry_is_rebuilt(folder, tmp_path, capsys):
+def test_features_are_cached_and_a_damaged_entry_is_rebuilt(folder, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(molecules, "_CHUNK", 10)  # A single chunk shows no progress.
+
     def computed():
         train, _ = Tox21(cache_dir=tmp_path).read()
         return train.x.toarray(), "Describing molecules" in capsys.readouterr().err
