@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import date, datetime, time
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -180,20 +180,22 @@ def _delimited(path: Path, names: Sequence[str], spelling: Spelling) -> Iterator
     place = find_header([row for _, row in sample], names)
     header = _header(_trimmed(sample[place][1]), path)
     width, rows = len(header.names), islice(_rows(path, spelling, strict=True), place + 1, None)
-    while block := list(islice(rows, _block_rows(width))):
-        for line, row in block:
-            if len(row) != width:
-                if not len(_trimmed(row)) <= width < len(row):
-                    raise InputError(
-                        f"Row {line} of {path} has {len(row)} cells, and the header has {width}. "
-                        f"Mend the row, or check data.separator={spelling.separator}."
-                    )
-                del row[width:]
-        # One conversion and one transposition are far quicker than one for each column.
-        flat = pa.array(list(chain.from_iterable(row for _, row in block)), pa.string())
-        flat, height = flat.take(np.arange(len(flat)).reshape(-1, width).T.ravel()), len(block)
+    while True:
+        # One flat list: a list for each row would keep the garbage collector busy.
+        cells, lines = list[str](), list[int]()
+        for line, row in islice(rows, _block_rows(width)):
+            if len(row) != width and not len(_trimmed(row)) <= width < len(row):
+                raise InputError(
+                    f"Row {line} of {path} has {len(row)} cells, and the header has {width}. "
+                    f"Mend the row, or check data.separator={spelling.separator}."
+                )
+            cells += row if len(row) == width else row[:width]
+            lines.append(line)
+        if not (height := len(lines)):
+            return
+        flat = pa.array(cells, pa.string()).take(np.arange(len(cells)).reshape(-1, width).T.ravel())
         columns = {name: flat.slice(i * height, height) for i, name in enumerate(header.names)}
-        yield Cells(header, columns, np.array([line for line, _ in block]))
+        yield Cells(header, columns, np.array(lines))
 
 
 def _trimmed(row: Row) -> Row:
