@@ -3,6 +3,7 @@ defaults:
   - spelling@data
   - _self_
 
+run: null # a run's folder, or its model.ckpt
 input: null # a table with the target; by default the run's own test rows
 output: null # a .json file for the scores
 

@@ -2,6 +2,7 @@ defaults:
   - use
   - _self_
 
+run: null # a run's folder, or its model.ckpt
 output: null # an .onnx file
 
 hydra:

@@ -4,8 +4,6 @@ defaults:
   - _self_
   - override /hydra/job_logging: stdout
 
-run: null # a run's folder, or its model.ckpt
-
 hydra:
   run:
     dir: .

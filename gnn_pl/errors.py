@@ -69,7 +69,11 @@ def require_format(version: int, newest: int) -> None:
 
 def require_extra(extra: str, package: str) -> None:
     if find_spec(package) is None:
-        raise InputError(
-            f'This needs {package}, which the "{extra}" extra installs. In a clone of gnn_pl, run: '
-            f"{sys.executable} -m pip install '.[{extra}]'"
-        )
+        raise InputError(missing_extra(extra, package))
+
+
+def missing_extra(extra: str, package: str) -> str:
+    return (
+        f'This needs {package}, which the "{extra}" extra installs. In a clone of gnn_pl, run: '
+        f"{sys.executable} -m pip install '.[{extra}]'"
+    )

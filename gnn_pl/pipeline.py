@@ -1,21 +1,23 @@
 """Data, screen, search, training, test, report: the one place that knows the order."""
 
-import copy
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pytorch_lightning import Callback, Trainer, seed_everything
+from pytorch_lightning import Callback
 from pytorch_lightning.loggers import Logger
-from torch import nn
 
+from gnn_pl import ranks
 from gnn_pl.data.module import DataModule
 from gnn_pl.data.table.writing import write_table
-from gnn_pl.errors import InputError, require, require_choice, require_count, require_flag
+from gnn_pl.errors import InputError, require, require_count, require_flag
+from gnn_pl.files import write_json
+from gnn_pl.folder import RunFolder
 from gnn_pl.inference.model import TrainedModel
 from gnn_pl.networks.catalog import (
     NetworkFactory,
@@ -24,24 +26,24 @@ from gnn_pl.networks.catalog import (
     count_connections,
     needs_structure,
 )
-from gnn_pl.networks.pruned import PrunableMLP
 from gnn_pl.quiet import quiet_lightning
+from gnn_pl.record import Record
 from gnn_pl.report.baselines import score_baselines
 from gnn_pl.report.embeddings import Embed, load_embeddings
-from gnn_pl.report.folder import start_folder, write_json
 from gnn_pl.report.importance import rank_used_inputs
 from gnn_pl.report.page import Report
 from gnn_pl.report.tracking import log_pictures, log_structure
 from gnn_pl.report.units import correlations, describe_units, embedding_scores
 from gnn_pl.search.base import Search
-from gnn_pl.search.run import find_structure
+from gnn_pl.search.callbacks import SearchCheckpoint
+from gnn_pl.search.run import find_structure, log_search
 from gnn_pl.search.screen import screen
 from gnn_pl.structure import Structure
-from gnn_pl.tasks import SCORE_NAMES
-from gnn_pl.training.callbacks import Epochs
-from gnn_pl.training.module import TrainingModule, check_optimizer
+from gnn_pl.training.epochs import LAST, Epochs
+from gnn_pl.training.fit import Training
+from gnn_pl.training.module import TrainingModule
 from gnn_pl.training.rules import Rule
-from gnn_pl.training.trainer import build_trainer
+from gnn_pl.training.trainer import Trainers
 
 Metrics = dict[str, float]
 _LOGGED = ("val/", "test/", "search/objective")
@@ -51,10 +53,9 @@ _LOGGED = ("val/", "test/", "search/objective")
 class _Fitted:
     data: DataModule
     structure: Structure | None
-    trainer: Trainer
+    training: Training
     module: TrainingModule
     epochs: Epochs
-    seconds: float
 
 
 @dataclass(kw_only=True)
@@ -69,6 +70,8 @@ class Run:
         cache_dir: Where searches keep their results. Without it, each run searches.
         report: Rank the inputs, score the baselines on a user's own data, and draw the page.
         progress: Show the search's progress.
+        resume: Carry on from what `folder` holds of this run. Other data is refused.
+        record: The settings to write to `run.json`. A resumed run must have the same.
     """
 
     data: DataModule
@@ -82,6 +85,8 @@ class Run:
     logger: Logger | None = None
     report: bool = True
     progress: bool = True
+    resume: bool = False
+    record: Record = field(default_factory=Record)
 
     def __post_init__(self) -> None:
         require_count("seed", self.seed, least=0)
@@ -90,14 +95,22 @@ class Run:
             require_count("search.max_inputs", self.max_inputs)
         require_flag("shuffle_structure", self.shuffle_structure)
         require_flag("report", self.report)
+        require_flag("resume", self.resume)
+        require(bool(self.folder) or not self.resume, "folder", self.folder, "given, to resume")
+        self._files = RunFolder(Path(self.folder)) if self.folder else None
+
+    def earlier_results(self) -> Metrics | None:
+        """With `resume`, the results of a run that has already finished."""
+        return self._resumed.metrics() if self._resumed else None
 
     def find(self) -> Metrics:
         """Search, and write the structure."""
-        data, structure = self._wiring()
-        self._start_writing(structure)
+        structure = self._start(wired=True)
+        assert structure is not None
         metrics = {"connections": structure.connections} | _search_metrics(structure)
         if self.report and self.folder:
-            report = Report(f"A {structure.kind} structure for {self.data.title}", data, metrics)
+            title = f"A {structure.kind} structure for {self.data.title}"
+            report = Report(title, self._data_for(structure), metrics)
             report.add_structure(structure)
             self._publish(report, Path(self.folder))
         return self._finish(metrics)
@@ -112,6 +125,8 @@ class Run:
     ) -> Metrics:
         """Search if the network needs it, train, and test the epoch that was best on validation.
 
+        Of several processes, the first alone searches, tests and writes. The others return `{}`.
+
         Args:
             network: A class or function that takes any of `inputs`, `task` and `structure`.
             embeddings: For text, a word2vec file or a model with which to score the top units.
@@ -120,15 +135,20 @@ class Run:
         """
         embed = self._embeddings(network, embeddings) if embeddings else None
         fitted = self._fit(network, rule, **settings)
-        data, trainer, module = fitted.data, fitted.trainer, fitted.module
+        if not fitted.module.trainer.is_global_zero:
+            return {}
+        data, module = fitted.data, fitted.module
         with quiet_lightning():
+            trainer = fitted.training.trainers.scoring(self.logger, fitted.training.callbacks)
             results = trainer.validate(module, data.evaluation("val"), verbose=False)
             results += trainer.test(module, data.evaluation("test"), verbose=False)
         metrics = {name: value for result in results for name, value in result.items()}
         built = module.network.cpu().eval()
+        if self._files and fitted.structure and not needs_structure(network):
+            self._write_structure(self._files, fitted.structure)  # Pruning has made one.
         metrics |= self._describe_units(built, data, embed)
         metrics |= {"connections": count_connections(built)} | _search_metrics(fitted.structure)
-        metrics["train/seconds"] = fitted.seconds
+        metrics["train/seconds"] = fitted.epochs.seconds
         if self.report and self.data.own:
             metrics |= score_baselines(self.data)
         if self.report and self.folder:
@@ -145,39 +165,35 @@ class Run:
         callbacks: Sequence[Callback] = (),
         **settings: Any,
     ) -> _Fitted:
-        # What can be refused is refused before the search takes its time.
-        check_optimizer(1 if lr is None else lr, weight_decay or 0)
         self._check_pairing(network)
+        trainers, wired = Trainers(settings), needs_structure(network)
+        training = Training(
+            rule=rule,
+            trainers=trainers,
+            lr=lr,
+            weight_decay=weight_decay,
+            monitor=monitor,
+            callbacks=callbacks,
+            seed=self.seed,
+            logger=self.logger,
+        )
         self.data.setup()
-        task = self.data.train.task
-        require_choice("monitor", monitor, ("val/loss", f"val/{SCORE_NAMES[task.kind]}"))
-        if settings.get("max_epochs") is None:
-            settings["max_epochs"] = self.data.suited_epochs()
 
-        def prepare() -> tuple[Trainer, Epochs]:
-            epochs = Epochs(monitor)
-            return build_trainer(self.folder, self.logger, epochs, callbacks, settings), epochs
-
-        def fit(built: nn.Module, trainer: Trainer, epochs: Epochs) -> _Fitted:
-            rate = data.suited_lr() if lr is None else lr
-            decay = data.suited_weight_decay() if weight_decay is None else weight_decay
-            module = TrainingModule(built, copy.deepcopy(rule), task, rate, decay)
-            wiring = getattr(built, "structure", structure)
-            self._start_writing(wiring)
-            trainer.fit(module, data)
-            epochs.restore_best(module)
-            return _Fitted(data, wiring, trainer, module, epochs, time.perf_counter() - began)
-
-        with quiet_lightning():
-            first = prepare()
-            data, structure = self._wiring() if needs_structure(network) else (self.data, None)
-            # After the search, so that a cached structure and a fresh one get the same weights.
-            seed_everything(self.seed, verbose=False)
-            began = time.perf_counter()
-            fitted = fit(build_network(network, data.train.inputs, task, structure), *first)
-            if isinstance(fitted.module.network, PrunableMLP):
-                fitted = fit(fitted.module.network.pruned(), *prepare())
-        return fitted
+        with (
+            quiet_lightning(),
+            ranks.joined(trainers.gpu) if trainers.distributed else nullcontext(),
+        ):
+            training.check(self.data)
+            if trainers.distributed:
+                for rank, theirs in enumerate(ranks.from_each(self._identity)):
+                    self._identity.require_same(theirs, f"Rank {rank}", "Give all ranks the same.")
+            structure, files = ranks.from_first(lambda: (self._start(wired), self._files))
+            last = ranks.from_first(lambda: files.existing(LAST) if files else None)
+            data = self._data_for(structure)
+            build = partial(build_network, network, data.train.inputs, data.train.task, structure)
+            module, epochs = training.fit(build, data, files.path if files else None, last)
+        structure = getattr(module.network, "structure", structure)
+        return _Fitted(data, structure, training, module, epochs)
 
     def _check_pairing(self, network: NetworkFactory) -> None:
         if not needs_structure(network) and (
@@ -194,31 +210,69 @@ class Run:
                 "search=psa goes with model=bsnn, and the other searches with model=gnn."
             )
 
-    def _wiring(self) -> tuple[DataModule, Structure]:
-        """The structure, and the data with just the inputs that it is for."""
-        data = self.data
-        data.setup()
+    @cached_property
+    def _identity(self) -> Record:
+        self.data.setup()
+        parts = self.data.train, self.data.val, self.data.test
+        return replace(self.record, rows="-".join(part.fingerprint()[:16] for part in parts))
+
+    @property
+    def _resumed(self) -> RunFolder | None:
+        files = self._files
+        return files if self.resume and files and files.holds(self._identity) else None
+
+    def _start(self, wired: bool) -> Structure | None:
+        """Take over the folder, and get the structure if the network is `wired` by one."""
+        self.data.setup()
+        # Before the folder is emptied: a given file may be in it, or may be refused.
+        structure = self._known_structure() if wired else None
+        if self._files:
+            self._files.start(self._identity, self.resume)
+        if wired and self.search and not structure:
+            structure = self._controlled(self._find_structure(self.search))
+        if self._files and structure:
+            self._write_structure(self._files, structure)
+        return structure
+
+    def _known_structure(self) -> Structure | None:
+        if self._resumed and (saved := self._resumed.existing("structure.npz")):
+            structure = Structure.load(saved)
+            log_search(self.logger, structure)
+            return structure
         if self.structure is not None:
             structure = Structure.load(self.structure)
+            self._data_for(structure)
+            return self._controlled(structure)
+        if self.search is None:
+            raise InputError("No search is chosen. Set one, such as search=msbpso with model=gnn.")
+        return None
+
+    def _find_structure(self, search: Search) -> Structure:
+        data = screen(self.data, self.max_inputs)
+        uncached = self._files if self.cache_dir is None else None
+        structure = find_structure(
+            search,
+            data.train,
+            seed=self.seed,
+            cache_dir=self.cache_dir,
+            logger=self.logger,
+            callbacks=[SearchCheckpoint(uncached.path / "search.ckpt")] if uncached else [],
+            progress=self.progress,
+        )
+        screened = {} if data.kept is None else {"screened_from": data.width}
+        return replace(structure, settings=structure.settings | screened)
+
+    def _controlled(self, structure: Structure) -> Structure:
+        return structure.shuffled(self.seed) if self.shuffle_structure else structure
+
+    def _data_for(self, structure: Structure | None) -> DataModule:
+        """The data with just the inputs that the structure is for."""
+        data = self.data
+        if structure:
             if structure.settings.get("screened_from") == data.width:
                 data = data.named(structure.inputs)
             structure.check_fits(data.train.inputs, data.train.task)
-        elif self.search is not None:
-            data = screen(data, self.max_inputs)
-            structure = find_structure(
-                self.search,
-                data.train,
-                seed=self.seed,
-                cache_dir=self.cache_dir,
-                logger=self.logger,
-                progress=self.progress,
-            )
-            if data.kept is not None:
-                settings = structure.settings | {"screened_from": data.width}
-                structure = replace(structure, settings=settings)
-        else:
-            raise InputError("No search is chosen. Set one, such as search=msbpso with model=gnn.")
-        return data, structure.shuffled(self.seed) if self.shuffle_structure else structure
+        return data
 
     def _embeddings(self, network: NetworkFactory, source: str) -> Embed:
         self.data.setup()
@@ -250,11 +304,9 @@ class Run:
         report.write(folder / "report.html")
         log_pictures(self.logger, {picture.title: picture.png for picture in report.pictures})
 
-    def _start_writing(self, structure: Structure | None) -> None:
-        if self.folder:
-            start_folder(Path(self.folder), structure)
-            if structure:
-                log_structure(self.logger, Path(self.folder, "structure.npz"))
+    def _write_structure(self, files: RunFolder, structure: Structure) -> None:
+        files.write_structure(structure)
+        log_structure(self.logger, files.path / "structure.npz")
 
     def _finish(self, metrics: Metrics) -> Metrics:
         if self.logger:

@@ -15,7 +15,7 @@ def as_batch(x: Any) -> Tensor:
     x = x.tocoo(copy=True)
     x.sum_duplicates()
     places = torch.from_numpy(np.stack(x.coords, dtype=np.int64))
-    return _coalesced(places, torch.from_numpy(x.data).float(), x.shape)
+    return coalesced(places, torch.from_numpy(x.data).float(), x.shape)
 
 
 def is_sparse(x: Tensor) -> bool:
@@ -31,7 +31,7 @@ def entries(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def with_values(x: Tensor, values: Tensor) -> Tensor:
     """The coalesced `x`, with other values in the same places."""
-    return _coalesced(x.indices(), values, x.shape)
+    return coalesced(x.indices(), values, x.shape)
 
 
 def row_slices(x: Tensor, size: int) -> Iterator[Tensor]:
@@ -44,8 +44,8 @@ def row_slices(x: Tensor, size: int) -> Iterator[Tensor]:
         bottom = min(top + size, len(x))
         part = slice(starts[top], starts[bottom])
         places = x.indices()[:, part] - torch.tensor([[top], [0]])
-        yield _coalesced(places, x.values()[part], (bottom - top, x.shape[1]))
+        yield coalesced(places, x.values()[part], (bottom - top, x.shape[1]))
 
 
-def _coalesced(places: Tensor, values: Tensor, shape: tuple[int, ...]) -> Tensor:
+def coalesced(places: Tensor, values: Tensor, shape: tuple[int, ...]) -> Tensor:
     return torch.sparse_coo_tensor(places, values, shape, is_coalesced=True, check_invariants=False)

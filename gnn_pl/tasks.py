@@ -31,8 +31,13 @@ def mean_squared_error(outputs: Tensor, y: Tensor) -> Tensor:
 
 def _over_known(loss: Callable[..., Tensor], outputs: Tensor, y: Tensor) -> Tensor:
     """The mean over outputs, in which a missing target counts as no loss."""
-    y = y.reshape(outputs.shape).to(outputs.dtype)
-    return (loss(outputs, y.nan_to_num(), reduction="none") * ~y.isnan()).mean(1)
+    y = y.reshape(outputs.shape).to(full_precision(outputs))
+    return (loss(outputs.to(y), y.nan_to_num(), reduction="none") * ~y.isnan()).mean(1)
+
+
+def full_precision(values: Tensor) -> torch.dtype:
+    """At least float32. Mixed precision would round targets and sums to three digits."""
+    return torch.promote_types(values.dtype, torch.float32)
 
 
 ENERGIES: dict[TaskKind, Callable[..., Tensor]] = {

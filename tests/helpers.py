@@ -2,12 +2,17 @@
 
 import csv
 import gzip
+import json
+import resource
 import subprocess
 import sys
+import time
 from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
+import torch
+from pytorch_lightning import Callback
 
 from gnn_pl import Rows
 from gnn_pl.data.table.module import TableData
@@ -117,3 +122,31 @@ def table_data(rows, target="diagnosis", **settings):
     data = TableData(path=path, target=target, **settings)
     data.setup()
     return data
+
+
+def stored_weights(path):
+    return torch.load(path, weights_only=True)["state_dict"]
+
+
+def assert_same_run(first, second):
+    """The same structure, weights and scores, to the last bit."""
+    for name in ("model.ckpt", "last.ckpt"):
+        weights = (stored_weights(Path(folder, name)) for folder in (first, second))
+        torch.testing.assert_close(*weights, atol=0, rtol=0)
+    ours, theirs = (json.loads(Path(f, "metrics.json").read_text()) for f in (first, second))
+    assert ours.keys() == theirs.keys()
+    assert all(ours[key] == theirs[key] for key in ours if not key.endswith("seconds"))
+
+
+def wait_for(condition, process):
+    while not condition():
+        assert process.poll() is None, "The process ended first."
+        time.sleep(0.01)
+
+
+class FillDisk(Callback):
+    """From the second epoch on, the system refuses to write more than a megabyte to any file."""
+
+    def on_train_epoch_start(self, trainer, module):
+        if trainer.current_epoch:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, resource.RLIM_INFINITY))

@@ -108,7 +108,7 @@ def test_a_nan_loss_stops_the_run_and_leaves_no_results(tmp_path):
     train(tmp_path, max_epochs=1)
     with pytest.raises(InputError, match=r"NaN.*Lower the learning rate"):
         train(tmp_path, lr=1e30)
-    assert [path.name for path in tmp_path.iterdir()] == ["structure.npz"]
+    assert {path.name for path in tmp_path.iterdir()} == {"run.json", "structure.npz"}
 
 
 def test_a_cnn_is_refused_without_images(tmp_path):

@@ -1,4 +1,5 @@
 # Lightning's Trainer. Add any of its arguments with a plus: +trainer.gradient_clip_val=1
 accelerator: cpu
 devices: 1
+precision: 32-true # or bf16-mixed
 max_epochs: null # what suits the data set

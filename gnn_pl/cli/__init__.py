@@ -21,3 +21,7 @@ def evaluate() -> None:
 
 def export() -> None:
     launch("export")
+
+
+def report() -> None:
+    launch("report")

@@ -1,39 +1,46 @@
 """One job: turn its config into objects, and hand them to the pipeline."""
 
-import signal
-import sys
+import logging
+import os
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-from hydra.core.hydra_config import HydraConfig
-from hydra.types import RunMode
-from pytorch_lightning.utilities.exceptions import SIGTERMException
+import torch
 
-from gnn_pl.cli.settings import build, check_keys
-from gnn_pl.errors import require, require_flag
+from gnn_pl.cli.processes import run_processes
+from gnn_pl.cli.settings import GROUPS, build, check_keys
+from gnn_pl.cli.start import Job, is_follower
+from gnn_pl.errors import InputError, require, require_flag
 from gnn_pl.pipeline import Run
 from gnn_pl.quiet import quiet_lightning
 from gnn_pl.report.table import print_results
 from gnn_pl.report.tracking import tracked
 from gnn_pl.tasks import SCORE_NAMES
+from gnn_pl.training.trainer import Trainers
 
-_GROUPS = ("data", "search", "model", "rule", "logger", "callbacks", "trainer", "optimizer")
+log = logging.getLogger(__name__)
 _PATHS = ("data_dir", "cache_dir", "structure")
-_KEYS = (*_GROUPS, *_PATHS, "seed", "shuffle_structure", "monitor", "interpret", "report")
+_OTHERS = ("seed", "shuffle_structure", "resume", "monitor", "interpret", "report")
+_KEYS = (*GROUPS, "callbacks", "optimizer", *_PATHS, *_OTHERS)
 
 
-def run_job(settings: dict[str, Any]) -> float:
+def run_job(job: Job) -> float:
     """Returns the validation score, or a search's objective, for Hydra's sweepers to maximise."""
+    settings, training = job.settings, job.record.command == "train"
     check_keys(settings, _KEYS)
     for key in _PATHS:
         require(isinstance(settings[key], str | None), key, settings[key], "a path")
-    hydra = HydraConfig.get()
+    trainers = Trainers(settings["trainer"] if training else {})
+    launched = "TORCHELASTIC_RUN_ID" in os.environ
+    if trainers.processes > 1 and not launched:
+        return run_processes(run_job, job, trainers.processes)
+    if launched and os.environ["WORLD_SIZE"] != "1" and not trainers.distributed:
+        raise InputError("Under torchrun, use gnn-train with trainer=ddp.")
     search = dict(settings.get("search") or {})
     run = Run(
         data=build("data", {"data_dir": settings["data_dir"]} | settings["data"]),
-        folder=Path(hydra.runtime.output_dir),
+        folder=None if is_follower() else job.folder,
         max_inputs=search.pop("max_inputs", None),
         search=build("search", search),
         structure=settings["structure"],
@@ -41,21 +48,23 @@ def run_job(settings: dict[str, Any]) -> float:
         seed=settings["seed"],
         cache_dir=settings["cache_dir"],
         report=settings["report"],
+        resume=False if is_follower() else settings["resume"],
+        record=job.record,
     )
-    work = _training(run, settings) if hydra.job.config_name == "train" else run.find
-    # Last, so that a refused setting leaves no empty run in W&B.
-    if logger := settings.get("logger"):
-        if logger.get("group", "") is None and hydra.mode == RunMode.MULTIRUN:
-            logger["group"] = "-".join(Path(hydra.sweep.dir).parts[-2:])
-        run.logger = build("logger", logger)
-    choices = {k: v for k, v in hydra.runtime.choices.items() if k in _GROUPS}
-    with quiet_lightning(), tracked(run.logger, settings | {"choices": choices}):
-        try:
+    work = _training(run, settings) if training else run.find
+    metrics = run.earlier_results()
+    # Of several processes, a first that left now would leave the others waiting.
+    if metrics and not trainers.distributed:
+        log.info("This run had already finished.")
+    else:
+        log.info("Threads: %d.", torch.get_num_threads())
+        # Last, so that a refused setting leaves no empty run in W&B.
+        run.logger = None if is_follower() else build("logger", settings.get("logger"))
+        with quiet_lightning(), tracked(run.logger, settings | {"choices": job.record.choices}):
             metrics = work()
-        except SIGTERMException:  # Lightning would exit with 0, as if the run had finished.
-            sys.exit(128 + signal.SIGTERM)
-    print_results(metrics)
-    print(f"\nThe run's files are in {run.folder}")
+    if not is_follower():
+        print_results(metrics)
+        print(f"\nThe run's files are in {run.folder}")
     score = f"val/{SCORE_NAMES[run.data.train.task.kind]}"
     return metrics.get(score, metrics.get("search/objective", float("nan")))
 

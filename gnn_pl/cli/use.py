@@ -1,20 +1,17 @@
-"""The commands that use a finished run: predict, evaluate and export."""
+"""The commands that use a finished run: predict, evaluate, export and report."""
 
 from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
-from hydra.utils import get_class
 from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-from yaml import YAMLError
 
-from gnn_pl.cli.launch import CONF
-from gnn_pl.cli.settings import build, check_keys, plain
+from gnn_pl.cli.settings import build, check_keys, plain, require_known_classes
 from gnn_pl.errors import InputError, require, require_extra
+from gnn_pl.files import write_json
 from gnn_pl.inference.model import TrainedModel, load_model
 from gnn_pl.inference.predict import evaluate_data, evaluate_file, predict_file
-from gnn_pl.report.folder import write_json
+from gnn_pl.record import Record
 from gnn_pl.report.table import print_facts
 
 _SPELLING = "gnn_pl.data.table.spelling.Spelling"
@@ -49,6 +46,21 @@ def export(settings: dict[str, Any]) -> None:
     print(f"The graph is in {settings['output']}.")
 
 
+def report(settings: dict[str, Any]) -> None:
+    from gnn_pl.report.sweep.outputs import report_sweep  # matplotlib takes a second.
+
+    check_keys(settings, ("runs", "output", "metrics"))
+    runs, output = settings["runs"], settings["output"]
+    require(runs not in (None, []), "runs", runs, "given: a sweep's folder, or a list of folders")
+    folders = [Path(str(folder)).expanduser() for folder in _listed(runs)]
+    target = folders[0] if output is None else Path(str(output)).expanduser()
+    report_sweep(folders, target, [str(name) for name in _listed(settings["metrics"] or [])])
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
 def _model(
     settings: dict[str, Any], paths: tuple[str, ...], others: tuple[str, ...]
 ) -> TrainedModel:
@@ -65,17 +77,14 @@ def _spelling(settings: dict[str, Any]) -> dict[str, Any]:
 
 def _data_of(run: Path) -> tuple[Any, Path]:
     """The run's data set, which must be one of our own classes, and the run's working folder."""
-    path = (run if run.is_dir() else run.parent) / ".hydra" / "config.yaml"
     cure = "Give a table of labelled rows as input=FILE."
     try:
-        config = OmegaConf.load(path)
-        settings = plain(config.data) | {"data_dir": config.data_dir}
-        started_in = Path(OmegaConf.load(path.with_name("hydra.yaml")).hydra.runtime.cwd)
-    except (OSError, OmegaConfBaseException, YAMLError) as error:
-        raise InputError(
-            f"{path} cannot be read, so the run's test rows are unknown. {cure}"
-        ) from error
-    target = settings.pop("_target_", None)
-    if target not in [OmegaConf.load(ours)._target_ for ours in CONF.glob("data/*.yaml")]:
-        raise InputError(f"The run's data is {target}, which gnn_pl will not import. {cure}")
-    return get_class(target)(**settings), started_in
+        record = Record.load(run if run.is_dir() else run.parent)
+    except InputError as error:
+        raise InputError(f"{error} The run's test rows are unknown. {cure}") from error
+    if "data" not in record.settings:
+        raise InputError(f"The run was made in Python, so its test rows are unknown. {cure}")
+    config = OmegaConf.create(record.settings)
+    settings = plain(config.data) | {"data_dir": config.data_dir}
+    require_known_classes(settings, cure)
+    return build("data", settings), Path(record.cwd)

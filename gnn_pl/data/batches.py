@@ -20,6 +20,7 @@ class Batches:
     Args:
         change: An augmentation or a corruption, applied before `features`.
         shuffle: Draw a new order and new changes in each epoch. Otherwise every pass is the same.
+        rank, ranks: This process's number, and how many share each batch of `batch_size`.
     """
 
     rows: Rows
@@ -29,19 +30,31 @@ class Batches:
     shuffle: bool = False
     seed: int = 0
     epoch: int = 0
+    rank: int = 0
+    ranks: int = 1
 
     def __len__(self) -> int:
-        return -(-len(self.rows) // self.batch_size)
+        # A last batch without a row for each process is left out.
+        return (len(self.rows) - self.ranks) // self.batch_size + 1
 
-    def __iter__(self) -> Iterator[tuple[Any, torch.Tensor]]:
+    @property
+    def share(self) -> slice:
+        return slice(self.rank, None, self.ranks)
+
+    def plan(self) -> tuple[np.random.Generator, list[np.ndarray]]:
+        """This epoch's generator for the changes, and the rows of each whole batch."""
         random = np.random.default_rng([self.seed, self.epoch if self.shuffle else 0])
         order = random.permutation(len(self.rows)) if self.shuffle else np.arange(len(self.rows))
-        for start in range(0, len(order), self.batch_size):
-            index = order[start : start + self.batch_size]
-            x = self.rows.x[index]
-            if self.change:
-                x = self.change(x, random)
-            yield self.features(x), torch.from_numpy(self.rows.task.encode(self.rows.y[index]))
+        return random, [order[i * self.batch_size :][: self.batch_size] for i in range(len(self))]
+
+    def __iter__(self) -> Iterator[tuple[Any, torch.Tensor]]:
+        random, indices = self.plan()
+        for index in indices:
+            own = index[self.share]
+            # The whole batch is changed, so that the number of processes makes no difference.
+            x = self.change(self.rows.x[index], random)[self.share] if self.change else None
+            y = torch.from_numpy(self.rows.task.encode(self.rows.y[own]))
+            yield self.features(self.rows.x[own] if x is None else x), y
         self.epoch += 1
 
     @property

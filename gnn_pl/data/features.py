@@ -41,8 +41,11 @@ class PixelFeatures(Features):
 
     deviation: float | None
 
-    def __call__(self, x: np.ndarray) -> Tensor:
-        pixels = torch.from_numpy(unit_pixels(x))
+    def __call__(self, x: np.ndarray | Tensor) -> Tensor:
+        if isinstance(x, Tensor):
+            pixels = x * (1 / 255) if x.dtype == torch.uint8 else x.float()
+        else:
+            pixels = torch.from_numpy(unit_pixels(x))
         if self.deviation is None:
             return pixels
         return F.layer_norm(pixels, pixels.shape[1:]).mul_(self.deviation)

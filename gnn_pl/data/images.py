@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
+from gnn_pl.data.augmentation import ShiftAndFlip
 from gnn_pl.data.batches import Batches, Change
 from gnn_pl.data.corruptions import CORRUPTION_SEED, CORRUPTIONS
 from gnn_pl.data.features import Features, PixelFeatures, unit_pixels
@@ -56,7 +56,7 @@ class ImageData(DataModule):
         if not (self.shift or self.flip):
             return None
         shape = self.train.inputs.image_shape or ()
-        return partial(shift_and_flip, shape=shape, shift=self.shift, flip=self.flip)
+        return ShiftAndFlip(shape, self.shift, self.flip)
 
     def variants(self, split: str) -> dict[str, Batches]:
         rows = getattr(self, split)
@@ -86,17 +86,3 @@ def image_rows(images: np.ndarray, labels: np.ndarray, classes: tuple[str, ...])
 
 def corrupt(x: np.ndarray, random: np.random.Generator, name: str, level: float) -> np.ndarray:
     return CORRUPTIONS[name](unit_pixels(x), random, level)
-
-
-def shift_and_flip(
-    x: np.ndarray, random: np.random.Generator, shape: tuple[int, ...], shift: int, flip: bool
-) -> np.ndarray:
-    """Move and mirror each image at random. The pixels at the edge fill the gap."""
-    padded = np.pad(x.reshape(-1, *shape), [(0, 0), (0, 0), (shift, shift), (shift, shift)], "edge")
-    windows = sliding_window_view(padded, shape[1:], axis=(2, 3))
-    top, left = random.integers(2 * shift + 1, size=(2, len(x)))
-    images = windows[np.arange(len(x)), :, top, left]
-    if flip:
-        mirrored = random.random(len(x)) < 0.5
-        images[mirrored] = images[mirrored, ..., ::-1]
-    return images.reshape(x.shape)

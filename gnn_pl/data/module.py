@@ -11,13 +11,14 @@ from typing import ClassVar, Self
 
 import numpy as np
 import torch
-from pytorch_lightning import LightningDataModule
+from pytorch_lightning import LightningDataModule, Trainer
 from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 
 from gnn_pl.data.batches import Batches, Change
 from gnn_pl.data.features import ColumnFeatures, CountFeatures, Features
 from gnn_pl.data.intake import Intake
+from gnn_pl.data.resident import ResidentBatches
 from gnn_pl.data.rows import Rows, require_variety
 from gnn_pl.data.splits import in_fold, set_aside
 from gnn_pl.data.table.encoder import Encoder
@@ -166,11 +167,25 @@ class DataModule(LightningDataModule, ABC):
     def train_dataloader(self) -> Batches:
         # The run's seed, read without drawing from the generator that sets the first weights.
         seed, size = torch.initial_seed(), self.suited_batch_size()
-        return Batches(self.train, self.features, size, self.augmentation(), True, seed)
+        batches = Batches(self.train, self.features, size, self.augmentation(), True, seed)
+        if trainer := self._running_trainer():
+            batches.rank, batches.ranks = trainer.global_rank, trainer.world_size
+            rule = f"at least the number of processes, {batches.ranks}, which share each batch"
+            require(min(size, len(self.train)) >= batches.ranks, "data.batch_size", size, rule)
+        return self._placed(batches)
 
     def val_dataloader(self) -> Batches:
         """Clean rows only: noise must play no part in choosing the epoch."""
-        return Batches(self.val, self.features, EVALUATION_BATCH)
+        return self._placed(Batches(self.val, self.features, EVALUATION_BATCH))
+
+    def _running_trainer(self) -> Trainer | None:
+        return self.trainer if self.trainer and self.trainer.state.status == "running" else None
+
+    def _placed(self, batches: Batches) -> Batches:
+        trainer = self._running_trainer()
+        if trainer is None or trainer.strategy.root_device.type == "cpu":
+            return batches
+        return ResidentBatches.of(batches, trainer.strategy.root_device)
 
     def test_dataloader(self) -> dict[str, Batches]:
         return self.evaluation("test")

@@ -1,5 +1,7 @@
 """Examples in memory, in their compact form."""
 
+import hashlib
+import json
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -36,6 +38,17 @@ class Rows:
     def select(self, columns: np.ndarray) -> "Rows":
         names = tuple(self.inputs.names[column] for column in columns)
         return replace(self, x=self.x[:, columns], inputs=Inputs(names, self.inputs.kind))
+
+    def fingerprint(self) -> str:
+        """A hash of the names and values, which no library's version changes."""
+        digest = hashlib.sha256(json.dumps([self.inputs.names, self.task.outputs]).encode())
+        x = self.x
+        stored = (
+            [x.data, x.indices.astype("i8"), x.indptr.astype("i8")] if sparse.issparse(x) else [x]
+        )
+        for values in (*stored, self.y):
+            digest.update(np.ascontiguousarray(values).data)
+        return digest.hexdigest()
 
     @classmethod
     def from_loader(cls, loader: Iterable[Any], task: TaskKind | None = None) -> "Rows":

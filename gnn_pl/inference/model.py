@@ -1,26 +1,23 @@
 """A trained network with its features and labels, read back from a checkpoint."""
 
-import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor, nn
 
-from gnn_pl.checkpoint import FORMAT_VERSION, KEY
+from gnn_pl.checkpoint import DAMAGE, KEY, read_checkpoint, stored_structure
 from gnn_pl.data.intake import Intake
 from gnn_pl.data.table.cells import Cells
-from gnn_pl.errors import InputError, require_format
+from gnn_pl.errors import InputError
 from gnn_pl.networks.catalog import NETWORKS, build_network
 from gnn_pl.schema import Task
 from gnn_pl.sparse_batch import row_slices
-from gnn_pl.structure import Structure
 
 _BATCH = 512
 
@@ -85,44 +82,26 @@ def load_model(path: Path | str, network: nn.Module | None = None) -> TrainedMod
     path = Path(path).expanduser()
     path = path / "model.ckpt" if path.is_dir() else path
     try:
-        # torch does not look at the archive's checksums, and would load a changed weight.
-        with ZipFile(path) as archive:
-            if archive.testzip():
-                raise BadZipFile
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        checkpoint = read_checkpoint(path)
         return _rebuild(checkpoint[KEY], checkpoint["state_dict"], network)
     except FileNotFoundError as error:
         raise InputError(f"{path} does not exist. Give the model.ckpt of a run.") from error
     except InputError as error:
         raise InputError(f"{path} cannot be used. {error}") from error
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise InputError(
             f"{path} is damaged, or is not a gnn_pl model. Give the model.ckpt of a run."
         ) from error
 
 
-_DAMAGE = (
-    pickle.UnpicklingError,
-    BadZipFile,
-    OSError,
-    EOFError,
-    RuntimeError,
-    LookupError,
-    TypeError,
-    ValueError,
-)
-
-
 def _rebuild(
     about: dict[str, Any], state: dict[str, Any], network: nn.Module | None
 ) -> TrainedModel:
-    require_format(about["format_version"], FORMAT_VERSION)
+    structure = stored_structure(about)
     task, intake = Task(**about["task"]), Intake.described(about["intake"])
     if network is None:
         if about["network"] is None:
             raise InputError("It holds a network of your own. Build that, and pass it as network.")
-        stored = about["structure"]
-        structure = None if stored is None else Structure.from_bytes(stored.numpy().tobytes())
         factory = partial(NETWORKS[about["network"]["name"]], **about["network"]["settings"])
         network = build_network(factory, intake.inputs, task, structure)
     prefix = "network."

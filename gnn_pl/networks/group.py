@@ -1,10 +1,12 @@
 """The group network."""
 
+import os
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gnn_pl.errors import InputError, require_choice
+from gnn_pl.errors import InputError, require_choice, require_flag
 from gnn_pl.networks.sweep import CompiledSweep, PortableSweep
 from gnn_pl.networks.sweep_kernels import ACTIVATIONS
 from gnn_pl.networks.wired import WiredModule
@@ -21,6 +23,7 @@ class GroupNetwork(WiredModule):
         structure: The wiring, of kind `group`.
         activation: `relu`, `tanh` or `sigmoid`.
         compiled: Use the kernels for float32 on the CPU. Turn it off for second derivatives.
+        triton: Use the Triton kernels for float32 on a GPU, in place of plain torch.
 
     Shape:
         `(rows, in_features)`, or images that flatten to it, to `(rows, out_features)`.
@@ -33,12 +36,18 @@ class GroupNetwork(WiredModule):
     structure_kind = "group"
 
     def __init__(
-        self, structure: Structure, activation: str = "relu", compiled: bool = True
+        self,
+        structure: Structure,
+        activation: str = "relu",
+        compiled: bool = True,
+        triton: bool = False,
     ) -> None:
         structure.require_kind("group", "A group network", "search=msbpso")
         super().__init__(mask := structure.mask)
         require_choice("activation", activation, ACTIVATIONS)
         self.structure, self.activation, self.compiled = structure, activation, compiled
+        require_flag("triton", triton)
+        self.triton = triton
         self.in_features, self.out_features = len(structure.inputs), len(structure.outputs)
         self.weight = nn.Parameter(torch.empty(mask.nnz))
         self.bias = nn.Parameter(torch.empty(mask.shape[0]))
@@ -56,10 +65,12 @@ class GroupNetwork(WiredModule):
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim < 2 or x.shape[1:].numel() != self.in_features:
             raise InputError(f"x must be (rows, {self.in_features}), but is {tuple(x.shape)}.")
-        x = x.to_dense()
-        compiled = self.compiled and self.kernels_fit(x, self.weight)
-        sweep = self._compiled_sweep if compiled else self._portable_sweep
-        return sweep(x.flatten(1), self.weight, self.bias)
+        x = x.to_dense().flatten(1)
+        if self.compiled and self.kernels_fit(x, self.weight):
+            return self._compiled_sweep(x, self.weight, self.bias)
+        runs_triton = x.is_cuda or os.environ.get("TRITON_INTERPRET") == "1"
+        triton = self.triton and runs_triton and self.weight.dtype == torch.float32
+        return self._portable_sweep(x, self.weight, self.bias, triton)
 
     def dense_weight(self) -> Tensor:
         """The weights in the mask's shape, with exact zeros where there is no connection."""

@@ -1,6 +1,7 @@
-"""Two ways through a group: compiled kernels, and plain torch for any device or dtype."""
+"""The ways through a group: kernels for the CPU, and plain torch or Triton for other devices."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from typing import Any
 
@@ -99,15 +100,27 @@ class PortableSweep(nn.Module):
         self.register_buffer("order", torch.from_numpy(order), persistent=False)
         self.register_buffer("places", torch.from_numpy(places), persistent=False)
 
-    def forward(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def forward(self, x: Tensor, weight: Tensor, bias: Tensor, triton: bool = False) -> Tensor:
         dense = weight.new_zeros(math.prod(self.shape)).scatter(0, self.places, weight)
-        from_inputs, *from_depths = dense.view(self.shape).split(self.widths, dim=1)
-        sums, done = F.linear(x, from_inputs, bias[self.order]), 0
-        for width, outgoing in zip(self.widths[1:], from_depths, strict=True):
-            done += width
-            values = getattr(torch, self.activation)(sums[:, :width])
-            sums = torch.addmm(sums[:, width:], values, outgoing[done:].T)
+        from_inputs, from_neurons = dense.view(self.shape).tensor_split(self.widths[:1], dim=1)
+        # Only this product is in mixed precision. The sums would be rounded again at every depth.
+        sums = F.linear(x, from_inputs, bias[self.order]).to(weight.dtype)
+        if triton:
+            from gnn_pl.networks.sweep_triton import Triangle
+
+            return Triangle.apply(sums, from_neurons, self.activation)
+        done, widths = 0, self.widths[1:]
+        with _without_autocast(x.device.type):
+            for width, outgoing in zip(widths, from_neurons.split(widths, dim=1), strict=True):
+                done += width
+                values = getattr(torch, self.activation)(sums[:, :width])
+                sums = torch.addmm(sums[:, width:], values, outgoing[done:].T)
         return sums
+
+
+def _without_autocast(device: str) -> AbstractContextManager[Any]:
+    known = torch.amp.is_autocast_available(device)
+    return torch.autocast(device, enabled=False) if known else nullcontext()
 
 
 def order_by_depth(mask: sparse.csr_array, in_features: int) -> tuple[np.ndarray, list[int]]:

@@ -1,18 +1,16 @@
 """What happens around a search's steps: progress, logging, checkpoints and the result's file."""
 
 import logging
-import pickle
 import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from pytorch_lightning import Callback
 from pytorch_lightning.loggers import Logger
 
-from gnn_pl.files import write_whole
+from gnn_pl.checkpoint import DAMAGE, read_checkpoint, write_checkpoint
 from gnn_pl.progress import progress_bar
 
 log = logging.getLogger(__name__)
@@ -62,7 +60,7 @@ class SearchCheckpoint(Callback):
     Lightning's own checkpoints follow optimiser steps, and a search takes none.
     """
 
-    def __init__(self, path: Path | str, seconds: float = 20) -> None:
+    def __init__(self, path: Path | str, seconds: float = 10) -> None:
         self.path, self.seconds = Path(path), seconds
 
     def on_fit_start(self, trainer: Any, module: Any) -> None:
@@ -70,19 +68,19 @@ class SearchCheckpoint(Callback):
         if not self.path.exists():
             return
         try:
-            state = torch.load(self.path, weights_only=True)
-        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
+            state = read_checkpoint(self.path)
+        except DAMAGE:
             log.warning("The search's checkpoint is damaged, so the search starts again.")
             return
         module.set_extra_state(state)
         log.info("Carrying on with the search from step %d.", module.done)
 
     def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
-        if module.finished or time.monotonic() - self.saved < self.seconds:
+        due = time.monotonic() - self.saved >= self.seconds or trainer.received_sigterm
+        if module.finished or not due:
             return
         if (state := module.get_extra_state())["search"]:
-            with write_whole(self.path) as file:
-                torch.save(state, file)
+            write_checkpoint(self.path, state)
         self.saved = time.monotonic()
 
 

@@ -10,9 +10,11 @@ import joblib
 from filelock import FileLock
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.loggers import Logger
+from pytorch_lightning.plugins.environments import LightningEnvironment
 
 from gnn_pl.data.rows import Rows
 from gnn_pl.errors import InputError
+from gnn_pl.files import remove_partial
 from gnn_pl.quiet import quiet_lightning
 from gnn_pl.schema import TaskKind
 from gnn_pl.search.base import Search
@@ -64,9 +66,9 @@ def find_structure(
     entry.parent.mkdir(parents=True, exist_ok=True)
     # Jobs that want the same structure wait for the first. The lock dies with its process.
     with FileLock(entry.with_suffix(".lock")):
+        remove_partial(entry.parent, entry.name)
         if structure := _cached(result):
-            history = structure.findings["history"]
-            log_history([logger] if logger else [], history, 0, len(history))
+            log_search(logger, structure)
             return structure
         structure = _fit(
             module, logger, [SearchCheckpoint(checkpoint), WriteStructure(result), *callbacks]
@@ -74,6 +76,13 @@ def find_structure(
         if module.finished:
             checkpoint.unlink(missing_ok=True)
         return structure
+
+
+def log_search(logger: Logger | None, structure: Structure) -> None:
+    """Log the curve of a search that ran earlier."""
+    if logger and "history" in structure.findings:
+        history = structure.findings["history"]
+        log_history([logger], history, 0, len(history))
 
 
 def cache_key(search: Search, rows: Rows, seed: int) -> str:
@@ -114,6 +123,7 @@ def _fit(module: SearchModule, logger: Logger | None, callbacks: list[Callback])
             max_epochs=1,
             logger=logger or False,
             callbacks=callbacks,
+            plugins=[LightningEnvironment()],  # One process, whatever cluster it is in.
             enable_checkpointing=False,
             enable_progress_bar=False,
             enable_model_summary=False,

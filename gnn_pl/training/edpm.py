@@ -8,9 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gnn_pl import ranks
 from gnn_pl.errors import require, require_choice, require_flag, require_number
 from gnn_pl.sparse_batch import is_sparse, with_values
-from gnn_pl.tasks import Energy
+from gnn_pl.tasks import Energy, full_precision
 from gnn_pl.training.rules import Rule
 
 _MEMORY = 0.98  # Of the running mean: about fifty batches.
@@ -94,7 +95,8 @@ class EDPM(Rule):
 
     def _contrast(self, observed: Tensor, y: Tensor) -> Tensor:
         if self.contrast is not None:
-            return observed.new_tensor(self.contrast)
+            return observed.new_full((), self.contrast)
+        observed = ranks.mean_of_batch(observed, len(y)).to(self.mean_energy.dtype)
         self.mean_energy.lerp_(observed, self.batches.add_(1).reciprocal().clamp_(min=1 - _MEMORY))
         suited = 20 if y.ndim == 1 and not y.is_floating_point() else 1
         most = suited if self.max_contrast is None else self.max_contrast
@@ -104,8 +106,9 @@ class EDPM(Rule):
         """`x^`, and each row's distance from `x`. `slope` is that of `weight * mean(E)`."""
         norms = _row_norms(with_values(x, slope) if x.is_sparse else slope)
         if self.normalize:
+            typical = ranks.mean_of_batch(_row_norms(x).mean(), len(x))
             # A row without a slope stays where it is.
-            factors, step = _row_norms(x).mean().div(norms).nan_to_num_(0, 0), self.step
+            factors, step = typical.div(norms).nan_to_num_(0, 0), self.step
         else:
             factors, step = weight.reciprocal().expand_as(norms), self.step * len(x)
         if x.is_sparse:
@@ -152,7 +155,7 @@ class _Loss(torch.autograd.Function):
 def _squared_error(outputs: Tensor, y: Tensor) -> Tensor:
     if y.ndim == 1 and outputs.shape[1] > 1:
         y = F.one_hot(y.long(), outputs.shape[1])
-    y = y.reshape(outputs.shape).to(outputs.dtype)
+    y = y.reshape(outputs.shape).to(full_precision(outputs))
     return ((outputs - y.nan_to_num()) * ~y.isnan()).square().sum(1)
 
 

@@ -25,6 +25,11 @@ class Scores(Metric):
         self.outputs.append(outputs.float())
         self.targets.append(y)
 
+    def keep(self, rows: int | None) -> None:
+        """Forget all but the first `rows`."""
+        self.outputs = [dim_zero_cat(self.outputs)[:rows]]
+        self.targets = [dim_zero_cat(self.targets)[:rows]]
+
     def compute(self) -> dict[str, float]:
         outputs, y = dim_zero_cat(self.outputs).cpu(), dim_zero_cat(self.targets).cpu()
         return score(self.task, outputs, y, self.detailed)

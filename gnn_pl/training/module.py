@@ -2,15 +2,17 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
+from torch.utils.data import DistributedSampler
 
+from gnn_pl import ranks
 from gnn_pl.checkpoint import KEY, describe_model
 from gnn_pl.data.intake import Intake
 from gnn_pl.data.module import DataModule
@@ -89,7 +91,7 @@ class TrainingModule(LightningModule):
         self._recent.append({name: v.detach() for name, v in {"loss": loss, **values}.items()})
         if len(self._recent) == _STEPS_BETWEEN_CHECKS:
             self._check_recent()
-        return loss
+        return ranks.weighted(loss, len(batch[1]))
 
     def on_train_epoch_end(self) -> None:
         self._check_recent()
@@ -105,7 +107,8 @@ class TrainingModule(LightningModule):
                 torch.stack([step[name] for step in self._recent]).float()
             )
         self._recent.clear()
-        self._require_finite(float(self._epoch_values["loss"][-1].sum()))
+        # Over all processes, so that they stop together.
+        self._require_finite(float(ranks.mean_of_batch(self._epoch_values["loss"][-1].sum(), 1)))
 
     def _require_finite(self, loss: float) -> None:
         if not math.isfinite(loss):
@@ -141,10 +144,21 @@ class TrainingModule(LightningModule):
         collected, self._scores = self._scores, {}
         for index, metric in collected.items():
             variant = list(loaders)[index] if isinstance(loaders, Mapping) else str(index or "")
+            metric.keep(_own_rows(loaders, index))
             prefix = f"{split}/{variant}/" if variant else f"{split}/"
             scores = metric.compute()
             self._require_finite(scores["loss"])
             self.log_dict({prefix + name: v for name, v in scores.items()}, sync_dist=True)
+
+
+def _own_rows(loaders: Any, index: int) -> int | None:
+    """This process's rows without the repeats that Lightning adds to make the shares equal."""
+    loaders = list(loaders.values()) if isinstance(loaders, Mapping) else loaders
+    loader = loaders[index] if isinstance(loaders, list | tuple) else loaders
+    sampler: Any = getattr(loader, "sampler", None)
+    if not isinstance(sampler, DistributedSampler):
+        return None
+    return len(range(sampler.rank, len(cast(Sized, sampler.dataset)), sampler.num_replicas))
 
 
 def check_optimizer(lr: float, weight_decay: float) -> None:

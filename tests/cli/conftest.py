@@ -15,7 +15,7 @@ def cli(monkeypatch):
     def run(line, command="train", folder="run", report=False):
         monkeypatch.setenv("HYDRA_FULL_ERROR", "")  # So that it is put back afterwards.
         arguments = shlex.split(line)
-        if command in ("train", "search"):
+        if command in ("train", "search") and not line.startswith("resume="):
             arguments += [f"hydra.run.dir={folder}", f"report={report}"]
         monkeypatch.setattr(sys, "argv", [command, *arguments])
         launch(command)

@@ -1,8 +1,6 @@
 import json
-import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +8,7 @@ import pytest
 import torch
 
 from gnn_pl import Structure, load_model
-from tests.helpers import ROOT, command, run_command, write_mnist, write_text
+from tests.helpers import ROOT, run_command, write_mnist, write_text
 
 QUICK = "data=toy search.generations=20 trainer.max_epochs=2"
 
@@ -118,14 +116,3 @@ def test_help_does_not_wait_for_torch():
     assert "search: bpso, dense, gradient, msbpso" in done.stdout
     assert "hydra" in done.stderr
     assert "torch" not in done.stderr
-
-
-def test_a_terminated_run_does_not_pass_for_a_finished_one():
-    line = command("train", "data=toy", "model=mlp", "trainer.max_epochs=9999", "hydra.run.dir=run")
-    with subprocess.Popen(line, stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None and not Path("run/last.ckpt").exists():
-            time.sleep(0.05)
-        process.terminate()
-    assert process.returncode == 128 + signal.SIGTERM
-    assert not Path("run/metrics.json").exists()
-    assert load_model("run/last.ckpt").predict(np.zeros((1, 3))).shape == (1,)

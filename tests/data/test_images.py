@@ -7,10 +7,10 @@ import torch
 
 from gnn_pl import InputError
 from gnn_pl.data import mnist
+from gnn_pl.data.augmentation import ShiftAndFlip
 from gnn_pl.data.cifar10 import FILES, Cifar10
 from gnn_pl.data.corruptions import CORRUPTIONS
 from gnn_pl.data.embedded import Digits
-from gnn_pl.data.images import shift_and_flip
 from gnn_pl.data.mnist import Mnist, MnistBgRand
 from tests.helpers import idx_bytes, write_mnist
 
@@ -138,7 +138,7 @@ def test_shifts_and_flips_move_all_planes_together():
     image = np.zeros((3, 7, 7), np.uint8)
     image[:, 3, 1] = 1, 2, 3
     x = np.tile(image.ravel(), (500, 1))
-    moved = shift_and_flip(x, np.random.default_rng(0), (3, 7, 7), 1, True).reshape(500, 3, 49)
+    moved = ShiftAndFlip((3, 7, 7), 1, True)(x, np.random.default_rng(0)).reshape(500, 3, 49)
     places = {divmod(int(place), 7) for place in moved[:, 0].argmax(1)}
     assert places == {(row, column) for row in (2, 3, 4) for column in (0, 1, 2, 4, 5, 6)}
     assert np.array_equal(moved[:, 2], 3 * moved[:, 0])

@@ -1,0 +1,104 @@
+"""Kill a run at random moments, resume it, and compare it with an unbroken one.
+
+The search that a kill costs is the time since its last checkpoint, and the epochs are those that
+start twice. It exits with 1 if any try ends differently, or loses over 30 seconds or one epoch.
+"""
+
+import argparse
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning import Callback
+
+from benchmarks.timing import seconds
+from benchmarks.whole_run import TRAIN
+from gnn_pl import MSBPSO, Structure
+
+RUN = "search._target_=benchmarks.kills.PacedSwarm", "trainer.max_epochs=30", "cache_dir=null"
+SIGNALS = signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT
+
+
+class PacedSwarm(MSBPSO):
+    """Takes 40 seconds on any machine, so that a search without checkpoints would fail."""
+
+    def step(self, index: int) -> float:
+        time.sleep(40 / self.steps)
+        return super().step(index)
+
+
+class Epochs(Callback):
+    """Notes each epoch as it starts."""
+
+    def __init__(self, path: str) -> None:
+        self.path = Path(path)
+
+    def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
+        with self.path.open("a") as file:
+            print(trainer.current_epoch, file=file)
+
+
+def start(folder: Path, *more: str) -> subprocess.Popen[bytes]:
+    """Returns once the run has a folder, since there is nothing to resume before that."""
+    noting = f"+callbacks.epochs={{_target_: benchmarks.kills.Epochs, path: {folder}/epochs}}"
+    line = [sys.executable, TRAIN, *RUN, noting, "report=false", f"hydra.run.dir={folder}", *more]
+    folder.mkdir(exist_ok=True)
+    process = subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    while not (folder / "run.json").exists() and process.poll() is None:
+        time.sleep(0.01)
+    return process
+
+
+def same(first: Path, second: Path) -> bool:
+    masks = [Structure.load(folder / "structure.npz").mask for folder in (first, second)]
+    ours, theirs = (torch.load(folder / "model.ckpt")["state_dict"] for folder in (first, second))
+    return not (masks[0] != masks[1]).nnz and all(ours[key].equal(theirs[key]) for key in ours)
+
+
+def kill_and_resume(folder: Path, whole: Path, moment: float, stop: signal.Signals) -> bool:
+    process = start(folder)
+    time.sleep(moment)
+    process.send_signal(stop)
+    process.wait()
+    searching = not (folder / "structure.npz").exists()
+    # The record is written again just before the search starts.
+    saved = max(f.stat().st_mtime for f in (folder / "run.json", *folder.glob("search.ckpt")))
+    search = time.time() - saved if searching else 0
+    status = start(folder, f"resume={folder}").wait()
+    epochs = (folder / "epochs").read_text().split()
+    twice = len(epochs) - len(set(epochs))
+    equal = status == 0 and same(folder, whole)
+    print(
+        f"{stop.name:<8} at {moment:4.1f} s, {'before' if searching else ' after'} the structure: "
+        f"lost {search:4.1f} s of search and {twice} epochs, {'same' if equal else 'DIFFERENT'}",
+        flush=True,
+    )
+    return equal and search <= 30 and twice <= 1
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--tries", type=int, default=20)
+    tries = parser.parse_args().tries
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background shell ignores it.
+    with TemporaryDirectory() as scratch, ThreadPoolExecutor(2) as pool:
+        whole = Path(scratch, "whole")
+        moments = np.random.default_rng(0).uniform(0, seconds(start(whole).wait), tries)
+        outcomes = [
+            pool.submit(kill_and_resume, Path(scratch, str(i)), whole, moment, SIGNALS[i % 4])
+            for i, moment in enumerate(moments)
+        ]
+        passed = sum(outcome.result() for outcome in outcomes)
+    print(f"{passed} of {tries} tries passed.")
+    sys.exit(passed < tries)
+
+
+if __name__ == "__main__":
+    main()

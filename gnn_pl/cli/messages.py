@@ -1,0 +1,30 @@
+"""One or two lines for an error, in place of a traceback."""
+
+from hydra.errors import CompactHydraException, MissingConfigException
+from omegaconf import DictConfig
+from omegaconf.errors import ConfigAttributeError, OmegaConfBaseException
+
+from gnn_pl.errors import InputError, missing_extra, suggestion
+
+CURABLE = InputError, CompactHydraException, OmegaConfBaseException, OSError
+_LAUNCHERS = ("joblib", "submitit_local", "submitit_slurm", "slurm")
+
+
+def explain(error: BaseException) -> str:
+    cause = error.__cause__
+    if isinstance(cause, ConfigAttributeError) and isinstance(cause.parent_node, DictConfig):
+        keys = [str(key) for key in cause.parent_node if not str(key).startswith("_")]
+        return f"{cause.full_key} is not a setting. {suggestion(str(cause.key), keys)}"
+    if isinstance(error, MissingConfigException):
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        if group == "hydra/launcher" and name in _LAUNCHERS:
+            return missing_extra("sweep", "Hydra's launcher plugins")
+        if error.options:
+            return f"{group}={name} does not exist. {suggestion(name, error.options)}"
+    if isinstance(error, OSError) and error.strerror:
+        place = f"{error.filename}: " if error.filename else ""
+        return f"{place}{error.strerror}. Check the path, its permissions and the disk's space."
+    if isinstance(error, InputError):
+        return str(error).strip()
+    lines = " ".join(str(error).splitlines()[:2])
+    return lines if isinstance(error, CURABLE) else f"{type(error).__name__}: {lines}"

@@ -1,0 +1,84 @@
+"""Batches cut on a device from rows that stay there, so that a GPU never waits for the host."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from gnn_pl.data.augmentation import ShiftAndFlip
+from gnn_pl.data.batches import Batches
+from gnn_pl.data.features import PixelFeatures
+from gnn_pl.sparse_batch import coalesced, entries
+
+_CHUNK = 4096
+
+
+@dataclass
+class ResidentBatches(Batches):
+    """The same batches as `Batches`. Only an epoch's order and shifts are sent from the host."""
+
+    device: Any = "cpu"
+
+    @classmethod
+    def of(cls, batches: Batches, device: Any) -> Batches:
+        """`batches` themselves if their augmentation is a user's own, which needs NumPy."""
+        ours = isinstance(batches.change, ShiftAndFlip) and type(batches.features) is PixelFeatures
+        return cls(**vars(batches), device=device) if ours or not batches.change else batches
+
+    def __iter__(self) -> Iterator[tuple[Any, Tensor]]:
+        random, indices = self.plan()
+        shares = [index[self.share] for index in indices]
+        order, edges = np.concatenate(shares), np.cumsum([0, *map(len, shares)])
+        sent = self._send(order)
+        y = self._targets[sent]
+        if sparse.issparse(self.rows.x):
+            inputs = self._sparse_inputs(order, edges)
+        elif isinstance(self.change, ShiftAndFlip):
+            draws = np.hstack([self.change.draw(len(i), random)[:, self.share] for i in indices])
+            moves, move = self._send(draws), self.change.on_device
+            images = (move(self._images[sent[a:b]], moves[:, a:b]) for a, b in pairwise(edges))
+            inputs = map(self.features, images)
+        else:
+            inputs = (self._dense[sent[a:b]] for a, b in pairwise(edges))
+        yield from zip(inputs, (y[a:b] for a, b in pairwise(edges)), strict=True)
+        self.epoch += 1
+
+    def _sparse_inputs(self, order: np.ndarray, edges: np.ndarray) -> Iterator[Tensor]:
+        """Put the entries in the epoch's order once. A batch is then a slice of them."""
+        starts, columns, values = self._entries
+        lengths = np.diff(starts)[order]
+        ends = np.r_[0, lengths.cumsum()]
+        rows = torch.repeat_interleave(self._send(lengths), output_size=int(ends[-1]))
+        places = self._send(starts[order] - ends[:-1])[rows]
+        places += torch.arange(len(rows), device=self.device)
+        columns, values = columns[places], values[places]
+        for top, bottom in pairwise(edges.tolist()):
+            part, shape = slice(ends[top], ends[bottom]), (bottom - top, len(self.rows.inputs))
+            yield coalesced(torch.stack([rows[part] - top, columns[part]]), values[part], shape)
+
+    @cached_property
+    def _targets(self) -> Tensor:
+        return self._send(self.rows.task.encode(self.rows.y))
+
+    @cached_property
+    def _images(self) -> Tensor:
+        return self._send(self.rows.x)
+
+    @cached_property
+    def _dense(self) -> Tensor:
+        in_order = replace(self, shuffle=False, batch_size=_CHUNK, rank=0, ranks=1)
+        return torch.cat([x.to(self.device) for x, _ in Batches.__iter__(in_order)])
+
+    @cached_property
+    def _entries(self) -> tuple[np.ndarray, Tensor, Tensor]:
+        starts, columns, values = entries(self.features(self.rows.x))
+        return starts.numpy(), columns.to(self.device), values.to(self.device)
+
+    def _send(self, values: np.ndarray) -> Tensor:
+        return torch.as_tensor(values, device=self.device)

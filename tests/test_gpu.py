@@ -1,0 +1,49 @@
+"""The GPU's paths, as far as they go without one. Triton picks its mode when it is imported."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from gnn_pl import EDPM, GroupNetwork, Structure
+from gnn_pl.tasks import cross_entropy
+from tests.helpers import ROOT, random_mask
+
+triton = pytest.importorskip("triton", reason="Triton exists only for Linux")
+
+
+def test_the_gpu_command_passes_under_the_interpreter():
+    line = sys.executable, "-m", "benchmarks.gpu", "--device", "cpu"
+    variables = os.environ | {"TRITON_INTERPRET": "1"}
+    done = subprocess.run(line, cwd=ROOT, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count("ok      The Triton sweep") == 3
+
+
+@pytest.mark.parametrize(("architecture", "activation"), [(80, "relu"), (90, "tanh")])
+@pytest.mark.parametrize("name", ["forward", "backward"])
+def test_the_kernels_compile(name, architecture, activation, monkeypatch, tmp_path):
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
+
+    from gnn_pl.networks import sweep_triton
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    kernel = getattr(sweep_triton, name)
+    fixed = {"UNITS": 266, "NEURONS": 256, "ACTIVATION": activation}
+    fixed |= {"ROWS": sweep_triton.ROWS, "TILE": sweep_triton.TILE}
+    kinds = {"batch": "i32", "stride": "i32"} | dict.fromkeys(fixed, "constexpr")
+    source = ASTSource(kernel, {arg: kinds.get(arg, "*fp32") for arg in kernel.arg_names}, fixed)
+    compiled = triton.compile(source, GPUTarget("cuda", architecture, 32))
+    assert f".target sm_{architecture}" in compiled.asm["ptx"]
+    assert compiled.asm["cubin"]
+
+
+def test_an_edpm_step_reads_no_value_back_from_the_device():
+    """A meta tensor has no values, so any such read would raise."""
+    network = GroupNetwork(Structure.from_mask(random_mask(6, 9, 3), 6)).to("meta")
+    x, y = torch.empty(8, 6, device="meta"), torch.empty(8, dtype=torch.long, device="meta")
+    EDPM().to("meta")(network, cross_entropy, x, y)[0].backward()
+    assert network.weight.grad.is_meta
