@@ -22,6 +22,7 @@ benchmark: $(INSTALLED)
 	$(VENV)/bin/python -m benchmarks.training_speed
 	$(VENV)/bin/python -m benchmarks.psa_speed
 	$(VENV)/bin/python -m benchmarks.table_speed
+	$(VENV)/bin/python -m benchmarks.sweep_speed
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -113,11 +113,16 @@ def check_no_waiting(network: Callable[[Structure], nn.Module]) -> None:
 def checks(device: str) -> Iterator[tuple[str, Work]]:
     for activation in SHAPES:
         for path, triton in (("portable", False), ("Triton", True)):
-            yield f"The {path} sweep, {activation}", partial(check_sweep, device, activation, triton)
+            yield (
+                f"The {path} sweep, {activation}",
+                partial(check_sweep, device, activation, triton),
+            )
     names = "group network", "CNN", "BSNN on words", "MLP on words", "pruned MLP on words"
     for name in (*names, "Triton group network"):
         # A CPU has no float16 autocast under Lightning, and its 32-bit runs are ordinary ones.
-        for precision in ("32-true", "bf16-mixed", "16-mixed") if device != "cpu" else ["bf16-mixed"]:
+        for precision in (
+            ("32-true", "bf16-mixed", "16-mixed") if device != "cpu" else ["bf16-mixed"]
+        ):
             yield f"A run of the {name}, {precision}", partial(check_run, device, name, precision)
     if device != "cpu":
         yield "The portable step never waits", partial(check_no_waiting, GroupNetwork)
@@ -155,7 +160,10 @@ def main() -> None:
         sys.exit(f"torch {torch.__version__} sees no GPU. Try TRITON_INTERPRET=1 and --device cpu.")
     if (device == "cpu") != (os.environ.get("TRITON_INTERPRET") == "1"):
         sys.exit("Set TRITON_INTERPRET=1 with --device cpu, and only then.")
-    print(f"torch {torch.__version__} on", "the CPU" if device == "cpu" else torch.cuda.get_device_name())
+    print(
+        f"torch {torch.__version__} on",
+        "the CPU" if device == "cpu" else torch.cuda.get_device_name(),
+    )
     for name, check in checks(device):
         torch.manual_seed(0)
         try:

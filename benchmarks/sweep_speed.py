@@ -29,7 +29,9 @@ def main() -> None:
     compare("Eight MNIST jobs: two joblib workers over the serial launcher", parallel, serial)
     gap = max(abs(a - b) for a, b in zip(alone, shared, strict=True))
     spread = max(alone[::2]) - min(alone[::2])
-    print(f"Accuracy differs by at most {100 * gap:.2f} points, and over seeds by {100 * spread:.2f}.")
+    print(
+        f"Accuracy differs by at most {100 * gap:.2f} points, and over seeds by {100 * spread:.2f}."
+    )
 
 
 if __name__ == "__main__":

@@ -38,6 +38,16 @@ def steps(inputs: int, neurons: int) -> None:
         compare(f"{inputs}/{neurons}, {name}: an EDPM step over a BP step", edpm, bp)
 
 
+def sparse_steps(inputs: int, neurons: int, density: float) -> None:
+    """Connections drawn at random, which is the worst order for the caches."""
+    allowed = np.tri(neurons + OUTPUTS, inputs + neurons, inputs - 1, dtype=bool)
+    few = allowed & (np.random.default_rng(0).random(allowed.shape) < density)
+    x, y = 0.3 * torch.randn(BATCH, inputs), torch.randint(OUTPUTS, (BATCH,))
+    groups = (GroupNetwork(Structure.from_mask(mask, inputs)) for mask in (allowed, few))
+    times = race(*(training_step(group, x, y) for group in groups), rounds=7, calls=3)
+    compare(f"{inputs}/{neurons}: a BP step, fully wired over {density:.0%} wired", *times)
+
+
 def epochs(data: Mnist, structure: Structure, rule: BP | EDPM) -> None:
     """Both sides cut, shift and standardise the same batches, and follow the same schedule."""
 
@@ -72,6 +82,8 @@ def main() -> None:
     torch.manual_seed(0)
     steps(784, 256)
     steps(3072, 512)
+    sparse_steps(784, 4096, 0.05)
+    sparse_steps(3072, 4096, 0.05)
     data = Mnist()
     data.setup()
     structure = find_structure(RandomSearch(), data.train, progress=False)

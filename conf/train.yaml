@@ -9,6 +9,7 @@ defaults:
   - model: gnn # may change the search and the rule
   - optional recipe: ${model}_${data} # settings tuned for this pair
   - experiment: null
+  - contender: null # a model with its variant, so that an experiment can sweep over them
   - _self_
 
 hydra:

@@ -15,6 +15,7 @@ _HOMES = {
     "DataModule": "data.module",
     "DenseSearch": "search.group.controls",
     "EDPM": "training.edpm",
+    "FieldSearch": "search.group.fields",
     "GradientSearch": "search.group.gradient",
     "GroupNetwork": "networks.group",
     "GroupNetworkClassifier": "estimators",

@@ -55,7 +55,8 @@ def _describe(config: DictConfig) -> Job:
     if sweep and "TORCHELASTIC_RUN_ID" in os.environ:
         raise InputError("A sweep cannot run under torchrun. Use trainer=ddp without torchrun.")
     written: Any = OmegaConf.to_container(config)
-    choices = {group: name for group, name in hydra.runtime.choices.items() if group in GROUPS}
+    groups = *GROUPS, "contender"
+    choices = {group: name for group, name in hydra.runtime.choices.items() if group in groups}
     typed = typed_keys(hydra.overrides.task)
     record = Record(str(hydra.job.config_name), written, choices, typed, str(Path.cwd()))
     settings: dict[str, Any]

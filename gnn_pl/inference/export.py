@@ -18,6 +18,7 @@ from gnn_pl.networks.baselines import CNN, Layered
 from gnn_pl.networks.bsnn import BSNN
 from gnn_pl.networks.group import GroupNetwork
 from gnn_pl.networks.layers import SparseLinear
+from gnn_pl.networks.resnet import ResNet
 from gnn_pl.networks.sweep import order_by_depth
 
 _OPSET, _IR_VERSION = 17, 8  # Old enough for most runtimes in use.
@@ -119,6 +120,28 @@ def _cnn(network: CNN, graph: Graph, x: str) -> str:
         x = graph.add("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1)
         x = graph.add("Relu", x)
     return translate(network.head, graph, graph.add("Flatten", x))
+
+
+@translate.register
+def _resnet(network: ResNet, graph: Graph, x: str) -> str:
+    x = graph.add("Reshape", x, [-1, *network.image_shape])
+    x = graph.add("Relu", _normalized_convolution(network.stem, graph, x))
+    block: Any
+    for block in network.body:
+        inner = graph.add("Relu", _normalized_convolution(block.first, graph, x))
+        if block.added:
+            x = graph.add("MaxPool", x, kernel_shape=[1, 1], strides=[block.stride] * 2)
+            x = graph.add("Pad", x, [0, 0, 0, 0, 0, block.added, 0, 0])
+        x = graph.add("Add", x, _normalized_convolution(block.second, graph, inner))
+        x = graph.add("Relu", x)
+    return _linear(network.output, graph, graph.add("ReduceMean", x, axes=[2, 3], keepdims=0))
+
+
+def _normalized_convolution(layers: Any, graph: Graph, x: str) -> str:
+    convolution, norm = layers
+    x = graph.add("Conv", x, convolution.weight, pads=[1] * 4, strides=convolution.stride)
+    statistics = norm.weight, norm.bias, norm.running_mean, norm.running_var
+    return graph.add("BatchNormalization", x, *statistics, epsilon=norm.eps)
 
 
 def _linear(layer: Any, graph: Graph, x: str) -> str:

@@ -10,12 +10,13 @@ from gnn_pl.networks.baselines import CNN, MLP
 from gnn_pl.networks.bsnn import BSNN
 from gnn_pl.networks.group import GroupNetwork
 from gnn_pl.networks.pruned import PrunableMLP, SparseMLP
+from gnn_pl.networks.resnet import ResNet
 from gnn_pl.schema import Inputs, Task
 from gnn_pl.structure import Structure
 
 NetworkFactory = Callable[..., nn.Module]
 NETWORKS: dict[str, NetworkFactory] = {
-    kind.__name__: kind for kind in (GroupNetwork, BSNN, MLP, PrunableMLP, SparseMLP, CNN)
+    kind.__name__: kind for kind in (GroupNetwork, BSNN, MLP, PrunableMLP, SparseMLP, CNN, ResNet)
 }
 
 
@@ -47,5 +48,7 @@ def describe_network(network: nn.Module) -> dict[str, Any] | None:
 
 
 def count_connections(network: nn.Module) -> int:
-    """Weights without biases, as the papers count them."""
-    return sum(p.numel() for name, p in network.named_parameters() if not name.endswith("bias"))
+    """Weights without biases or the scales of batch norms, as the papers count them."""
+    scales = [m.weight for m in network.modules() if isinstance(m, nn.BatchNorm2d) and m.affine]
+    weights = [p for name, p in network.named_parameters() if not name.endswith("bias")]
+    return sum(p.numel() for p in weights) - sum(p.numel() for p in scales)

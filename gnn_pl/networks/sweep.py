@@ -12,8 +12,12 @@ from scipy import sparse
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from gnn_pl.networks import sweep_gradients as gradients
 from gnn_pl.networks import sweep_kernels as kernels
 from gnn_pl.simd import LANES, as_array, scratch, share_threads
+
+# Below these, going by connection is quicker than going by block.
+_SHORT_RUN, _SPARSE_INPUTS = 16, 0.25
 
 
 class CompiledSweep:
@@ -32,6 +36,9 @@ class CompiledSweep:
         edges = np.arange(0, first + _whole_blocks(neurons) + 1, LANES)
         runs = [low + np.searchsorted(slot[low:high], edges) for low, high in pairwise(mask.indptr)]
         self.starts = np.stack(runs, axis=1)
+        lengths = np.diff(self.starts, axis=0)
+        self.short_runs = mask.nnz < _SHORT_RUN * np.count_nonzero(lengths)
+        self.sparse_inputs = lengths[: first // LANES].sum() < _SPARSE_INPUTS * first * self.units
 
     def __call__(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         return _Sweep.apply(x, weight, bias, self)
@@ -75,11 +82,19 @@ class _Sweep(torch.autograd.Function):
         if ctx.needs_input_grad[0]:
             rows, inputs = ctx.input_shape
             of_x, space = new(rows, _whole_blocks(inputs)), scratch(threads, LANES + rows, LANES)
-            kernels.input_gradient(errors.numpy(), weight, *runs, space, of_x.numpy())
+            fill = (
+                gradients.sparse_input_gradient if plan.sparse_inputs else gradients.input_gradient
+            )
+            fill(errors.numpy(), weight, *runs, space, of_x.numpy())
             of_x = of_x[:, :inputs]
-        if ctx.needs_input_grad[1]:
+        if ctx.needs_input_grad[1] and plan.short_runs:
+            of_weight = new(len(weight))
+            gradients.sparse_weight_gradient(
+                errors.numpy(), state, *runs, threads, of_weight.numpy()
+            )
+        elif ctx.needs_input_grad[1]:
             of_weight, space = new(len(weight)), scratch(threads, len(state) * LANES + 1, LANES)
-            kernels.weight_gradient(errors.numpy(), state, *runs, space, of_weight.numpy())
+            gradients.weight_gradient(errors.numpy(), state, *runs, space, of_weight.numpy())
         return of_x, of_weight, errors.sum((0, 2)), None
 
 

@@ -67,7 +67,7 @@ class EDPM(Rule):
     def forward(
         self, network: nn.Module, energy: Energy, x: Tensor, y: Tensor
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        energy = _squared_error if self.energy == "squared" else energy
+        energy = squared_error if self.energy == "squared" else energy
         parameters = [p for p in network.parameters() if p.requires_grad]
         # On sparse input only the stored entries move.
         x = x.detach().to_sparse_coo().coalesce() if is_sparse(x) else x.detach()
@@ -152,7 +152,7 @@ class _Loss(torch.autograd.Function):
         return None, None, -outer * contrast, None, *gradients
 
 
-def _squared_error(outputs: Tensor, y: Tensor) -> Tensor:
+def squared_error(outputs: Tensor, y: Tensor) -> Tensor:
     if y.ndim == 1 and outputs.shape[1] > 1:
         y = F.one_hot(y.long(), outputs.shape[1])
     y = y.reshape(outputs.shape).to(full_precision(outputs))

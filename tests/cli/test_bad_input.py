@@ -20,7 +20,11 @@ from tests.helpers import FIXTURES, run_command, write_mnist
         ("optimizer.lr=0", "lr must be above 0"),
         ("trainer.max_epochs=-1", "trainer.max_epochs must be a whole number"),
         ("+trainer.epochs=1", "Lightning refuses.*epochs"),
+        ("trainer=gpu", "needs a GPU, and torch .* Use trainer=cpu"),
+        ("+trainer.strategy=fsdp", "trainer.strategy must be auto or ddp"),
         ("data=toy model=cnn", "A CNN needs images"),
+        ("data=toy model=resnet20", "A ResNet needs images"),
+        ("search=fields search.connections=100", "connections must be at least 2,816"),
         ("search=psa", "search=psa goes with model=bsnn"),
         ("model=mlp shuffle_structure=true", "fixed wiring"),
         ("data=array", "data.path must be an .npz or svmlight file"),
@@ -29,7 +33,8 @@ from tests.helpers import FIXTURES, run_command, write_mnist
         ("model=mlp optimizer.lr=1e30", "loss turned NaN.*Lower the learning rate"),
     ],
 )
-def test_the_message_names_the_cause(cli, line, message):
+def test_the_message_names_the_cause(cli, line, message, monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     with pytest.raises(SystemExit) as stop:
         cli(line)
     assert re.fullmatch(f"Error: .*{message}.*", stop.value.code)

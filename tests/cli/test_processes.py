@@ -39,7 +39,8 @@ def test_the_slurm_config_composes():
 
 def test_a_job_returns_its_validation_score_and_a_failed_one_stops_no_other(cli, monkeypatch):
     returned = []
-    monkeypatch.setattr("gnn_pl.cli.launch._job", lambda config: returned.append(_job(config)))
+    module = sys.modules[_job.__module__]
+    monkeypatch.setattr(module, "_job", lambda config: returned.append(_job(config)))
     with pytest.raises(SystemExit, match="turned NaN"):
         cli(f"-m {QUICK} optimizer.lr=1e30,0.01 hydra.sweep.dir=sweep")
     assert returned == [json.loads(Path("sweep/1/metrics.json").read_text())["val/accuracy"]]

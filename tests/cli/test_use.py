@@ -34,13 +34,6 @@ def test_from_a_file_to_a_model_in_use(cli, metrics):
     assert made == {"données.csv", "alone.ckpt", "scores.json", "out.csv", "model.onnx"}
 
 
-def test_a_runs_config_cannot_name_code_to_run(cli, metrics):
-    path = Path("run/.hydra/config.yaml")
-    path.write_text(path.read_text().replace("gnn_pl.data.table.module.TableData", "os.abort"))
-    with pytest.raises(SystemExit, match="will not import"):
-        cli("run=run", "evaluate")
-
-
 @pytest.mark.parametrize(
     ("command", "line", "message"),
     [

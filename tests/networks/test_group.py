@@ -52,6 +52,17 @@ def test_both_paths_match_the_definition(case, compiled):
     torch.testing.assert_close(found, expected, atol=2e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("density", [0.02, 0.9])
+def test_the_kernels_by_block_and_by_connection_agree(density):
+    network, x = build(150, 140, 5, density), torch.randn(70, 150)
+    plan = network._compiled_sweep
+    assert plan.short_runs == plan.sparse_inputs == (density < 0.1)
+    chosen = values_and_gradients(network, network, x)
+    plan.short_runs = plan.sparse_inputs = not plan.short_runs
+    other = values_and_gradients(network, network, x)
+    torch.testing.assert_close(other, chosen, atol=2e-4, rtol=1e-4)
+
+
 def test_other_dtypes_take_the_portable_path():
     network = build(activation="tanh").double()
     x = torch.randn(4, 9, dtype=torch.float64, requires_grad=True)
@@ -64,8 +75,9 @@ def test_other_devices_take_the_portable_path():
     assert build().to("meta")(torch.empty(4, 9, device="meta")).shape == (4, 3)
 
 
-def test_threads_do_not_change_a_bit(one_thread_then_two):
-    network, x = build(130, 100, 5), torch.randn(40, 130)
+@pytest.mark.parametrize("density", [0.05, 0.5])
+def test_threads_do_not_change_a_bit(one_thread_then_two, density):
+    network, x = build(130, 100, 5, density), torch.randn(40, 130)
     one, two = one_thread_then_two(lambda: values_and_gradients(network, network, x))
     torch.testing.assert_close(one, two, atol=0, rtol=0)
 

@@ -56,9 +56,10 @@ def test_each_job_of_a_sweep_is_a_whole_run():
     assert runs[0].run_group == runs[1].run_group != ""
 
 
-def test_a_failed_run_is_closed_as_failed():
-    run_command("train", *QUICK, "optimizer.lr=1e30", "hydra.run.dir=run", check=False)
-    assert of_kind(records("run"), "exit")[0].exit_code == 1
+def test_a_failed_job_is_closed_as_failed_and_the_next_has_its_own_run():
+    line = *QUICK, "report=false", "optimizer.lr=1e30,0.01", "hydra.sweep.dir=sweep"
+    run_command("train", "-m", *line, check=False)
+    assert [of_kind(records(f"sweep/{job}"), "exit")[0].exit_code for job in (0, 1)] == [1, 0]
 
 
 def test_without_a_key_it_logs_offline_and_says_how_to_sync(monkeypatch, server, tmp_path):

@@ -11,11 +11,12 @@ from gnn_pl.simd import kernel, parallel_kernel, share_threads
 Array = np.ndarray
 
 
-def mutual_information(x: sparse.csr_array) -> Array:
-    """`(columns, columns)`. The table of counts is overwritten, so there is only ever one."""
+def mutual_information(x: sparse.csr_array, some: Array | None = None) -> Array:
+    """`(columns, columns)`, or `(some, columns)`. It is written over the table of counts."""
     share_threads()
-    table = products(x, x)
-    _counts_to_information(table, column_counts(x), _n_log_n(x.shape[0]))
+    left = x if some is None else x[:, some]
+    table = products(left, x)
+    _counts_to_information(table, column_counts(left), column_counts(x), _n_log_n(x.shape[0]))
     return table
 
 
@@ -65,11 +66,11 @@ def _information(both: int, first: int, second: int, total: int, f: Array) -> fl
 
 
 @parallel_kernel
-def _counts_to_information(table: Array, counts: Array, f: Array) -> None:
+def _counts_to_information(table: Array, left: Array, right: Array, f: Array) -> None:
     rows = len(f) - 1
-    for i in prange(len(table)):
-        for j in range(len(table)):
-            table[i, j] = _information(int(table[i, j]), counts[i], counts[j], rows, f) / rows
+    for i in prange(len(left)):
+        for j in range(len(right)):
+            table[i, j] = _information(int(table[i, j]), left[i], right[j], rows, f) / rows
 
 
 @parallel_kernel

@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - override /model: bsnn
+
+model:
+  skip_paths: false

@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - override /model: bsnn
+
+shuffle_structure: true

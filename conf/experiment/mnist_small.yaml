@@ -1,0 +1,8 @@
+# @package _global_
+defaults:
+  - override /data: mnist
+  - override /search: fields
+
+search:
+  neurons: 512
+  connections: 30000

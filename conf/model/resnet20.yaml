@@ -1,0 +1,9 @@
+# @package _global_
+defaults:
+  - override /search: null
+  - override /rule: bp
+
+model:
+  _target_: gnn_pl.networks.resnet.ResNet
+  blocks: 3 # in each of three stages
+  width: 16
