@@ -47,6 +47,10 @@ def test_mutual_information_matches_scikit_learn(either_product):
     x = draw(200, 9)
     expected = [[mutual_info_score(a, b) for a in x.T] for b in x.T]
     np.testing.assert_allclose(mutual_information(ones(x)), expected, atol=1e-6)
+    some = np.array([1, 4, 8])
+    np.testing.assert_allclose(
+        mutual_information(ones(x), some), np.array(expected)[some], atol=1e-6
+    )
     np.testing.assert_allclose(soft_information(x.T @ (x / 200), x.mean(0)), expected, atol=1e-9)
 
 
