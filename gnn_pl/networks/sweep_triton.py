@@ -83,7 +83,7 @@ def backward(
         own = tl.load(values + row * UNITS + unit, inside, 0.0)
         slope = tl.where(neuron, _slope(own, ACTIVATION), 1.0)
         for j in tl.static_range(TILE - 1, 0, -1):
-            wired = (base + j < UNITS) & neuron
+            wired = unit < tl.where(base + j < UNITS, NEURONS, 0)
             outgoing = tl.load(weight + (base + j) * stride + unit, wired, 0.0)
             total += _column(total * slope, lane, j) * outgoing
         tl.store(errors + row * UNITS + unit, total * slope, inside)

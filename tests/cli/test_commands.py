@@ -113,6 +113,6 @@ def test_the_mlp_grid_is_a_sweep(cli):
 def test_help_does_not_wait_for_torch():
     line = [sys.executable, "-X", "importtime", ROOT / "train.py", "--help"]
     done = subprocess.run(line, capture_output=True, text=True, check=True)
-    assert "search: bpso, dense, gradient, msbpso" in done.stdout
+    assert "search: bpso, dense, fields, gradient, msbpso" in done.stdout
     assert "hydra" in done.stderr
     assert "torch" not in done.stderr

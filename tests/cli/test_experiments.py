@@ -19,8 +19,10 @@ def test_the_first_and_last_job_of_each_experiment_can_be_built(name):
     jobs = list(product(*([f"{k}={v}" for v in str(swept[k]).split(",")] for k in swept)))
     for job in {jobs[0], jobs[-1]}:
         config = composed(f"experiment={name}", *job)
-        for group in ("data", "search", "rule"):
-            assert group not in config or build(group, plain(config[group]))
+        for group in {"data", "search", "rule"} & set(config):
+            settings = plain(config[group])
+            settings.pop("max_inputs", None)  # The screen's, and not the search's.
+            assert build(group, settings)
 
 
 @pytest.mark.parametrize(
