@@ -8,6 +8,7 @@ defaults:
   - logger: csv
   - model: gnn # may change the search and the rule
   - optional recipe: ${model}_${data} # settings tuned for this pair
+  - optional recipe@_global_: ${search}_${data} # and for this one
   - experiment: null
   - contender: null # a model with its variant, so that an experiment can sweep over them
   - _self_

@@ -4,5 +4,5 @@ defaults:
   - override /search: fields
 
 search:
-  neurons: 512
+  neurons: 256
   connections: 30000

@@ -37,6 +37,10 @@ def picture(draw: Callable[..., None]) -> Callable[..., bytes]:
             warnings.filterwarnings("ignore", "Glyph .* missing")
             figure, content = Figure((5, 3.4), dpi=130, layout="constrained"), io.BytesIO()
             draw(figure, *args)
+            for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+                if axis.get_scale() != "linear":  # Its own labels are TeX, which is turned off.
+                    axis.set_major_formatter("{x:g}")
+                    axis.set_minor_formatter("")
             figure.savefig(content, format="png", metadata={"Software": None})
         return content.getvalue()
 

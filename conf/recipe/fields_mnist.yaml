@@ -1,0 +1,3 @@
+# @package _global_
+optimizer:
+  weight_decay: 0.15
