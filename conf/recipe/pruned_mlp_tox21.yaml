@@ -4,4 +4,4 @@ defaults:
   - _self_
 
 model:
-  connections: 825922 # as many as the BSNN has
+  connections: 948193 # as many as the BSNN has

@@ -1,0 +1,3 @@
+# @package _global_
+search:
+  density: 0.1
