@@ -3,7 +3,6 @@
 import logging
 import os
 import sys
-from importlib import import_module
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -13,6 +12,7 @@ from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from gnn_pl.cli.imports import import_heavy
 from gnn_pl.cli.messages import CURABLE, explain
 from gnn_pl.cli.resume import with_resume
 from gnn_pl.cli.settings import CONF, plain, with_overrides
@@ -55,7 +55,7 @@ def _dispatch(config: DictConfig) -> float | None:
     if command in _JOBS:
         return start_job(config)
     # This import takes seconds, which --help and typos should not wait for.
-    getattr(import_module("gnn_pl.cli.use"), str(command))(plain(config))
+    getattr(import_heavy("gnn_pl.cli.use"), str(command))(plain(config))
     return None
 
 

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
-from importlib import import_module
 from pathlib import Path
 from shlex import quote
 from typing import Any
@@ -17,6 +16,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from gnn_pl import record as records
+from gnn_pl.cli.imports import import_heavy
 from gnn_pl.cli.messages import explain
 from gnn_pl.cli.resume import resumed
 from gnn_pl.cli.settings import GROUPS, plain, require_known_classes, typed_keys
@@ -41,7 +41,7 @@ def start_job(config: DictConfig) -> float:
     job = _describe(config)
     _share_cores()
     with nullcontext() if is_follower() else _claimed(job), chdir(job.record.cwd):
-        return float(import_module("gnn_pl.cli.job").run_job(job))
+        return float(import_heavy("gnn_pl.cli.job").run_job(job))
 
 
 def is_follower() -> bool:

@@ -36,18 +36,20 @@ def values(items):
     return [("/".join(item.nested_key) or item.key, json.loads(item.value_json)) for item in items]
 
 
-def test_each_job_of_a_sweep_is_a_whole_run():
-    run_command("train", "-m", "seed=0,1", *QUICK, "hydra.sweep.dir=sweep")
+def test_each_job_of_a_sweep_is_a_whole_run_and_a_failed_one_is_closed_as_failed():
+    line = "seed=0,1", "optimizer.lr=1e30,0.01", *QUICK, "hydra.sweep.dir=sweep"
+    run_command("train", "-m", *line, check=False)
+    assert [of_kind(records(f"sweep/{job}"), "exit")[0].exit_code for job in (0, 2)] == [1, 1]
     runs = []
-    for seed in (0, 1):
-        found = records(f"sweep/{seed}")
+    for seed, folder in enumerate(("sweep/1", "sweep/3")):
+        found = records(folder)
         runs.append(of_kind(found, "run")[0])
         config = dict(values(item for part in of_kind(found, "config") for item in part.update))
         assert (config["seed"], config["search"]["generations"]) == (seed, 20)
         history = values(item for row in of_kind(found, "history") for item in row.item)
         names = [name for name, _ in history]
         assert (names.count("search/objective"), names.count("train/sampled_energy")) == (20, 2)
-        metrics = json.loads(Path(f"sweep/{seed}/metrics.json").read_text())
+        metrics = json.loads(Path(folder, "metrics.json").read_text())
         assert {name: dict(history)[name] for name in metrics} == pytest.approx(metrics)
         (artifact,) = of_kind(found, "artifact")
         assert [entry.path for entry in artifact.manifest.contents] == ["structure.npz"]
@@ -56,15 +58,10 @@ def test_each_job_of_a_sweep_is_a_whole_run():
     assert runs[0].run_group == runs[1].run_group != ""
 
 
-def test_a_failed_job_is_closed_as_failed_and_the_next_has_its_own_run():
-    line = *QUICK, "report=false", "optimizer.lr=1e30,0.01", "hydra.sweep.dir=sweep"
-    run_command("train", "-m", *line, check=False)
-    assert [of_kind(records(f"sweep/{job}"), "exit")[0].exit_code for job in (0, 1)] == [1, 0]
-
-
 def test_without_a_key_it_logs_offline_and_says_how_to_sync(monkeypatch, server, tmp_path):
     monkeypatch.delenv("WANDB_MODE")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     monkeypatch.setenv("WANDB_BASE_URL", server.url.rstrip("/"))
-    assert "wandb sync" in run_command("train", *QUICK, "hydra.run.dir=run").stdout
+    line = *QUICK, "report=false", "hydra.run.dir=run"
+    assert "wandb sync" in run_command("train", *line).stdout
     assert of_kind(records("run"), "exit")[0].exit_code == 0

@@ -1,0 +1,17 @@
+"""Importing the modules that bring in torch, once a command is known to need them."""
+
+import gc
+from functools import cache
+from importlib import import_module
+from types import ModuleType
+
+
+@cache
+def import_heavy(name: str) -> ModuleType:
+    """The garbage collector would spend a quarter of the import on objects that never die."""
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
