@@ -1,4 +1,3 @@
-import gc
 import os
 import threading
 from collections import Counter
@@ -11,10 +10,6 @@ import torch
 
 # Real data sets, in the layout of `data_dir`. Read before the fixture below hides the variable.
 REAL_DATA = os.environ.get("GNN_PL_DATA")
-
-
-def pytest_collection_finish():
-    gc.freeze()  # Or every full collection walks through all that torch has imported.
 
 
 @pytest.fixture(autouse=True)

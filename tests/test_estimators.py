@@ -23,8 +23,8 @@ QUICK = {"max_epochs": 4, "lr": 0.05}
     "estimator",
     [
         GroupNetworkClassifier(generations=5, **QUICK),
-        GroupNetworkRegressor(generations=5, **QUICK),
-        BSNNClassifier(**QUICK),
+        pytest.param(GroupNetworkRegressor(generations=5, **QUICK), marks=pytest.mark.slow),
+        pytest.param(BSNNClassifier(**QUICK), marks=pytest.mark.slow),
         BSNNRegressor(**QUICK),
     ],
     ids=lambda estimator: type(estimator).__name__,

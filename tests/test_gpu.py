@@ -14,12 +14,25 @@ from tests.helpers import ROOT, random_mask
 triton = pytest.importorskip("triton", reason="Triton exists only for Linux")
 
 
-def test_the_gpu_command_passes_under_the_interpreter():
-    line = sys.executable, "-m", "benchmarks.gpu", "--device", "cpu"
+def interpreted(*line):
+    """Triton reads the variable when it is imported, so this takes a process of its own."""
     variables = os.environ | {"TRITON_INTERPRET": "1"}
-    done = subprocess.run(line, cwd=ROOT, env=variables, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, *line], cwd=ROOT, env=variables, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("ok      The Triton sweep") == 3
+    return done.stdout
+
+
+def test_the_kernels_match_the_reference_under_the_interpreter():
+    code = "from benchmarks.gpu import *\nfor name in SHAPES: check_sweep('cpu', name, triton=True)"
+    interpreted("-c", code)
+
+
+@pytest.mark.slow
+def test_the_gpu_command_passes_under_the_interpreter():
+    output = interpreted("-m", "benchmarks.gpu", "--device", "cpu")
+    assert output.count("ok      The Triton sweep") == 3
 
 
 @pytest.mark.parametrize(("architecture", "activation"), [(80, "relu"), (90, "tanh")])

@@ -1,5 +1,6 @@
 """Importing the modules that bring in torch, once a command is known to need them."""
 
+import atexit
 import gc
 from functools import cache
 from importlib import import_module
@@ -15,3 +16,4 @@ def import_heavy(name: str) -> ModuleType:
     finally:
         gc.freeze()
         gc.enable()
+        atexit.register(gc.unfreeze)  # Or Triton reports its objects as leaked.

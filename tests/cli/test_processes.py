@@ -59,6 +59,7 @@ def test_ddp_in_a_sweep_has_one_folder_and_one_search_for_each_job(cli):
     assert shared["test/loss"] == pytest.approx(alone["test/loss"], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_two_nodes_under_torchrun_share_no_folder(cli):
     alone, port, nodes = cli(QUICK), find_free_network_port(), []
     for node in (0, 1):

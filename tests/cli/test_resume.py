@@ -14,7 +14,7 @@ from gnn_pl import load_model
 from tests.helpers import FIXTURES, assert_same_run, command, wait_for
 
 QUICK = "data=toy search.generations=20 trainer.max_epochs=2"
-LONG = "search.neurons=32 search.generations=10000 trainer.max_epochs=15 cache_dir=null"
+LONG = "search.neurons=32 trainer.max_epochs=15 cache_dir=null"
 
 
 @pytest.mark.parametrize(
@@ -26,8 +26,9 @@ LONG = "search.neurons=32 search.generations=10000 trainer.max_epochs=15 cache_d
     ],
 )
 def test_resume_alone_carries_on_after_a_kill(cli, capsys, stop, when, status, carries_on):
-    cli(LONG, folder="whole")
-    line = command("train", *LONG.split(), "report=false", "hydra.run.dir=run")
+    settings = f"{LONG} search.generations={10000 if when == 'Searching' else 20}"
+    cli(settings, folder="whole")
+    line = command("train", *settings.split(), "report=false", "hydra.run.dir=run")
     hear_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with (
         Path("errors").open("w") as errors,
