@@ -5,6 +5,7 @@ start twice. It exits with 1 if any try ends differently, or loses over 30 secon
 """
 
 import argparse
+import shutil
 import signal
 import subprocess
 import sys
@@ -67,6 +68,9 @@ def kill_and_resume(folder: Path, whole: Path, moment: float, stop: signal.Signa
     time.sleep(moment)
     process.send_signal(stop)
     process.wait()
+    if (folder / "metrics.json").exists():  # The signal came too late to test anything.
+        shutil.rmtree(folder)
+        return kill_and_resume(folder, whole, 0.8 * moment, stop)
     searching = not (folder / "structure.npz").exists()
     # The record is written again just before the search starts.
     saved = max(f.stat().st_mtime for f in (folder / "run.json", *folder.glob("search.ckpt")))
@@ -88,7 +92,7 @@ def main() -> None:
     parser.add_argument("--tries", type=int, default=20)
     tries = parser.parse_args().tries
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background shell ignores it.
-    with TemporaryDirectory() as scratch, ThreadPoolExecutor(2) as pool:
+    with TemporaryDirectory() as scratch, ThreadPoolExecutor(3) as pool:
         whole = Path(scratch, "whole")
         moments = np.random.default_rng(0).uniform(0, seconds(start(whole).wait), tries)
         outcomes = [
