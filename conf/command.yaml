@@ -6,6 +6,11 @@ hydra:
     formatters:
       simple:
         format: "%(message)s"
+    loggers: # Hugging Face's client would log each request.
+      httpx:
+        level: WARNING
+      httpx2:
+        level: WARNING
   help:
     app_name: gnn-${hydra.job.config_name}
     template: |

@@ -56,13 +56,15 @@ def command(name, *arguments):
     return [sys.executable, str(ROOT / f"{name}.py"), *map(str, arguments)]
 
 
-def run_command(name, *arguments, check=True):
-    """Run train.py or search.py in a real process, with no terminal."""
-    done = subprocess.run(
-        command(name, *arguments), capture_output=True, text=True, stdin=subprocess.DEVNULL
-    )
+def run_process(line, check=True, **options):
+    """Run a real process, with no terminal. It must succeed, or fail if `check` is false."""
+    done = subprocess.run(line, capture_output=True, text=True, stdin=subprocess.DEVNULL, **options)
     assert (done.returncode == 0) == check, done.stdout + done.stderr
     return done
+
+
+def run_command(name, *arguments, check=True):
+    return run_process(command(name, *arguments), check)
 
 
 def draw_hierarchy(rows, sizes, per_top=None, seed=0):

@@ -1,5 +1,4 @@
 import json
-import subprocess
 import sys
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import pytest
 import torch
 
 from gnn_pl import Structure, load_model
-from tests.helpers import ROOT, run_command, write_mnist, write_text
+from tests.helpers import ROOT, run_command, run_process, write_mnist, write_text
 
 QUICK = "data=toy search.generations=20 trainer.max_epochs=2"
 
@@ -21,6 +20,13 @@ def test_the_default_command_learns_the_digits():
     assert metrics["connections"] == Structure.load("run/structure.npz").connections
     assert {"test/bg_rand/accuracy", "search/objective", "train/seconds"} < metrics.keys()
     assert "train/sampled_energy" in Path("run/logs/metrics.csv").read_text()
+
+
+def test_the_log_leaves_out_each_request_for_an_embedding_model(cli, server):
+    client = pytest.importorskip("httpx2", reason="needs the embeddings extra")
+    cli(QUICK, "search")
+    assert client.get(server.url).is_success
+    assert server.url not in Path("run/search.log").read_text()
 
 
 def test_training_reuses_what_the_search_command_found(cli, capsys):
@@ -111,8 +117,7 @@ def test_the_mlp_grid_is_a_sweep(cli):
 
 
 def test_help_does_not_wait_for_torch():
-    line = [sys.executable, "-X", "importtime", ROOT / "train.py", "--help"]
-    done = subprocess.run(line, capture_output=True, text=True, check=True)
+    done = run_process([sys.executable, "-X", "importtime", ROOT / "train.py", "--help"])
     assert "search: bpso, dense, fields, gradient, msbpso" in done.stdout
     assert "hydra" in done.stderr
     assert "torch" not in done.stderr
