@@ -1,7 +1,6 @@
 """The GPU's paths, as far as they go without one. Triton picks its mode when it is imported."""
 
 import os
-import subprocess
 import sys
 
 import pytest
@@ -9,7 +8,7 @@ import torch
 
 from gnn_pl import EDPM, GroupNetwork, Structure
 from gnn_pl.tasks import cross_entropy
-from tests.helpers import ROOT, random_mask
+from tests.helpers import ROOT, random_mask, run_process
 
 triton = pytest.importorskip("triton", reason="Triton exists only for Linux")
 
@@ -17,11 +16,7 @@ triton = pytest.importorskip("triton", reason="Triton exists only for Linux")
 def interpreted(*line):
     """Triton reads the variable when it is imported, so this takes a process of its own."""
     variables = os.environ | {"TRITON_INTERPRET": "1"}
-    done = subprocess.run(
-        [sys.executable, *line], cwd=ROOT, env=variables, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    return run_process([sys.executable, *line], cwd=ROOT, env=variables).stdout
 
 
 def test_the_kernels_match_the_reference_under_the_interpreter():

@@ -18,15 +18,15 @@ LONG = "search.neurons=32 trainer.max_epochs=15 cache_dir=null"
 
 
 @pytest.mark.parametrize(
-    ("stop", "when", "status", "carries_on"),
+    ("stop", "generations", "when", "status", "carries_on"),
     [
-        (signal.SIGTERM, "Searching", 128 + signal.SIGTERM, "with the search from step"),
-        (signal.SIGINT, "last.ckpt", 128 + signal.SIGINT, "with training after epoch"),
-        (signal.SIGKILL, "last.ckpt", -signal.SIGKILL, "with training after epoch"),
+        (signal.SIGTERM, 10000, "Searching", 128 + signal.SIGTERM, "with the search from step"),
+        (signal.SIGINT, 20, "last.ckpt", 128 + signal.SIGINT, "with training after epoch"),
+        (signal.SIGKILL, 20, "last.ckpt", -signal.SIGKILL, "with training after epoch"),
     ],
 )
-def test_resume_alone_carries_on_after_a_kill(cli, capsys, stop, when, status, carries_on):
-    settings = f"{LONG} search.generations={10000 if when == 'Searching' else 20}"
+def test_resume_carries_on_after_a_kill(cli, capsys, stop, generations, when, status, carries_on):
+    settings = f"{LONG} search.generations={generations}"
     cli(settings, folder="whole")
     line = command("train", *settings.split(), "report=false", "hydra.run.dir=run")
     hear_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)

@@ -1,6 +1,5 @@
 """Stored files. Each released format version keeps a fixture here, which must go on opening."""
 
-import subprocess
 import sys
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import pytest
 import torch
 
 from gnn_pl import InputError, Structure, load_model
-from tests.helpers import FIXTURES
+from tests.helpers import FIXTURES, run_process
 
 MODEL = FIXTURES / "v1" / "gnn.ckpt"
 
@@ -39,7 +38,7 @@ import sys, gnn_pl
 gnn_pl.load_model({str(MODEL)!r}).predict([[0, 0, 0]])
 sys.exit("pytorch_lightning" in sys.modules)
 """
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+    run_process([sys.executable, "-c", script])
 
 
 def test_a_cut_file_is_refused_by_name(tmp_path):
