@@ -9,7 +9,7 @@ from types import ModuleType
 
 @cache
 def import_heavy(name: str) -> ModuleType:
-    """The garbage collector would spend a quarter of the import on objects that never die."""
+    """The garbage collector would slow the import, searching objects that never die."""
     gc.disable()
     try:
         return import_module(name)
