@@ -1,7 +1,8 @@
 # @package _global_
 search:
-  neurons: 1024
-  field_size: 16
+  neurons: 2048
+  layers: 5
+  field_size: 12
   focus: 2.0
   jitter: 0.1
 optimizer:

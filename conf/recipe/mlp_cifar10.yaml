@@ -4,3 +4,5 @@ model:
 optimizer:
   lr: 0.001
   weight_decay: 0.3
+trainer:
+  max_epochs: 90 # as the group has
