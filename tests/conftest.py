@@ -1,4 +1,7 @@
+import json
 import os
+import shlex
+import sys
 import threading
 from collections import Counter
 from functools import partial
@@ -7,6 +10,8 @@ from pathlib import Path
 
 import pytest
 import torch
+
+from gnn_pl.cli.launch import launch
 
 # Real data sets, in the layout of `data_dir`. Read before the fixture below hides the variable.
 REAL_DATA = os.environ.get("GNN_PL_DATA")
@@ -73,3 +78,20 @@ def server(tmp_path, monkeypatch):
         threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
         yield running
         running.shutdown()
+
+
+@pytest.fixture
+def cli(monkeypatch):
+    """Runs a command in this process, which saves seconds of imports. Returns the run's metrics."""
+
+    def run(line, command="train", folder="run", report=False):
+        monkeypatch.setenv("HYDRA_FULL_ERROR", "")  # So that it is put back afterwards.
+        arguments = shlex.split(line)
+        if folder and command in ("train", "search") and not line.startswith("resume="):
+            arguments += [f"hydra.run.dir={folder}", f"report={report}"]
+        monkeypatch.setattr(sys, "argv", [command, *arguments])
+        launch(command)
+        path = Path(folder or "", "metrics.json")
+        return json.loads(path.read_text()) if path.exists() else None
+
+    return run

@@ -15,10 +15,12 @@ import torch
 from pytorch_lightning import Callback
 
 from gnn_pl import Rows
+from gnn_pl.data.cifar10 import FILES
 from gnn_pl.data.table.module import TableData
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
+RELEASE = FIXTURES / "v1" / "release"
 
 
 def random_mask(inputs, neurons, outputs, density=0.5, seed=0):
@@ -50,6 +52,15 @@ def write_mnist(folder, train=120, test=20, side=6):
     for name, array in arrays.items():
         (folder / name).write_bytes(idx_bytes(array))
     return arrays
+
+
+def write_cifar(folder, count=10):
+    folder.mkdir(parents=True)
+    records = np.random.default_rng(0).integers(256, size=(6, count, 3073), dtype=np.uint8)
+    records[..., 0] = np.arange(count) % 10
+    for name, part in zip(FILES, records, strict=True):
+        part.tofile(folder / name)
+    return records
 
 
 def command(name, *arguments):

@@ -8,11 +8,11 @@ import torch
 from gnn_pl import InputError
 from gnn_pl.data import mnist
 from gnn_pl.data.augmentation import ShiftAndFlip
-from gnn_pl.data.cifar10 import FILES, Cifar10
+from gnn_pl.data.cifar10 import Cifar10
 from gnn_pl.data.corruptions import CORRUPTIONS
 from gnn_pl.data.embedded import Digits
 from gnn_pl.data.mnist import Mnist, MnistBgRand
-from tests.helpers import idx_bytes, write_mnist
+from tests.helpers import idx_bytes, write_cifar, write_mnist
 
 IMAGES, LABELS = "train-images-idx3-ubyte.gz", "train-labels-idx1-ubyte.gz"
 
@@ -24,15 +24,6 @@ def ready(data):
 
 def joined(batches):
     return torch.cat([x for x, _ in batches])
-
-
-def write_cifar(folder, count=10):
-    folder.mkdir(parents=True)
-    records = np.random.default_rng(0).integers(256, size=(6, count, 3073), dtype=np.uint8)
-    records[..., 0] = np.arange(count) % 10
-    for name, part in zip(FILES, records, strict=True):
-        part.tofile(folder / name)
-    return records
 
 
 def test_mnist_is_downloaded_and_read(server, monkeypatch):

@@ -1,0 +1,90 @@
+"""Run folders that release 0.1 made. They open, predict and resume as they did then."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+
+from gnn_pl import EDPM, GroupNetwork, RandomSearch, Run, load_model
+from gnn_pl.data.table.module import TableData
+from tests.helpers import RELEASE, stored_weights
+
+INPUTS = {
+    "group": "points.csv",
+    "table": "clinic.csv",
+    "quirks": "stays.csv",
+    "molecules": "molecules.csv",
+    "pruned": "points.csv",
+    "screened": "wide.csv",
+    "svmlight": "measured.csv",
+    "python": "stays.csv",
+}
+COMMANDS = [name for name in INPUTS if name != "python"]
+
+
+@pytest.fixture(autouse=True)
+def copied():
+    shutil.copytree(RELEASE, ".", dirs_exist_ok=True)
+
+
+def scores(folder):
+    found = json.loads(Path(folder, "metrics.json").read_text())
+    return {key: value for key, value in found.items() if not key.endswith("seconds")}
+
+
+def assert_ends_as_the_unbroken_run(name):
+    ours, theirs = (f"{state}/{name}" for state in ("interrupted", "finished"))
+    weights = (stored_weights(f"{folder}/model.ckpt") for folder in (ours, theirs))
+    torch.testing.assert_close(*weights, atol=1e-4, rtol=1e-3)
+    expected = {key: value for key, value in scores(theirs).items() if key.endswith("test/loss")}
+    assert {key: scores(ours)[key] for key in expected} == pytest.approx(expected, rel=1e-3)
+    table = pd.read_csv(INPUTS[name])
+    torch.testing.assert_close(
+        load_model(ours).outputs(table), load_model(theirs).outputs(table), atol=1e-3, rtol=1e-3
+    )
+
+
+@pytest.mark.parametrize("name", INPUTS)
+def test_it_predicts_as_it_did(cli, name):
+    cli(f"run=finished/{name} input={INPUTS[name]} output=now.csv", "predict")
+    then = pd.read_csv(f"predictions/{name}.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("now.csv")[then.columns], then, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_it_is_scored_on_its_own_test_rows(cli, name):
+    cli(f"run=finished/{name} output=now.json", "evaluate")
+    loss = json.loads(Path("now.json").read_text())["loss"]
+    assert loss == pytest.approx(scores(f"finished/{name}")["test/loss"], rel=1e-4)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_it_resumes(cli, capsys, name):
+    cli(f"resume=interrupted/{name}")
+    assert "after epoch 2" in capsys.readouterr().out
+    assert_ends_as_the_unbroken_run(name)
+
+
+def test_a_run_from_python_resumes():
+    data, search = TableData(path="stays.csv", target="days"), RandomSearch(neurons=4)
+    data.setup()
+    run = Run(data=data, search=search, folder="interrupted/python", resume=True)
+    run.train(GroupNetwork, EDPM(), max_epochs=4)
+    assert_ends_as_the_unbroken_run("python")
+
+
+def test_a_sweep_is_summarised_as_it_was_and_resumes(cli, capsys):
+    cli("runs=sweep output=before", "report")
+    pd.testing.assert_frame_equal(
+        pd.read_csv("before/summary.csv"), pd.read_csv("sweep_summary.csv"), check_like=True
+    )
+    line = "cache_dir=null trainer.max_epochs=4 data=toy search.generations=10 search.neurons=4"
+    cli(f"-m {line} seed=0,1 rule=bp,edpm hydra.sweep.dir=sweep resume=true", report=True)
+    output = capsys.readouterr().out
+    assert (output.count("had already finished"), output.count("after epoch 2")) == (2, 1)
+    # Old jobs and new ones count as repeats of one experiment.
+    cli("runs=sweep output=after", "report")
+    assert pd.read_csv("after/summary.csv")["runs"].tolist() == [2, 2]
