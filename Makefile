@@ -1,11 +1,15 @@
 PYTHON ?= python3
 VENV := .venv
+RUNNABLE := $(VENV)/.runnable
 INSTALLED := $(VENV)/.installed
+# uv takes seconds where pip takes minutes. It is given pip's index, which it would not look up.
+INSTALL = $(VENV)/bin/uv pip install --quiet --python $(VENV) -c constraints.txt \
+	$(addprefix --default-index=,$(or $(PIP_INDEX_URL),$(shell $(VENV)/bin/pip config get global.index-url 2>/dev/null)))
 PYTEST := OMP_NUM_THREADS=1 $(VENV)/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: run test test-slow lint benchmark
+.PHONY: run test test-slow lint docs benchmark
 
-run: $(INSTALLED)
+run: $(RUNNABLE)
 	$(VENV)/bin/python train.py
 
 test: $(INSTALLED)
@@ -20,15 +24,27 @@ lint: $(INSTALLED)
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 
+docs: $(INSTALLED)
+	$(VENV)/bin/python docs/reference.py
+
 benchmark: $(INSTALLED)
-	$(VENV)/bin/python -m pip install --quiet -c constraints.txt -e '.[benchmarks]'
+	$(INSTALL) -e '.[benchmarks]'
 	$(VENV)/bin/python -m benchmarks.search_speed
 	$(VENV)/bin/python -m benchmarks.training_speed
 	$(VENV)/bin/python -m benchmarks.psa_speed
 	$(VENV)/bin/python -m benchmarks.table_speed
 	$(VENV)/bin/python -m benchmarks.sweep_speed
 
-$(INSTALLED): pyproject.toml constraints.txt
+# torch is left to pip, whose settings may point to a build without CUDA.
+$(VENV)/.pip: constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/python -m pip install -c constraints.txt -e '.[dev]'
+	$(VENV)/bin/pip install --no-deps --no-compile -c constraints.txt torch uv
+	touch $@
+
+$(RUNNABLE): $(VENV)/.pip pyproject.toml
+	$(INSTALL) -e .
+	touch $@
+
+$(INSTALLED): $(RUNNABLE)
+	$(INSTALL) -e '.[dev]'
 	touch $@

@@ -22,10 +22,10 @@ from torch import Tensor, nn
 
 from benchmarks.timing import Work, compare, race, training_step
 from gnn_pl import BP, BSNN, EDPM, PSA, DataModule, GroupNetwork, RandomSearch, Rows, Run, Structure
+from gnn_pl.core.tasks.losses import cross_entropy
 from gnn_pl.data.images import ImageData, image_rows
-from gnn_pl.networks.baselines import CNN, MLP
-from gnn_pl.networks.pruned import PrunableMLP
-from gnn_pl.tasks import cross_entropy
+from gnn_pl.nn.baselines import CNN, MLP
+from gnn_pl.nn.pruned import PrunableMLP
 
 # Inputs, neurons, outputs and rows, on both sides of the kernels' tiles.
 SHAPES = {"relu": (9, 70, 3, 37), "tanh": (5, 31, 1, 16), "sigmoid": (3, 32, 40, 1)}
@@ -70,7 +70,7 @@ def gradients(network: nn.Module, x: Tensor) -> list[Tensor]:
     return [value.detach().cpu().double() for value in (output, *slopes)]
 
 
-def check_sweep(device: str, activation: str, triton: bool) -> None:
+def check_pass(device: str, activation: str, triton: bool) -> None:
     """Outputs and all gradients, against float64 on the CPU."""
     *sizes, rows = SHAPES[activation]
     network = GroupNetwork(half_wired(*sizes), activation, compiled=False, triton=triton)
@@ -114,8 +114,8 @@ def checks(device: str) -> Iterator[tuple[str, Work]]:
     for activation in SHAPES:
         for path, triton in (("portable", False), ("Triton", True)):
             yield (
-                f"The {path} sweep, {activation}",
-                partial(check_sweep, device, activation, triton),
+                f"The {path} pass, {activation}",
+                partial(check_pass, device, activation, triton),
             )
     names = "group network", "CNN", "BSNN on words", "MLP on words", "pruned MLP on words"
     for name in (*names, "Triton group network"):

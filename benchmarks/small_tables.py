@@ -20,16 +20,15 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.preprocessing import StandardScaler
 
 from gnn_pl import BP, BSNN, EDPM, MSBPSO, PSA, GroupNetwork, Run
-from gnn_pl.data.table.module import TableData
-from gnn_pl.report.baselines import score_baselines
-from gnn_pl.tasks import SCORE_NAMES, score
+from gnn_pl.analysis.baselines import score_baselines
+from gnn_pl.datasets.table import TableData
 
 TABLES = ("iris", "wine", "breast_cancer", "digits", "diabetes")
 MODELS = {"gnn": (MSBPSO, GroupNetwork, EDPM), "bsnn": (PSA, BSNN, BP)}
 
 
 def ours(data: TableData, seed: int) -> dict[str, float]:
-    key = f"test/{SCORE_NAMES[data.train.task.kind]}"
+    key = f"test/{data.train.task.score_name}"
     shared: dict[str, Any] = {"data": data, "seed": seed, "report": False, "progress": False}
     return {
         name: Run(search=search(), **shared).train(network, rule())[key]
@@ -48,7 +47,7 @@ def peers(data: TableData, seed: int) -> dict[str, float]:
         chances = (
             MLPClassifier(random_state=seed, early_stopping=True).fit(x, y == 1).predict_proba(test)
         )
-        mlp = score(task, torch.tensor(chances), torch.tensor(truth))["auc"]
+        mlp = task.score(torch.tensor(chances), torch.tensor(truth))["auc"]
         return {"linear": score_baselines(data)["linear/test/auc"], "mlp": mlp}
     if task.kind == "classes":
         models = LogisticRegressionCV(max_iter=1000), MLPClassifier(random_state=seed)

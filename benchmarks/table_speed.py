@@ -8,8 +8,8 @@ import pandas as pd
 
 from benchmarks.timing import compare, in_new_process, peak_gb, race, seconds
 from gnn_pl import EDPM, MSBPSO, GroupNetwork, Run, load_model, predict_file
-from gnn_pl.data.table.cells import Cells
-from gnn_pl.data.table.module import TableData
+from gnn_pl.datasets.table import TableData
+from gnn_pl.tables.cells import Cells
 
 SIZES = 100_000, 1_000_000
 
@@ -54,7 +54,7 @@ def main() -> None:
         )
         print(f"Predicting's peak memory: {small_gb:.2f} GB and {large_gb:.2f} GB")
         model = load_model(folder)
-        x = model.intake.from_cells(Cells.of(row))[0]
+        x = model.preprocessor.from_cells(Cells.of(row))[0]
         times = race(lambda: model.predict(row), lambda: model.apply(x), calls=20)
         compare("One row, from a dictionary to its label, over the network alone", *times)
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from gnn_pl import BP, Rule
-from gnn_pl.tasks import cross_entropy
+from gnn_pl.core.tasks.losses import cross_entropy
 
 Work = Callable[[], object]
 

@@ -10,11 +10,11 @@ from torch.optim.lr_scheduler import LambdaLR
 
 from benchmarks.timing import compare, race, training_step
 from gnn_pl import BP, EDPM, GroupNetwork, RandomSearch, Structure, TrainingModule, find_structure
-from gnn_pl.data.mnist import Mnist
-from gnn_pl.quiet import quiet_lightning
-from gnn_pl.tasks import cross_entropy
-from gnn_pl.training.callbacks import TrainingProgress
-from gnn_pl.training.module import one_cycle
+from gnn_pl.core.tasks.losses import cross_entropy
+from gnn_pl.datasets.mnist import Mnist
+from gnn_pl.lightning.progress import TrainingProgress
+from gnn_pl.lightning.quiet import quiet_lightning
+from gnn_pl.lightning.training_module import one_cycle
 
 BATCH, OUTPUTS = 128, 10
 

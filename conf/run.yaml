@@ -9,6 +9,7 @@ cache_dir: ${oc.env:GNN_PL_CACHE,'${data_dir}/cache'}
 structure: null # a structure.npz to use instead of searching
 shuffle_structure: false # the control: each unit's sources are drawn again at random
 resume: null # a run's folder, alone; or true, for whatever is in this job's own folder
+imports: [] # modules of your own, for their kinds of task and column
 
 optimizer: # AdamW, with one cycle of the learning rate
   lr: null # what suits the number of inputs
@@ -20,6 +21,7 @@ interpret:
   embeddings: sentence-transformers/all-MiniLM-L6-v2 # or a word2vec file
 
 hydra:
+  output_subdir: null # The job writes .hydra itself, once it holds the folder.
   # The microseconds keep apart commands that start together.
   run:
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}

@@ -15,22 +15,24 @@ from sklearn.utils import Tags, check_array, check_consistent_length, check_rand
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
+from gnn_pl.core.errors import InputError, require_choice
+from gnn_pl.core.inputs import Inputs, numbered
+from gnn_pl.core.stored import defaults_of
+from gnn_pl.core.tasks import Task
+from gnn_pl.data.columnar import ColumnData, Parsed
 from gnn_pl.data.own import OwnData
 from gnn_pl.data.rows import Rows
-from gnn_pl.data.table.cells import Cells
-from gnn_pl.data.table.kinds import kind_of
-from gnn_pl.data.table.module import ColumnData, Parsed
-from gnn_pl.errors import InputError, require_choice
-from gnn_pl.networks.bsnn import BSNN
-from gnn_pl.networks.catalog import NetworkFactory
-from gnn_pl.networks.group import GroupNetwork
-from gnn_pl.pipeline import Run
-from gnn_pl.schema import Inputs, Task, numbered
+from gnn_pl.nn.bsnn import BSNN
+from gnn_pl.nn.catalog import NetworkFactory
+from gnn_pl.nn.edpm import EDPM
+from gnn_pl.nn.group import GroupNetwork
+from gnn_pl.nn.rules import BP
+from gnn_pl.preprocessing.kinds import kind_of
+from gnn_pl.runs.run import Run
 from gnn_pl.search.base import Search
 from gnn_pl.search.group.swarm import MSBPSO
 from gnn_pl.search.tree.psa import PSA
-from gnn_pl.training.edpm import EDPM
-from gnn_pl.training.rules import BP
+from gnn_pl.tables.cells import Cells
 
 _RULES = {"edpm": EDPM, "bp": BP}
 _FEWEST_ROWS = 5
@@ -51,15 +53,7 @@ class _GivenColumns(_GivenRows, ColumnData):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class _Estimator(BaseEstimator):
-    """Takes arrays, sparse matrices of counts, and DataFrames. Dense data may have gaps.
-
-    Settings left at `None` follow from the data. After `fit`, `model_` is the trained model.
-
-    Args:
-        rule: `edpm` or `bp`.
-        max_inputs: The most inputs that the network reads.
-        validation_fraction: The share of the rows on which the epoch is chosen.
-    """
+    """What the four share. They take arrays, sparse matrices of counts, and DataFrames."""
 
     rule: str = "bp"
     max_inputs: int | None = None
@@ -67,7 +61,7 @@ class _Estimator(BaseEstimator):
     batch_size: int | None = None
     lr: float | None = None
     weight_decay: float | None = None
-    validation_fraction: float = 0.1
+    validation_fraction: float = OwnData.val_fraction
     random_state: Any = 0
 
     def _wiring(self) -> tuple[Search, NetworkFactory]:
@@ -108,7 +102,7 @@ class _Estimator(BaseEstimator):
         """A CSR matrix, or a dictionary of columns."""
         if not reset:
             check_is_fitted(self)
-        by_name = reset or self.model_.intake.encoder is not None
+        by_name = reset or bool(self.model_.preprocessor.columns)
         if hasattr(X, "columns") and by_name:
             validate_data(self, X, reset=reset, skip_check_array=True)
             columns = [X[name] for name in X.columns]
@@ -145,6 +139,13 @@ class _Classifier(ClassifierMixin, _Estimator):
     class_weights: bool = False
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Search and train. Returns the estimator.
+
+        Args:
+            X: `(rows, inputs)`: an array with NaN for gaps, a sparse matrix of counts, or a
+                DataFrame.
+            y: `(rows,)` of classes.
+        """
         y = column_or_1d(_targets(y, dtype=None), warn=True)
         check_classification_targets(y)
         self.classes_, numbers = np.unique(y, return_inverse=True)
@@ -152,10 +153,20 @@ class _Classifier(ClassifierMixin, _Estimator):
         return self._fit(X, numbers, task, self.class_weights)
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        """`(rows, classes)`, in the order of `classes_`.
+
+        Args:
+            X: With the columns that `fit` had.
+        """
         x = self._checked(X, reset=False)
         return self.model_.predict_proba(x)
 
     def predict(self, X: Any) -> np.ndarray:
+        """`(rows,)`, the likeliest classes.
+
+        Args:
+            X: With the columns that `fit` had.
+        """
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]
 
@@ -163,11 +174,23 @@ class _Classifier(ClassifierMixin, _Estimator):
 @dataclass(kw_only=True, eq=False, repr=False)
 class _Regressor(RegressorMixin, _Estimator):
     def fit(self, X: Any, y: Any) -> Self:
+        """Search and train. Returns the estimator.
+
+        Args:
+            X: `(rows, inputs)`: an array with NaN for gaps, a sparse matrix of counts, or a
+                DataFrame.
+            y: `(rows,)` or `(rows, targets)` of numbers.
+        """
         y = _targets(y, dtype=np.float64)
         self._target_shape, y = y.shape[1:], y.reshape(len(y), -1)
         return self._fit(X, y, Task("regression", numbered("y", y.shape[1])))
 
     def predict(self, X: Any) -> np.ndarray:
+        """`(rows,)` or `(rows, targets)`, as `y` was.
+
+        Args:
+            X: With the columns that `fit` had.
+        """
         x = self._checked(X, reset=False)
         return self.model_.predict(x).reshape(-1, *self._target_shape)
 
@@ -194,9 +217,9 @@ class _Group(_Estimator):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class _Tree(_Estimator):
-    density: float = 0.05
-    head_width: int = 100
-    dropout: float = 0.5
+    density: float = PSA.density
+    head_width: int = defaults_of(BSNN)["head_width"]
+    dropout: float = defaults_of(BSNN)["dropout"]
 
     def _wiring(self) -> tuple[Search, NetworkFactory]:
         network = partial(BSNN, head_width=self.head_width, dropout=self.dropout)
@@ -205,26 +228,98 @@ class _Tree(_Estimator):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class GroupNetworkClassifier(_Group, _Classifier):
-    """A group network wired by MS-BPSO, for classes."""
+    """A group network wired by MS-BPSO, for classes.
+
+    Args:
+        neurons, generations: As for `MSBPSO`.
+        class_weights: Let rare classes count as much in the loss as common ones.
+        rule: `edpm` or `bp`.
+        max_inputs: The most inputs that the network reads.
+        max_epochs, batch_size, lr, weight_decay: Of the training. `None` follows from the data.
+        validation_fraction: The share of the rows on which the epoch is chosen.
+        random_state: Of the split, the search and the training.
+
+    Attributes:
+        model_: After `fit`, the `TrainedModel`.
+
+    >>> x = np.random.default_rng(0).normal(size=(200, 3))
+    >>> y = x[:, 0] > 0
+    >>> GroupNetworkClassifier(max_epochs=10).fit(x, y).score(x, y) > 0.8
+    True
+    """
 
     rule: str = "edpm"
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class GroupNetworkRegressor(_Group, _Regressor):
-    """A group network wired by MS-BPSO, for one numeric target or several."""
+    """A group network wired by MS-BPSO, for one numeric target or several.
+
+    Args:
+        neurons, generations: As for `MSBPSO`.
+        rule: `edpm` or `bp`.
+        max_inputs: The most inputs that the network reads.
+        max_epochs, batch_size, lr, weight_decay: Of the training. `None` follows from the data.
+        validation_fraction: The share of the rows on which the epoch is chosen.
+        random_state: Of the split, the search and the training.
+
+    Attributes:
+        model_: After `fit`, the `TrainedModel`.
+
+    >>> x = np.random.default_rng(0).normal(size=(200, 3))
+    >>> y = x[:, 0]
+    >>> GroupNetworkRegressor(max_epochs=10).fit(x, y).score(x, y) > 0.8
+    True
+    """
 
     rule: str = "edpm"
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class BSNNClassifier(_Tree, _Classifier):
-    """A Backbone-Skippath network wired by PSA, for classes."""
+    """A Backbone-Skippath network wired by PSA, for classes.
+
+    Args:
+        density: As for `PSA`.
+        head_width, dropout: As for `BSNN`.
+        class_weights: Let rare classes count as much in the loss as common ones.
+        rule: `edpm` or `bp`.
+        max_inputs: The most inputs that the network reads.
+        max_epochs, batch_size, lr, weight_decay: Of the training. `None` follows from the data.
+        validation_fraction: The share of the rows on which the epoch is chosen.
+        random_state: Of the split, the search and the training.
+
+    Attributes:
+        model_: After `fit`, the `TrainedModel`.
+
+    >>> x = np.random.default_rng(0).normal(size=(200, 3))
+    >>> y = x[:, 0] > 0
+    >>> BSNNClassifier(max_epochs=10).fit(x, y).score(x, y) > 0.8
+    True
+    """
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class BSNNRegressor(_Tree, _Regressor):
-    """A Backbone-Skippath network wired by PSA, for one numeric target or several."""
+    """A Backbone-Skippath network wired by PSA, for one numeric target or several.
+
+    Args:
+        density: As for `PSA`.
+        head_width, dropout: As for `BSNN`.
+        rule: `edpm` or `bp`.
+        max_inputs: The most inputs that the network reads.
+        max_epochs, batch_size, lr, weight_decay: Of the training. `None` follows from the data.
+        validation_fraction: The share of the rows on which the epoch is chosen.
+        random_state: Of the split, the search and the training.
+
+    Attributes:
+        model_: After `fit`, the `TrainedModel`.
+
+    >>> x = np.random.default_rng(0).normal(size=(200, 3))
+    >>> y = x[:, 0]
+    >>> BSNNRegressor(max_epochs=10).fit(x, y).score(x, y) > 0.8
+    True
+    """
 
     def fit(self, X: Any, y: Any) -> Self:
         # In float32 a dense layer's last digits depend on the batch, which scikit-learn forbids.

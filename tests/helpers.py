@@ -15,8 +15,8 @@ import torch
 from pytorch_lightning import Callback
 
 from gnn_pl import Rows
-from gnn_pl.data.cifar10 import FILES
-from gnn_pl.data.table.module import TableData
+from gnn_pl.datasets.cifar10 import FILES
+from gnn_pl.datasets.table import TableData
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from gnn_pl import Structure
@@ -28,12 +29,29 @@ def test_python_examples(name):
         assert names["trainer"].callback_metrics["test/accuracy"] > 0.9
 
 
-def test_a_search_and_a_rule_from_another_package(monkeypatch):
+@pytest.fixture
+def extension(monkeypatch):
     page = (ROOT / "docs/extending.md").read_text()
     for name, content in re.findall(r'```\w+ title="(.*?)"\n(.*?)```', page, re.S):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(content)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+
+
+def test_a_task_and_a_column_from_one_file(extension):
+    random = np.random.default_rng(0)
+    bearing = random.uniform(0, 360, 600).round()
+    rate = np.exp(1 + 1.5 * np.cos(np.radians(bearing)))
+    pd.DataFrame({"bearing": bearing, "rentals": random.poisson(rate)}).to_csv(
+        "bikes.csv", index=False
+    )
+    subprocess.run(["sh", "-e", "kinds.sh"], check=True)
+    assert np.abs(np.log(pd.read_csv("predictions.csv").prediction / rate)).mean() < 0.15
+    assert "cos(bearing)" in Path("my_run/report.html").read_text()
+
+
+@pytest.mark.slow
+def test_a_search_and_a_rule_from_another_package(extension):
     subprocess.run(["sh", "run.sh"], check=True)
     structure = Structure.load("my_run/structure.npz")
     assert structure.settings["search"] == "MostRelevant"

@@ -5,7 +5,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy import sparse
 from sklearn.datasets import load_iris
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.model_selection import GridSearchCV
@@ -59,7 +58,7 @@ def test_counts_of_words():
     texts, y = [f"{word} filler{i % 7}" for i in range(50) for word in ("cat", "dog")], [3, 8] * 50
     pipeline = make_pipeline(CountVectorizer(), BSNNClassifier(max_epochs=20)).fit(texts, y)
     assert pipeline.predict(["dog", "cat"]).tolist() == [8, 3]
-    assert sparse.issparse(pipeline[0].transform(texts))
+    assert pipeline[1].model_.preprocessor.inputs.kind == "counts"
 
 
 def test_a_column_that_counts_up_is_an_input():
@@ -72,4 +71,4 @@ def test_declared_categories_are_categories():
     frame = pd.DataFrame({"n": pd.Categorical(x), "cut": pd.cut(x, 2)})
     frame["mixed"] = frame.n.cat.rename_categories(["0", "1", "2+"])
     fitted = BSNNClassifier(max_epochs=30).fit(frame, x == 1)
-    assert (len(fitted.model_.intake.inputs), fitted.score(frame, x == 1)) == (8, 1)
+    assert (len(fitted.model_.preprocessor.inputs), fitted.score(frame, x == 1)) == (8, 1)

@@ -1,2 +1,2 @@
 progress:
-  _target_: gnn_pl.training.callbacks.TrainingProgress
+  _target_: gnn_pl.lightning.progress.TrainingProgress

@@ -1,4 +1,4 @@
-_target_: gnn_pl.data.text.TextData
+_target_: gnn_pl.TextData
 name: ag_news
 words: 10000
 val_fraction: 0.05

@@ -1,4 +1,4 @@
-_target_: gnn_pl.data.array.ArrayData
+_target_: gnn_pl.ArrayData
 path: null # an .npz with x and y, or an svmlight file
 test_path: null
 task: null # classes, labels or regression; by default it follows from y

@@ -1,4 +1,4 @@
-_target_: gnn_pl.data.cifar10.Cifar10
+_target_: gnn_pl.Cifar10
 val_fraction: 0.1
 split_seed: 0
 batch_size: 128

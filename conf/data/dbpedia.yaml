@@ -1,4 +1,4 @@
-_target_: gnn_pl.data.text.TextData
+_target_: gnn_pl.TextData
 name: dbpedia
 words: 10000
 val_fraction: 0.05

@@ -1,4 +1,4 @@
-_target_: gnn_pl.data.embedded.Digits
+_target_: gnn_pl.Digits
 val_fraction: 0.1
 test_fraction: 0.2
 split_seed: 0

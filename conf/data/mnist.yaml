@@ -1,4 +1,4 @@
-_target_: gnn_pl.data.mnist.Mnist
+_target_: gnn_pl.Mnist
 val_fraction: 0.1
 split_seed: 0
 batch_size: 128

@@ -1,4 +1,4 @@
-_target_: gnn_pl.data.mnist.MnistBgRand
+_target_: gnn_pl.MnistBgRand
 val_fraction: 0.1
 split_seed: 0
 batch_size: 128

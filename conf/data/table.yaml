@@ -2,7 +2,7 @@ defaults:
   - /spelling@_here_
   - _self_
 
-_target_: gnn_pl.data.table.module.TableData
+_target_: gnn_pl.TableData
 path: null # CSV, TSV, Parquet or xlsx, with a header
 test_path: null
 target: null # a column, or a list of them
@@ -11,6 +11,7 @@ text: [] # columns of free text
 smiles: [] # columns of molecules
 categorical: [] # columns to read as categories, whatever they look like
 numeric: []
+kinds: null # for kinds of your own: +data.kinds.KIND=[a,b]
 ignore: []
 group: null # a column, such as the patient, whose rows stay on one side of every split
 cache_dir: ${cache_dir}

@@ -1,4 +1,4 @@
-_target_: gnn_pl.data.tox21.Tox21
+_target_: gnn_pl.Tox21
 target: null # one assay, such as NR.AhR; by default all 12
 min_share: 0.02 # of the training compounds, that a fragment must be in
 cache_dir: ${cache_dir}

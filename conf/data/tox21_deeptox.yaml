@@ -1,4 +1,4 @@
-_target_: gnn_pl.data.tox21.Tox21DeepTox
+_target_: gnn_pl.Tox21DeepTox
 target: null # one assay, such as NR.AhR; by default all 12
 min_share: 0.05 # of the training compounds, that a fragment must be in
 val_fraction: 0.05

@@ -1,4 +1,4 @@
-_target_: gnn_pl.report.tracking.wandb_logger
+_target_: gnn_pl.lightning.tracking.wandb_logger
 save_dir: ${hydra:runtime.output_dir}
 project: ${oc.env:WANDB_PROJECT,gnn_pl}
 entity: null

@@ -4,7 +4,7 @@ defaults:
   - override /rule: bp
 
 model:
-  _target_: gnn_pl.networks.baselines.CNN
+  _target_: gnn_pl.CNN
   channels: [6, 16]
   hidden: [120, 84]
   dropout: 0.0

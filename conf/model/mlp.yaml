@@ -4,7 +4,7 @@ defaults:
   - override /rule: bp
 
 model:
-  _target_: gnn_pl.networks.baselines.MLP
+  _target_: gnn_pl.MLP
   hidden: [500, 300]
   width: null # with depth and shape, takes the place of hidden
   depth: 1

@@ -4,5 +4,5 @@ defaults:
   - _self_
 
 model:
-  _target_: gnn_pl.networks.pruned.PrunableMLP
+  _target_: gnn_pl.PrunableMLP
   connections: null # the weights that survive: a tenth

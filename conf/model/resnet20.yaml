@@ -4,6 +4,6 @@ defaults:
   - override /rule: bp
 
 model:
-  _target_: gnn_pl.networks.resnet.ResNet
+  _target_: gnn_pl.ResNet
   blocks: 3 # in each of three stages
   width: 16

@@ -1,4 +1,4 @@
-"""One job: turn its config into objects, and hand them to the pipeline."""
+"""One job: turn its config into objects, and hand them to a `Run`."""
 
 import logging
 import os
@@ -9,26 +9,26 @@ from typing import Any
 import torch
 
 from gnn_pl.cli.processes import run_processes
-from gnn_pl.cli.settings import GROUPS, build, check_keys
+from gnn_pl.cli.settings import build, check_keys, import_own
 from gnn_pl.cli.start import Job, is_follower
-from gnn_pl.errors import InputError, require, require_flag
-from gnn_pl.pipeline import Run
-from gnn_pl.quiet import quiet_lightning
+from gnn_pl.core.errors import InputError, require, require_flag
+from gnn_pl.lightning.quiet import quiet_lightning
+from gnn_pl.lightning.tracking import tracked
+from gnn_pl.lightning.trainers import Trainers
 from gnn_pl.report.table import print_results
-from gnn_pl.report.tracking import tracked
-from gnn_pl.tasks import SCORE_NAMES
-from gnn_pl.training.trainer import Trainers
+from gnn_pl.runs.defaults import GROUPS, defaults
+from gnn_pl.runs.run import Run
 
 log = logging.getLogger(__name__)
 _PATHS = ("data_dir", "cache_dir", "structure")
-_OTHERS = ("seed", "shuffle_structure", "resume", "monitor", "interpret", "report")
-_KEYS = (*GROUPS, "callbacks", "optimizer", *_PATHS, *_OTHERS)
+_DEFAULTS = defaults({})
 
 
 def run_job(job: Job) -> float:
     """Returns the validation score, or a search's objective, for Hydra's sweepers to maximise."""
-    settings, training = job.settings, job.record.command == "train"
-    check_keys(settings, _KEYS)
+    settings, training = job.settings, job.spec.command == "train"
+    check_keys(settings, (*GROUPS, "callbacks", *_DEFAULTS))
+    import_own(settings["imports"])
     for key in _PATHS:
         require(isinstance(settings[key], str | None), key, settings[key], "a path")
     trainers = Trainers(settings["trainer"] if training else {})
@@ -49,30 +49,31 @@ def run_job(job: Job) -> float:
         cache_dir=settings["cache_dir"],
         report=settings["report"],
         resume=False if is_follower() else settings["resume"],
-        record=job.record,
+        record=job.spec,
     )
     work = _training(run, settings) if training else run.find
-    metrics = run.earlier_results()
     # Of several processes, a first that left now would leave the others waiting.
-    if metrics and not trainers.distributed:
+    metrics = None if trainers.distributed else run.earlier_results()
+    if metrics:
         log.info("This run had already finished.")
     else:
         log.info("Threads: %d.", torch.get_num_threads())
         # Last, so that a refused setting leaves no empty run in W&B.
-        run.logger = None if is_follower() else build("logger", settings.get("logger"))
-        with quiet_lightning(), tracked(run.logger, settings | {"choices": job.record.choices}):
+        logger = None if is_follower() else build("logger", settings.get("logger"))
+        run.logger = logger or False
+        with quiet_lightning(), tracked(logger, settings | {"choices": job.spec.choices}):
             metrics = work()
     if not is_follower():
         print_results(metrics)
-        print(f"\nThe run's files are in {run.folder}")
-    score = f"val/{SCORE_NAMES[run.data.train.task.kind]}"
+        print(f"\nThe run's files are in {job.folder.path}")
+    score = f"val/{run.data.train.task.score_name}"
     return metrics.get(score, metrics.get("search/objective", float("nan")))
 
 
 def _training(run: Run, settings: dict[str, Any]) -> Callable[[], dict[str, float]]:
-    check_keys(settings["optimizer"], ("lr", "weight_decay"), "optimizer.")
+    check_keys(settings["optimizer"], _DEFAULTS["optimizer"], "optimizer.")
     interpret = settings["interpret"]
-    check_keys(interpret, ("score", "embeddings"), "interpret.")
+    check_keys(interpret, _DEFAULTS["interpret"], "interpret.")
     require_flag("interpret.score", interpret["score"])
     callbacks = settings.get("callbacks") or {}
     return partial(

@@ -6,17 +6,16 @@ import sys
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from gnn_pl.cli.arguments import as_typed, with_overrides
 from gnn_pl.cli.imports import import_heavy
 from gnn_pl.cli.messages import CURABLE, explain
 from gnn_pl.cli.resume import with_resume
-from gnn_pl.cli.settings import CONF, plain, with_overrides
+from gnn_pl.cli.settings import plain
 from gnn_pl.cli.start import is_follower, start_job
+from gnn_pl.runs.defaults import CONF
 
 log = logging.getLogger(__name__)
 _JOBS = ("train", "search")
@@ -27,7 +26,7 @@ def launch(command: str) -> None:
     # Hydra would print a traceback for every error. This makes it raise them instead.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     logging.raiseExceptions = False  # Or a full disk gives a traceback for each line of the log.
-    sys.argv[1:] = map(_quoted, sys.argv[1:])
+    sys.argv[1:] = map(as_typed, sys.argv[1:])
     try:
         if command in _JOBS:
             sys.argv[1:] = with_resume(sys.argv[1:])
@@ -57,22 +56,3 @@ def _dispatch(config: DictConfig) -> float | None:
     # This import takes seconds, which --help and typos should not wait for.
     getattr(import_heavy("gnn_pl.cli.use"), str(command))(plain(config))
     return None
-
-
-def _quoted(argument: str) -> str:
-    """Hydra wants quotes around accents and brackets, which names of files and columns have.
-
-    >>> _quoted("data.target=Größe (cm)"), _quoted("data.ignore=[año,b]"), _quoted("seed=0,1")
-    ("data.target='Größe (cm)'", "data.ignore=['año','b']", 'seed=0,1')
-    """
-    key, equals, value = argument.partition("=")
-    if not equals or key.startswith("-"):
-        return argument
-    try:
-        OverridesParser.create().parse_override(argument)
-    except HydraException:
-        several = value.startswith("[") and value.endswith("]")
-        names = [name.strip() for name in value[1:-1].split(",")] if several else [value]
-        value = ",".join(QuotedString(name, Quote.single).with_quotes() for name in names)
-        return f"{key}=[{value}]" if several else f"{key}={value}"
-    return argument

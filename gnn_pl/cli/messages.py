@@ -4,7 +4,7 @@ from hydra.errors import CompactHydraException, MissingConfigException
 from omegaconf import DictConfig
 from omegaconf.errors import ConfigAttributeError, OmegaConfBaseException
 
-from gnn_pl.errors import InputError, missing_extra, suggestion
+from gnn_pl.core.errors import InputError, in_short, missing_extra, suggestion
 
 CURABLE = InputError, CompactHydraException, OmegaConfBaseException, OSError
 _LAUNCHERS = ("joblib", "submitit_local", "submitit_slurm", "slurm")
@@ -21,10 +21,6 @@ def explain(error: BaseException) -> str:
             return missing_extra("sweep", "Hydra's launcher plugins")
         if error.options:
             return f"{group}={name} does not exist. {suggestion(name, error.options)}"
-    if isinstance(error, OSError) and error.strerror:
-        place = f"{error.filename}: " if error.filename else ""
-        return f"{place}{error.strerror}. Check the path, its permissions and the disk's space."
-    if isinstance(error, InputError):
-        return str(error).strip()
-    lines = " ".join(str(error).splitlines()[:2])
-    return lines if isinstance(error, CURABLE) else f"{type(error).__name__}: {lines}"
+    if isinstance(error, CompactHydraException | OmegaConfBaseException):
+        return " ".join(str(error).splitlines()[:2])
+    return in_short(error)

@@ -19,7 +19,7 @@ from torch.multiprocessing.spawn import ProcessException, spawn
 
 from gnn_pl.cli.messages import CURABLE, explain
 from gnn_pl.cli.start import Job
-from gnn_pl.errors import InputError
+from gnn_pl.core.errors import InputError
 
 
 def run_processes(work: Callable[[Job], float], job: Job, count: int) -> float:

@@ -5,36 +5,36 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hydra.core.override_parser.types import Quote, QuotedString
 from omegaconf import OmegaConf
 
-from gnn_pl.cli.settings import CONF, parse, typed_keys, with_overrides
-from gnn_pl.errors import InputError
-from gnn_pl.record import Record
+from gnn_pl.cli.arguments import key_of, overrides, quoted, typed_keys, unquoted, with_overrides
+from gnn_pl.core.errors import InputError
+from gnn_pl.runs.defaults import defaults, merged, options
+from gnn_pl.runs.folder import RunFolder
+from gnn_pl.runs.spec import RunSpec
 
 
 def with_resume(arguments: Sequence[str]) -> list[str]:
     """The command line, with what makes Hydra use the folder that `resume` names, if any."""
-    named = [o for o in parse(arguments) if o.key_or_group == "resume"]
-    if not named or isinstance(named[-1].value(), bool | None):
+    named = [o.partition("=")[2] for o in overrides(arguments) if key_of(o) == "resume"]
+    if not named or named[-1].lower() in ("true", "false", "null"):
         return list(arguments)
-    if named[-1].is_sweep_override() or {"-m", "--multirun"} & set(arguments):
+    if (text := unquoted(named[-1])) is None or {"-m", "--multirun"} & set(arguments):
         raise InputError(f"resume=RUN takes one run, without -m. {_sweep_cure('SWEEP')}")
-    # As typed: a folder named 007 is not the number 7.
-    text = str(named[-1].input_line).partition("=")[2]
-    value = named[-1].value()
-    folder = Path(value if isinstance(value, str) else text).expanduser().absolute()
+    folder = Path(text).expanduser().absolute()
     if (folder / "multirun.yaml").exists():
         raise InputError(f"{folder} holds a sweep, and not one run. {_sweep_cure(str(folder))}")
-    record, typed = Record.load(folder), typed_keys(arguments)
+    spec, typed = RunFolder(folder).latest(), typed_keys(arguments)
+    if not spec.settings:
+        raise InputError(f"{folder} records no settings. Resume it from Python, as it was begun.")
     # With the run's own choices, Hydra knows the keys that the user may repeat.
     choices = [
         f"{group}={name}"
-        for group, name in record.choices.items()
-        if group not in typed and name in [path.stem for path in CONF.glob(f"{group}/*.yaml")]
+        for group, name in spec.choices.items()
+        if group not in typed and name in options(group)
     ]
-    path = QuotedString(str(folder), Quote.single).with_quotes()
-    fixed = f"resume={path}", f"hydra.run.dir={path}", "hydra.output_subdir=null", "hydra.mode=RUN"
+    path = quoted(str(folder))
+    fixed = f"resume={path}", f"hydra.run.dir={path}", "hydra.mode=RUN"
     return with_overrides(arguments, fixed, first=choices)
 
 
@@ -42,11 +42,13 @@ def _sweep_cure(folder: str) -> str:
     return f"To resume a sweep, repeat its command with hydra.sweep.dir={folder} resume=true."
 
 
-def resumed(asked: Record) -> Record:
-    """The run's own record. What the user has typed must agree with it, or be incidental."""
+def resumed(asked: RunSpec) -> RunSpec:
+    """The run's own spec. What the user has typed must agree with it, or be incidental."""
     folder = Path(asked.settings["resume"])
-    found = Record.load(folder)
-    config, choices = OmegaConf.create(found.settings), dict(found.choices)
+    found = RunFolder(folder).latest()
+    # With the keys that are newer than the run. What to import is never the folder's to say.
+    stored: Any = merged(defaults({}), found.settings) | {"imports": []}
+    config, choices = OmegaConf.create(stored), dict(found.choices)
     for key in asked.typed:
         value: Any = asked.settings
         for part in key.split("."):
@@ -59,6 +61,12 @@ def resumed(asked: Record) -> Record:
             choices[key] = asked.choices[key]
         OmegaConf.update(config, key, value, merge=False)
     settings: Any = OmegaConf.to_container(config)
-    wanted = replace(found, command=asked.command, settings=settings, choices=choices)
+    wanted = replace(
+        found,
+        command=asked.command,
+        settings=settings,
+        choices=choices,
+        typed=[*found.typed, *(key for key in asked.typed if key not in found.typed)],
+    )
     wanted.require_same(found, f"The run in {folder}", "resume=RUN needs no other settings.")
     return wanted

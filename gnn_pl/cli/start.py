@@ -1,47 +1,53 @@
-"""What happens to a training or a search before torch is imported: its folder, record and cores."""
+"""What happens to a training or a search before torch is imported: its folder, spec and cores."""
 
 import os
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, chdir, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from shlex import quote
 from typing import Any
 
-from filelock import FileLock, Timeout
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from gnn_pl import record as records
+from gnn_pl.cli.arguments import typed_keys
 from gnn_pl.cli.imports import import_heavy
 from gnn_pl.cli.messages import explain
 from gnn_pl.cli.resume import resumed
-from gnn_pl.cli.settings import GROUPS, plain, require_known_classes, typed_keys
-from gnn_pl.errors import InputError
-from gnn_pl.files import write_whole
-from gnn_pl.record import Record
-
-_PATIENCE = 5  # Seconds. A process that was just killed may take a moment to go.
+from gnn_pl.cli.settings import plain, require_known_classes
+from gnn_pl.core.errors import InputError
+from gnn_pl.core.files import write_whole
+from gnn_pl.runs.defaults import GROUPS
+from gnn_pl.runs.folder import RunFolder
+from gnn_pl.runs.spec import RunSpec
 
 
 @dataclass
 class Job:
     """All that a job needs, in plain values that can be sent to another process."""
 
-    record: Record
+    spec: RunSpec
     settings: dict[str, Any]
-    folder: Path
+    folder: RunFolder
     logging: dict[str, Any]
 
 
 def start_job(config: DictConfig) -> float:
     job = _describe(config)
     _share_cores()
-    with nullcontext() if is_follower() else _claimed(job), chdir(job.record.cwd):
-        return float(import_heavy("gnn_pl.cli.job").run_job(job))
+    with ExitStack() as stack:
+        if not is_follower():
+            claim = job.folder.claimed(job.spec, job.settings["resume"], explain)
+            job.folder = stack.enter_context(claim)
+            stack.enter_context(_stopping_with_a_cure(job))
+            if not isinstance(config.resume, str):
+                _save_config(config, job.folder.path)
+        with chdir(job.spec.cwd):
+            return float(import_heavy("gnn_pl.cli.job").run_job(job))
 
 
 def is_follower() -> bool:
@@ -58,11 +64,11 @@ def _describe(config: DictConfig) -> Job:
     groups = *GROUPS, "contender"
     choices = {group: name for group, name in hydra.runtime.choices.items() if group in groups}
     typed = typed_keys(hydra.overrides.task)
-    record = Record(str(hydra.job.config_name), written, choices, typed, str(Path.cwd()))
+    spec = RunSpec(str(hydra.job.config_name), written, choices, typed, str(Path.cwd()))
     settings: dict[str, Any]
     if isinstance(config.resume, str):
-        record = resumed(record)
-        settings = plain(OmegaConf.create(record.settings)) | {"resume": True}
+        spec = resumed(spec)
+        settings = plain(OmegaConf.create(spec.settings)) | {"resume": True}
         # After interpolation, which could have made a class of a string.
         require_known_classes(settings, "Repeat its whole command, with resume=RUN.", plain(config))
     else:
@@ -71,10 +77,10 @@ def _describe(config: DictConfig) -> Job:
         settings["resume"] = os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
     if sweep and (settings.get("logger") or {}).get("group", "") is None:
         name = "-".join(Path(hydra.sweep.dir).parts[-2:])
-        settings["logger"]["group"] = record.settings["logger"]["group"] = name
-    if not Path(record.cwd).is_dir():
-        record = replace(record, cwd=str(Path.cwd()))
-    return Job(record, settings, folder, plain(hydra.job_logging))
+        settings["logger"]["group"] = spec.settings["logger"]["group"] = name
+    if not Path(spec.cwd).is_dir():
+        spec = replace(spec, cwd=str(Path.cwd()))
+    return Job(spec, settings, RunFolder(folder), plain(hydra.job_logging))
 
 
 def _share_cores() -> None:
@@ -85,30 +91,24 @@ def _share_cores() -> None:
 
 
 @contextmanager
-def _claimed(job: Job) -> Iterator[None]:
-    """Keep others out of the folder, and leave in it why the job failed, if it does."""
-    lock, note = FileLock(job.folder / ".lock"), job.folder / records.ERROR
+def _stopping_with_a_cure(job: Job) -> Iterator[None]:
     try:
-        lock.acquire(timeout=_PATIENCE)
-    except Timeout as error:
-        raise InputError(f"Another process is running in {job.folder}. Stop it first.") from error
-    try:
-        # At once, so that a job killed while it imports can be resumed. An earlier run's record
-        # stays until this job has passed its checks.
-        if not (job.folder / records.NAME).exists():
-            job.record.save(job.folder)
-        note.unlink(missing_ok=True)
         yield
     except BaseException as error:
         if stop := _signal_behind(error):
-            command = f"gnn-{job.record.command} resume={quote(str(job.folder))}"
+            command = f"gnn-{job.spec.command} resume={quote(str(job.folder.path))}"
             print(f"\nStopped. To carry on: {command}", file=sys.stderr)
             sys.exit(128 + stop)
-        with suppress(OSError), write_whole(note) as file:
-            file.write(f"{explain(error)}\n".encode())
         raise
-    finally:
-        lock.release()
+
+
+def _save_config(config: DictConfig, folder: Path) -> None:
+    """As Hydra would have, but only once the folder is ours: it may hold a run that is going on."""
+    hydra = HydraConfig.get()
+    files = {"config": config, "hydra": {"hydra": hydra}, "overrides": hydra.overrides.task}
+    for name, content in files.items():
+        with write_whole(folder / ".hydra" / f"{name}.yaml") as file:
+            file.write(OmegaConf.to_yaml(content).encode())
 
 
 def _signal_behind(error: BaseException | None) -> int | None:

@@ -1,20 +1,21 @@
 """The commands that use a finished run: predict, evaluate, export and report."""
 
-from contextlib import chdir
+from contextlib import chdir, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from omegaconf import OmegaConf
 
-from gnn_pl.cli.settings import build, check_keys, plain, require_known_classes
-from gnn_pl.errors import InputError, require, require_extra
-from gnn_pl.files import write_json
+from gnn_pl.cli.settings import build, check_keys, import_own, plain, require_known_classes
+from gnn_pl.core.errors import InputError, require, require_extra
+from gnn_pl.core.files import write_json
 from gnn_pl.inference.model import TrainedModel, load_model
 from gnn_pl.inference.predict import evaluate_data, evaluate_file, predict_file
-from gnn_pl.record import Record
+from gnn_pl.nn.catalog import NetworkFactory
 from gnn_pl.report.table import print_facts
+from gnn_pl.runs.spec import RunSpec
 
-_SPELLING = "gnn_pl.data.table.spelling.Spelling"
+_SPELLING = "gnn_pl.tables.spelling.Spelling"
 
 
 def predict(settings: dict[str, Any]) -> None:
@@ -47,7 +48,7 @@ def export(settings: dict[str, Any]) -> None:
 
 
 def report(settings: dict[str, Any]) -> None:
-    from gnn_pl.report.sweep.outputs import report_sweep  # matplotlib takes a second.
+    from gnn_pl.sweeps.outputs import report_sweep  # matplotlib takes a second.
 
     check_keys(settings, ("runs", "output", "metrics"))
     runs, output = settings["runs"], settings["output"]
@@ -64,11 +65,29 @@ def _listed(value: Any) -> list[Any]:
 def _model(
     settings: dict[str, Any], paths: tuple[str, ...], others: tuple[str, ...]
 ) -> TrainedModel:
-    check_keys(settings, ("run", *paths, *others))
+    check_keys(settings, ("run", "network", "imports", *paths, *others))
     for key in ("run", *paths):
         require(isinstance(settings[key], str | int), key, settings[key], "given, as a path")
         settings[key] = str(settings[key])
-    return load_model(settings["run"])
+    import_own(settings["imports"])
+    return load_model(settings["run"], _own_network(settings))
+
+
+def _own_network(settings: dict[str, Any]) -> NetworkFactory | None:
+    """The class that the user named, with the settings that the run gave it."""
+    if (target := settings["network"]) is None:
+        return None
+    recorded = {}
+    with suppress(InputError):  # A checkpoint may be alone, and then has to have them itself.
+        recorded = _spec_of(Path(settings["run"]).expanduser()).settings.get("model", {})
+    stored = {k: v for k, v in recorded.items() if not str(v).startswith(("<", "${"))}
+    model = (stored if stored.get("_target_") == target else {}) | {"_target_": target}
+    require_known_classes(model, "Load it in Python.", asked={"_target_": target})
+    return cast(NetworkFactory, build("network", model | {"_partial_": True}))
+
+
+def _spec_of(run: Path) -> RunSpec:
+    return RunSpec.load(run if run.is_dir() else run.parent)
 
 
 def _spelling(settings: dict[str, Any]) -> dict[str, Any]:
@@ -79,12 +98,14 @@ def _data_of(run: Path) -> tuple[Any, Path]:
     """The run's data set, which must be one of our own classes, and the run's working folder."""
     cure = "Give a table of labelled rows as input=FILE."
     try:
-        record = Record.load(run if run.is_dir() else run.parent)
+        spec = _spec_of(run)
     except InputError as error:
         raise InputError(f"{error} The run's test rows are unknown. {cure}") from error
-    if "data" not in record.settings:
-        raise InputError(f"The run was made in Python, so its test rows are unknown. {cure}")
-    config = OmegaConf.create(record.settings)
+    if "data" not in spec.settings:
+        raise InputError(f"The run recorded no settings, so its test rows are unknown. {cure}")
+    config = OmegaConf.create(spec.settings)
     settings = plain(config.data) | {"data_dir": config.data_dir}
     require_known_classes(settings, cure)
-    return build("data", settings), Path(record.cwd)
+    data = build("data", settings)
+    data.follow(spec.revision)
+    return data, Path(spec.cwd)

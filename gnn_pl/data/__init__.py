@@ -1,1 +1,1 @@
-"""Data sets, their fitted features, and the batches that training reads."""
+"""Rows in memory, their splits and batches, and the `DataModule` that data sets extend."""

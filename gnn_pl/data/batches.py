@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from gnn_pl.data.features import Features
 from gnn_pl.data.rows import Rows
+from gnn_pl.preprocessing.scaling import Scaling
 
 Change = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 
@@ -18,13 +18,13 @@ class Batches:
     """An iterable of `(x, y)` that stands in for a `DataLoader`.
 
     Args:
-        change: An augmentation or a corruption, applied before `features`.
+        change: An augmentation or a corruption, applied before `scaling`.
         shuffle: Draw a new order and new changes in each epoch. Otherwise every pass is the same.
         rank, ranks: This process's number, and how many share each batch of `batch_size`.
     """
 
     rows: Rows
-    features: Features
+    scaling: Scaling
     batch_size: int
     change: Change | None = None
     shuffle: bool = False
@@ -54,7 +54,7 @@ class Batches:
             # The whole batch is changed, so that the number of processes makes no difference.
             x = self.change(self.rows.x[index], random)[self.share] if self.change else None
             y = torch.from_numpy(self.rows.task.encode(self.rows.y[own]))
-            yield self.features(self.rows.x[own] if x is None else x), y
+            yield self.scaling(self.rows.x[own] if x is None else x), y
         self.epoch += 1
 
     @property

@@ -5,14 +5,16 @@ from functools import partial
 
 import numpy as np
 
+from gnn_pl.core.errors import require, require_choice, require_count, require_flag, require_number
+from gnn_pl.core.inputs import Inputs
+from gnn_pl.core.tasks import Task
 from gnn_pl.data.augmentation import ShiftAndFlip
 from gnn_pl.data.batches import Batches, Change
 from gnn_pl.data.corruptions import CORRUPTION_SEED, CORRUPTIONS
-from gnn_pl.data.features import Features, PixelFeatures, unit_pixels
 from gnn_pl.data.module import EVALUATION_BATCH, DataModule
 from gnn_pl.data.rows import Rows
-from gnn_pl.errors import require, require_choice, require_count, require_flag, require_number
-from gnn_pl.schema import Inputs, Task
+from gnn_pl.preprocessing.preprocessor import Preprocessor
+from gnn_pl.preprocessing.scaling import PixelScaling, unit_pixels
 
 DEVIATION = 0.3
 
@@ -26,6 +28,17 @@ class ImageData(DataModule):
         shift: Move each training image by up to this many pixels along each axis.
         flip: Mirror half of the training images.
         corruptions: The level of each kind of noise under which to test, or `None` to skip it.
+        data_dir, val_fraction, test_fraction, split_seed: As for `DataModule`.
+        batch_size, folds, fold, class_weights: Likewise.
+
+    >>> class Squares(ImageData):
+    ...     def read(self):
+    ...         images = np.random.default_rng(0).random((50, 1, 4, 4), np.float32)
+    ...         return Rows.from_arrays(images, np.arange(50) % 2), None
+    >>> data = Squares(shift=1)
+    >>> data.setup()
+    >>> list(data.variants("test"))
+    ['bg_rand', 'salt_pepper', 'gaussian']
     """
 
     standardize: bool = True
@@ -47,10 +60,10 @@ class ImageData(DataModule):
             if level is not None:
                 require_number(f"corruptions.{name}", level, most=1)
 
-    def fit_features(self, train: Rows) -> Features:
+    def fit_preprocessor(self, train: Rows) -> Preprocessor:
         side = min((train.inputs.image_shape or ())[1:])
         require(self.shift < side, "shift", self.shift, f"less than the image's {side} pixels")
-        return PixelFeatures(DEVIATION if self.standardize else None)
+        return Preprocessor(scaling=PixelScaling(DEVIATION if self.standardize else None))
 
     def augmentation(self) -> Change | None:
         if not (self.shift or self.flip):
@@ -63,7 +76,7 @@ class ImageData(DataModule):
         return {
             name: Batches(
                 rows,
-                self.features,
+                self.preprocessor.scaling,
                 EVALUATION_BATCH,
                 partial(corrupt, name=name, level=level),
                 seed=CORRUPTION_SEED,

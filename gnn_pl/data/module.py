@@ -1,4 +1,4 @@
-"""What all data sets share: a seeded split, features fitted on training rows, and batches."""
+"""What all data sets share: a seeded split, a preprocessor fitted on training rows, and batches."""
 
 import copy
 import logging
@@ -10,20 +10,17 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 import numpy as np
-import torch
 from pytorch_lightning import LightningDataModule, Trainer
 from scipy import sparse
-from sklearn.preprocessing import StandardScaler
 
+from gnn_pl import _compat
+from gnn_pl.core.errors import InputError, require, require_count, require_flag
 from gnn_pl.data.batches import Batches, Change
-from gnn_pl.data.features import ColumnFeatures, CountFeatures, Features
-from gnn_pl.data.intake import Intake
 from gnn_pl.data.resident import ResidentBatches
 from gnn_pl.data.rows import Rows, require_variety
 from gnn_pl.data.splits import in_fold, set_aside
-from gnn_pl.data.table.encoder import Encoder
-from gnn_pl.errors import InputError, require, require_count, require_flag
-from gnn_pl.schema import Task
+from gnn_pl.preprocessing.preprocessor import Preprocessor
+from gnn_pl.preprocessing.scaling import CountScaling, StandardScaling
 
 EVALUATION_BATCH = 512
 log = logging.getLogger(__name__)
@@ -34,10 +31,11 @@ def default_data_dir() -> Path:
 
 
 @dataclass(kw_only=True, eq=False)
-class DataModule(LightningDataModule, ABC):
+class DataModule(_compat.ReleasedData, LightningDataModule, ABC):
     """A data set. Subclass it and write `read`.
 
-    After `setup()`, `train`, `val` and `test` hold the rows, and `features` their encoding.
+    After `setup()`, `train`, `val` and `test` hold the rows, and `preprocessor` what was fitted on
+    the first.
 
     Args:
         data_dir: Holds a folder for each data set. Default: `$GNN_PL_DATA` or `~/.cache/gnn_pl`.
@@ -46,10 +44,27 @@ class DataModule(LightningDataModule, ABC):
         split_seed: Fixes the split. It is apart from the run's seed, so that runs share a split.
         folds, fold: For cross-validation, test on part number `fold`, from 0, of `folds` parts.
         class_weights: Weigh the loss so that rare classes and labels count as much as common ones.
+        batch_size: The rows in a training step, over all processes.
+
+    Attributes:
+        epochs: How many suit this data set, where that has been measured.
+        own: Whether it is a user's own data, which is screened and gets a linear baseline.
+        order_seed: Of the training batches' order and augmentation. A `Run` gives its own.
+
+    >>> class Parity(DataModule):
+    ...     def read(self):
+    ...         x = np.random.default_rng(0).integers(2, size=(100, 3))
+    ...         return Rows.from_arrays(x, x.sum(1) % 2), None
+    >>> data = Parity()
+    >>> data.setup()
+    >>> len(data.train), len(data.val), len(data.test)
+    (72, 8, 20)
     """
 
-    epochs: ClassVar[int | None] = None  # What suits this data set, where that has been measured.
-    own: ClassVar[bool] = False  # A user's own data is screened, and gets a linear baseline.
+    epochs: ClassVar[int | None] = None
+    own: ClassVar[bool] = False
+    order_seed = 0
+    revision = _compat.REVISION
 
     data_dir: Path | str | None = None
     val_fraction: float = 0.1
@@ -81,51 +96,83 @@ class DataModule(LightningDataModule, ABC):
         """The training rows, and the test rows if the data set names any."""
 
     def fit_inputs(self, train: Rows) -> Callable[[Rows], Rows]:
-        """Choose columns or fill gaps, from the training rows. Searches see the result."""
+        """Choose columns or fill gaps. Returns what does so to any rows, which searches then see.
+
+        Args:
+            train: The training rows, as `read` gave them.
+        """
         return lambda rows: rows
 
-    def fit_features(self, train: Rows) -> Features:
-        """How the network's batches are encoded."""
-        return (CountFeatures if sparse.issparse(train.x) else ColumnFeatures).fit(train.x)
+    def fit_preprocessor(self, train: Rows) -> Preprocessor:
+        """How the network's batches are made, and new rows are read. `inputs` is filled in later.
 
-    def encoder(self) -> Encoder | None:
-        """How a table becomes inputs, unless it simply has a column of numbers for each."""
-        return None
+        By default dense columns are standardised, and sparse ones get TF-IDF.
+
+        Args:
+            train: The training rows, after `fit_inputs` and any screen.
+        """
+        kind = CountScaling if sparse.issparse(train.x) else StandardScaling
+        return Preprocessor(scaling=kind.fit(train.x))
 
     def augmentation(self) -> Change | None:
+        """What alters each training batch before its scaling: `(x, generator)` to a new `x`."""
         return None
 
     def variants(self, split: str) -> dict[str, Batches]:
-        """Altered copies of the `val` or `test` rows, on which robustness is measured."""
+        """Altered copies of the `val` or `test` rows, on which robustness is measured.
+
+        Args:
+            split: `val` or `test`.
+        """
+        return {}
+
+    def column_notes(self) -> dict[str, list[str]]:
+        """For the log and the report: a table's columns, by how they were read."""
         return {}
 
     @property
     def title(self) -> str:
+        """What the log and the report call it."""
         return Path(getattr(self, "path", None) or self.name or type(self).__name__).name
 
     @property
     def is_sparse(self) -> bool:
+        """Whether `x` is a CSR array."""
         return bool(sparse.issparse(self.train.x))
 
+    @property
+    def steps_per_epoch(self) -> int:
+        """The number of training batches."""
+        return -(-len(self.train) // self.suited_batch_size())
+
     def suited_batch_size(self) -> int:
+        """`batch_size`, or what suits the rows if that is `None`."""
         return self.batch_size or 128
 
     def suited_lr(self) -> float:
+        """The peak learning rate, unless a recipe or the user gives one."""
         # Adam moves every weight alike, so the more inputs a unit has, the further its sum moves.
         return 0.003 if self.is_sparse else min(0.064 / len(self.train.inputs) ** 0.5, 0.008)
 
     def suited_weight_decay(self) -> float:
+        """AdamW's decay, unless a recipe or the user gives one."""
         return 0.1
 
     def suited_epochs(self) -> int:
+        """The number of epochs, unless a recipe or the user gives one."""
         # Few rows need many epochs: what counts is the number of steps.
-        return self.epochs or min(max(2000 // len(self.train_dataloader()), 20), 100)
+        return self.epochs or min(max(2000 // self.steps_per_epoch, 20), 100)
 
     def folder(self, name: str) -> Path:
+        """Where a data set's files are.
+
+        Args:
+            name: That of its folder in `data_dir`.
+        """
         return Path(self.data_dir or default_data_dir()).expanduser() / name
 
     def setup(self, stage: str | None = None) -> None:
-        if hasattr(self, "features"):  # Lightning calls this before every stage.
+        if hasattr(self, "preprocessor"):  # Lightning calls this before every stage.
             return
         rows, test = self.read()
         if self.folds is not None and self.fold is not None:
@@ -137,37 +184,76 @@ class DataModule(LightningDataModule, ABC):
             rows, test = self.split(rows, "test_fraction")
         train, val = self.split(rows, "val_fraction")
         require_variety(train.y)
-        prepare, task = self.fit_inputs(train), _fitted_task(train, self.class_weights)
+        prepare, task = self.fit_inputs(train), train.task.fitted(train.y, self.class_weights)
         self.train, self.val, self.test = (
             replace(prepare(part), task=task) for part in (train, val, test)
         )
-        self.features, self.width = self.fit_features(self.train), len(self.train.inputs)
+        self.width = len(self.train.inputs)
+        self._fit_preprocessor()
         sizes = f"{len(self.train):,} training, {len(self.val):,} validation and {len(test):,} test"
         log.info("%s: %s rows of %s inputs.", self.title, sizes, f"{len(self.train.inputs):,}")
 
     def split(self, rows: Rows, setting: str) -> tuple[Rows, Rows]:
+        """The rows that stay, and those set aside evenly from each class.
+
+        Args:
+            rows: Those to divide.
+            setting: `val_fraction` or `test_fraction`.
+        """
         aside = set_aside(rows, getattr(self, setting), self.split_seed, setting)
         return rows.take(~aside), rows.take(aside)
 
     def keeping(self, kept: np.ndarray) -> Self:
-        """A copy with only these inputs, given by their places in rising order."""
+        """A copy with only some of the inputs.
+
+        Args:
+            kept: Their places, in rising order.
+        """
         data, data_parts = copy.copy(self), (self.train, self.val, self.test)
         data.train, data.val, data.test = (part.select(kept) for part in data_parts)
-        data.kept, data.features = kept, self.fit_features(data.train)
+        data.kept = kept
+        data._fit_preprocessor()
         return data
 
     def named(self, names: tuple[str, ...]) -> Self:
-        """A copy with only the inputs that have these names."""
+        """A copy with only some of the inputs.
+
+        Args:
+            names: Theirs.
+        """
         return self.keeping(np.flatnonzero(np.isin(self.train.inputs.names, names)))
 
-    def intake(self) -> Intake:
+    def follow(self, revision: int) -> None:
+        """Read and split by an earlier release's rules, as a run that was begun then must.
+
+        Args:
+            revision: That of the run's `run.json`. If it differs, `setup` will read again.
+        """
+        if revision != self.revision:
+            self.revision = revision
+            vars(self).pop("preprocessor", None)
+
+    def seeded(self, seed: int) -> Self:
+        """A copy whose batches come in another order.
+
+        Args:
+            seed: Of the order, and of the augmentation.
+        """
+        data = copy.copy(self)
+        data.order_seed = seed
+        return data
+
+    def _fit_preprocessor(self) -> None:
         kept = None if self.kept is None else self.kept.tolist()
-        return Intake(self.train.inputs, self.features, self.encoder(), kept, self.width)
+        fitted, inputs = self.fit_preprocessor(self.train), self.train.inputs
+        self.preprocessor: Preprocessor = replace(
+            fitted, inputs=inputs, kept=kept, width=self.width
+        )
+        _compat.apply_old_hooks(self)
 
     def train_dataloader(self) -> Batches:
-        # The run's seed, read without drawing from the generator that sets the first weights.
-        seed, size = torch.initial_seed(), self.suited_batch_size()
-        batches = Batches(self.train, self.features, size, self.augmentation(), True, seed)
+        size, scaling = self.suited_batch_size(), self.preprocessor.scaling
+        batches = Batches(self.train, scaling, size, self.augmentation(), True, self.order_seed)
         if trainer := self._running_trainer():
             batches.rank, batches.ranks = trainer.global_rank, trainer.world_size
             rule = f"at least the number of processes, {batches.ranks}, which share each batch"
@@ -176,7 +262,7 @@ class DataModule(LightningDataModule, ABC):
 
     def val_dataloader(self) -> Batches:
         """Clean rows only: noise must play no part in choosing the epoch."""
-        return self._placed(Batches(self.val, self.features, EVALUATION_BATCH))
+        return self._placed(Batches(self.val, self.preprocessor.scaling, EVALUATION_BATCH))
 
     def _running_trainer(self) -> Trainer | None:
         return self.trainer if self.trainer and self.trainer.state.status == "running" else None
@@ -191,23 +277,10 @@ class DataModule(LightningDataModule, ABC):
         return self.evaluation("test")
 
     def evaluation(self, split: str) -> dict[str, Batches]:
-        """The `val` or `test` rows under the name `""`, and their variants under theirs."""
-        plain = Batches(getattr(self, split), self.features, EVALUATION_BATCH)
+        """The `val` or `test` rows under the name `""`, and their variants under theirs.
+
+        Args:
+            split: `val` or `test`.
+        """
+        plain = Batches(getattr(self, split), self.preprocessor.scaling, EVALUATION_BATCH)
         return {"": plain} | self.variants(split)
-
-
-def _fitted_task(train: Rows, class_weights: bool) -> Task:
-    if train.task.kind != "regression":
-        return replace(train.task, weights=_weights(train)) if class_weights else train.task
-    require(not class_weights, "class_weights", True, "false for regression")
-    scaler = StandardScaler().fit(train.y)
-    center, scale = np.nan_to_num(scaler.mean_), np.nan_to_num(scaler.scale_, nan=1)
-    return replace(train.task, center=tuple(center.tolist()), scale=tuple(scale.tolist()))
-
-
-def _weights(train: Rows) -> tuple[float, ...]:
-    if train.task.kind == "labels":
-        ratios = (train.y == 0).sum(0).clip(min=1) / (train.y == 1).sum(0).clip(min=1)
-        return tuple(ratios.tolist())
-    counts = np.bincount(train.y, minlength=len(train.task.outputs))
-    return tuple((len(train) / np.count_nonzero(counts) / counts.clip(min=1)).tolist())

@@ -20,10 +20,10 @@ class OwnData(DataModule):
 
     def suited_weight_decay(self) -> float:
         # Decay acts at each step, so a short training needs more of it.
-        steps = self.suited_epochs() * len(self.train_dataloader())
+        steps = self.suited_epochs() * self.steps_per_epoch
         return min(max(_STEPS[0] / steps, 0.1), 1)
 
     def suited_epochs(self) -> int:
         # Words are memorised within a few epochs.
-        batches, usual = len(self.train_dataloader()), 3 if self.is_sparse else 20
+        batches, usual = self.steps_per_epoch, 3 if self.is_sparse else 20
         return min(max(usual, -(-_STEPS[0] // batches)), max(_STEPS[1] // batches, 2), 100)

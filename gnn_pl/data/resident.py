@@ -11,10 +11,10 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from gnn_pl.core.sparse_batch import coalesced, entries
 from gnn_pl.data.augmentation import ShiftAndFlip
 from gnn_pl.data.batches import Batches
-from gnn_pl.data.features import PixelFeatures
-from gnn_pl.sparse_batch import coalesced, entries
+from gnn_pl.preprocessing.scaling import PixelScaling
 
 _CHUNK = 4096
 
@@ -28,7 +28,7 @@ class ResidentBatches(Batches):
     @classmethod
     def of(cls, batches: Batches, device: Any) -> Batches:
         """`batches` themselves if their augmentation is a user's own, which needs NumPy."""
-        ours = isinstance(batches.change, ShiftAndFlip) and type(batches.features) is PixelFeatures
+        ours = isinstance(batches.change, ShiftAndFlip) and type(batches.scaling) is PixelScaling
         return cls(**vars(batches), device=device) if ours or not batches.change else batches
 
     def __iter__(self) -> Iterator[tuple[Any, Tensor]]:
@@ -43,7 +43,7 @@ class ResidentBatches(Batches):
             draws = np.hstack([self.change.draw(len(i), random)[:, self.share] for i in indices])
             moves, move = self._send(draws), self.change.on_device
             images = (move(self._images[sent[a:b]], moves[:, a:b]) for a, b in pairwise(edges))
-            inputs = map(self.features, images)
+            inputs = map(self.scaling, images)
         else:
             inputs = (self._dense[sent[a:b]] for a, b in pairwise(edges))
         yield from zip(inputs, (y[a:b] for a, b in pairwise(edges)), strict=True)
@@ -77,7 +77,7 @@ class ResidentBatches(Batches):
 
     @cached_property
     def _entries(self) -> tuple[np.ndarray, Tensor, Tensor]:
-        starts, columns, values = entries(self.features(self.rows.x))
+        starts, columns, values = entries(self.scaling(self.rows.x))
         return starts.numpy(), columns.to(self.device), values.to(self.device)
 
     def _send(self, values: np.ndarray) -> Tensor:

@@ -11,31 +11,53 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from gnn_pl.errors import InputError, require_choice
-from gnn_pl.schema import TASK_KINDS, Inputs, Task, TaskKind, numbered
-from gnn_pl.sparse_batch import entries, is_sparse
-
-_FEW_VALUES = 20
+from gnn_pl.core.errors import InputError
+from gnn_pl.core.inputs import Inputs, numbered
+from gnn_pl.core.sparse_batch import entries, is_sparse
+from gnn_pl.core.tasks import TASKS, Task
+from gnn_pl.core.tasks.labels import is_binary
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """`x`, of shape `(rows, inputs)` and not yet standardised, with its targets `y`."""
+    """Examples in memory. `from_arrays` is the easy way to make them.
 
-    x: Any  # A NumPy array, or a SciPy CSR array.
+    Args:
+        x: `(rows, inputs)`, a NumPy array or a SciPy CSR array, not yet standardised.
+        y: `(rows,)` of class numbers, or `(rows, targets)`, as `task` describes.
+        inputs: The names and the kind of `x`'s columns.
+        task: What `y` holds.
+        groups: `(rows,)`. Rows with the same number stay together in every split.
+
+    >>> rows = Rows.from_arrays(np.eye(4), [0, 1, 0, 1])
+    >>> len(rows), rows.inputs.names, rows.task.kind
+    (4, ('x0', 'x1', 'x2', 'x3'), 'classes')
+    """
+
+    x: Any
     y: np.ndarray
     inputs: Inputs
     task: Task
-    groups: np.ndarray | None = None  # Rows with the same number stay together in every split.
+    groups: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.y)
 
     def take(self, index: np.ndarray | slice) -> "Rows":
+        """Some of the rows.
+
+        Args:
+            index: Their numbers, a mask of `(rows,)`, or a slice.
+        """
         groups = None if self.groups is None else self.groups[index]
         return replace(self, x=self.x[index], y=self.y[index], groups=groups)
 
     def select(self, columns: np.ndarray) -> "Rows":
+        """All rows, with some of the inputs.
+
+        Args:
+            columns: Their numbers.
+        """
         names = tuple(self.inputs.names[column] for column in columns)
         return replace(self, x=self.x[:, columns], inputs=Inputs(names, self.inputs.kind))
 
@@ -51,8 +73,13 @@ class Rows:
         return digest.hexdigest()
 
     @classmethod
-    def from_loader(cls, loader: Iterable[Any], task: TaskKind | None = None) -> "Rows":
-        """All the rows of a `DataLoader` of `(x, y)`."""
+    def from_loader(cls, loader: Iterable[Any], task: str | None = None) -> "Rows":
+        """All the rows of a `DataLoader` of `(x, y)`.
+
+        Args:
+            loader: Yields pairs as `from_arrays` takes them, of tensors or arrays.
+            task: A task's kind. It follows from `y` unless given.
+        """
         batches = list(loader)
         if not batches or any(not isinstance(b, list | tuple) or len(b) != 2 for b in batches):
             raise InputError("Give arrays x and y, or a loader that yields (x, y) batches.")
@@ -61,7 +88,7 @@ class Rows:
         return cls.from_arrays(stack(x), np.concatenate(y), task)
 
     @classmethod
-    def from_arrays(cls, x: Any, y: Any, task: TaskKind | None = None) -> "Rows":
+    def from_arrays(cls, x: Any, y: Any, task: str | None = None) -> "Rows":
         """Rows with numbered inputs and outputs.
 
         Args:
@@ -92,7 +119,8 @@ class Rows:
             raise InputError(
                 f"Input {names[bad[0]]} holds NaN or infinity. Fill or drop those values."
             )
-        y, described = _targets(y, task or _guess_task(y))
+        described, y = TASKS[task or _guess_task(y)].for_array(y)
+        require_variety(y)
         return cls(x, y, inputs, described)
 
 
@@ -111,43 +139,10 @@ def _array(values: Any) -> Any:
     return values
 
 
-def _guess_task(y: np.ndarray) -> TaskKind:
+def _guess_task(y: np.ndarray) -> str:
     if y.ndim == 1 and y.dtype.kind != "f":
         return "classes"
-    return "labels" if np.isin(y[~np.isnan(y)], (0, 1)).all() else "regression"
-
-
-def task_of(y: np.ndarray) -> TaskKind:
-    """For targets from a file, whose type says little: its classes may be stored as floats."""
-    if y.ndim > 1:
-        return "labels" if np.isin(y[~np.isnan(y)], (0, 1)).all() else "regression"
-    if y.dtype.kind in "bU":
-        return "classes"
-    values = np.unique(y)
-    if (values != values.round()).any():
-        return "classes" if len(values) == 2 else "regression"
-    numbered = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
-    repeated = len(y) >= 3 * len(values)
-    return "classes" if repeated and (numbered or len(values) <= _FEW_VALUES) else "regression"
-
-
-def _targets(y: np.ndarray, kind: TaskKind) -> tuple[np.ndarray, Task]:
-    require_choice("task", kind, TASK_KINDS)
-    if kind == "classes":
-        if y.ndim != 1 or not ((y >= 0) & (y < len(y)) & (y == np.floor(y))).all():
-            raise InputError(
-                'Classes are one column of numbers from 0. Renumber y, or set task="regression".'
-            )
-        y = y.astype(np.int64)
-        outputs = int(y.max()) + 1
-    else:
-        y = y.reshape(len(y), -1).astype(np.float32 if kind == "labels" else np.float64)
-        outputs = y.shape[1]
-        if np.isinf(y).any() or (kind == "labels" and _guess_task(y) != "labels"):
-            allowed = "0 or 1" if kind == "labels" else "finite"
-            raise InputError(f"With task={kind}, y must be {allowed}, or NaN where it is missing.")
-    require_variety(y)
-    return y, Task(kind, numbered("", outputs))
+    return "labels" if is_binary(y) else "regression"
 
 
 def require_variety(y: np.ndarray) -> None:

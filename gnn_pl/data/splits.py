@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from gnn_pl.core.errors import InputError
 from gnn_pl.data.rows import Rows
-from gnn_pl.errors import InputError
 
 
 def set_aside(rows: Rows, fraction: float, seed: int, setting: str) -> np.ndarray:
@@ -31,7 +31,7 @@ def _units(rows: Rows, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each row's group or own number, those units shuffled within each class, and their classes."""
     groups = np.arange(len(rows)) if rows.groups is None else rows.groups
     _, first_rows, unit_of_row = np.unique(groups, return_index=True, return_inverse=True)
-    labels = rows.y[first_rows] if rows.task.kind == "classes" else np.zeros(len(first_rows), int)
+    labels = rows.y[first_rows] if rows.task.has_classes else np.zeros(len(first_rows), int)
     order = np.random.default_rng(seed).permutation(len(labels))
     return unit_of_row, order[np.argsort(labels[order], kind="stable")], labels
 

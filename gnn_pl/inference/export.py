@@ -10,39 +10,44 @@ import onnx
 import torch
 from onnx import TensorProto, helper
 
-from gnn_pl.errors import InputError
-from gnn_pl.files import write_whole
+from gnn_pl.core.errors import InputError
+from gnn_pl.core.files import write_whole
 from gnn_pl.inference.graph import Graph
 from gnn_pl.inference.model import TrainedModel
-from gnn_pl.networks.baselines import CNN, Layered
-from gnn_pl.networks.bsnn import BSNN
-from gnn_pl.networks.group import GroupNetwork
-from gnn_pl.networks.layers import SparseLinear
-from gnn_pl.networks.resnet import ResNet
-from gnn_pl.networks.sweep import order_by_depth
+from gnn_pl.nn.baselines import CNN, Layered
+from gnn_pl.nn.bsnn import BSNN
+from gnn_pl.nn.group import GroupNetwork
+from gnn_pl.nn.layers import SparseLinear
+from gnn_pl.nn.resnet import ResNet
+from gnn_pl.ops.group_pass import order_by_depth
 
 _OPSET, _IR_VERSION = 17, 8  # Old enough for most runtimes in use.
 
 
 @torch.no_grad()
 def export_onnx(model: TrainedModel, path: Path | str) -> None:
-    """The graph reads `x`, which is what `model.encode` gives.
+    """Write an ONNX graph that reads `x`, the `(rows, inputs)` that `model.encode` gives.
 
     It gives `outputs`, the network's own values, and `probabilities` or, for regression,
     `predictions` in the targets' units. Its metadata names the inputs and outputs.
+
+    Args:
+        model: From `load_model` or `Run.fit`.
+        path: An `.onnx` file.
+
+    >>> from gnn_pl import MLP, Run, Toy
+    >>> model = Run(data=Toy(), progress=False).fit(MLP, max_epochs=1)
+    >>> export_onnx(model, "model.onnx")
+    >>> [output.name for output in onnx.load("model.onnx").graph.output]
+    ['outputs', 'probabilities']
     """
     path, task, graph = Path(path).expanduser(), model.task, Graph()
     if path.suffix.lower() != ".onnx":
         raise InputError(f"The name of the output, {path}, must end in .onnx.")
     outputs = graph.add("Identity", translate(model.network, graph, "x"), name="outputs")
-    if task.kind == "regression":
-        scaled = graph.add("Mul", outputs, np.array(task.scale or 1, np.float32))
-        final = graph.add("Add", scaled, np.array(task.center or 0, np.float32), name="predictions")
-    else:
-        operator = "Softmax" if task.kind == "classes" else "Sigmoid"
-        final = graph.add(operator, outputs, name="probabilities")
-    names = model.intake.inputs.names if model.intake.inputs else ()
-    ends = [_matrix(name, len(task.outputs)) for name in (outputs, final)]
+    final = task.to_onnx(graph, outputs)
+    names = model.preprocessor.inputs.names if model.preprocessor.inputs else ()
+    ends = [_matrix(name, len(task.outputs)) for name in (outputs, final) if name]
     result = helper.make_model(
         helper.make_graph(graph.nodes, "gnn_pl", [_matrix("x", len(names))], ends),
         producer_name="gnn_pl",

@@ -1,4 +1,4 @@
-"""A trained network with its features and labels, read back from a checkpoint."""
+"""A trained network with its preprocessor and task, read back from a checkpoint."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,99 +11,147 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
-from gnn_pl.checkpoint import DAMAGE, KEY, read_checkpoint, stored_structure
-from gnn_pl.data.intake import Intake
-from gnn_pl.data.table.cells import Cells
-from gnn_pl.errors import InputError
-from gnn_pl.networks.catalog import NETWORKS, build_network
-from gnn_pl.schema import Task
-from gnn_pl.sparse_batch import row_slices
+from gnn_pl import _compat
+from gnn_pl.core.errors import InputError
+from gnn_pl.core.sparse_batch import row_slices
+from gnn_pl.core.stored import from_stored
+from gnn_pl.core.tasks import Task
+from gnn_pl.inference.checkpoint import blaming, description, read_checkpoint, stored_structure
+from gnn_pl.nn.catalog import NETWORKS, NetworkFactory, build_network
+from gnn_pl.preprocessing.preprocessor import Preprocessor
+from gnn_pl.tables.cells import Cells
 
 _BATCH = 512
 
 
 @dataclass
-class TrainedModel:
-    """Takes a table: a DataFrame, an Arrow table, a dictionary of columns, or a list of rows as
-    dictionaries. A model that was not trained on a table also takes an array of rows as its data
-    set stores them: for images, bytes or floats from 0 to 1.
+class TrainedModel(_compat.ReleasedModel):
+    """A network with all that it needs to predict from raw rows.
+
+    Its methods take a table: a DataFrame, an Arrow table, a dictionary of columns, or a list of
+    rows as dictionaries. A model that was not trained on a table also takes an array of rows as its
+    data set stores them: for images, bytes or floats from 0 to 1.
+
+    Args:
+        network: In evaluation mode.
+        task: Turns the network's outputs into predictions.
+        preprocessor: Turns rows into the network's inputs.
+
+    >>> from gnn_pl import MLP, Run, Toy
+    >>> model = Run(data=Toy(), progress=False).fit(MLP, max_epochs=1)
+    >>> model.predict([[-2, -2, 0], [2, 2, 0]]).tolist()
+    ['0', '1']
     """
 
     network: nn.Module
     task: Task
-    intake: Intake
+    preprocessor: Preprocessor
 
     def predict(self, x: Any) -> np.ndarray:
-        """Each row's class by name, its labels as 0 or 1, or its numeric targets."""
-        outputs = self.outputs(x).numpy()
-        if self.task.kind == "classes":
-            return np.array(self.task.outputs or range(outputs.shape[1]))[outputs.argmax(1)]
-        return (
-            (outputs > 0).astype(int) if self.task.kind == "labels" else self.task.decode(outputs)
-        )
+        """`(rows,)` of class names, or `(rows, outputs)` of labels as 0 or 1, or of numbers.
+
+        Args:
+            x: A table, or an array of `(rows, inputs)`.
+        """
+        return self.task.predict(self.outputs(x))
 
     def predict_proba(self, x: Any) -> np.ndarray:
-        """`(rows, outputs)`, the probability of each class or label."""
-        if self.task.kind == "regression":
-            raise InputError("A regression model has no probabilities. Use predict.")
-        return self.probabilities(self.outputs(x))
+        """`(rows, outputs)`, the probability of each class or label, in `task.outputs`' order.
+
+        Args:
+            x: A table, or an array of `(rows, inputs)`.
+        """
+        return self.task.probabilities(self.outputs(x))
 
     def encode(self, x: Any) -> np.ndarray:
-        """`(rows, inputs)` of float32: what the network and its ONNX graph read."""
+        """`(rows, inputs)` of float32: what the network and its ONNX graph read.
+
+        Args:
+            x: A table, or an array of `(rows, inputs)`.
+        """
         return torch.cat([batch.to_dense() for batch in self._batches(x)]).numpy()
 
     def outputs(self, x: Any) -> Tensor:
-        """The network's own values: logits, or standardised targets."""
+        """`(rows, outputs)`, the network's own values: logits, or standardised targets.
+
+        Args:
+            x: A table, or an array of `(rows, inputs)`.
+        """
         return torch.cat([self.apply(batch) for batch in self._batches(x)])
 
     @torch.no_grad()
     def apply(self, encoded: Tensor) -> Tensor:
+        """As `outputs`, for rows that have been through the preprocessor.
+
+        Args:
+            encoded: `(rows, inputs)`, dense or torch sparse.
+        """
         dtype = next(self.network.parameters()).dtype
         return torch.cat([self.network(batch.to(dtype)) for batch in row_slices(encoded, _BATCH)])
 
-    def probabilities(self, outputs: Tensor) -> np.ndarray:
-        return (outputs.softmax(1) if self.task.kind == "classes" else outputs.sigmoid()).numpy()
-
     def _batches(self, x: Any) -> Iterator[Tensor]:
         if Cells.is_table(x):
-            yield self.intake.from_cells(Cells.of(x))[0]
+            yield self.preprocessor.from_cells(Cells.of(x))[0]
             return
         x = sparse.csr_array(x) if sparse.issparse(x) else np.atleast_1d(x)
         for start in range(0, max(x.shape[0], 1), _BATCH):
-            yield self.intake.from_array(x[start : start + _BATCH])
+            yield self.preprocessor.from_array(x[start : start + _BATCH])
 
 
-def load_model(path: Path | str, network: nn.Module | None = None) -> TrainedModel:
-    """Open a run's folder, or a checkpoint of a `TrainingModule`. No code in the file is run.
+def load_model(path: Path | str, network: nn.Module | NetworkFactory | None = None) -> TrainedModel:
+    """Open a trained model. No code in the file is run.
 
     Args:
-        network: Needed only for a network of your own, which a checkpoint cannot name.
+        path: A run's folder, or a checkpoint of a `TrainingModule`.
+        network: Only for a network of your own, which a checkpoint cannot name. Give its class,
+            which gets the settings that a `Run` stored, or a network that you have built.
+
+    Returns:
+        The model, on the CPU.
+
+    >>> from gnn_pl import MLP, Run, Toy
+    >>> _ = Run(data=Toy(), folder="my_run", progress=False).fit(MLP, max_epochs=1)
+    >>> load_model("my_run").predict_proba({"x0": [2], "x1": [2], "x2": [0]}).shape
+    (1, 2)
     """
     path = Path(path).expanduser()
     path = path / "model.ckpt" if path.is_dir() else path
-    try:
+    with blaming(path):
         checkpoint = read_checkpoint(path)
-        return _rebuild(checkpoint[KEY], checkpoint["state_dict"], network)
-    except FileNotFoundError as error:
-        raise InputError(f"{path} does not exist. Give the model.ckpt of a run.") from error
-    except InputError as error:
-        raise InputError(f"{path} cannot be used. {error}") from error
-    except DAMAGE as error:
-        raise InputError(
-            f"{path} is damaged, or is not a gnn_pl model. Give the model.ckpt of a run."
-        ) from error
+        model = untrained(description(checkpoint), network)
+        weights = {
+            name.removeprefix("network."): value
+            for name, value in checkpoint["state_dict"].items()
+            if name.startswith("network.")
+        }
+        try:
+            model.network.load_state_dict(weights)
+        except RuntimeError as error:
+            if network is None:
+                raise
+            cause = " ".join(str(error).split())[:200]
+            raise InputError(f"Its weights do not fit the given network. {cause}") from error
+    model.network.eval()
+    return model
 
 
-def _rebuild(
-    about: dict[str, Any], state: dict[str, Any], network: nn.Module | None
-) -> TrainedModel:
-    structure = stored_structure(about)
-    task, intake = Task(**about["task"]), Intake.described(about["intake"])
-    if network is None:
-        if about["network"] is None:
-            raise InputError("It holds a network of your own. Build that, and pass it as network.")
-        factory = partial(NETWORKS[about["network"]["name"]], **about["network"]["settings"])
-        network = build_network(factory, intake.inputs, task, structure)
-    prefix = "network."
-    network.load_state_dict({k[len(prefix) :]: v for k, v in state.items() if k.startswith(prefix)})
-    return TrainedModel(network.eval(), task, intake)
+def untrained(about: dict[str, Any], network: nn.Module | NetworkFactory | None) -> TrainedModel:
+    """The model that a checkpoint describes, before its weights are loaded."""
+    task, preprocessor = Task(**about["task"]), Preprocessor.described(about["preprocessor"])
+    if not isinstance(network, nn.Module):
+        name, settings = about["network"]["name"], from_stored(about["network"]["settings"])
+        if network is None and name is None:
+            raise InputError(
+                "It holds a network of your own. Build that and pass it as network, or give a "
+                "command network=MODULE.CLASS."
+            )
+        # What a `partial` of the user's sets comes before what was stored.
+        settings |= getattr(network, "keywords", {})
+        factory = partial(network or NETWORKS[name], **settings)
+        try:
+            network = build_network(factory, preprocessor.inputs, task, stored_structure(about))
+        except (TypeError, ValueError) as error:
+            if name is not None:
+                raise
+            raise InputError(f"The given network cannot be built from it: {error}") from error
+    return TrainedModel(network, task, preprocessor)

@@ -1,1 +1,1 @@
-"""Showing results: the closing table, and experiment trackers."""
+"""Drawing: a run's figures, its page and its closing table."""

@@ -13,8 +13,8 @@ from matplotlib.ticker import MaxNLocator
 from scipy import sparse
 from sklearn.metrics import roc_curve
 
-from gnn_pl.schema import Inputs
-from gnn_pl.structure import Structure
+from gnn_pl.core.inputs import Inputs
+from gnn_pl.core.structure import Structure
 
 Pairs = Mapping[str, tuple[np.ndarray, np.ndarray]]
 MOST_SERIES, MOST_CLASSES, TOP_INPUTS = 12, 20, 20

@@ -3,21 +3,22 @@
 import base64
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import singledispatch
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from torch import Tensor, nn
+from torch import Tensor
 
+from gnn_pl.analysis.noise import ROWS
+from gnn_pl.core.files import write_whole
+from gnn_pl.core.structure import Structure
+from gnn_pl.core.tasks import Classes, Labels, Task
+from gnn_pl.core.tasks.ranking import log_odds
 from gnn_pl.data.module import DataModule
-from gnn_pl.files import write_whole
 from gnn_pl.report import figures
-from gnn_pl.report.noise import ROWS, noise_curves, outputs_of
 from gnn_pl.report.table import fact_rows, score_rows
-from gnn_pl.structure import Structure
-from gnn_pl.tasks import SCORE_NAMES, log_odds, scorable
 
 _SHOWN_INPUTS = 20
 
@@ -45,14 +46,20 @@ class Report:
     importance: Mapping[str, float] = field(default_factory=dict)
     importance_method: str = ""
 
-    def add_training(self, network: nn.Module, epochs: Sequence[Mapping[str, float]]) -> None:
-        self._add_outcomes(*outputs_of(network, self.data.evaluation("test")[""]))
-        score = SCORE_NAMES[self.data.train.task.kind]
+    def add_training(
+        self,
+        tested: tuple[Tensor, Tensor],
+        epochs: Sequence[Mapping[str, float]],
+        noise: Mapping[str, Mapping[float, float]],
+    ) -> None:
+        """From the test rows' outputs and targets, each epoch's log, and the curves under noise."""
+        self.pictures += _outcomes(self.data.train.task, *tested)
+        score = self.data.train.task.score_name
         if epochs:
             caption = "The model is that of the epoch that was best on validation rows."
             self._add("Training", caption, figures.training_curves(epochs, score))
         caption = f"On up to {ROWS:,} test rows. This noise played no part in training."
-        self._add("Robustness", caption, figures.noise(noise_curves(network, self.data), score))
+        self._add("Robustness", caption, figures.noise(noise, score))
 
     def add_structure(self, structure: Structure) -> None:
         history = structure.findings.get("history", np.zeros(0))
@@ -79,31 +86,46 @@ class Report:
             scores=score_rows(self.metrics),
             facts=fact_rows(self.metrics),
             top_inputs=list(self.importance.items())[:_SHOWN_INPUTS],
-            reading=getattr(self.data, "reading", {}),
+            reading=self.data.column_notes(),
         )
         with write_whole(path) as file:
             file.write(page.encode())
 
-    def _add_outcomes(self, outputs: Tensor, y: Tensor) -> None:
-        task = self.data.train.task
-        if task.kind == "classes":
-            png = figures.confusion(y.numpy(), outputs.argmax(1).numpy(), task.outputs)
-            most = figures.MOST_CLASSES
-            cut = f", for the {most} commonest classes" if len(task.outputs) > most else ""
-            self._add("Confusion matrix", f"Counts of test rows{cut}.", png)
-            if len(task.outputs) == len(y.unique()) == 2:
-                pair = y.numpy(), log_odds(outputs, 1)
-                self._add("ROC", "On test rows.", figures.roc({task.outputs[1]: pair}))
-            return
-        outputs, y = (torch.from_numpy(task.decode(values.numpy())) for values in (outputs, y))
-        if (pairs := scorable(task, outputs, y)) and task.kind == "labels":
-            caption = f"On test rows, for up to {figures.MOST_SERIES} labels."
-            self._add("ROC", caption, figures.roc(pairs))
-        elif pairs:
-            self._add("Predictions", "On test rows.", figures.predicted_against_true(pairs))
-
     def _add(self, title: str, caption: str, png: bytes) -> None:
         self.pictures.append(Picture(title, caption, png))
+
+
+@singledispatch
+def _outcomes(task: Task, outputs: Tensor, y: Tensor) -> list[Picture]:
+    """How the predictions compare with the truth."""
+    zero, one = task.decode(np.outer([0, 1], np.ones(len(task.outputs))))
+    units = dict(zip(task.outputs, zip(zero, one - zero, strict=True), strict=True))
+    pairs = {
+        name: tuple(units[name][0] + units[name][1] * values.astype(float) for values in pair)
+        for name, pair in task.pairs(outputs, y).items()
+    }
+    if not pairs:
+        return []
+    return [Picture("Predictions", "On test rows.", figures.predicted_against_true(pairs))]
+
+
+@_outcomes.register
+def _of_classes(task: Classes, outputs: Tensor, y: Tensor) -> list[Picture]:
+    png = figures.confusion(y.numpy(), outputs.argmax(1).numpy(), task.outputs)
+    most = figures.MOST_CLASSES
+    cut = f", for the {most} commonest classes" if len(task.outputs) > most else ""
+    pictures = [Picture("Confusion matrix", f"Counts of test rows{cut}.", png)]
+    if len(task.outputs) == len(y.unique()) == 2:
+        pair = y.numpy(), log_odds(outputs)[:, 1]
+        pictures.append(Picture("ROC", "On test rows.", figures.roc({task.outputs[1]: pair})))
+    return pictures
+
+
+@_outcomes.register
+def _of_labels(task: Labels, outputs: Tensor, y: Tensor) -> list[Picture]:
+    caption = f"On test rows, for up to {figures.MOST_SERIES} labels."
+    pairs = task.pairs(outputs, y)
+    return [Picture("ROC", caption, figures.roc(pairs))] if pairs else []
 
 
 def _tree(structure: Structure) -> list[Any]:

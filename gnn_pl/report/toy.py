@@ -10,12 +10,12 @@ from pytorch_lightning import Callback
 from scipy.ndimage import uniform_filter1d
 from torch import Tensor
 
-from gnn_pl.errors import InputError
-from gnn_pl.files import write_whole
-from gnn_pl.networks.group import GroupNetwork
+from gnn_pl.core.errors import InputError
+from gnn_pl.core.files import write_whole
+from gnn_pl.core.tasks.losses import cross_entropy
+from gnn_pl.nn.edpm import squared_error
+from gnn_pl.nn.group import GroupNetwork
 from gnn_pl.report.figures import picture
-from gnn_pl.tasks import cross_entropy
-from gnn_pl.training.edpm import squared_error
 
 _POINTS, _STEPS, _STEP = 200, 100, 0.05
 
@@ -30,7 +30,10 @@ class ToyFigures(Callback):
         if not (isinstance(module.network, GroupNetwork) and module.network.in_features == 3):
             raise InputError("The toy figures need model=gnn on three inputs, as data=toy has.")
         data = trainer.datamodule
-        self.rows, self.amplitudes = data.features(data.train.x[:_POINTS]), list[Tensor]()
+        self.rows, self.amplitudes = (
+            data.preprocessor.scaling(data.train.x[:_POINTS]),
+            list[Tensor](),
+        )
         self.samples = {"before training": _sample(module)}
 
     def on_before_optimizer_step(self, trainer: Any, module: Any, optimizer: Any) -> None:

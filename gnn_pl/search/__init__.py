@@ -1,1 +1,1 @@
-"""Finding a structure from data, as a stage of its own on a Lightning Trainer."""
+"""The searches, which read rows and produce a `Structure`. No Lightning here."""

@@ -1,16 +1,19 @@
 """The interface of a search."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any
 
 import psutil
 
+from gnn_pl import _compat
+from gnn_pl.core.errors import InputError
+from gnn_pl.core.given import Given
+from gnn_pl.core.structure import Structure
 from gnn_pl.data.rows import Rows
-from gnn_pl.errors import InputError
-from gnn_pl.structure import Structure
 
 
-class Search(ABC):
+class Search(Given, ABC):
     """Reads rows and produces a `Structure`, in steps that can be paused and resumed.
 
     The constructor only stores settings as attributes: they key the cache. A run works on a copy,
@@ -20,6 +23,17 @@ class Search(ABC):
         kind: Of the structure, so that a network that cannot use it is refused at once.
         steps: How often `step` is called. `start` may set it.
         stage_starts: The steps before which `split` is called.
+
+    >>> from gnn_pl import Toy, find_structure
+    >>> class Direct(Search):
+    ...     def start(self, rows, seed):
+    ...         self.shape = len(rows.task.outputs), len(rows.inputs)
+    ...     def step(self, index):
+    ...         return None
+    ...     def result(self):
+    ...         return Structure.from_mask([[1] * self.shape[1]] * self.shape[0], self.shape[1])
+    >>> find_structure(Direct(), Toy().read()[0], progress=False).connections
+    6
     """
 
     kind: str | None = None
@@ -28,15 +42,41 @@ class Search(ABC):
 
     @abstractmethod
     def start(self, rows: Rows, seed: int) -> None:
-        """Read the training rows and set up the first state."""
+        """Read the training rows and set up the first state.
+
+        Args:
+            rows: Before any standardising.
+            seed: Of every random choice.
+        """
 
     @abstractmethod
     def step(self, index: int) -> float | None:
-        """Take step number `index`. Return the objective so far, if any. Higher is better."""
+        """Take one step. Return the objective so far, if any. Higher is better.
+
+        Args:
+            index: From 0 to `steps - 1`.
+        """
 
     @abstractmethod
     def result(self) -> Structure:
         """The best structure so far."""
+
+    @cached_property
+    def chosen_(self) -> dict[str, Any]:
+        """What `start` made of the settings that were left to follow from the data."""
+        return {}
+
+    def choose(self, setting: str, suited: Any) -> Any:
+        """A setting's value or, if that is `None`, the suited one, which `chosen_` then records.
+
+        Args:
+            setting: The attribute's name.
+            suited: What suits the data.
+        """
+        value = getattr(self, setting)
+        self.chosen_[setting] = suited if value is None else value
+        _compat.fill_setting(self, setting)
+        return self.chosen_[setting]
 
     def split(self) -> None:
         """Move on to the next stage."""
@@ -50,7 +90,11 @@ class Search(ABC):
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """The opposite of `state_dict`, called after `start`."""
+        """The opposite of `state_dict`, called after `start`.
+
+        Args:
+            state: What that returned.
+        """
         raise NotImplementedError(f"{type(self).__name__} saves state, so it must load it too.")
 
 

@@ -107,7 +107,7 @@ def test_a_job_that_slurm_has_requeued_carries_on(cli, capsys, monkeypatch):
 
 
 def test_a_folder_in_use_is_refused(cli, monkeypatch):
-    monkeypatch.setattr("gnn_pl.cli.start._PATIENCE", 0)
+    monkeypatch.setattr("gnn_pl.runs.folder._PATIENCE", 0)
     cli(QUICK)
     with FileLock("run/.lock"), pytest.raises(SystemExit, match="Another process is running"):
         cli("resume=run")

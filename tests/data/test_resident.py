@@ -8,8 +8,8 @@ from scipy import sparse
 from gnn_pl import Rows
 from gnn_pl.data.augmentation import ShiftAndFlip
 from gnn_pl.data.batches import Batches
-from gnn_pl.data.features import ColumnFeatures, CountFeatures, PixelFeatures
 from gnn_pl.data.resident import ResidentBatches
+from gnn_pl.preprocessing.scaling import CountScaling, PixelScaling, StandardScaling
 
 
 def batches(kind, rows=23):
@@ -17,10 +17,10 @@ def batches(kind, rows=23):
     x = random.integers(256, size=(rows, 60)).astype(np.uint8)
     if kind == "images":
         change = ShiftAndFlip((3, 4, 5), 2, True)
-        return Batches(Rows.from_arrays(x, y), PixelFeatures(0.3), 5, change, shuffle=True)
+        return Batches(Rows.from_arrays(x, y), PixelScaling(0.3), 5, change, shuffle=True)
     if kind == "sparse":
         x = sparse.csr_array(x * (x < 6))  # Some rows are empty.
-    features = (CountFeatures if kind == "sparse" else ColumnFeatures).fit(x)
+    features = (CountScaling if kind == "sparse" else StandardScaling).fit(x)
     return Batches(Rows.from_arrays(x, y), features, 5, shuffle=True)
 
 

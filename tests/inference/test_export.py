@@ -7,9 +7,10 @@ import pytest
 import torch
 
 from gnn_pl import BSNN, GroupNetwork, Structure, export_onnx, load_model
-from gnn_pl.data.intake import Intake
+from gnn_pl.core.inputs import Inputs, numbered
+from gnn_pl.core.tasks import Task
 from gnn_pl.inference.model import TrainedModel
-from gnn_pl.schema import Inputs, Task, numbered
+from gnn_pl.preprocessing.preprocessor import Preprocessor
 from tests.helpers import FIXTURES, random_mask
 
 
@@ -18,22 +19,24 @@ def assert_equal_under_onnxruntime(model):
     onnx.checker.check_model("model.onnx", full_check=True)
     session = onnxruntime.InferenceSession("model.onnx")
     for rows in (1, 3, 130):
-        x = torch.randn(rows, len(model.intake.inputs))
+        x = torch.randn(rows, len(model.preprocessor.inputs))
         outputs, final = session.run(None, {"x": x.numpy()})
         expected = model.apply(x)
         np.testing.assert_allclose(outputs, expected, atol=1e-4)
         regression = model.task.kind == "regression"
-        expected = model.task.decode(outputs) if regression else model.probabilities(expected)
+        expected = model.task.decode(outputs) if regression else model.task.probabilities(expected)
         np.testing.assert_allclose(final, expected, atol=1e-4)
     names = json.loads(session.get_modelmeta().custom_metadata_map["inputs"])
-    assert tuple(names) == model.intake.inputs.names
+    assert tuple(names) == model.preprocessor.inputs.names
 
 
 def trained(network, task):
     for name, parameter in network.named_parameters():
         if "bias" in name:
             torch.nn.init.normal_(parameter, std=0.1)
-    return TrainedModel(network.eval(), task, Intake(Inputs(numbered("x", network.in_features))))
+    return TrainedModel(
+        network.eval(), task, Preprocessor(Inputs(numbered("x", network.in_features)))
+    )
 
 
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("v*/*.ckpt")), ids=lambda path: path.stem)

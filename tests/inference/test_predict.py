@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from gnn_pl import BP, BSNN, PSA, InputError, Run, evaluate_file, load_model, predict_file
-from gnn_pl.data.table import files
+from gnn_pl.tables import files
 from tests.helpers import FIXTURES, clinic, read_csv, table_data, write_csv
 
 
@@ -91,7 +91,7 @@ def test_rejected_molecules_keep_their_rows_and_are_marked():
 
 def test_a_model_of_a_text_set_reads_a_column_of_text():
     model = load_model(FIXTURES / "v1" / "bsnn.ckpt")
-    counts = [[2 * (word == "goal") + (word == "bank") for word in model.intake.inputs.names]]
+    counts = [[2 * (word == "goal") + (word == "bank") for word in model.preprocessor.inputs.names]]
     texts = ["Goal! The GOAL, a bank and a zebra", "the"] * 300
     np.testing.assert_allclose(
         model.predict_proba({"text": texts})[-2:],

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from gnn_pl import BP, BSNN, EDPM, MSBPSO, PSA, GroupNetwork, Run
-from gnn_pl.data.embedded import Digits
+from gnn_pl.datasets.embedded import Digits
 from tests.helpers import clinic, table_data
 
 MARKUP = "<img src=x onerror=alert(1)> $a^$"

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from gnn_pl.core.errors import require, require_count, require_number
+from gnn_pl.core.structure import Structure
 from gnn_pl.data.rows import Rows
-from gnn_pl.errors import require, require_count, require_number
 from gnn_pl.search.base import Search, require_memory
 from gnn_pl.search.group.objective import connecting_density, objective
 from gnn_pl.search.group.relevance import measure_relevance
-from gnn_pl.structure import Structure
 
 # With fewer inputs, sum(density ** 2), about outputs / inputs, would outweigh the fit.
 _NARROW = 200
@@ -26,6 +26,22 @@ class GroupSearch(Search):
         neurons: Four for each input, from 32 to 256, and 512 from 2,000 inputs.
         density_penalty: The paper's lambda. 1, or 0 with fewer than 200 inputs.
         bins: For each input, when relevance is counted. One for every 200 rows, from 8 to 256.
+
+    Attributes:
+        size, in_features, out_features: After `start`, the numbers of neurons, inputs and outputs.
+        relevance: After `start`. Its `overall` is `(outputs, inputs)`.
+
+    >>> class NoShortcuts(GroupSearch):
+    ...     def mask(self):
+    ...         mask = self.allowed()
+    ...         mask[self.size :, : self.in_features] = False
+    ...         return mask
+    ...     def step(self, index):
+    ...         return self.score(self.mask())
+    >>> from gnn_pl import Toy, find_structure
+    >>> found = find_structure(NoShortcuts(neurons=2), Toy().read()[0], progress=False)
+    >>> found.connections
+    11
     """
 
     kind = "group"
@@ -55,12 +71,10 @@ class GroupSearch(Search):
         self.seed, self.in_features = seed, len(rows.inputs)
         self.out_features = outputs = len(rows.task.outputs)
         suited = min(max(4 * self.in_features, 32), 256) if self.in_features < 2000 else 512
-        self.size = self.neurons = self.neurons or suited
-        self.bins = self.bins or min(max(len(rows) // 200, 8), 256)
-        if self.density_penalty is None:
-            self.density_penalty = 0.0 if self.in_features < _NARROW else 1.0
-        self.penalty = float(self.density_penalty)
-        bins = 2 if sparse.issparse(rows.x) else self.bins
+        self.size: int = self.choose("neurons", suited)
+        self.penalty = float(self.choose("density_penalty", float(self.in_features >= _NARROW)))
+        bins = self.choose("bins", min(max(len(rows) // 200, 8), 256))
+        bins = 2 if sparse.issparse(rows.x) else bins
         tables = self.in_features * outputs * (4 * outputs + 32 * bins)
         bits = (self.size + outputs) * (self.in_features + self.size)
         require_memory(
@@ -71,13 +85,24 @@ class GroupSearch(Search):
         self.relevance = measure_relevance(rows, bins)
 
     def allowed(self, neurons: int | None = None) -> np.ndarray:
-        """The fully wired mask: every unit reads all inputs and all earlier neurons."""
+        """The fully wired mask: every unit reads all inputs and all earlier neurons.
+
+        Args:
+            neurons: By default the group's `size`.
+
+        Returns:
+            `(neurons + outputs, inputs + neurons)` of booleans.
+        """
         neurons = neurons or self.size
         shape = neurons + self.out_features, self.in_features + neurons
         return np.tri(*shape, self.in_features - 1, dtype=bool)
 
     def score(self, mask: np.ndarray) -> float:
-        """J."""
+        """J, the paper's objective. Higher is better.
+
+        Args:
+            mask: `(neurons + outputs, inputs + neurons)`, 1 where a connection exists.
+        """
         return float(objective(self._density(mask), self.relevance, self.penalty))
 
     def result(self) -> Structure:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gnn_pl.errors import require
+from gnn_pl.core.errors import require
 
 
 def require_budget(connections: int, allowed: np.ndarray) -> None:

@@ -4,15 +4,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gnn_pl.core.errors import require_count
 from gnn_pl.data.rows import Rows
-from gnn_pl.errors import require_count
 from gnn_pl.search.group.base import GroupSearch
 from gnn_pl.search.group.budget import keep_highest, require_budget
 
 
 @dataclass(kw_only=True, eq=False)
 class DenseSearch(GroupSearch):
-    """Every allowed connection."""
+    """Every allowed connection.
+
+    Args:
+        neurons, density_penalty, bins: As for `GroupSearch`.
+
+    >>> from gnn_pl import Toy, find_structure
+    >>> found = find_structure(DenseSearch(neurons=2), Toy().read()[0], progress=False)
+    >>> found.connections
+    17
+    """
 
     def mask(self) -> np.ndarray:
         return self.allowed()
@@ -27,6 +36,12 @@ class RandomSearch(GroupSearch):
 
     Args:
         connections: How many. By default half of those allowed, where a swarm starts.
+        neurons, density_penalty, bins: As for `GroupSearch`.
+
+    >>> from gnn_pl import Toy, find_structure
+    >>> found = find_structure(RandomSearch(connections=50), Toy().read()[0], progress=False)
+    >>> found.connections
+    50
     """
 
     connections: int | None = None
@@ -39,10 +54,10 @@ class RandomSearch(GroupSearch):
     def start(self, rows: Rows, seed: int) -> None:
         super().start(rows, seed)
         allowed = self.allowed()
-        self.connections = self.connections or max(int(allowed.sum()) // 2, len(allowed))
-        require_budget(self.connections, allowed)
+        connections = self.choose("connections", max(int(allowed.sum()) // 2, len(allowed)))
+        require_budget(connections, allowed)
         draws = np.random.default_rng(seed).random(allowed.shape)
-        self._mask = keep_highest(draws, allowed, self.connections)
+        self._mask = keep_highest(draws, allowed, connections)
 
     def mask(self) -> np.ndarray:
         return self._mask

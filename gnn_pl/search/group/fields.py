@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from gnn_pl.core.errors import require, require_count, require_number
 from gnn_pl.data.rows import Rows
-from gnn_pl.errors import require, require_count, require_number
 from gnn_pl.search.base import require_memory
 from gnn_pl.search.group.base import GroupSearch
 from gnn_pl.search.tree.binary import binarize
@@ -32,6 +32,12 @@ class FieldSearch(GroupSearch):
             of `connections` or, without those, twice the root of their number and at least 16.
         focus: The power of relevance by which seeds are drawn. Members are weighed by its root.
         jitter: Noise in the choice of members, so that neurons with one seed differ.
+        neurons, density_penalty, bins: As for `GroupSearch`.
+
+    >>> from gnn_pl import Toy, find_structure
+    >>> found = find_structure(FieldSearch(neurons=8), Toy().read()[0], progress=False)
+    >>> found.mask.shape
+    (10, 11)
     """
 
     connections: int | None = None
@@ -100,7 +106,7 @@ class FieldSearch(GroupSearch):
         for layer in range(len(widths) - 1, 0, -1):
             more = min(left // layer // widths[layer], widths[layer - 1] - 1)
             sizes, left = [1 + more, *sizes], left - more * widths[layer]
-        self.field_size = first
+        self.choose("field_size", first)
         return [first, *sizes]
 
     def mask(self) -> np.ndarray:

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gnn_pl.core.errors import require_count, require_flag, require_number
 from gnn_pl.data.rows import Rows
-from gnn_pl.errors import require_count, require_flag, require_number
 from gnn_pl.search.group.base import GroupSearch
 from gnn_pl.search.group.budget import keep_highest, require_budget
 from gnn_pl.search.group.objective import connecting_density, objective
@@ -26,6 +26,14 @@ class GradientSearch(GroupSearch):
         generations: The number of Adam's steps.
         specialize: Start each neuron in the service of one output. From an even start all neurons
             get much the same gradient. This reaches a higher J, and trains to a lower accuracy.
+        lr: Adam's rate at the start. It falls to 0 in a line.
+        neurons, density_penalty, bins: As for `GroupSearch`.
+
+    >>> from gnn_pl import Toy, find_structure
+    >>> search = GradientSearch(connections=50, generations=5)
+    >>> found = find_structure(search, Toy().read()[0], progress=False)
+    >>> found.connections
+    50
     """
 
     connections: int | None = None
@@ -47,10 +55,8 @@ class GradientSearch(GroupSearch):
     def start(self, rows: Rows, seed: int) -> None:
         super().start(rows, seed)
         self.steps, allowed = self.generations, self.allowed()
-        self.connections = self._budget = self.connections or max(
-            int(allowed.sum()) // 3, len(allowed)
-        )
-        require_budget(self.connections, allowed)
+        self._budget = self.choose("connections", max(int(allowed.sum()) // 3, len(allowed)))
+        require_budget(self._budget, allowed)
         self._allowed = torch.from_numpy(allowed)
         self.logits = self._first_logits().requires_grad_()
         self.optimizer = torch.optim.Adam(

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from numba import prange
 
+from gnn_pl.core.tasks.labels import is_binary
 from gnn_pl.data.rows import Rows
+from gnn_pl.ops.simd import parallel_kernel, share_threads
 from gnn_pl.search.group.bins import binned_inputs, quantile_bins
-from gnn_pl.simd import parallel_kernel, share_threads
 
 _TARGET_BINS = 8
 
@@ -37,7 +38,7 @@ class Relevance:
 def measure_relevance(rows: Rows, bins: int) -> Relevance:
     """Takes time linear in the rows. The result's size does not depend on them."""
     share_threads()
-    has_classes = rows.task.kind == "classes"
+    has_classes = rows.task.has_classes
     codes, values = _target_codes(rows)
     outputs, inputs = len(rows.task.outputs), len(rows.inputs)
 
@@ -72,14 +73,14 @@ def measure_relevance(rows: Rows, bins: int) -> Relevance:
 
 def _target_codes(rows: Rows) -> tuple[np.ndarray, int]:
     """`(targets, rows)` of value numbers, with -1 where missing, and the number of values."""
-    if rows.task.kind == "classes":
+    if rows.task.has_classes:
         return rows.y[None].astype(np.int32), len(rows.task.outputs)
-    codes = np.full(rows.y.T.shape, -1, np.int32)
-    for code, target in zip(codes, rows.y.T, strict=True):
+    y = rows.y.repeat(len(rows.task.outputs) // rows.y.shape[1], axis=1)
+    codes, binary = np.full(y.T.shape, -1, np.int32), is_binary(y)
+    for code, target in zip(codes, y.T, strict=True):
         if (known := ~np.isnan(target)).any():
-            binary = rows.task.kind == "labels"
             code[known] = target[known] if binary else quantile_bins(target[known], _TARGET_BINS)
-    return codes, 2 if rows.task.kind == "labels" else _TARGET_BINS
+    return codes, 2 if binary else _TARGET_BINS
 
 
 def _positive_npmi(joint: np.ndarray, in_bin: np.ndarray) -> np.ndarray:

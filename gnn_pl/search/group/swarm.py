@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from gnn_pl.core.errors import require_count, require_number
 from gnn_pl.data.rows import Rows
-from gnn_pl.errors import require_count, require_number
-from gnn_pl.search.group import swarm_kernels as kernels
+from gnn_pl.ops import swarm_kernels as kernels
+from gnn_pl.ops.simd import LANES, scratch, share_threads
 from gnn_pl.search.group.base import GroupSearch
-from gnn_pl.simd import LANES, scratch, share_threads
 
 _STATE = ("velocity", "position", "best", "best_scores")
 
@@ -26,6 +26,13 @@ class BPSO(GroupSearch):
         own_pull: The paper's c1.
         social_pull: The paper's c2.
         max_velocity: A settled bit still flips with probability sigmoid(-max_velocity).
+        particles: Their number.
+        neurons, density_penalty, bins: As for `GroupSearch`.
+
+    >>> from gnn_pl import Toy, find_structure
+    >>> found = find_structure(BPSO(generations=20), Toy().read()[0], progress=False)
+    >>> found.findings["history"].shape
+    (20,)
     """
 
     generations: int | None = None
@@ -49,13 +56,14 @@ class BPSO(GroupSearch):
         return super().bytes_per_bit() + 8 * self.particles
 
     def cells_by_stage(self) -> list[int]:
+        """How many cells of neurons a particle has, in each stage."""
         return [self.size]
 
     def start(self, rows: Rows, seed: int) -> None:
         super().start(rows, seed)
         # A long search on few rows fits their noise, and leaves too few connections to train.
         suited = max(min(10_000, len(rows), 5 * 10**9 // self.allowed().size), 200)
-        self.steps = self.generations = self.generations or suited
+        self.steps = self.choose("generations", suited)
         cells = self.cells_by_stage()
         self.stage_starts = tuple(self.steps * i // len(cells) for i in range(1, len(cells)))
         # With no velocity and no pull, the first generation tosses a coin for every bit.
@@ -106,6 +114,14 @@ class MSBPSO(BPSO):
 
     Args:
         stages: They share the generations equally. Small groups take as many as they can.
+        generations, particles, inertia, own_pull, social_pull, max_velocity: As for `BPSO`.
+        neurons, density_penalty, bins: As for `GroupSearch`.
+
+    >>> from gnn_pl import Toy, find_structure
+    >>> search = MSBPSO(neurons=8, generations=20)
+    >>> found = find_structure(search, Toy().read()[0], progress=False)
+    >>> found.mask.shape
+    (10, 11)
     """
 
     stages: int = 5

@@ -5,8 +5,8 @@ from numba import prange
 from scipy import sparse
 from scipy.special import xlogy
 
+from gnn_pl.ops.simd import kernel, parallel_kernel, share_threads
 from gnn_pl.search.tree.binary import column_counts, products
-from gnn_pl.simd import kernel, parallel_kernel, share_threads
 
 Array = np.ndarray
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from gnn_pl.ops.simd import serial_kernel
 from gnn_pl.search.tree.information import mutual_information
 from gnn_pl.search.tree.progressive import (
     A,
@@ -18,7 +19,6 @@ from gnn_pl.search.tree.progressive import (
     fit_seeds,
     fit_two_latents,
 )
-from gnn_pl.simd import serial_kernel
 
 Array = np.ndarray
 MOST_MEMBERS = 15  # With the candidate, a row's pattern then fits in 16 bits.

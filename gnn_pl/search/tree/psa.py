@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from gnn_pl.core.errors import InputError, require, require_count, require_number
+from gnn_pl.core.structure import Structure
 from gnn_pl.data.rows import Rows
-from gnn_pl.errors import InputError, require, require_count, require_number
 from gnn_pl.search.base import Search, require_memory
 from gnn_pl.search.tree.binary import binarize
 from gnn_pl.search.tree.expansion import expand
 from gnn_pl.search.tree.islands import MOST_MEMBERS, find_islands
 from gnn_pl.search.tree.latent_tree import LatentTree
-from gnn_pl.structure import Structure
 
 MOST_INPUTS = 50_000  # The table of pairs then takes 10 GB.
 MOST_ROWS = 2**24  # float32 holds counts up to here exactly.
@@ -33,6 +33,11 @@ class PSA(Search):
         delta: How far ahead on BIC two latents must be for an island to close.
         max_island: The most members that an island grows to, from 3 to 15.
         em_steps: The most steps of EM on each level's whole tree.
+
+    >>> from gnn_pl import Toy, find_structure
+    >>> found = find_structure(PSA(), Toy().read()[0], progress=False)
+    >>> found.groups()
+    [[['x0', 'x1', 'x2']]]
     """
 
     kind = "tree"
@@ -63,7 +68,7 @@ class PSA(Search):
             )
         stored = rows.x.nnz if sparse.issparse(rows.x) else rows.x.size / 2
         require_memory(4 * inputs**2 + 40 * stored, f"Use fewer inputs ({inputs:,}) or rows.")
-        self.top = self._top = self.top or min(max(inputs // 4, 1), 500)
+        self._top = self.choose("top", min(max(inputs // 4, 1), 500))
         # Each level at least halves the width. Steps that are not needed do nothing.
         self.steps = max((inputs // self._top).bit_length(), 1)
         self._names = rows.inputs.names, rows.task.outputs

@@ -11,8 +11,8 @@ from gnn_pl import (
     Rows,
     find_structure,
 )
-from gnn_pl.data.embedded import Toy
-from gnn_pl.data.mnist import Mnist
+from gnn_pl.datasets.embedded import Toy
+from gnn_pl.datasets.mnist import Mnist
 from tests.helpers import blobs
 
 LEARNED = [BPSO, MSBPSO, GradientSearch]

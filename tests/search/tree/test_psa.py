@@ -4,7 +4,7 @@ import torch
 from scipy import sparse
 
 from gnn_pl import BSNN, PSA, InputError, Rows, Structure, find_structure
-from gnn_pl.data.text import TextData
+from gnn_pl.datasets.text import TextData
 from tests.helpers import draw_hierarchy
 
 

@@ -1,0 +1,1 @@
+"""Measuring: the screen, baselines, importance, noise, and what units respond to."""

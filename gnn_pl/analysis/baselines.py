@@ -1,0 +1,155 @@
+"""What a network must beat to be worth having: the majority guess, and a linear model."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge
+from torch import Tensor
+
+from gnn_pl.core.sparse_batch import as_batch
+from gnn_pl.core.tasks import Classes, Labels, Regression, Task
+from gnn_pl.data.module import DataModule
+from gnn_pl.data.rows import Rows
+
+Predict = Callable[[Any], np.ndarray]
+Part = tuple[Any, np.ndarray]  # Encoded rows, and their encoded targets.
+_STRENGTHS = (1e-3, 1e-2, 0.1, 1, 10, 100)  # scikit-learn's C, from the strongest penalty.
+_LOG_OF_NEVER = -30.0
+
+
+def score_baselines(data: DataModule) -> dict[str, float]:
+    """`majority/<split>/<score>` and `linear/<split>/<score>`, on the network's own inputs.
+
+    Each target's linear model takes the penalty that is best on validation rows: L2 or, with more
+    inputs than rows, L1.
+    """
+    task, splits = data.train.task, {"val": data.val, "test": data.test}
+    x = {name: _encoded(data, rows) for name, rows in ({"train": data.train} | splits).items()}
+    y = {name: task.encode(getattr(data, name).y) for name in x}
+    fit = _by_scikit_learn if type(task) in (Classes, Labels, Regression) else _by_own_loss
+    models = fit(task, *((x[name], y[name]) for name in ("train", "val")))
+    metrics: dict[str, float] = {}
+    for name, parts in models.items():
+        for split in splits:
+            outputs = torch.tensor(np.hstack([predict(x[split]) for predict in parts])).float()
+            scores = task.score(outputs, torch.from_numpy(y[split]))
+            metrics |= {f"{name}/{split}/{key}": value for key, value in scores.items()}
+    return metrics
+
+
+def _by_scikit_learn(task: Task, train: Part, val: Part) -> dict[str, list[Predict]]:
+    models: dict[str, list[Predict]] = {"majority": [], "linear": []}
+    for column in [...] if task.has_classes else [(..., i) for i in range(len(task.outputs))]:
+        known_train, known_val = (_known(x, y[column]) for x, y in (train, val))
+        guess = _guess(task, known_train[1])
+        models["majority"].append(guess)
+        varied = len(np.unique(known_train[1])) > 1
+        models["linear"].append(_best_linear(task, known_train, known_val) if varied else guess)
+    return models
+
+
+def _by_own_loss(task: Task, train: Part, val: Part) -> dict[str, list[Predict]]:
+    """For a user's kind of task, of which we know nothing but its loss."""
+
+    def val_loss(predict: Predict) -> float:
+        return float(task.loss(torch.tensor(predict(val[0])), torch.tensor(val[1])).mean())
+
+    fits = (_minimized(task, *train, penalty=0.5 / (c * len(train[1]))) for c in _STRENGTHS)
+    constant = _minimized(task, train[0][:, :0], train[1], penalty=0)
+    return {"majority": [lambda x: constant(x[:, :0])], "linear": [min(fits, key=val_loss)]}
+
+
+@torch.enable_grad()
+def _minimized(task: Task, x: Any, y: np.ndarray, penalty: float) -> Predict:
+    x, targets = as_batch(x), torch.from_numpy(y)
+    weight = torch.zeros(x.shape[1], len(task.outputs), requires_grad=True)
+    bias = torch.zeros(len(task.outputs), requires_grad=True)
+    optimizer = torch.optim.LBFGS([weight, bias], max_iter=100, line_search_fn="strong_wolfe")
+
+    def objective() -> Tensor:
+        optimizer.zero_grad()
+        loss = task.loss(x @ weight + bias, targets).mean() + penalty * weight.square().sum()
+        loss.backward()
+        return loss
+
+    optimizer.step(objective)
+    return _linear(weight.detach().numpy().T, bias.detach().numpy())
+
+
+def _encoded(data: DataModule, rows: Rows) -> Any:
+    x: Tensor = data.preprocessor.scaling(rows.x)
+    if not x.is_sparse:
+        return x.numpy()
+    return sparse.csr_array((x.values().numpy(), x.indices().int().numpy()), x.shape)
+
+
+def _known(x: Any, y: np.ndarray) -> tuple[Any, np.ndarray]:
+    known = ~np.isnan(y)
+    return (x, y) if known.all() else (x[known], y[known])
+
+
+def _guess(task: Task, y: np.ndarray) -> Predict:
+    if isinstance(task, Regression):
+        row = np.zeros(1)  # The targets are centred.
+    elif isinstance(task, Labels):
+        row = np.log([(y.sum() + 0.5) / (len(y) - y.sum() + 0.5)])
+    else:
+        row = np.log(np.bincount(y, minlength=len(task.outputs)) + 0.5)
+    return lambda x: np.tile(row, (x.shape[0], 1))
+
+
+def _best_linear(task: Task, train: Any, val: Any) -> Predict:
+    energy = (task if task.has_classes else replace(task, weights=())).loss
+    tried: list[tuple[float, Predict]] = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        for sparse_weights in (False, True)[: 1 + (train[0].shape[1] > train[0].shape[0])]:
+            last = np.inf
+            for predict in _fits(task, train[0], train[1], sparse_weights):
+                loss = float(energy(torch.tensor(predict(val[0])), torch.tensor(val[1])).sum())
+                # Weaker penalties take ever longer to fit, and only do worse from here.
+                if loss > last * 1.001:
+                    break
+                tried.append((last := loss, predict))
+    return min(tried, key=lambda pair: pair[0])[1]
+
+
+def _fits(task: Task, x: Any, y: np.ndarray, sparse_weights: bool) -> Iterator[Predict]:
+    balance = "balanced" if task.weights else None
+    for c in _STRENGTHS:
+        if isinstance(task, Regression):
+            model = Lasso(0.5 / (c * len(y)), max_iter=200) if sparse_weights else Ridge(1 / c)
+            yield _linear(model.fit(x, y).coef_[None], model.intercept_)
+            continue
+        settings = {"C": c, "class_weight": balance, "random_state": 0}
+        if sparse_weights:  # liblinear takes two classes at a time.
+            settings |= {"l1_ratio": 1, "solver": "liblinear"}
+        classes = np.unique(y).astype(int)
+        if sparse_weights and len(classes) > 2:
+            fitted = [LogisticRegression(**settings).fit(x, y == k) for k in classes]
+        else:
+            fitted = [LogisticRegression(**settings).fit(x, y)]
+        weight, bias = np.vstack([m.coef_ for m in fitted]), np.r_[*(m.intercept_ for m in fitted)]
+        if task.has_classes:
+            weight, bias = _for_all_classes(weight, bias, classes, len(task.outputs))
+        yield _linear(weight, bias)
+
+
+def _for_all_classes(
+    weight: np.ndarray, bias: np.ndarray, classes: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Two classes share one row of weights, and a class without training rows has none."""
+    full, biases = np.zeros((count, weight.shape[1]), weight.dtype), np.full(count, _LOG_OF_NEVER)
+    biases[classes] = 0
+    full[classes[-len(weight) :]], biases[classes[-len(weight) :]] = weight, bias
+    return full, biases
+
+
+def _linear(weight: np.ndarray, bias: np.ndarray) -> Predict:
+    return lambda x: x @ weight.T + bias

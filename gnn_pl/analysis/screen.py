@@ -1,0 +1,120 @@
+"""Screening wide data: no search finds a few useful columns among thousands by itself."""
+
+import logging
+from itertools import chain, islice, repeat
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse, stats
+from torch import nn
+
+from gnn_pl.core.errors import InputError
+from gnn_pl.data.module import DataModule
+from gnn_pl.data.rows import Rows
+from gnn_pl.nn.baselines import MLP
+
+WIDE = 50
+_MOST_VALUES, _FEWEST_ROWS = 20_000_000, 2000  # Rows are sampled down to the first, if they can be.
+_PERMUTATIONS, _ROUNDS = 15, 3
+_TRIAL_STEPS, _TRIAL_CHECKS = 30, 10
+log = logging.getLogger(__name__)
+
+
+def screen(data: DataModule, max_inputs: int | None = None) -> DataModule:
+    """The data with only the inputs that are worth a search. It does not depend on the run's seed.
+
+    A user's own wide, dense data keeps the inputs that pass `rank_inputs`. That test cannot see a
+    pure interaction, so it stands only if a small network then does better on validation rows.
+    """
+    inputs = len(data.train.inputs)
+    most = min(max_inputs or inputs, inputs)
+    automatic = data.own and not data.is_sparse and inputs >= WIDE
+    if most == inputs and not automatic:
+        return data
+    if data.train.inputs.image_shape:
+        raise InputError("search.max_inputs does not apply to images. Leave it out.")
+    order, passed = rank_inputs(data.train)
+    chosen = data if most == inputs else data.keeping(np.sort(order[:most]))
+    if automatic and 0 < passed < most:
+        fewer = data.keeping(np.sort(order[:passed]))
+        if _trial_loss(fewer) < _trial_loss(chosen):
+            chosen = fewer
+    kept = len(chosen.train.inputs)
+    log.info("%d of %d inputs passed the screen, and %d are kept.", passed, inputs, kept)
+    return chosen
+
+
+def rank_inputs(rows: Rows) -> tuple[np.ndarray, int]:
+    """All inputs, best first, and how many beat the typical best under permuted targets.
+
+    An input's score is its squared correlation with the targets, by its rank or by its rank's
+    square, which sees a U shape. Later rounds score what those that passed leave unexplained.
+    """
+    random = np.random.default_rng(0)
+    if not sparse.issparse(rows.x):
+        count = max(_MOST_VALUES // len(rows.inputs), _FEWEST_ROWS)
+        rows = rows.take(random.permutation(len(rows))[:count])
+    bases, targets = _bases(rows.x), _targets(rows)
+    left, passed, first_scores = targets, np.zeros(0, int), None
+    for _ in range(_ROUNDS):
+        scores = _scores(bases, left)
+        first_scores = scores if first_scores is None else first_scores
+        chance = [_scores(bases, random.permutation(left)).max() for _ in range(_PERMUTATIONS)]
+        order = np.argsort(-scores, kind="stable")
+        new = order[(scores[order] > np.median(chance)) & ~np.isin(order, passed)]
+        passed = np.r_[passed, new]
+        if not len(new) or len(passed) > min(len(rows) / 8, 500) or sparse.issparse(rows.x):
+            break
+        known = np.hstack([basis[:, passed] for basis in bases])
+        left = _unit(targets - known @ np.linalg.lstsq(known, targets)[0])
+    assert first_scores is not None
+    order = np.argsort(-first_scores, kind="stable")
+    return np.r_[passed, order[~np.isin(order, passed)]], len(passed)
+
+
+def _bases(x: Any) -> list[Any]:
+    if sparse.issparse(x):
+        # The targets are centred, so the columns need not be, and they stay sparse.
+        squares = x.multiply(x).sum(0) - x.sum(0) ** 2 / x.shape[0]
+        return [sparse.csr_array(x.multiply(squares.clip(min=1e-12) ** -0.5))]
+    ranks = _unit(stats.rankdata(x, axis=0))
+    return [ranks, _unit(ranks**2 * len(x))]
+
+
+def _targets(rows: Rows) -> np.ndarray:
+    if rows.task.has_classes:
+        return _unit(rows.y[:, None] == np.arange(len(rows.task.outputs)))
+    ranks = stats.rankdata(rows.y, axis=0, nan_policy="omit")
+    # A gap takes the middle rank, where it correlates with nothing.
+    return _unit(np.where(np.isnan(ranks), ((~np.isnan(ranks)).sum(0) + 1) / 2, ranks))
+
+
+def _unit(columns: np.ndarray) -> np.ndarray:
+    """Centred, and of length 1. A constant column becomes zeros."""
+    columns = (columns - columns.mean(0, dtype=np.float64)).astype(np.float32)
+    lengths = np.linalg.norm(columns, axis=0)
+    return columns / np.where(lengths > 1e-4, lengths, np.inf).astype(np.float32)
+
+
+def _scores(bases: list[Any], targets: np.ndarray) -> np.ndarray:
+    return np.max([np.square(basis.T @ targets).sum(1) for basis in bases], axis=0)
+
+
+def _trial_loss(data: DataModule) -> float:
+    """The lowest validation loss of a small MLP, in a short training."""
+    energy, losses = data.train.task.loss, []
+    with torch.random.fork_rng([]), torch.enable_grad():
+        torch.manual_seed(0)
+        network: nn.Module = MLP(data.train.inputs, data.train.task, [64], dropout=0.3)
+        optimizer = torch.optim.AdamW(network.parameters(), data.suited_lr(), fused=True)
+        batches = chain.from_iterable(repeat(data.seeded(0).train_dataloader()))
+        for _ in range(_TRIAL_CHECKS):
+            for x, y in islice(batches, _TRIAL_STEPS):
+                optimizer.zero_grad()
+                energy(network.train()(x), y).mean().backward()
+                optimizer.step()
+            with torch.no_grad():
+                held_out = islice(data.val_dataloader(), 4)
+                losses.append(sum(float(energy(network.eval()(x), y).sum()) for x, y in held_out))
+    return min(losses)

@@ -1,0 +1,1 @@
+"""What every other part speaks: `Structure`, `Task`, `Inputs`, errors and whole files."""

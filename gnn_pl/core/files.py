@@ -1,0 +1,53 @@
+"""Writing files so that each is either whole or absent."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from gnn_pl.core.errors import InputError
+
+
+@contextmanager
+def write_whole(path: Path | str) -> Iterator[BinaryIO]:
+    """Open a file for writing. It takes its name only once the block has ended without error."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        # A full disk names no file, and the partial one's name would mean nothing to a user.
+        if error.filename in (None, str(partial)):
+            error.filename = str(path)
+        raise
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Any) -> None:
+    with write_whole(path) as file:
+        file.write(json.dumps(content, indent=2, ensure_ascii=False).encode() + b"\n")
+
+
+def copy_whole(source: Path, path: Path) -> None:
+    with write_whole(path) as file:
+        file.write(source.read_bytes())
+
+
+def remove_partial(folder: Path, prefix: str = "") -> None:
+    """Remove what killed writers left. No other process may be writing files with this prefix."""
+    for path in folder.glob(f".{prefix}*.partial"):
+        path.unlink()
+
+
+def require_other_file(output: Path | str, source: Path | str) -> None:
+    output, source = Path(output).expanduser(), Path(source).expanduser()
+    if output.exists() and source.exists() and output.samefile(source):
+        raise InputError(f"The output would overwrite {source}. Give it another name.")

@@ -1,0 +1,35 @@
+"""A plain description of what a network reads."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The columns of `x`.
+
+    Args:
+        names: One for each column.
+        kind: `pixels` share one scale, `numbers` each have their own, and `counts` are sparse.
+            `words` are counts that are named after words.
+        image_shape: `(channels, height, width)`, for pixels.
+
+    >>> len(Inputs(("age", "dose")))
+    2
+    """
+
+    names: tuple[str, ...]
+    kind: Literal["pixels", "numbers", "counts", "words"] = "numbers"
+    image_shape: tuple[int, ...] | None = None
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+
+def numbered(prefix: str, count: int) -> tuple[str, ...]:
+    """Names for things that have none.
+
+    >>> numbered("x", 3)
+    ('x0', 'x1', 'x2')
+    """
+    return tuple(f"{prefix}{i}" for i in range(count))

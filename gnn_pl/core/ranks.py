@@ -1,0 +1,82 @@
+"""Working as one of several processes. In a single process, each function does the plain thing."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from gnn_pl.core.errors import InputError
+
+Result = TypeVar("Result")
+_LONGEST_SEARCH = timedelta(days=7)
+
+
+def count() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def rank() -> int:
+    return dist.get_rank() if count() > 1 else 0
+
+
+@contextmanager
+def joined(gpu: bool) -> Iterator[None]:
+    """Meet the other processes that torchrun's variables describe, unless the caller has."""
+    if count() > 1:
+        yield
+        return
+    if "RANK" not in os.environ:
+        raise InputError("Several processes need a launcher. Start the program with torchrun.")
+    dist.init_process_group("cpu:gloo,cuda:nccl" if gpu else "gloo")
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()
+
+
+def from_first(work: Callable[[], Result]) -> Result:
+    """Do `work` in the first process alone, and give every process its result."""
+    if count() == 1:
+        return work()
+    # The others wait here for a whole search, which the usual half hour would cut short.
+    patient = dist.new_group(backend="gloo", timeout=_LONGEST_SEARCH)
+    outcome: list[Any] = [None]
+    if rank() == 0:
+        try:
+            outcome = [work()]
+        except InputError as error:
+            outcome = [error]
+    dist.broadcast_object_list(outcome, group=patient)
+    if isinstance(outcome[0], InputError):
+        raise outcome[0]
+    return outcome[0]
+
+
+def from_each(value: Result) -> list[Result]:
+    values = [value] * count()
+    if count() > 1:
+        dist.all_gather_object(values, value)
+    return values
+
+
+def mean_of_batch(mean: Tensor, rows: int) -> Tensor:
+    """The mean over the whole batch, from this process's `mean` over its own `rows`."""
+    if count() == 1:
+        return mean
+    sums = torch.stack([mean * rows, mean.new_full((), rows)])
+    dist.all_reduce(sums)
+    return sums[0] / sums[1]
+
+
+def weighted(loss: Tensor, rows: int) -> Tensor:
+    """DDP averages over processes, which is the mean over rows only if each has as many."""
+    if count() == 1:
+        return loss
+    total = loss.new_full((), rows, dtype=torch.float32)
+    dist.all_reduce(total)
+    return loss * (rows * count() / total)

@@ -1,0 +1,254 @@
+"""The wiring that a search finds and a network is built on, and its file format."""
+
+import io
+import json
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import sparse
+
+from gnn_pl import _compat
+from gnn_pl.core.errors import InputError, require_format
+from gnn_pl.core.files import write_whole
+from gnn_pl.core.inputs import Inputs, numbered
+
+if TYPE_CHECKING:  # A structure can be read without torch.
+    from gnn_pl.core.tasks import Task
+
+FORMAT_VERSION = 2
+
+
+@dataclass(eq=False)
+class Structure:
+    """Which units connect to which, and how that was found.
+
+    Args:
+        kind: `group` for a group network, `tree` for a BSNN, `layers` for a pruned MLP.
+        blocks: Boolean `(targets, sources)` matrices by name. Layers are in order.
+        inputs: The inputs' names.
+        outputs: The outputs' names.
+        parents: For a tree, each level's parents in the level above.
+        settings: The search's settings, as plain values.
+        findings: What the search measured, such as `relevance` and the objective's `history`.
+        screened_from: How many inputs the data had, if a screen kept only these.
+
+    >>> structure = Structure.from_mask([[1, 1, 0], [0, 1, 1]], in_features=2)
+    >>> structure.save("structure.npz")
+    >>> Structure.load("structure.npz").connections
+    4
+    """
+
+    kind: str
+    blocks: dict[str, sparse.csr_array]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    parents: list[np.ndarray] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)
+    findings: dict[str, np.ndarray] = field(default_factory=dict)
+    screened_from: int | None = None
+
+    @classmethod
+    def from_mask(cls, mask: Any, in_features: int) -> "Structure":
+        """A group network's structure, with numbered inputs and outputs.
+
+        Args:
+            mask: `(neurons + outputs, in_features + neurons)`, 1 where a connection exists.
+            in_features: The number of inputs.
+        """
+        mask = np.asarray(mask) != 0
+        if mask.ndim != 2 or not 0 <= mask.shape[1] - in_features < mask.shape[0]:
+            raise InputError(
+                f"A mask must be (neurons + outputs, {in_features} + neurons), not {mask.shape}."
+            )
+        neurons = mask.shape[1] - in_features
+        blocks = {
+            "inputs_to_neurons": mask[:neurons, :in_features],
+            "neurons_to_neurons": mask[:neurons, in_features:],
+            "inputs_to_outputs": mask[neurons:, :in_features],
+            "neurons_to_outputs": mask[neurons:, in_features:],
+        }
+        return cls(
+            "group",
+            {name: sparse.csr_array(block) for name, block in blocks.items()},
+            numbered("x", in_features),
+            numbered("", len(mask) - neurons),
+        )
+
+    def __post_init__(self) -> None:
+        for block in self.blocks.values():
+            block.check_format()  # Kernels trust these indices.
+            block.sum_duplicates()
+        if self.kind == "group":
+            neurons = self.mask.shape[0] - len(self.outputs)
+            if self.mask.shape[1] != len(self.inputs) + neurons:
+                raise InputError("The connections do not match the number of inputs and outputs.")
+            if sparse.triu(self.blocks["neurons_to_neurons"]).nnz:
+                raise InputError(
+                    "A neuron may read only earlier neurons, but one reads a later one."
+                )
+        else:
+            widths = [len(self.inputs), *(block.shape[0] for block in self.blocks.values())]
+            if not self.blocks or [block.shape[1] for block in self.blocks.values()] != widths[:-1]:
+                raise InputError("Each layer must read as many units as the one below it has.")
+
+    def require_kind(self, kind: str, user: str, cure: str) -> None:
+        """Refuse a structure of another kind.
+
+        Args:
+            kind: The one that is needed.
+            user, cure: For the message: who needs it, and the setting that gives it.
+        """
+        if self.kind != kind:
+            raise InputError(
+                f'{user} needs a structure of kind "{kind}", not "{self.kind}". Use {cure}.'
+            )
+
+    def groups(self) -> list[list[list[str]]]:
+        """For each level of a tree, the names of the inputs beneath each of its units."""
+        levels: list[list[list[str]]] = [[[name] for name in self.inputs]]
+        for parents in self.parents:
+            levels.append([[] for _ in range(parents.max() + 1)])
+            for names, parent in zip(levels[-2], parents, strict=True):
+                levels[-1][parent] += names
+        return levels[1:]
+
+    @property
+    def mask(self) -> sparse.csr_array:
+        """A group's four blocks as one `(neurons + outputs, inputs + neurons)` matrix."""
+        rows = [
+            [self.blocks[f"{sources}_to_{targets}"] for sources in ("inputs", "neurons")]
+            for targets in ("neurons", "outputs")
+        ]
+        return sparse.block_array(rows, format="csr")
+
+    @property
+    def connections(self) -> int:
+        """Their number, over all blocks."""
+        return sum(block.nnz for block in self.blocks.values())
+
+    def shuffled(self, seed: int = 0) -> "Structure":
+        """The control: in each block every unit keeps its number of sources, drawn at random.
+
+        Args:
+            seed: Of the draw.
+        """
+        random = np.random.default_rng(seed)
+        blocks = {}
+        for name, block in self.blocks.items():
+            blocks[name] = block = block.copy()
+            for unit, count in enumerate(np.diff(block.indptr)):
+                allowed = unit if name == "neurons_to_neurons" else block.shape[1]
+                sources = np.sort(random.choice(allowed, count, replace=False))
+                block.indices[block.indptr[unit] : block.indptr[unit + 1]] = sources
+        settings = self.settings | {"shuffle_seed": seed}
+        return replace(self, blocks=blocks, parents=[], settings=settings, findings={})
+
+    def check_fits(self, inputs: Inputs, task: "Task") -> None:
+        """Refuse data other than the kind that this structure was made for.
+
+        Args:
+            inputs, task: The data's.
+        """
+        cure = "Search again on this data, or give the data that it was made for."
+        if (len(self.inputs), len(self.outputs)) != (len(inputs), len(task.outputs)):
+            raise InputError(
+                f"The structure has {len(self.inputs)} inputs and {len(self.outputs)} outputs, "
+                f"but the data has {len(inputs)} and {len(task.outputs)}. {cure}"
+            )
+        for ours, theirs, prefix in (
+            (self.inputs, inputs.names, "x"),
+            (self.outputs, task.outputs, ""),
+        ):
+            # A structure found on bare arrays has no names of its own to disagree with.
+            if ours not in (theirs, numbered(prefix, len(ours))):
+                expected, found = next((a, b) for a, b in zip(ours, theirs, strict=True) if a != b)
+                raise InputError(
+                    f'The structure has "{expected}" where the data has "{found}". {cure}'
+                )
+
+    def _to_arrays(self) -> dict[str, np.ndarray]:
+        """The file's content."""
+        arrays = {
+            "format_version": np.array(FORMAT_VERSION),
+            "kind": np.array(self.kind),
+            "inputs": np.array(self.inputs, dtype=str),
+            "outputs": np.array(self.outputs, dtype=str),
+            "blocks": np.array(list(self.blocks), dtype=str),
+            "settings": np.array(json.dumps(self.settings)),
+            "screened_from": np.array(self.screened_from or 0),
+        }
+        for name, block in self.blocks.items():
+            arrays[f"{name}/shape"] = np.array(block.shape)
+            arrays[f"{name}/indptr"] = block.indptr
+            arrays[f"{name}/indices"] = block.indices
+        arrays |= {f"parents/{level}": parents for level, parents in enumerate(self.parents)}
+        return arrays | {f"findings/{name}": value for name, value in self.findings.items()}
+
+    @classmethod
+    def _from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Structure":
+        require_format(int(arrays["format_version"]), FORMAT_VERSION)
+        arrays = _compat.migrate_structure(arrays)
+        blocks = {}
+        for name in arrays["blocks"].tolist():
+            indices, indptr = arrays[f"{name}/indices"], arrays[f"{name}/indptr"]
+            content = (np.ones(len(indices), bool), indices, indptr)
+            blocks[name] = sparse.csr_array(content, shape=tuple(arrays[f"{name}/shape"]))
+        levels = sum(key.startswith("parents/") for key in arrays)
+        findings = [key for key in arrays if key.startswith("findings/")]
+        return cls(
+            kind=str(arrays["kind"]),
+            blocks=blocks,
+            inputs=tuple(arrays["inputs"].tolist()),
+            outputs=tuple(arrays["outputs"].tolist()),
+            parents=[arrays[f"parents/{level}"] for level in range(levels)],
+            settings=json.loads(str(arrays["settings"])),
+            findings={key.removeprefix("findings/"): arrays[key] for key in findings},
+            screened_from=int(arrays["screened_from"]) or None,
+        )
+
+    def to_bytes(self) -> bytes:
+        """The content of its file."""
+        buffer = io.BytesIO()
+        np.savez_compressed(buffer, allow_pickle=False, **self._to_arrays())
+        return buffer.getvalue()
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Structure":
+        """The opposite of `to_bytes`.
+
+        Args:
+            content: What that returned.
+        """
+        with np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False) as arrays:
+            return cls._from_arrays(arrays)
+
+    def save(self, path: Path | str) -> None:
+        """Write it to a file, which is then whole or absent.
+
+        Args:
+            path: Of the `.npz` file. Missing folders are made.
+        """
+        with write_whole(path) as file:
+            file.write(self.to_bytes())
+
+    @classmethod
+    def load(cls, path: Path | str) -> "Structure":
+        """Read it from a file. No code in the file is run.
+
+        Args:
+            path: A `structure.npz` of this release or an earlier one.
+        """
+        cure = "Give the structure.npz of a run, or search again."
+        try:
+            return cls.from_bytes(Path(path).read_bytes())
+        except OSError as error:
+            raise InputError(f"{path} cannot be read ({error.strerror}). {cure}") from error
+        except InputError as error:
+            raise InputError(f"{path} cannot be used. {error}") from error
+        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{path} is damaged, or is not a structure. {cure}") from error

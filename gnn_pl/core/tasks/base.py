@@ -1,0 +1,281 @@
+"""What a network predicts, and everything that follows from that."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+import torch
+from sklearn.metrics import r2_score
+from torch import Tensor
+
+from gnn_pl.core.errors import InputError, require
+from gnn_pl.core.inputs import numbered
+from gnn_pl.core.kinds import Kinds
+from gnn_pl.core.tasks.losses import full_precision
+from gnn_pl.core.tasks.ranking import means
+
+TASKS: Kinds["Task"] = Kinds("task")
+
+
+class TargetColumns(Protocol):
+    """A table, as a task reads its targets from it."""
+
+    def numbers(self, name: str) -> np.ndarray:
+        """`(rows,)`, with NaN for a gap."""
+
+    def classes(self, name: str) -> tuple[str, ...]:
+        """The column's different labels, in order."""
+
+    def answers(self, name: str) -> tuple[str, str]:
+        """How the column spells no and yes."""
+
+    def places(self, name: str, labels: Sequence[str]) -> np.ndarray:
+        """`(rows,)`, each row's place among `labels`, or -1 for a gap."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """What `y` holds, with its loss, its scores and its predictions.
+
+    `Task(kind, ...)` gives the subclass of that kind. For a kind of your own, subclass `Task`, set
+    `kind`, and write `target_loss`. Its targets are then numbers, scored by R².
+
+    Args:
+        kind: For `classes`, `y` is `(rows,)` of class numbers. For `labels` (0 or 1) and
+            `regression` it is `(rows, targets)`, with NaN where a value is missing.
+        outputs: The name of each of the network's outputs: a class, a label or a target.
+        center, scale: For each target, if the network learns `(y - center) / scale`.
+        weights: Of each class in the loss, or of each label's positive rows.
+        columns: For a table, the target columns.
+        answers: For a table's labels, how each spells no and yes.
+
+    Attributes:
+        score_name: The main score, of which higher is better. It can choose the epoch.
+        has_classes: Whether `y` is `(rows,)` of class numbers.
+
+    >>> task, logits = Task("classes", ("no", "yes")), torch.tensor([[2.0, 0], [0, 1]])
+    >>> task.predict(logits).tolist(), task.score(logits, torch.tensor([0, 0]))["accuracy"]
+    (['no', 'yes'], 0.5)
+    """
+
+    score_name: ClassVar[str] = "r2"
+    has_classes: ClassVar[bool] = False
+
+    kind: str
+    outputs: tuple[str, ...]
+    center: tuple[float, ...] = ()
+    scale: tuple[float, ...] = ()
+    weights: tuple[float, ...] = ()
+    columns: tuple[str, ...] = ()
+    answers: tuple[tuple[str, str], ...] = ()
+
+    def __init_subclass__(cls) -> None:
+        TASKS.add(cls)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "__class__", TASKS[self.kind])
+
+    @classmethod
+    def output_names(cls, targets: tuple[str, ...]) -> tuple[str, ...]:
+        """The outputs' names. Override it to give each target several outputs, side by side.
+
+        Args:
+            targets: The targets' names.
+        """
+        return targets
+
+    @classmethod
+    def for_array(cls, y: np.ndarray) -> tuple[Self, np.ndarray]:
+        """The task with numbered outputs, and `y` as it holds it.
+
+        Args:
+            y: `(rows,)` or `(rows, targets)` of numbers.
+        """
+        y = y.reshape(len(y), -1).astype(np.float64)
+        if np.isinf(y).any():
+            raise InputError(
+                f"With task={TASKS.name_of(cls)}, y must be finite, or NaN where it is missing."
+            )
+        targets = numbered("", y.shape[1])
+        outputs = cls.output_names(targets)
+        return cls(TASKS.name_of(cls), outputs, columns=() if outputs == targets else targets), y
+
+    @classmethod
+    def for_table(cls, table: TargetColumns, names: tuple[str, ...]) -> Self:
+        """The task of predicting some columns.
+
+        Args:
+            table: All rows, so that no class is overlooked.
+            names: The target columns.
+        """
+        return cls(TASKS.name_of(cls), cls.output_names(names), columns=names)
+
+    def read(self, table: TargetColumns) -> tuple[np.ndarray, np.ndarray]:
+        """`y`, and `(rows,)` that is true where a row has a target.
+
+        Args:
+            table: Rows with this task's target columns.
+        """
+        y = np.column_stack([table.numbers(name) for name in self.target_columns])
+        return y, ~np.isnan(y).all(axis=1)
+
+    @property
+    def target_columns(self) -> tuple[str, ...]:
+        """The columns that a table of labelled rows must have."""
+        return self.columns or self.outputs
+
+    def fitted(self, y: np.ndarray, class_weights: bool) -> Self:
+        """A copy with its `center` and `scale`, or its `weights`.
+
+        Args:
+            y: The training rows' targets.
+            class_weights: Whether rare classes should count as much as common ones.
+        """
+        require(not class_weights, "class_weights", True, f"false for {self.kind}")
+        return self
+
+    def encode(self, y: np.ndarray) -> np.ndarray:
+        """The targets as the network learns them, in the same shape.
+
+        Args:
+            y: As the task holds it, in its own units.
+        """
+        return ((y - self.center) / self.scale).astype(np.float32) if self.scale else y
+
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        """The opposite of `encode`.
+
+        Args:
+            outputs: `(rows, outputs)`, after `activate`.
+        """
+        if not self.scale:
+            return outputs
+        each = outputs.shape[-1] // len(self.scale)
+        return outputs * np.repeat(self.scale, each) + np.repeat(self.center, each)
+
+    def target_loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """`(rows, outputs)`, the loss of each output. `loss` leaves out the gaps.
+
+        Args:
+            outputs: `(rows, outputs)`, the network's own values.
+            y: `(rows, outputs)`, each output's encoded target, with 0 in a gap.
+        """
+        raise NotImplementedError(f"{type(self).__name__} needs a target_loss, or a loss.")
+
+    def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """`(rows,)`, the energy that a rule lowers. A missing target counts as no loss.
+
+        Args:
+            outputs: `(rows, outputs)`, the network's own values.
+            y: The encoded targets.
+        """
+        y = _beside(outputs, y).to(full_precision(outputs))
+        return (self.target_loss(outputs.to(y), y.nan_to_num()) * ~y.isnan()).mean(1)
+
+    def activate(self, outputs: Tensor) -> Tensor:
+        """`(rows, outputs)` of probabilities, or of predictions of the encoded targets.
+
+        Args:
+            outputs: `(rows, outputs)`, the network's own values.
+        """
+        return outputs
+
+    def score(self, outputs: Tensor, y: Tensor, detailed: bool = True) -> dict[str, float]:
+        """The mean `loss` and the `scores`. If any output is not finite, just a loss of NaN.
+
+        Args:
+            outputs: `(rows, outputs)`, the network's own values.
+            y: The encoded targets.
+            detailed: Add the scores that take longer, such as those for unbalanced classes.
+        """
+        if not torch.isfinite(outputs).all():
+            return {"loss": float("nan")}
+        scores = self.scores(outputs, y, detailed)
+        main = {name: scores[name] for name in [self.score_name] if name in scores}
+        return {"loss": float(self.loss(outputs, y).mean())} | main | scores
+
+    def scores(self, outputs: Tensor, y: Tensor, detailed: bool) -> dict[str, float]:
+        """The mean of each of `target_scores`. Of several outputs, each gets `<name>/<score>` too.
+
+        A target with fewer than two distinct values here has no score, and is left out.
+
+        Args:
+            outputs, y, detailed: As for `score`.
+        """
+        name = self.score_name
+        each = {key: self.target_scores(*pair) for key, pair in self.pairs(outputs, y).items()}
+        scores = {k: v for k, v in means(list(each.values())).items() if detailed or k == name}
+        own = {f"{key}/{name}": float(found[name]) for key, found in each.items()}
+        return scores | (own if outputs.shape[1] > 1 else {})
+
+    def target_scores(self, truth: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+        """One output's scores by name, with `score_name` among them.
+
+        Args:
+            truth, predicted: `(rows,)` each, from `pairs`.
+        """
+        return {"r2": r2_score(truth, predicted)}
+
+    def pairs(self, outputs: Tensor, y: Tensor) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """By output, the known encoded targets and their activated outputs, if the targets vary.
+
+        Args:
+            outputs, y: As for `score`.
+        """
+        pairs, values = {}, self._scored(outputs).numpy()
+        for i, truth in enumerate(_beside(outputs, y).float().numpy().T):
+            known = ~np.isnan(truth)
+            if len(np.unique(truth[known])) > 1:
+                pairs[self.outputs[i] if self.outputs else str(i)] = truth[known], values[known, i]
+        return pairs
+
+    def predict(self, outputs: Tensor) -> np.ndarray:
+        """Each row's class by name, its labels as 0 or 1, or `(rows, outputs)` in their units.
+
+        Args:
+            outputs: `(rows, outputs)`, the network's own values.
+        """
+        return self.decode(self.activate(outputs).numpy())
+
+    def probabilities(self, outputs: Tensor) -> np.ndarray:
+        """`(rows, outputs)`, for a task that has any.
+
+        Args:
+            outputs: `(rows, outputs)`, the network's own values.
+        """
+        raise InputError(f"A {self.kind} model has no probabilities. Use predict.")
+
+    def prediction_columns(self, outputs: Tensor) -> dict[str, np.ndarray]:
+        """What `gnn-predict` writes: `(rows,)` under each column's name.
+
+        Args:
+            outputs: `(rows, outputs)`, the network's own values.
+        """
+        columns = zip(self._prefixes, self.predict(outputs).T, strict=True)
+        return {f"{prefix}prediction": values for prefix, values in columns}
+
+    def to_onnx(self, graph: Any, outputs: str) -> str | None:
+        """Add `activate` and `decode` to an exported graph, and return the result's name.
+
+        With `None`, the graph ends at the network's own values.
+
+        Args:
+            graph: Its `add(operator, *inputs, name=...)` adds a node, and returns its name.
+            outputs: The name of the network's own values.
+        """
+        return None
+
+    def _scored(self, outputs: Tensor) -> Tensor:
+        return self.activate(outputs)
+
+    @property
+    def _prefixes(self) -> list[str]:
+        return [f"{name}_" for name in self.outputs] if len(self.outputs) > 1 else [""]
+
+
+def _beside(outputs: Tensor, y: Tensor) -> Tensor:
+    """`y` in the shape of `outputs`, with a target repeated for each of its outputs."""
+    y = y.reshape(len(outputs), -1)
+    each = outputs.shape[-1] // y.shape[1]
+    return y if each == 1 else y.repeat_interleave(each, dim=1)

@@ -1,0 +1,81 @@
+"""Each row has a yes or a no for each of several labels, or a gap."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from gnn_pl.core.errors import InputError
+from gnn_pl.core.tasks.base import TASKS, TargetColumns, Task
+from gnn_pl.core.tasks.ranking import mean_recall, ranking_scores
+
+
+class Labels(Task):
+    """Binary cross entropy on a sigmoid, scored by the mean AUC."""
+
+    kind = "labels"
+    score_name = "auc"
+
+    @classmethod
+    def for_array(cls, y: np.ndarray) -> tuple[Self, np.ndarray]:
+        if not is_binary(y):
+            raise InputError(
+                f"With task={TASKS.name_of(cls)}, y must be 0 or 1, or NaN where it is missing."
+            )
+        task, y = super().for_array(y)
+        return task, y.astype(np.float32)
+
+    @classmethod
+    def for_table(cls, table: TargetColumns, names: tuple[str, ...]) -> Self:
+        return replace(super().for_table(table, names), answers=tuple(map(table.answers, names)))
+
+    def read(self, table: TargetColumns) -> tuple[np.ndarray, np.ndarray]:
+        pairs = zip(self.target_columns, self._answers, strict=True)
+        y = np.column_stack([table.places(name, answers) for name, answers in pairs])
+        return np.where(y < 0, np.nan, y).astype(np.float32), y.max(axis=1) >= 0
+
+    def fitted(self, y: np.ndarray, class_weights: bool) -> Self:
+        ratios = (y == 0).sum(0).clip(min=1) / (y == 1).sum(0).clip(min=1)
+        return replace(self, weights=tuple(ratios.tolist())) if class_weights else self
+
+    def target_loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        weights = torch.tensor(self.weights).to(outputs) if self.weights else None
+        return F.binary_cross_entropy_with_logits(outputs, y, pos_weight=weights, reduction="none")
+
+    def activate(self, outputs: Tensor) -> Tensor:
+        return outputs.sigmoid()
+
+    def target_scores(self, truth: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+        recall = mean_recall(truth.astype(int), predicted > 0)
+        return ranking_scores(truth, predicted) | {"balanced_accuracy": recall}
+
+    def predict(self, outputs: Tensor) -> np.ndarray:
+        return (outputs > 0).numpy().astype(int)
+
+    def probabilities(self, outputs: Tensor) -> np.ndarray:
+        return self.activate(outputs).numpy()
+
+    def prediction_columns(self, outputs: Tensor) -> dict[str, np.ndarray]:
+        columns, chances = {}, self.probabilities(outputs).T
+        for prefix, words, chance in zip(self._prefixes, self._answers, chances, strict=True):
+            columns[f"{prefix}prediction"] = np.array(words)[(chance > 0.5).astype(int)]
+            columns[f"{prefix}probability"] = chance
+        return columns
+
+    def to_onnx(self, graph: Any, outputs: str) -> str:
+        return str(graph.add("Sigmoid", outputs, name="probabilities"))
+
+    def _scored(self, outputs: Tensor) -> Tensor:
+        return outputs  # Logits keep their order where probabilities would round to 1.
+
+    @property
+    def _answers(self) -> tuple[tuple[str, str], ...]:
+        return self.answers or (("0", "1"),) * len(self.outputs)
+
+
+def is_binary(y: np.ndarray) -> bool:
+    """Whether every value is 0, 1 or NaN."""
+    return bool(np.isin(y[~np.isnan(y)], (0, 1)).all())

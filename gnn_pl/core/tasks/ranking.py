@@ -1,0 +1,30 @@
+"""Scores of how well logits put the positive rows first."""
+
+import numpy as np
+import torch
+from sklearn.metrics import average_precision_score, roc_auc_score
+from torch import Tensor
+
+
+def ranking_scores(truth: np.ndarray, logits: np.ndarray) -> dict[str, float]:
+    # Ranked on raw logits: probabilities above 1 - 1e-8 all round to 1, and would tie.
+    return {"auc": roc_auc_score(truth, logits), "pr_auc": average_precision_score(truth, logits)}
+
+
+def log_odds(outputs: Tensor) -> np.ndarray:
+    """`(rows, classes)`, of each class against the rest, in time linear in the classes."""
+    outputs, top = outputs.double(), outputs.argmax(1, keepdim=True)
+    total = outputs.logsumexp(1, keepdim=True)
+    rest = total + torch.log1p(-(outputs - total).exp())
+    # Taking the top class from the total could leave nothing but rounding.
+    without_top = outputs.scatter(1, top, -torch.inf).logsumexp(1, keepdim=True)
+    return (outputs - rest.scatter(1, top, without_top)).numpy()
+
+
+def mean_recall(truth: np.ndarray, predicted: np.ndarray) -> float:
+    counts = np.bincount(truth)
+    return float(np.mean(np.bincount(truth, truth == predicted)[counts > 0] / counts[counts > 0]))
+
+
+def means(each: list[dict[str, float]]) -> dict[str, float]:
+    return {key: float(np.mean([one[key] for one in each])) for key in (each[0] if each else ())}

@@ -1,0 +1,69 @@
+"""Data sets whose inputs come from a table's columns."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gnn_pl.core.errors import InputError
+from gnn_pl.core.inputs import Inputs
+from gnn_pl.data.own import OwnData
+from gnn_pl.data.rows import Rows
+from gnn_pl.preprocessing.columns import Column, Words
+from gnn_pl.preprocessing.preprocessor import Preprocessor
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """Each column's kind and values. It stands in for `x` until the training rows are known."""
+
+    columns: Mapping[str, tuple[type[Column], Any]]
+    index: np.ndarray
+
+    def __getitem__(self, index: np.ndarray | slice) -> "Parsed":
+        return replace(self, index=self.index[index])
+
+    def values(self, name: str) -> Any:
+        return self.columns[name][1][self.index]
+
+
+@dataclass(kw_only=True, eq=False)
+class ColumnData(OwnData):
+    """A data set whose `read` gives `Parsed` columns, which are then fitted and encoded."""
+
+    def fit_inputs(self, train: Rows) -> Callable[[Rows], Rows]:
+        self._fitted = {
+            name: kind.fit(name, train.x.values(name))
+            for name, (kind, _) in train.x.columns.items()
+        }
+        whole = self._whole_preprocessor()
+        if not (columns := whole.columns):
+            raise InputError(
+                "No column is left to learn from: each is a target, an identifier or constant. "
+                "Name text in data.text, and molecules in data.smiles."
+            )
+        names = tuple(name for column in columns for name in column.inputs())
+        inputs = Inputs(names, "counts" if any(c.is_sparse for c in columns) else "numbers")
+        if len(self._fitted) == 1 and isinstance(columns[0], Words):
+            inputs = Inputs(tuple(columns[0].words), "words")
+
+        def encoded(rows: Rows) -> Rows:
+            x = whole.encode_columns(len(rows), lambda column: rows.x.values(column.name))
+            return replace(rows, x=x, inputs=inputs)
+
+        return encoded
+
+    def fit_preprocessor(self, train: Rows) -> Preprocessor:
+        whole = self._whole_preprocessor()
+        return whole if self.kept is None else whole.keeping(self.kept)
+
+    def column_notes(self) -> dict[str, list[str]]:
+        notes = defaultdict(list)
+        for name, column in self._fitted.items():
+            notes[f"Read as {column.kind}" if column else "Left out as constant"].append(name)
+        return notes
+
+    def _whole_preprocessor(self) -> Preprocessor:
+        return Preprocessor(columns=[column for column in self._fitted.values() if column])

@@ -1,0 +1,141 @@
+"""A user's own numbers, from an `.npz` or an svmlight file."""
+
+import logging
+import zlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+from scipy import sparse
+from sklearn.datasets import load_svmlight_files
+
+from gnn_pl.core.errors import InputError, require
+from gnn_pl.core.tasks import TASKS, Task
+from gnn_pl.data.own import OwnData
+from gnn_pl.data.rows import Rows
+from gnn_pl.preprocessing.targets import kind_of_array
+
+MOST_INPUTS = 10_000_000
+log = logging.getLogger(__name__)
+Part = tuple[Any, np.ndarray]
+
+
+@dataclass(kw_only=True, eq=False)
+class ArrayData(OwnData):
+    """Inputs are named `x0`, `x1`, ... Rows without a target are left out.
+
+    Args:
+        path: An `.npz` with arrays `x` and `y`. Any other file is read as svmlight.
+        test_path: Test rows in the same format. Without it they are split off.
+        task: `classes`, `labels` or `regression`. By default it follows from `y`.
+        data_dir, val_fraction, test_fraction, split_seed: As for `DataModule`.
+        batch_size, folds, fold, class_weights: Likewise.
+
+    >>> np.savez("rows.npz", x=np.eye(50), y=["a", "b"] * 25)
+    >>> data = ArrayData(path="rows.npz")
+    >>> data.setup()
+    >>> data.train.x.shape
+    (36, 50)
+    """
+
+    path: Path | str | None = None
+    test_path: Path | str | None = None
+    task: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(isinstance(self.path, Path | str), "path", self.path, "an .npz or svmlight file")
+        require(
+            isinstance(self.test_path, Path | str | None), "test_path", self.test_path, "a file"
+        )
+        if self.task is not None:
+            TASKS.require(self.task)
+
+    def read(self) -> tuple[Rows, Rows | None]:
+        paths = [
+            Path(path).expanduser() for path in (self.path, self.test_path) if path is not None
+        ]
+        for path in paths:
+            if not path.is_file():
+                raise InputError(f"{path} is not a file. Check data.path and data.test_path.")
+        is_npz = paths[0].suffix.lower() == ".npz"
+        parts = [_read_npz(path) for path in paths] if is_npz else _read_svmlight(paths)
+        if len({(x.shape[1:], y.shape[1:], y.dtype.kind == "U") for x, y in parts}) > 1:
+            raise InputError(
+                f"{paths[0]} and {paths[1]} differ in their columns or kind of target."
+            )
+        parts = [_with_targets(*part, path) for part, path in zip(parts, paths, strict=True)]
+        stack = sparse.vstack if sparse.issparse(parts[0][0]) else np.concatenate
+        x, y = stack([x for x, _ in parts]), np.concatenate([y for _, y in parts])
+        rows, cut = self._rows(x, y), len(parts[0][1])
+        return (
+            (rows, None) if cut == len(y) else (rows.take(slice(cut)), rows.take(slice(cut, None)))
+        )
+
+    def _rows(self, x: Any, y: np.ndarray) -> Rows:
+        task = self.task or kind_of_array(y)
+        log.info("The task is %s. Set data.task to change that.", task)
+        if not TASKS[task].has_classes or y.ndim > 1:
+            return Rows.from_arrays(x, y, task)
+        classes, numbers = np.unique(y, return_inverse=True)
+        names = tuple(str(c).removesuffix(".0") if y.dtype.kind == "f" else str(c) for c in classes)
+        return replace(Rows.from_arrays(x, numbers, task), task=Task(task, names))
+
+
+def _with_targets(x: Any, y: np.ndarray, path: Path) -> Part:
+    missing = y == "" if y.dtype.kind == "U" else np.isnan(y)
+    known = ~missing.all(axis=tuple(range(1, y.ndim)))
+    if not known.any():
+        raise InputError(f"{path} has no row with a target.")
+    if known.all():
+        return x, y
+    log.warning("%d rows of %s have no target, and are left out.", (~known).sum(), path)
+    return x[known], y[known]
+
+
+def _read_npz(path: Path) -> Part:
+    try:
+        with path.open("rb") as source, np.lib.npyio.NpzFile(source, allow_pickle=False) as file:
+            arrays = {name.lower(): file[name] for name in file if name.lower() in ("x", "y")}
+            found = ", ".join(file)
+    except (BadZipFile, EOFError, zlib.error) as error:
+        raise InputError(
+            f"{path} is cut off, or is not an .npz file. Save it with numpy.savez."
+        ) from error
+    except ValueError as error:
+        raise InputError(
+            f"{path} holds Python objects, and loading those could run code. Save x as numbers and "
+            "y with y.astype(str), or use svmlight for a sparse x."
+        ) from error
+    if len(arrays) < 2:
+        raise InputError(f"{path} holds {found}, but needs x and y: numpy.savez(path, x=x, y=y).")
+    x, y = arrays["x"], arrays["y"]
+    if x.ndim < 2 or y.ndim not in (1, 2) or len(x) != len(y):
+        raise InputError(
+            f"In {path}, x must be (rows, inputs) and y have as many rows, but they are {x.shape} "
+            f"and {y.shape}."
+        )
+    y = y[:, 0] if y.shape[1:] == (1,) else y
+    y = np.strings.decode(y, errors="replace") if y.dtype.kind == "S" else y
+    if y.dtype.kind not in ("buifU" if y.ndim == 1 else "buif"):
+        raise InputError(f"In {path}, y must be numbers or one column of text, but is {y.dtype}.")
+    return x.reshape(len(x), np.prod(x.shape[1:])), y
+
+
+def _read_svmlight(paths: list[Path]) -> list[Part]:
+    # Read together, so that both files get the same width and the same first index.
+    names = " or ".join(map(str, paths))
+    try:
+        loaded = load_svmlight_files(paths, dtype=np.float32)
+    except (ValueError, OverflowError, OSError, EOFError, zlib.error) as error:
+        raise InputError(
+            f"{names} is not an svmlight file ({str(error)[:100]}). Each line must be a number and "
+            "rising index:value pairs, such as: 1 3:0.5 7:1. For arrays, use an .npz file."
+        ) from error
+    if not loaded[0].nnz:
+        raise InputError(f"{paths[0]} has no index:value pairs, so it is not an svmlight file.")
+    if (width := loaded[0].shape[1]) > MOST_INPUTS:
+        raise InputError(f"{names} has {width:,} inputs, and the limit is {MOST_INPUTS:,}.")
+    return [(sparse.csr_array(x), y) for x, y in zip(loaded[::2], loaded[1::2], strict=True)]

@@ -1,0 +1,202 @@
+"""A user's own table as a data set."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+
+import numpy as np
+
+from gnn_pl.core.errors import InputError, require, some
+from gnn_pl.core.inputs import Inputs
+from gnn_pl.core.tasks import TASKS, Task
+from gnn_pl.data.columnar import ColumnData, Parsed
+from gnn_pl.data.rows import Rows
+from gnn_pl.preprocessing.columns import COLUMNS, Category, Column, Molecule, Number, Words
+from gnn_pl.preprocessing.kinds import could_be_groups, is_identifier, kind_of
+from gnn_pl.preprocessing.preprocessor import Preprocessor
+from gnn_pl.preprocessing.targets import kind_of_columns
+from gnn_pl.tables.cells import Cells
+from gnn_pl.tables.files import read_table
+from gnn_pl.tables.labels import Targets
+from gnn_pl.tables.spelling import Spelling, listed
+
+Names = Sequence[str] | str | None
+_FORCED: dict[str, type[Column]] = {
+    "text": Words,
+    "smiles": Molecule,
+    "categorical": Category,
+    "numeric": Number,
+}
+log = logging.getLogger(__name__)
+
+
+@dataclass(kw_only=True, eq=False)
+class TableData(Spelling, ColumnData):
+    """Your own table, from a CSV, TSV, Parquet or xlsx file.
+
+    Args:
+        path: The training table.
+        test_path: A table of test rows. Without it they are split off.
+        target: The column to predict, or several. Rows without a target are left out.
+        task: `classes`, `labels` or `regression`. By default it follows from the target.
+        text, smiles: Columns of free text, and of molecules.
+        categorical, numeric: Columns to read that way, whatever they look like.
+        kinds: Columns by the `Column.kind` to read them as, for kinds of your own.
+        ignore: Columns to leave out.
+        group: A column, such as the patient, whose rows stay on one side of every split.
+        cache_dir: Where molecules' features are kept.
+        separator: `comma`, `semicolon`, `tab` or `pipe`. By default it follows from the file.
+        decimal: `point` or `comma`, where the file leaves that open.
+        day_first: Whether 01/02/2024 is in February, where the file leaves that open.
+        encoding: Of a text file.
+        missing: More spellings of a gap, such as `unknown` or -999.
+        verbatim: Columns in which letter case matters, and `NA` is not a gap.
+        quotes: False if a quotation mark is only ever part of the text.
+        sheet: The name of a workbook's sheet.
+        data_dir, val_fraction, test_fraction, split_seed: As for `DataModule`.
+        batch_size, folds, fold, class_weights: Likewise.
+
+    >>> rows = [f"{20 + 7 * i % 50},{'ill' if i % 2 else 'well'}" for i in range(30)]
+    >>> _ = Path("clinic.csv").write_text("\\n".join(["age,diagnosis", *rows]))
+    >>> data = TableData(path="clinic.csv", target="diagnosis")
+    >>> data.setup()
+    >>> data.train.inputs.names, data.train.task.outputs
+    (('age',), ('ill', 'well'))
+    """
+
+    path: Path | str | None = None
+    test_path: Path | str | None = None
+    target: Names = None
+    task: str | None = None
+    text: Names = None
+    smiles: Names = None
+    categorical: Names = None
+    numeric: Names = None
+    kinds: Mapping[str, Names] | None = None
+    ignore: Names = None
+    group: str | None = None
+    cache_dir: Path | str | None = None
+
+    def __post_init__(self) -> None:
+        ColumnData.__post_init__(self)
+        Spelling.__post_init__(self)
+        require(isinstance(self.path, Path | str), "path", self.path, "a table's file")
+        require(
+            isinstance(self.test_path, Path | str | None), "test_path", self.test_path, "a file"
+        )
+        require(bool(listed(self.target)), "target", self.target, "the column to predict")
+        require(len(listed(self.group)) < 2, "group", self.group, "one column")
+        if self.task is not None:
+            TASKS.require(self.task)
+        rule = "kinds with their columns, such as {dates: [visit]}"
+        require(isinstance(self.kinds, Mapping | None), "kinds", self.kinds, rule)
+
+    def read(self) -> tuple[Rows, Rows | None]:
+        spelling = Spelling(**{field.name: getattr(self, field.name) for field in fields(Spelling)})
+        paths = [path for path in (self.path, self.test_path) if path is not None]
+        parts = [read_table(path, listed(self.target), spelling) for path in paths]
+        roles = self._roles(parts[0])
+        targets = [name for name, role in roles.items() if role == "target"]
+        for cells in parts[1:]:
+            for name in targets:
+                cells.header.find(name, "data.target")
+        kind = TASKS[self.task or kind_of_columns(parts[0], targets)]
+        task = kind.for_table(Targets(parts), tuple(targets))
+        kinds = self._kinds(parts[0], roles)
+        rows = [self._rows(cells, kinds, task) for cells in parts]
+        self._usual = {name: how for name, how in parts[0].settled.items() if name}
+        if self.group is not None:
+            rows[0] = self._grouped(rows[0], parts)
+        else:
+            self._warn_of_groups(parts[0], rows[0].x)
+        return rows[0], rows[1] if self.test_path is not None else None
+
+    def fit_inputs(self, train: Rows) -> Callable[[Rows], Rows]:
+        encoded = super().fit_inputs(train)
+        for how, names in self.column_notes().items():
+            log.info("%s: %s.", how, some(names))
+        log.info("The task is %s. Set data.task to change that.", train.task.kind)
+        return encoded
+
+    def fit_preprocessor(self, train: Rows) -> Preprocessor:
+        return replace(
+            super().fit_preprocessor(train),
+            identifiers=(*listed(self.group), *self._ids),
+            missing=listed(self.missing),
+            verbatim=listed(self.verbatim),
+            usual=self._usual,
+        )
+
+    def column_notes(self) -> dict[str, list[str]]:
+        left_out = {
+            "Left out as identifiers (or see data.text, data.categorical)": self._ids,
+            "Ignored": listed(self.ignore),
+        }
+        return super().column_notes() | {how: names for how, names in left_out.items() if names}
+
+    def _roles(self, cells: Cells) -> dict[str, str]:
+        roles: dict[str, str] = {}
+        for name in listed(self.verbatim):
+            cells.header.find(name, "data.verbatim")
+        named = {role: getattr(self, role) for role in ("target", *_FORCED, "ignore")}
+        named |= {f"kinds.{kind}": names for kind, names in (self.kinds or {}).items()}
+        for role, names in (named | {"group": self.group}).items():
+            for asked in listed(names):
+                name = cells.header.find(asked, f"data.{role}")
+                first = roles.setdefault(name, role)
+                # A molecule that is in several rows makes a group, and is still an input.
+                if first != role and (role != "group" or first == "target"):
+                    raise InputError(f'"{name}" is in both data.{first} and data.{role}.')
+        return roles
+
+    def _kinds(self, cells: Cells, roles: dict[str, str]) -> dict[str, type[Column]]:
+        kinds, self._ids = dict[str, type[Column]](), []
+        forced = _FORCED | {f"kinds.{kind}": COLUMNS[kind] for kind in self.kinds or ()}
+        for name in cells.columns:
+            if name in roles:
+                if roles[name] in forced:
+                    kinds[name] = forced[roles[name]]
+            elif is_identifier(cells, name, kind := kind_of(cells, name)):
+                self._ids.append(name)
+            else:
+                kinds[name] = kind
+        return kinds
+
+    def _rows(self, cells: Cells, kinds: dict[str, type[Column]], task: Task) -> Rows:
+        y, known = task.read(Targets([cells]))
+        if not known.any():
+            raise InputError(f"{cells.header.source} has no row with a target.")
+        if not known.all():
+            source = cells.header.source
+            log.warning("%d rows of %s have no target, and are left out.", (~known).sum(), source)
+            written = cells[task.target_columns[0]].filter(~known).unique().drop_null().to_pylist()
+            if words := [word for word in written if isinstance(word, str) and word.strip()]:
+                log.warning("They have %s. If that is a label, set data.verbatim.", some(words))
+        cache = Path(self.cache_dir).expanduser() if self.cache_dir else None
+        columns = {n: (kind, kind.parse_for_training(cells, n, cache)) for n, kind in kinds.items()}
+        return Rows(Parsed(columns, np.arange(len(y))), y, Inputs(()), task).take(known)
+
+    def _grouped(self, rows: Rows, parts: list[Cells]) -> Rows:
+        (name,) = listed(self.group)
+        labels = parts[0].labels(name)[rows.x.index]
+        for cells in parts[1:]:
+            if cells.header.get(name) and (both := set(labels) & set(cells.labels(name)) - {""}):
+                raise InputError(
+                    f'{name} "{min(both)}" has rows in both data.path and data.test_path. Move '
+                    "them to one side, or leave out data.group."
+                )
+        # A row with a gap is a group of its own.
+        codes = np.unique(labels, return_inverse=True)[1]
+        return replace(rows, groups=np.where(labels == "", -1 - np.arange(len(rows)), codes))
+
+    def _warn_of_groups(self, cells: Cells, x: Parsed) -> None:
+        coded = [n for n, (kind, v) in x.columns.items() if kind is Category and could_be_groups(v)]
+        for name in (*self._ids, *coded):
+            texts, places = cells.distinct(name)
+            if len(texts) < np.count_nonzero(places >= 0):
+                log.warning(
+                    'Warning: "%s" looks like an identifier, and repeats. If such rows belong '
+                    "together, the scores will be too high: set data.group to it.",
+                    name,
+                )

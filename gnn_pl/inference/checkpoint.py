@@ -1,0 +1,102 @@
+"""A checkpoint's file, and the description of its model that makes it self-contained."""
+
+import io
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import IO, Any
+from zipfile import BadZipFile, ZipFile
+
+import torch
+from torch import nn
+
+from gnn_pl import _compat
+from gnn_pl.core.errors import InputError, require_format
+from gnn_pl.core.files import write_whole
+from gnn_pl.core.structure import Structure
+from gnn_pl.core.tasks import Task
+from gnn_pl.nn.catalog import describe_network
+from gnn_pl.preprocessing.preprocessor import Preprocessor
+
+FORMAT_VERSION = 2
+KEY = "gnn_pl"
+DAMAGE = (
+    pickle.UnpicklingError,
+    BadZipFile,
+    OSError,
+    EOFError,
+    RuntimeError,
+    LookupError,
+    TypeError,
+    ValueError,
+)
+
+
+def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
+    # Given the file itself, torch would turn a full disk into an error about its own offsets.
+    torch.save(content, buffer := io.BytesIO())
+    with write_whole(path) as file:
+        file.write(buffer.getbuffer())
+
+
+def read_checkpoint(source: Path | IO[bytes], safe: bool = True) -> dict[str, Any]:
+    """If `safe`, it runs no code from the file. A damaged one raises one of `DAMAGE`."""
+    # torch does not look at the archive's checksums, and would load a changed weight.
+    with ZipFile(source) as archive:
+        if archive.testzip():
+            raise BadZipFile
+    if not isinstance(source, Path):
+        source.seek(0)
+    return dict(torch.load(source, map_location="cpu", weights_only=safe))
+
+
+@contextmanager
+def blaming(path: object, cure: str = "Give the model.ckpt of a run.") -> Iterator[None]:
+    """Turn whatever goes wrong in reading a checkpoint into a message that names it."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise InputError(f"{path} does not exist. {cure}") from error
+    except PermissionError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror}). Check its rights.") from error
+    except InputError as error:
+        raise InputError(f"{path} cannot be used. {error}") from error
+    except DAMAGE as error:
+        raise InputError(f"{path} is damaged, or is not a gnn_pl model. {cure}") from error
+
+
+def describe_model(
+    network: nn.Module,
+    task: Task,
+    preprocessor: Preprocessor,
+    structure: Structure | None,
+    settings: dict[str, Any],
+) -> dict[str, Any]:
+    """The `structure` and `settings` are what built the network, in case it is a user's own."""
+    structure = getattr(network, "structure", structure)
+    return {
+        "format_version": FORMAT_VERSION,
+        "network": describe_network(network, settings),
+        "structure": as_stored(structure if isinstance(structure, Structure) else None),
+        "task": asdict(task),
+        "preprocessor": preprocessor.describe(),
+    }
+
+
+def description(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """What `describe_model` wrote, in today's format."""
+    require_format(checkpoint[KEY]["format_version"], FORMAT_VERSION)
+    return _compat.migrate_checkpoint(checkpoint)
+
+
+def as_stored(structure: Structure | None) -> torch.Tensor | None:
+    if structure is None:
+        return None
+    return torch.frombuffer(bytearray(structure.to_bytes()), dtype=torch.uint8)
+
+
+def stored_structure(about: dict[str, Any]) -> Structure | None:
+    stored = about["structure"]
+    return None if stored is None else Structure.from_bytes(stored.numpy().tobytes())

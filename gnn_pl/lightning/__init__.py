@@ -1,0 +1,1 @@
+"""The plugin: the LightningModules and callbacks that search and train."""

@@ -1,0 +1,98 @@
+"""Remembering the best epoch, and writing the checkpoints from which training carries on."""
+
+import copy
+import math
+import random
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.plugins.io import TorchCheckpointIO
+
+from gnn_pl.core.files import copy_whole
+from gnn_pl.inference.checkpoint import read_checkpoint, write_checkpoint
+
+BEST, LAST = "model.ckpt", "last.ckpt"
+
+
+class Epochs(Checkpoint):
+    """Keeps each epoch's logged values, and the weights of the best by `monitor`.
+
+    `last.ckpt` holds all of that, so it alone is enough to resume, in any folder. Lightning's
+    `ModelCheckpoint` forgets the best score when the folder has moved.
+
+    Attributes:
+        seconds: Of training, without what an interruption lost.
+    """
+
+    def __init__(self, monitor: str, seed: int, folder: Path | None, seconds: float = 0) -> None:
+        self.monitor, self.seed, self.folder, self.seconds = monitor, seed, folder, seconds
+        self.history: list[dict[str, float]] = []
+        self._steps: list[int] = []
+        self._best: dict[str, Any] | None = None
+        self._best_is_last = True
+
+    def on_fit_start(self, trainer: Any, module: Any) -> None:
+        if not self.history:
+            return
+        # A logger starts empty, so a resumed run gives it the earlier epochs again.
+        for logger in trainer.loggers:
+            for epoch, (step, values) in enumerate(zip(self._steps, self.history, strict=True)):
+                logger.log_metrics(values | {"epoch": epoch}, step)
+        if self._best_is_last:
+            self._keep_as_best(trainer, module)
+
+    def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
+        self._began = time.perf_counter()
+        # No generator's state needs saving then, and each process drops other units.
+        entropy = [self.seed, trainer.current_epoch, trainer.global_rank]
+        seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
+        for set_seed in (torch.manual_seed, np.random.seed, random.seed):
+            set_seed(seed)
+
+    def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
+        self.seconds += time.perf_counter() - self._began
+        self.history.append({name: float(v) for name, v in trainer.callback_metrics.items()})
+        self._steps.append(trainer.global_step - 1)
+        sign = -1 if self.monitor.endswith("loss") else 1
+        *earlier, now = (sign * epoch.get(self.monitor, math.nan) for epoch in self.history)
+        self._best_is_last = not any(score >= now for score in earlier)
+        if self.folder:
+            trainer.save_checkpoint(self.folder / LAST, weights_only=False)
+        if self._best_is_last:
+            self._keep_as_best(trainer, module)
+
+    def _keep_as_best(self, trainer: Any, module: Any) -> None:
+        self._best = copy.deepcopy(module.state_dict())
+        if self.folder and trainer.is_global_zero:
+            copy_whole(self.folder / LAST, self.folder / BEST)
+
+    def restore_best(self, module: Any) -> None:
+        if self._best:
+            module.load_state_dict(self._best)
+
+    def state_dict(self) -> dict[str, Any]:
+        best = None if self._best_is_last else self._best
+        return {
+            "history": self.history,
+            "steps": self._steps,
+            "seconds": self.seconds,
+            "best": best,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.history, self._steps, self.seconds = state["history"], state["steps"], state["seconds"]
+        self._best, self._best_is_last = state["best"], state["best"] is None
+
+
+class WholeCheckpoints(TorchCheckpointIO):
+    """Lightning's own save may copy from another disk, and a kill then leaves half a file."""
+
+    def save_checkpoint(self, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
+        write_checkpoint(Path(path), checkpoint)
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> Any:
+        return read_checkpoint(Path(path))

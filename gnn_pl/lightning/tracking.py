@@ -1,0 +1,59 @@
+"""Logging a run to Weights & Biases, or to any other Lightning logger."""
+
+import io
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+from pytorch_lightning.loggers import Logger, WandbLogger
+
+from gnn_pl.core.errors import require_choice
+
+log = logging.getLogger(__name__)
+
+
+def wandb_logger(save_dir: str, mode: str | None = None, **settings: Any) -> WandbLogger:
+    """A logger that never waits at a login prompt: without a key, it logs offline."""
+    import wandb  # Takes a second, and most runs do not need it.
+
+    mode = mode or wandb.setup().settings.mode
+    require_choice("mode", mode, ("online", "offline", "disabled", "shared", "dryrun", "run"))
+    if mode == "online" and not wandb.login(prompt=False, verify=False):
+        mode = "offline"
+        log.warning(
+            "No W&B key was found, so this run logs offline. To upload it: wandb login && "
+            "wandb sync %s",
+            Path(save_dir, "wandb", "offline-run-*"),
+        )
+    return WandbLogger(save_dir=save_dir, mode=mode, resume=None, **settings)
+
+
+@contextmanager
+def tracked(logger: Logger | None, config: Mapping[str, Any]) -> Iterator[None]:
+    """Log the config, and close the run afterwards, so that a sweep's next job gets its own."""
+    if logger is None:
+        yield
+        return
+    logger.log_hyperparams(dict(config))
+    failed = True
+    try:
+        yield
+        failed = False
+    finally:
+        logger.finalize("failed" if failed else "success")
+        if isinstance(logger, WandbLogger):
+            logger.experiment.finish(exit_code=int(failed))
+
+
+def log_structure(logger: Logger | None, path: Path) -> None:
+    if isinstance(logger, WandbLogger):
+        logger.experiment.log_artifact(path, name="structure", type="structure")
+
+
+def log_pictures(logger: Logger | None, pictures: Mapping[str, bytes]) -> None:
+    if isinstance(logger, WandbLogger):
+        for title, png in pictures.items():
+            logger.log_image(f"report/{title}", [Image.open(io.BytesIO(png))])

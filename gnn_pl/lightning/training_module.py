@@ -1,0 +1,250 @@
+"""The LightningModule that trains any network with any rule."""
+
+import io
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sized
+from functools import cached_property, partial
+from pathlib import Path
+from typing import IO, Any, Self, cast
+
+import fsspec
+import torch
+from pytorch_lightning import LightningModule
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR
+from torch.utils.data import DistributedSampler
+
+from gnn_pl.core import ranks
+from gnn_pl.core.errors import InputError, require, require_number
+from gnn_pl.core.structure import Structure
+from gnn_pl.core.tasks import Task
+from gnn_pl.data.module import DataModule
+from gnn_pl.inference.checkpoint import (
+    KEY,
+    blaming,
+    describe_model,
+    description,
+    read_checkpoint,
+    stored_structure,
+)
+from gnn_pl.inference.model import untrained
+from gnn_pl.lightning.metric import Scores
+from gnn_pl.nn.catalog import build_rule, describe_rule
+from gnn_pl.nn.rules import BP, Rule
+from gnn_pl.preprocessing.preprocessor import Preprocessor
+
+# Reading a loss makes a GPU wait, and `self.log` costs as much as a small step. Both are batched.
+_STEPS_BETWEEN_CHECKS = 50
+_WARM_UP = 0.15
+
+
+class TrainingModule(LightningModule):
+    """Train `network` on `(x, y)` batches with AdamW and one cycle of the learning rate.
+
+    Each epoch it logs `train/loss` and the rule's own values. Validation and testing log `loss`
+    and `accuracy`, `auc` or `r2` under `val/` and `test/`, or under `test/<name>/` for a
+    dictionary of loaders.
+
+    Args:
+        network: From `(rows, inputs)` to `(rows, outputs)`.
+        rule: Backpropagation by default.
+        task: `classes`, `labels` or `regression`, or a `Task`, which also names the outputs.
+        lr: The learning rate at its peak.
+        weight_decay: AdamW's.
+
+    >>> from pytorch_lightning import Trainer
+    >>> from torch.utils.data import DataLoader, TensorDataset
+    >>> batches = DataLoader(TensorDataset(torch.eye(2), torch.arange(2)), batch_size=2)
+    >>> trainer = Trainer(max_epochs=2, accelerator="cpu", logger=False, enable_progress_bar=False,
+    ...                   enable_model_summary=False)
+    >>> trainer.fit(TrainingModule(nn.Linear(2, 2)), batches)
+    >>> list(trainer.callback_metrics)
+    ['train/loss']
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        rule: Rule | None = None,
+        task: Task | str = "classes",
+        lr: float = 0.008,
+        weight_decay: float = 0.1,
+    ) -> None:
+        super().__init__()
+        self.task = task if isinstance(task, Task) else Task(task, ())
+        check_optimizer(lr, weight_decay)
+        self.network, self.rule = network, BP() if rule is None else rule
+        self.lr, self.weight_decay = lr, weight_decay
+        self.preprocessor = Preprocessor()
+        # For a user's own network, which need not keep its structure and settings.
+        self.built_from: tuple[Structure | None, dict[str, Any]] = None, {}
+        self._recent: list[dict[str, Tensor]] = []
+        self._epoch_values: dict[str, list[Tensor]] = defaultdict(list)
+        self._scores: dict[int, Scores] = {}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning notes the running hook's name some 40 times a step. torch's checks for a
+        # parameter or a module would cost a tenth of one, and a plain attribute needs none.
+        if (value is None or type(value) is str) and name in self.__dict__:
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.network(x)
+
+    def configure_optimizers(self) -> Any:
+        optimizer = torch.optim.AdamW(
+            self.parameters(), self.lr, weight_decay=self.weight_decay, fused=True
+        )
+        schedule = LambdaLR(optimizer, partial(one_cycle, self.trainer.estimated_stepping_batches))
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[KEY] = self._description
+
+    @cached_property
+    def _description(self) -> dict[str, Any]:
+        task, preprocessor = self.task, self.preprocessor
+        if isinstance(data := getattr(self.trainer, "datamodule", None), DataModule):
+            task, preprocessor = data.train.task, data.preprocessor
+        training: dict[str, Any] = {"lr": float(self.lr), "weight_decay": float(self.weight_decay)}
+        training |= {"rule": describe_rule(self.rule)}
+        return describe_model(self.network, task, preprocessor, *self.built_from) | {
+            "training": training
+        }
+
+    @classmethod
+    def load_from_checkpoint(
+        cls,
+        checkpoint_path: Path | str | IO[bytes],
+        map_location: Any = None,
+        hparams_file: Path | str | None = None,
+        strict: bool | None = None,
+        weights_only: bool | None = None,
+        **kwargs: Any,
+    ) -> Self:
+        """The module with its network, rule, task and rates, ready to test or to train on.
+
+        Args:
+            checkpoint_path: A checkpoint of a `TrainingModule`, such as a run's `model.ckpt`.
+            map_location, hparams_file, strict, weights_only: As in Lightning. Unless
+                `weights_only` is false, no code in the file is run.
+            kwargs: Arguments of the constructor, in place of the stored ones. A network of your
+                own must be given, as for `load_model`.
+        """
+        load: Any = super().load_from_checkpoint
+        if cls.__init__ is not TrainingModule.__init__:  # A subclass knows its own arguments.
+            return cast(
+                Self,
+                load(checkpoint_path, map_location, hparams_file, strict, weights_only, **kwargs),
+            )
+        safe = weights_only is not False
+        with blaming(checkpoint_path):
+            content = _bytes_of(checkpoint_path)
+            about = description(read_checkpoint(io.BytesIO(content), safe))
+            model, stored = untrained(about, kwargs.pop("network", None)), about["training"]
+            rule = kwargs.pop("rule") if "rule" in kwargs else build_rule(stored["rule"])
+        settings = stored | {"network": model.network, "rule": rule, "task": model.task} | kwargs
+        module = load(io.BytesIO(content), map_location, hparams_file, strict, safe, **settings)
+        module.preprocessor = model.preprocessor
+        module.built_from = stored_structure(about), about["network"]["settings"]
+        return cast(Self, module)
+
+    def training_step(self, batch: tuple[Tensor, Tensor], batch_index: int) -> Tensor:
+        loss, values = self.rule(self.network, self.task.loss, *batch)
+        self._recent.append({name: v.detach() for name, v in {"loss": loss, **values}.items()})
+        if len(self._recent) == _STEPS_BETWEEN_CHECKS:
+            self._check_recent()
+        return ranks.weighted(loss, len(batch[1]))
+
+    def on_train_epoch_end(self) -> None:
+        self._check_recent()
+        means = {f"train/{name}": torch.cat(v).mean() for name, v in self._epoch_values.items()}
+        self.log_dict(means, sync_dist=True)
+        self._epoch_values.clear()
+
+    def _check_recent(self) -> None:
+        if not self._recent:
+            return
+        for name in self._recent[0]:
+            self._epoch_values[name].append(
+                torch.stack([step[name] for step in self._recent]).float()
+            )
+        self._recent.clear()
+        # Over all processes, so that they stop together.
+        self._require_finite(float(ranks.mean_of_batch(self._epoch_values["loss"][-1].sum(), 1)))
+
+    def _require_finite(self, loss: float) -> None:
+        if not math.isfinite(loss):
+            raise InputError(
+                f"The loss turned NaN or infinite in epoch {self.current_epoch + 1}. Lower the "
+                f"learning rate (lr={self.lr}), and check the inputs for NaN or huge values."
+            )
+
+    def validation_step(
+        self, batch: tuple[Tensor, Tensor], batch_index: int, dataloader_idx: int = 0
+    ) -> None:
+        if dataloader_idx not in self._scores:
+            # The details would cost each epoch time, and bury the variants' scores.
+            detailed = self.trainer.state.fn != "fit" and dataloader_idx == 0
+            self._scores[dataloader_idx] = Scores(self.task, detailed).to(self.device)
+        self._scores[dataloader_idx].update(self.network(batch[0]), batch[1])
+
+    def test_step(
+        self, batch: tuple[Tensor, Tensor], batch_index: int, dataloader_idx: int = 0
+    ) -> None:
+        self.validation_step(batch, batch_index, dataloader_idx)
+
+    def predict_step(self, batch: Any, batch_index: int, dataloader_idx: int = 0) -> Tensor:
+        return self.network(batch if isinstance(batch, Tensor) else batch[0])
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_scores("val", self.trainer.val_dataloaders)
+
+    def on_test_epoch_end(self) -> None:
+        self._log_scores("test", self.trainer.test_dataloaders)
+
+    def _log_scores(self, split: str, loaders: Any) -> None:
+        collected, self._scores = self._scores, {}
+        for index, metric in collected.items():
+            variant = list(loaders)[index] if isinstance(loaders, Mapping) else str(index or "")
+            metric.keep(_own_rows(loaders, index))
+            prefix = f"{split}/{variant}/" if variant else f"{split}/"
+            scores = metric.compute()
+            self._require_finite(scores["loss"])
+            self.log_dict({prefix + name: v for name, v in scores.items()}, sync_dist=True)
+
+
+def _bytes_of(source: Path | str | IO[bytes]) -> bytes:
+    if not isinstance(source, Path | str):
+        return source.read()
+    with fsspec.open(str(source), expand=False) as file:  # As Lightning opens s3:// and the like.
+        return bytes(file.read())
+
+
+def _own_rows(loaders: Any, index: int) -> int | None:
+    """This process's rows without the repeats that Lightning adds to make the shares equal."""
+    loaders = list(loaders.values()) if isinstance(loaders, Mapping) else loaders
+    loader = loaders[index] if isinstance(loaders, list | tuple) else loaders
+    sampler: Any = getattr(loader, "sampler", None)
+    if not isinstance(sampler, DistributedSampler):
+        return None
+    return len(range(sampler.rank, len(cast(Sized, sampler.dataset)), sampler.num_replicas))
+
+
+def check_optimizer(lr: float, weight_decay: float) -> None:
+    require_number("lr", lr)
+    require(lr > 0, "lr", lr, "above 0")
+    require_number("weight_decay", weight_decay)
+
+
+def one_cycle(steps: float, step: int) -> float:
+    """The share of the peak learning rate: up in a line, then down along a cosine."""
+    if not 0 < steps < math.inf:
+        return 1.0
+    progress = min((step + 0.5) / steps, 1)
+    if progress < _WARM_UP:
+        return progress / _WARM_UP
+    return (1 + math.cos(math.pi * (progress - _WARM_UP) / (1 - _WARM_UP))) / 2

@@ -1,1 +1,0 @@
-"""Plain `nn.Module`s, with their kernels beneath them. Nothing here imports Lightning."""

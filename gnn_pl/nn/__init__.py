@@ -1,0 +1,1 @@
+"""Plain `nn.Module`s: layers, networks, baselines and learning rules. No Lightning here."""

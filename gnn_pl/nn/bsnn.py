@@ -1,0 +1,91 @@
+"""The Backbone-Skippath network."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gnn_pl.core.errors import InputError, require_count, require_flag, require_number
+from gnn_pl.core.structure import Structure
+from gnn_pl.nn.layers import DenseLinear, SparseLinear, relu_dropout
+
+
+class BSNN(nn.Module):
+    """Sparse layers wired by PSA, with a narrow dense head from the input and from each layer.
+
+    Args:
+        structure: The backbone's wiring, of kind `tree`.
+        head_width: The units in each head. The output layer reads all heads.
+        skip_paths: Without them, only the top layer has a head: the paper's "backbone only".
+        dense_backbone: Keep the widths and connect everything: the paper's BSNN-FC.
+        compiled: Use the kernels for float32 on the CPU. Turn it off for second derivatives.
+        dropout: The share of each hidden layer's values that training drops.
+
+    Shape:
+        `(rows, in_features)`, dense or torch sparse, to `(rows, out_features)`.
+
+    >>> from gnn_pl import PSA, Digits, find_structure
+    >>> structure = find_structure(PSA(), Digits().read()[0], progress=False)
+    >>> BSNN(structure)(torch.ones(5, 64)).shape
+    torch.Size([5, 10])
+    """
+
+    structure_kind = "tree"
+
+    def __init__(
+        self,
+        structure: Structure,
+        head_width: int = 100,
+        dropout: float = 0.5,
+        skip_paths: bool = True,
+        dense_backbone: bool = False,
+        compiled: bool = True,
+    ) -> None:
+        super().__init__()
+        structure.require_kind("tree", "A BSNN", "search=psa")
+        require_count("head_width", head_width)
+        require_number("dropout", dropout, most=0.95)
+        require_flag("skip_paths", skip_paths)
+        require_flag("dense_backbone", dense_backbone)
+        self.structure, self.head_width, self.dropout = structure, head_width, dropout
+        self.skip_paths, self.dense_backbone, self.compiled = skip_paths, dense_backbone, compiled
+        self.in_features, self.out_features = len(structure.inputs), len(structure.outputs)
+        blocks = structure.blocks.values()
+        self.backbone = nn.ModuleList(
+            DenseLinear(*block.shape[::-1]) if dense_backbone else SparseLinear(block, compiled)
+            for block in blocks
+        )
+        widths = [self.in_features, *(block.shape[0] for block in blocks)]
+        self.heads = nn.ModuleList(
+            DenseLinear(width, head_width) for width in (widths if skip_paths else widths[-1:])
+        )
+        self.output = DenseLinear(len(self.heads) * head_width, self.out_features)
+
+    def forward(self, x: Tensor) -> Tensor:
+        levels = self._levels(x)[-len(self.heads) :]
+        heads = [head(level) for head, level in zip(self.heads, levels, strict=True)]
+        return self.output(self._activate(torch.cat(heads, dim=1)))
+
+    def top_units(self, x: Tensor) -> Tensor:
+        """`(rows, units)`, the values of the backbone's last layer.
+
+        Args:
+            x: `(rows, in_features)`, dense or torch sparse.
+        """
+        return self._levels(x)[-1]
+
+    def connected_inputs(self) -> np.ndarray:
+        """The places of the inputs that any unit reads."""
+        if self.skip_paths or self.dense_backbone:
+            return np.arange(self.in_features)
+        return np.unique(next(iter(self.structure.blocks.values())).indices)
+
+    def _levels(self, x: Tensor) -> list[Tensor]:
+        if x.ndim < 2 or x.shape[1:].numel() != self.in_features:
+            raise InputError(f"x must be (rows, {self.in_features}), but is {tuple(x.shape)}.")
+        levels = [x.flatten(1)]
+        for layer in self.backbone:
+            levels.append(self._activate(layer(levels[-1])))
+        return levels
+
+    def _activate(self, sums: Tensor) -> Tensor:
+        return relu_dropout(sums, self.dropout, self.training)

@@ -1,0 +1,183 @@
+"""EDPM, the paper's error-driven probabilistic model, as a learning rule."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from gnn_pl.core import ranks
+from gnn_pl.core.errors import require, require_choice, require_flag, require_number
+from gnn_pl.core.sparse_batch import is_sparse, with_values
+from gnn_pl.core.tasks.losses import Energy, full_precision
+from gnn_pl.nn.rules import Rule
+
+_MEMORY = 0.98  # Of the running mean: about fifty batches.
+
+
+class EDPM(Rule):
+    """Flatten the energy around each row, so that small changes to the input do not matter.
+
+    One step from `x` down the energy `E` gives `x^`, which is then held fixed:
+
+        loss = anchor * E(x) + contrast * (E(x) - E(x^))
+
+    Args:
+        anchor: The weight of the ordinary loss. The paper has 0, which a constant network solves.
+        contrast: A fixed weight. By default it is `min(max_contrast, gain / running mean of E)`,
+            which starts low and rises as far as the data allows.
+        max_contrast: By default 20 for classes, and 1 for other tasks: rare labels have a low
+            energy before anything is learnt, which would pass for room to raise the contrast.
+        step: The length of the step as a share of a typical row's norm or, without `normalize`,
+            the factor on the raw gradient.
+        energy: `task` for the task's own loss, or `squared` for the paper's squared error.
+        gain: See `contrast`.
+        normalize: Whether every row takes a step of the same length.
+
+    >>> from gnn_pl import Task
+    >>> network, x, y = nn.Linear(3, 2), torch.randn(8, 3), torch.arange(8) % 2
+    >>> loss, logged = EDPM()(network, Task("classes", ("a", "b")).loss, x, y)
+    >>> loss.shape, list(logged)
+    (torch.Size([]), ['energy', 'sampled_energy', 'reconstruction', 'contrast'])
+    """
+
+    mean_energy: Tensor
+    batches: Tensor
+
+    def __init__(
+        self,
+        anchor: float = 1.0,
+        contrast: float | None = None,
+        gain: float = 0.8,
+        max_contrast: float | None = None,
+        step: float = 0.012,
+        normalize: bool = True,
+        energy: str = "task",
+    ) -> None:
+        super().__init__()
+        for name, value in {"anchor": anchor, "gain": gain, "step": step}.items():
+            require_number(name, value)
+        for name, limit in {"contrast": contrast, "max_contrast": max_contrast}.items():
+            if limit is not None:
+                require_number(name, limit)
+        no_contrast = 0 in ((gain, max_contrast) if contrast is None else (contrast,))
+        require(anchor > 0 or not no_contrast, "anchor", anchor, "above 0 when the contrast is 0")
+        require_flag("normalize", normalize)
+        require_choice("energy", energy, ("task", "squared"))
+        self.anchor, self.contrast = anchor, contrast
+        self.gain, self.max_contrast = gain, max_contrast
+        self.step, self.normalize, self.energy = step, normalize, energy
+        self.register_buffer("mean_energy", torch.zeros(()))
+        self.register_buffer("batches", torch.zeros((), dtype=torch.long))
+
+    def forward(
+        self, network: nn.Module, energy: Energy, x: Tensor, y: Tensor
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        energy = squared_error if self.energy == "squared" else energy
+        parameters = [p for p in network.parameters() if p.requires_grad]
+        # On sparse input only the stored entries move.
+        x = x.detach().to_sparse_coo().coalesce() if is_sparse(x) else x.detach()
+        values = (x.values() if x.is_sparse else x).detach().requires_grad_()
+        # The generator is put back afterwards, so that both passes drop the same units.
+        with torch.random.fork_rng([] if x.is_cpu else [x.device], device_type=x.device.type):
+            observed = energy(network(with_values(x, values) if x.is_sparse else values), y).mean()
+        contrast = self._contrast(observed.detach(), y)
+        weight = contrast + self.anchor
+        # One backward pass gives both the step and the weights' gradient at x.
+        slope, *gradients = torch.autograd.grad(
+            observed, [values, *parameters], weight, materialize_grads=True
+        )
+        observed = observed.detach()
+        moved, lengths = self._step_down(x, slope, weight)
+        with _frozen_statistics(network):
+            sampled = energy(network(moved), y).mean()
+        loss = _Loss.apply(weight * observed, contrast, sampled, gradients, *parameters)
+        return loss, {
+            "energy": observed,
+            "sampled_energy": sampled,
+            "reconstruction": lengths.square_().mean(),
+            "contrast": contrast,
+        }
+
+    def _contrast(self, observed: Tensor, y: Tensor) -> Tensor:
+        if self.contrast is not None:
+            return observed.new_full((), self.contrast)
+        observed = ranks.mean_of_batch(observed, len(y)).to(self.mean_energy.dtype)
+        self.mean_energy.lerp_(observed, self.batches.add_(1).reciprocal().clamp_(min=1 - _MEMORY))
+        suited = 20 if y.ndim == 1 and not y.is_floating_point() else 1
+        most = suited if self.max_contrast is None else self.max_contrast
+        return self.mean_energy.clamp(min=1e-12).reciprocal_().mul_(self.gain).clamp_(max=most)
+
+    def _step_down(self, x: Tensor, slope: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """`x^`, and each row's distance from `x`. `slope` is that of `weight * mean(E)`."""
+        norms = _row_norms(with_values(x, slope) if x.is_sparse else slope)
+        if self.normalize:
+            typical = ranks.mean_of_batch(_row_norms(x).mean(), len(x))
+            # A row without a slope stays where it is.
+            factors, step = typical.div(norms).nan_to_num_(0, 0), self.step
+        else:
+            factors, step = weight.reciprocal().expand_as(norms), self.step * len(x)
+        if x.is_sparse:
+            moved = with_values(x, x.values().addcmul(slope, factors[x.indices()[0]], value=-step))
+        else:
+            moved = x.addcmul(slope, factors.view(-1, *[1] * (x.ndim - 1)), value=-step)
+        return moved, norms.mul_(factors).mul_(step)
+
+
+def _row_norms(x: Tensor) -> Tensor:
+    if x.is_sparse:
+        return x.values().new_zeros(len(x)).index_add_(0, x.indices()[0], x.values() ** 2).sqrt()
+    return torch.linalg.vector_norm(x.flatten(1), dim=1)
+
+
+class _Loss(torch.autograd.Function):
+    """`known - contrast * sampled`, where the `gradients` of `known` are already computed.
+
+    It hands the first pass's work to the caller's own `backward()`, so that clipping,
+    accumulation and loss scaling treat EDPM like any other loss.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        known: Tensor,
+        contrast: Tensor,
+        sampled: Tensor,
+        gradients: Sequence[Tensor],
+        *parameters: Tensor,
+    ) -> Tensor:
+        ctx.save_for_backward(contrast, *gradients)
+        return known.addcmul(contrast, sampled, value=-1)
+
+    @staticmethod
+    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
+        contrast, *gradients = ctx.saved_tensors
+        # The usual factor of 1 is not worth a pass over the weights. Looking would stall a GPU.
+        if not (outer.is_cpu and outer.item() == 1):
+            gradients = [gradient * outer for gradient in gradients]
+        return None, None, -outer * contrast, None, *gradients
+
+
+def squared_error(outputs: Tensor, y: Tensor) -> Tensor:
+    if y.ndim == 1 and outputs.shape[1] > 1:
+        y = F.one_hot(y.long(), outputs.shape[1])
+    y = y.reshape(outputs.shape).to(full_precision(outputs))
+    return ((outputs - y.nan_to_num()) * ~y.isnan()).square().sum(1)
+
+
+@contextmanager
+def _frozen_statistics(network: nn.Module) -> Iterator[None]:
+    """Keep made-up rows out of the running statistics of batch and instance norms."""
+    norms: list[Any] = [
+        m for m in network.modules() if m.training and vars(m).get("track_running_stats")
+    ]
+    momenta = [norm.momentum for norm in norms]
+    for norm in norms:
+        norm.track_running_stats, norm.momentum = False, 0.0
+    try:
+        yield
+    finally:
+        for norm, momentum in zip(norms, momenta, strict=True):
+            norm.track_running_stats, norm.momentum = True, momentum

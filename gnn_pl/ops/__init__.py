@@ -1,0 +1,1 @@
+"""Compiled kernels, for the CPU with numba and for a GPU with Triton."""

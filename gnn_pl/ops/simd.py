@@ -1,0 +1,222 @@
+"""What every compiled kernel shares: its compiler options, its threads, and a wide float type.
+
+numba vectorises loops, but it will not keep a running sum of 64 floats in registers. `Lanes` is
+that sum: an LLVM vector, which LLVM cuts to whatever registers the processor has. The functions
+on it exist only inside kernels, take flat float32 arrays, and check no bounds.
+"""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from llvmlite import ir
+from numba.core import cgutils, event, types
+from numba.extending import intrinsic, models, register_model
+
+LANES = 64
+log = logging.getLogger(__name__)
+
+# Sums may be reordered and fused, but NaN and infinity still propagate: training checks for them.
+_MATH = ("reassoc", "contract", "nsz", "arcp")
+_OPTIONS: dict[str, Any] = {"cache": True, "fastmath": set(_MATH), "error_model": "numpy"}
+# Left to itself numba also threads every array expression, which takes long to compile.
+_ONLY_PRANGE = dict.fromkeys(
+    ("comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"), False
+)
+
+
+def parallel_kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function whose `prange` loops run on threads."""
+    return numba.njit(parallel=dict(_ONLY_PRANGE), **_OPTIONS)(function)
+
+
+def serial_kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that runs on one thread."""
+    return numba.njit(**_OPTIONS)(function)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that allocates nothing.
+
+    It counts no references either: threads that slice one array would fight over its counter.
+    """
+    return numba.njit(_nrt=False, forceinline=True, **_OPTIONS)(function)
+
+
+class _CompilingNotice(event.Listener):
+    """Says once why nothing seems to happen. numba is silent about kernels that it has cached."""
+
+    said = False
+
+    def on_start(self, compiling: event.Event) -> None:
+        if not self.said and compiling.data["dispatcher"].py_func.__module__.startswith("gnn_pl."):
+            self.said = True
+            log.warning("Compiling kernels. This takes about 20 seconds, on first use only.")
+
+    def on_end(self, compiling: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _CompilingNotice())
+
+
+def share_threads() -> int:
+    """Give the kernels as many threads as torch has, and return that number."""
+    wanted = torch.get_num_threads()
+    threads = min(wanted, numba.config.NUMBA_NUM_THREADS)
+    numba.set_num_threads(threads)
+    # Starting numba's pool resizes the OpenMP pool that it shares with torch.
+    if torch.get_num_threads() != wanted:
+        torch.set_num_threads(wanted)
+    return int(threads)
+
+
+def as_array(tensor: torch.Tensor) -> np.ndarray:
+    return tensor.detach().contiguous().numpy()
+
+
+def scratch(*shape: int) -> np.ndarray:
+    """Uninitialised floats that start on a cache line, which NumPy's do not."""
+    return torch.empty(shape, dtype=torch.float32, device="cpu").numpy()
+
+
+_FLOAT = ir.FloatType()
+_INT = ir.IntType(32)
+_VECTOR = ir.VectorType(_FLOAT, LANES)
+_Typed = tuple[Any, Callable[..., Any]]
+
+
+class Lanes(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="Lanes")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _VECTOR)
+
+
+lanes = Lanes()
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, stride: int) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    index = context.cast(builder, args[1], signature.args[1], types.intp)
+    return builder.gep(data, [builder.mul(index, index.type(stride))])
+
+
+def _row(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.bitcast(_address(context, builder, signature, args, LANES), _VECTOR.as_pointer())
+
+
+@intrinsic
+def load(_: Any, array: Any, row: Any) -> _Typed:
+    """Row `row` of an array whose rows hold `LANES` floats."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_row(context, builder, signature, args), align=4, typ=_VECTOR)
+
+    return lanes(array, row), build
+
+
+@intrinsic
+def load_bytes(_: Any, array: Any) -> _Typed:
+    """The first `LANES` values of a uint8 array, as floats."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.VectorType(ir.IntType(8), LANES)
+        data = context.make_array(signature.args[0])(context, builder, args[0]).data
+        values = builder.load(builder.bitcast(data, kind.as_pointer()), align=1, typ=kind)
+        return builder.uitofp(values, _VECTOR)
+
+    return lanes(array), build
+
+
+@intrinsic
+def store(_: Any, array: Any, row: Any, value: Any) -> _Typed:
+    """The opposite of `load`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _row(context, builder, signature, args), align=4)
+
+    return types.void(array, row, lanes), build
+
+
+@intrinsic
+def add_scaled(_: Any, total: Any, scale: Any, value: Any) -> _Typed:
+    """`total + scale * value`, for a scalar `scale`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = builder.insert_element(_VECTOR(None), args[1], _INT(0))
+        spread = builder.shuffle_vector(first, first, ir.VectorType(_INT, LANES)(None))
+        return builder.fadd(args[0], builder.fmul(spread, args[2], flags=_MATH), flags=_MATH)
+
+    return lanes(lanes, types.float32, lanes), build
+
+
+@intrinsic
+def add_product(_: Any, total: Any, left: Any, right: Any) -> _Typed:
+    """`total + left * right`, lane by lane."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fadd(args[0], builder.fmul(args[1], args[2], flags=_MATH), flags=_MATH)
+
+    return lanes(lanes, lanes, lanes), build
+
+
+@intrinsic
+def sum_lanes(_: Any, value: Any) -> _Typed:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(_FLOAT, [_FLOAT, _VECTOR])
+        name = f"llvm.vector.reduce.fadd.v{LANES}f32"
+        reduce = cgutils.get_or_insert_function(builder.module, kind, name)
+        return builder.call(reduce, [_FLOAT(0), args[0]], fastmath=_MATH)
+
+    return types.float32(lanes), build
+
+
+@intrinsic
+def zeros(_: Any) -> _Typed:
+    return lanes(), lambda *_: _VECTOR(None)
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> _Typed:
+    """Start fetching `array[index]` into the cache. An index past the end does no harm."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature, args, 1), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
+        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(fetch, [address, _INT(0), _INT(3), _INT(1)])
+
+    return types.void(array, index), build
+
+
+@intrinsic
+def multiply_high(_: Any, left: Any, right: Any) -> _Typed:
+    """`left * right >> 16` for two uint16. Written out, LLVM would work in 32 bits."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(args[0].type, [args[0].type, args[0].type, _INT])
+        multiply = cgutils.get_or_insert_function(builder.module, kind, "llvm.umul.fix.i16")
+        return builder.call(multiply, [*args, _INT(16)])
+
+    return types.uint16(types.uint16, types.uint16), build
+
+
+@kernel
+def transpose_into(target: np.ndarray, source: np.ndarray, top: int, left: int) -> None:
+    """`target = source[top:, left:].T`, cut or padded with zeros to fit."""
+    height, width = min(LANES, source.shape[0] - top), min(len(target), source.shape[1] - left)
+    if height < LANES or width < len(target):
+        for j in range(len(target)):
+            store(target, j, zeros())
+    for i in range(height):
+        row = source[top + i, left:]
+        for j in range(width):
+            target[j, i] = row[j]

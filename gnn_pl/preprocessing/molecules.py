@@ -1,0 +1,97 @@
+"""Numbers that describe molecules, computed by RDKit."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+from zlib import error as ZlibError
+
+import joblib
+import numpy as np
+import rdkit
+import torch
+from filelock import FileLock
+from rdkit import Chem, rdBase
+from rdkit.Chem import Descriptors, rdFingerprintGenerator, rdMolDescriptors
+from scipy import sparse
+from sklearn.feature_extraction import DictVectorizer
+
+from gnn_pl.core.files import write_whole
+from gnn_pl.core.progress import progress_bar
+
+_CHUNK = 100
+log = logging.getLogger(__name__)
+Described = tuple[sparse.csr_array, tuple[str, ...]]
+
+
+def describe_molecules(records: Sequence[str], cache_dir: Path | None = None) -> Described:
+    """A row of descriptors and fragment counts for each molecule, and the columns' names.
+
+    A record is SMILES, or a mol block if it has several lines. A descriptor that cannot be
+    computed is NaN. A molecule that RDKit rejects has an empty row.
+    """
+    if cache_dir is None:
+        return _compute(records)
+    key = joblib.hash((list(records), rdkit.__version__, Path(__file__).read_bytes()), "sha1")
+    path = cache_dir / "molecules" / f"{key}.npz"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):
+        try:
+            with np.load(path) as stored:
+                names = tuple(stored["names"].tolist())
+                content = stored["data"], stored["indices"], stored["indptr"]
+                return sparse.csr_array(content, shape=(len(records), len(names))), names
+        except (OSError, EOFError, BadZipFile, ZlibError, KeyError, ValueError):
+            x, names = _compute(records)
+        with write_whole(path) as file:
+            np.savez_compressed(file, names=names, data=x.data, indices=x.indices, indptr=x.indptr)
+        return x, names
+
+
+def _compute(records: Sequence[str]) -> Described:
+    chunks = [records[start : start + _CHUNK] for start in range(0, len(records), _CHUNK)]
+    workers = joblib.Parallel(min(torch.get_num_threads(), len(chunks)), return_as="generator")
+
+    def rows() -> Any:
+        with progress_bar("Describing molecules", len(records), shown=len(chunks) > 1) as bar:
+            for chunk in workers(joblib.delayed(_describe_chunk)(chunk) for chunk in chunks):
+                bar.update(len(chunk))
+                yield from chunk
+
+    columns = DictVectorizer()
+    return sparse.csr_array(columns.fit_transform(rows())), tuple(columns.feature_names_)
+
+
+def _describe_chunk(records: Sequence[str]) -> list[dict[str, float]]:
+    by_role = rdFingerprintGenerator.GetMorganFeatureAtomInvGen()
+    fragments = {
+        "morgan": rdFingerprintGenerator.GetMorganGenerator(radius=2),
+        "feature": rdFingerprintGenerator.GetMorganGenerator(2, atomInvariantsGenerator=by_role),
+        "path": rdFingerprintGenerator.GetRDKitFPGenerator(maxPath=6, numBitsPerFeature=1),
+        "pair": rdFingerprintGenerator.GetAtomPairGenerator(),
+        "torsion": rdFingerprintGenerator.GetTopologicalTorsionGenerator(),
+    }
+    with rdBase.BlockLogs():
+        molecules = [_parse(record) for record in records]
+        return [_describe(m, fragments) if m and m.GetNumAtoms() else {} for m in molecules]
+
+
+def _parse(record: str) -> Any:
+    if "\n" in record:
+        return Chem.MolFromMolBlock(record)
+    settings = Chem.SmilesParserParams()
+    settings.parseName = False  # Or "C is for cat" would be methane.
+    return Chem.MolFromSmiles(record, settings)
+
+
+def _describe(molecule: Any, fragments: dict[str, Any]) -> dict[str, float]:
+    values = Descriptors.CalcMolDescriptors(molecule, missingVal=np.nan)
+    keys = rdMolDescriptors.GetMACCSKeysFingerprint(molecule).GetOnBits()
+    values |= {f"maccs_{key}": 1 for key in keys}
+    for kind, generator in fragments.items():
+        counts = generator.GetSparseCountFingerprint(molecule).GetNonzeroElements()
+        values |= {f"{kind}_{fragment}": count for fragment, count in counts.items()}
+    return {
+        name: value if np.isfinite(value) else np.nan for name, value in values.items() if value
+    }

@@ -1,0 +1,210 @@
+"""Everything that was fitted between a user's rows and a network."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from torch import Tensor
+
+from gnn_pl.core.errors import InputError, some
+from gnn_pl.core.inputs import Inputs
+from gnn_pl.core.kinds import Kinds
+from gnn_pl.core.sparse_batch import as_batch
+from gnn_pl.core.stored import to_stored, with_attributes
+from gnn_pl.preprocessing.columns import COLUMNS, Column
+from gnn_pl.preprocessing.scaling import SCALINGS, NoScaling, PixelScaling, Scaling
+from gnn_pl.tables.cells import Cells
+from gnn_pl.tables.numbers import read_numbers
+from gnn_pl.tables.spelling import listed
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class Preprocessor:
+    """Turns new rows, from a table or an array, into what a network reads.
+
+    A data set fits one on its training rows, and the checkpoint keeps it.
+
+    Args:
+        inputs: What the network reads. Unknown if it was trained from a loader of your own.
+        scaling: Applies to an array of values as the data set stores them.
+        columns: Each turns one of a table's columns into finished inputs. Without any, a table
+            has a column of stored values for each input.
+        kept, width: After a screen, the places of `inputs` among the `width` that an array has.
+        columns_kept: After a screen, their places among the inputs that `columns` give.
+        identifiers: Columns that predictions carry through.
+        missing, verbatim: Those settings of the training file.
+        usual: The decimal mark or order of dates that each column had there.
+
+    >>> from gnn_pl.preprocessing.columns import Category, Number
+    >>> age, city = Number("age", mean=40, scale=10, gaps=False), Category("city", ["oslo", "rome"])
+    >>> Preprocessor(columns=[age, city]).from_cells(Cells.of({"age": [60], "city": ["Rome"]}))[0]
+    tensor([[2., 0., 1.]])
+    """
+
+    inputs: Inputs | None = None
+    scaling: Scaling = field(default_factory=NoScaling)
+    columns: list[Column] = field(default_factory=list)
+    kept: list[int] | None = None
+    width: int | None = None
+    columns_kept: list[int] | None = None
+    identifiers: tuple[str, ...] = ()
+    missing: list[str] = field(default_factory=list)
+    verbatim: list[str] = field(default_factory=list)
+    usual: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def needed(self) -> list[str]:
+        """The names of the columns that a table must have."""
+        if self.columns:
+            return [column.name for column in self.columns]
+        if not self.inputs:
+            raise InputError("This model knows no names for its inputs, so it takes only arrays.")
+        return list(self.inputs.names)
+
+    def from_cells(self, cells: Cells) -> tuple[Tensor, dict[str, np.ndarray]]:
+        """`(rows, inputs)`, and the columns' notes on the rows, such as `molecule_rejected`.
+
+        Args:
+            cells: A table with the `needed` columns, in any order.
+        """
+        absent = [name for name in self.needed if not cells.header.get(name)]
+        if len(absent) > 1:  # A single one gets a suggestion, when it is looked for.
+            source = cells.header.source
+            raise InputError(f"{source} lacks columns that the model needs: {some(absent, 8)}.")
+        if not self.columns:
+            x = np.column_stack([read_numbers(cells, name) for name in self.needed])
+            for row, column in np.argwhere(np.isnan(x))[:1]:
+                why = "and this model takes no gaps. Fill it."
+                raise cells.refusal(self.needed[column], row, why)
+            return self._from_values(x), {}
+        cells, notes = self.informed(cells), dict[str, np.ndarray]()
+
+        def values(column: Column) -> Any:
+            parsed = column.parse(cells, column.name)
+            notes.update({k: v | notes.get(k, False) for k, v in column.notes(parsed).items()})
+            return parsed
+
+        return as_batch(self.encode_columns(len(cells), values)), notes
+
+    def from_array(self, x: Any) -> Tensor:
+        """`(rows, inputs)`, as the network reads them.
+
+        Args:
+            x: Rows as the data set stores them, with all of its inputs: dense, CSR, or images.
+        """
+        if self.inputs:
+            if self.columns and isinstance(self.scaling, NoScaling):
+                raise InputError("This model reads columns by name. Give it a table, not an array.")
+            width = self.width or len(self.inputs)
+            if x.shape[1:] != self.inputs.image_shape and np.prod(x.shape[1:]) != width:
+                raise InputError(f"x must be (rows, {width}), but is {x.shape}.")
+            x = x.reshape(x.shape[0], width)
+        if x.dtype.kind not in "buif" or not np.isfinite(x.data if sparse.issparse(x) else x).all():
+            raise InputError("x must hold finite numbers. Fill or drop the other values.")
+        return self._from_values(x if self.kept is None else x[:, self.kept])
+
+    def encode_columns(self, rows: int, values: Callable[[Column], Any]) -> Any:
+        """`(rows, inputs)` of float32, which is a CSR array if any column's inputs are sparse.
+
+        Args:
+            rows: Their number.
+            values: Gives a column's parsed values.
+        """
+        blocks = (column.encode(values(column)) for column in self.columns)
+        if any(column.is_sparse for column in self.columns):
+            x = sparse.hstack([sparse.csr_array(b, dtype=np.float32) for b in blocks], "csr")
+        else:
+            x = np.empty((rows, sum(self._widths)), np.float32, order="F")
+            for column, block, end, width in zip(
+                self.columns, blocks, np.cumsum(self._widths), self._widths, strict=True
+            ):
+                if np.shape(block) != (rows, width):
+                    raise InputError(
+                        f"{type(column).__name__}.encode must give ({rows}, {width}), a column for "
+                        f"each of its inputs(), but gave {np.shape(block)}."
+                    )
+                x[:, end - width : end] = block
+            x = np.ascontiguousarray(x)
+        return x if self.columns_kept is None else x[:, self.columns_kept]
+
+    def informed(self, cells: Cells) -> Cells:
+        """The same cells, with what is known of the training file's spelling.
+
+        Args:
+            cells: New rows.
+        """
+        if not self.columns:
+            return cells
+        missing = [*listed(cells.spelling.missing), *self.missing]
+        spelling = replace(cells.spelling, missing=missing, verbatim=self.verbatim)
+        return replace(cells, spelling=spelling, usual=self.usual)
+
+    def keeping(self, kept: np.ndarray) -> "Preprocessor":
+        """A copy for some of the columns' inputs. Columns that give none are no longer needed.
+
+        Args:
+            kept: Their places, in rising order.
+        """
+        owners = np.repeat(np.arange(len(self.columns)), self._widths)
+        needed = np.unique(owners[kept])
+        places = np.searchsorted(np.flatnonzero(np.isin(owners, needed)), kept)
+        columns = [self.columns[i] for i in needed]
+        return replace(self, columns=columns, columns_kept=places.tolist())
+
+    def describe(self) -> dict[str, Any]:
+        """The fitted values, as a checkpoint holds them."""
+        return {f.name: getattr(self, f.name) for f in fields(self)} | {
+            "inputs": self.inputs and asdict(self.inputs),
+            "scaling": _described(self.scaling),
+            "columns": [_described(column) for column in self.columns],
+        }
+
+    @classmethod
+    def described(cls, about: dict[str, Any]) -> "Preprocessor":
+        """The opposite of `describe`.
+
+        Args:
+            about: What that returned.
+        """
+        parts = {
+            "inputs": about["inputs"] and Inputs(**about["inputs"]),
+            "scaling": _restored(SCALINGS, about["scaling"]),
+            "columns": [_restored(COLUMNS, column) for column in about["columns"]],
+        }
+        return cls(**about | parts)
+
+    @cached_property
+    def _widths(self) -> list[int]:
+        return [len(column.inputs()) for column in self.columns]
+
+    def _from_values(self, x: Any) -> Tensor:
+        if isinstance(self.scaling, PixelScaling) and x.dtype != np.uint8 and (x > 1).any():
+            raise InputError("Pixels must be bytes, or numbers from 0 to 1. Scale them.")
+        return self.scaling(x)
+
+
+def _described(part: Any) -> dict[str, Any]:
+    try:
+        if not isinstance(part, Column | Scaling):
+            raise TypeError("code, and is no Scaling")
+        return {"kind": Kinds.name_of(type(part)), "fitted": to_stored(vars(part))}
+    except TypeError as error:
+        # The training is still worth its scores, and the checkpoint can still resume it.
+        problem = (
+            f"{type(part).__name__} holds {error}, which a checkpoint cannot. To predict from one, "
+            "keep only numbers, text, arrays and tensors in a subclass of Scaling or Column."
+        )
+        log.warning(problem)
+        return {"problem": problem}
+
+
+def _restored(kinds: dict[str, Any], about: dict[str, Any]) -> Any:
+    if "problem" in about:
+        raise InputError(about["problem"])
+    return with_attributes(kinds[about["kind"]], about["fitted"])

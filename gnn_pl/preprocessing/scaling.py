@@ -1,0 +1,121 @@
+"""From a data set's stored values to what a network reads."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy import sparse
+from sklearn.preprocessing import StandardScaler
+from torch import Tensor
+
+from gnn_pl.core.kinds import Kinds
+from gnn_pl.core.sparse_batch import as_batch, with_values
+
+SCALINGS: Kinds["Scaling"] = Kinds("scaling")
+
+
+class Scaling(ABC):
+    """The part of a `Preprocessor` that turns a batch of stored values into a tensor.
+
+    A checkpoint holds its class's name and its attributes, so keep those to numbers, text, arrays
+    and tensors, or lists and dictionaries of them.
+
+    >>> class Halved(Scaling):
+    ...     def __call__(self, x):
+    ...         return torch.tensor(x, dtype=torch.float32) / 2
+    >>> Halved()(np.array([[1, 4]]))
+    tensor([[0.5000, 2.0000]])
+    """
+
+    def __init_subclass__(cls) -> None:
+        SCALINGS.add(cls)
+
+    @abstractmethod
+    def __call__(self, x: Any) -> Tensor:
+        """`(rows, inputs)` of float32, dense or torch sparse.
+
+        Args:
+            x: `(rows, inputs)`, a NumPy array or a SciPy CSR array.
+        """
+
+
+@dataclass
+class NoScaling(Scaling):
+    """For values that are already what the network reads."""
+
+    def __call__(self, x: Any) -> Tensor:
+        return as_batch(x)
+
+
+@dataclass
+class PixelScaling(Scaling):
+    """Pixels from 0 to 1, or bytes, with each image standardised by its own mean and deviation.
+
+    Args:
+        deviation: Each image's deviation afterwards. `None` leaves pixels from 0 to 1.
+    """
+
+    deviation: float | None
+
+    def __call__(self, x: np.ndarray | Tensor) -> Tensor:
+        if isinstance(x, Tensor):
+            pixels = x * (1 / 255) if x.dtype == torch.uint8 else x.float()
+        else:
+            pixels = torch.from_numpy(unit_pixels(x))
+        if self.deviation is None:
+            return pixels
+        return F.layer_norm(pixels, pixels.shape[1:]).mul_(self.deviation)
+
+
+@dataclass
+class StandardScaling(Scaling):
+    """Each column standardised as in the training rows.
+
+    Args:
+        squash: Follow with tanh.
+    """
+
+    mean: Tensor
+    scale: Tensor
+    squash: bool = False
+
+    @classmethod
+    def fit(cls, x: np.ndarray) -> "StandardScaling":
+        scaler = StandardScaler().fit(x)
+        return cls(torch.from_numpy(scaler.mean_), torch.from_numpy(scaler.scale_))
+
+    def __call__(self, x: Any) -> Tensor:
+        x = x.toarray() if sparse.issparse(x) else x
+        values = torch.tensor(x, dtype=torch.float64).sub_(self.mean).div_(self.scale).float()
+        return values.tanh_() if self.squash else values
+
+
+@dataclass
+class CountScaling(Scaling):
+    """TF-IDF: the log of each count, weighted by its column's rarity, in rows of equal length."""
+
+    rarity: Tensor
+
+    @classmethod
+    def fit(cls, x: sparse.csr_array) -> "CountScaling":
+        rows = np.bincount(x.indices, minlength=x.shape[1])
+        return cls(torch.from_numpy(np.log((1 + x.shape[0]) / (1 + rows)) + 1))
+
+    def __call__(self, x: Any) -> Tensor:
+        batch = as_batch(sparse.csr_array(x))
+        rows, columns = batch.indices().numpy()
+        values = signed_log(batch.values().numpy()) * self.rarity.numpy()[columns]
+        lengths = np.sqrt(np.bincount(rows, values**2))[rows].clip(min=1e-30)
+        return with_values(batch, torch.from_numpy(values / lengths).float())
+
+
+def signed_log(values: np.ndarray) -> np.ndarray:
+    return np.sign(values) * np.log1p(np.abs(values))
+
+
+def unit_pixels(x: np.ndarray) -> np.ndarray:
+    """Pixels as floats from 0 to 1."""
+    return np.multiply(x, 1 / 255 if x.dtype == np.uint8 else 1, dtype=np.float32)

@@ -1,0 +1,1 @@
+"""A whole run: its spec, its folder, and its stages."""

@@ -1,0 +1,105 @@
+"""A run's last stage: measuring what it made, and writing that down."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pytorch_lightning.loggers import Logger
+
+from gnn_pl.analysis.baselines import score_baselines
+from gnn_pl.analysis.embeddings import Embed, load_embeddings
+from gnn_pl.analysis.importance import rank_used_inputs
+from gnn_pl.analysis.noise import noise_curves, outputs_of
+from gnn_pl.analysis.units import correlations, describe_units, embedding_scores
+from gnn_pl.core.errors import InputError
+from gnn_pl.core.files import write_json
+from gnn_pl.core.structure import Structure
+from gnn_pl.data.module import DataModule
+from gnn_pl.lightning.tracking import log_pictures
+from gnn_pl.nn.catalog import NetworkFactory, class_attribute, count_connections
+from gnn_pl.report.page import Report
+from gnn_pl.runs.folder import METRICS
+from gnn_pl.runs.training import Fitted
+from gnn_pl.tables.writing import write_table
+
+Metrics = dict[str, float]
+_LOGGED = ("val/", "test/", "search/objective")  # These are logged where they arise.
+
+
+@dataclass(kw_only=True)
+class Results:
+    """
+    Args:
+        data: With all of its inputs, which the baselines get.
+    """
+
+    data: DataModule
+    folder: Path | None
+    logger: Logger | None
+    report: bool
+
+    def of_search(self, structure: Structure, screened: DataModule) -> Metrics:
+        metrics = {"connections": structure.connections} | _search_metrics(structure)
+        if self.report and self.folder:
+            report = Report(
+                f"A {structure.kind} structure for {self.data.title}", screened, metrics
+            )
+            report.add_structure(structure)
+            self._publish(report, self.folder)
+        return self._finish(metrics)
+
+    def of_training(self, fitted: Fitted, scores: Metrics, embed: Embed | None) -> Metrics:
+        network = fitted.module.network.cpu().eval()
+        metrics = scores | self._describe_units(network, fitted.data, embed)
+        metrics |= {"connections": count_connections(network)} | _search_metrics(fitted.structure)
+        metrics["train/seconds"] = fitted.epochs.seconds
+        if self.report and self.data.own:
+            metrics |= score_baselines(self.data)
+        if self.report and self.folder:
+            self._explain(fitted, metrics, self.folder)
+        return self._finish(metrics)
+
+    def embeddings(self, network: NetworkFactory, source: str) -> Embed:
+        if self.data.train.inputs.kind != "words" or not class_attribute(network, "top_units"):
+            raise InputError("The embedding score needs text, and model=bsnn, mlp or pruned_mlp.")
+        return load_embeddings(source)
+
+    def _describe_units(self, network: Any, data: DataModule, embed: Embed | None) -> Metrics:
+        if not hasattr(network, "top_units"):
+            return {}
+        names = data.train.inputs.names
+        units = describe_units(correlations(network.top_units, data.val_dataloader()), names)
+        if self.folder:
+            write_json(self.folder / "units.json", units)
+        return embedding_scores(units, names, embed) if embed else {}
+
+    def _explain(self, fitted: Fitted, metrics: Metrics, folder: Path) -> None:
+        network, data = fitted.module.network, fitted.data
+        report = Report(f"{type(network).__name__} on {self.data.title}", data, metrics)
+        tested = outputs_of(network, data.evaluation("test")[""])
+        report.add_training(tested, fitted.epochs.history, noise_curves(network, data))
+        if fitted.structure:
+            report.add_structure(fitted.structure)
+        report.importance, report.importance_method = rank_used_inputs(network, data)
+        names, values = list(report.importance), np.array([*report.importance.values()], "f4")
+        write_table(folder / "inputs.csv", [pa.table({"input": names, "importance": values})])
+        self._publish(report, folder)
+
+    def _publish(self, report: Report, folder: Path) -> None:
+        report.write(folder / "report.html")
+        log_pictures(self.logger, {picture.title: picture.png for picture in report.pictures})
+
+    def _finish(self, metrics: Metrics) -> Metrics:
+        if self.logger:
+            self.logger.log_metrics({k: v for k, v in metrics.items() if not k.startswith(_LOGGED)})
+            self.logger.save()
+        if self.folder:
+            write_json(self.folder / METRICS, metrics)
+        return metrics
+
+
+def _search_metrics(structure: Structure | None) -> Metrics:
+    findings = structure.findings if structure else {}
+    return {f"search/{k}": float(findings[k]) for k in ("objective", "seconds") if k in findings}

@@ -1,0 +1,155 @@
+"""`run.json`: what a run was asked to do, so that it can be resumed and compared with others."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gnn_pl import _compat
+from gnn_pl.core.errors import InputError, require_format
+from gnn_pl.core.files import write_json
+from gnn_pl.runs.defaults import GROUPS, defaults, options
+
+FORMAT_VERSION = 2
+NAME = "run.json"
+# These say where things are kept and shown, and change no result.
+INCIDENTAL = (
+    *("resume", "imports", "data_dir", "cache_dir", "data.cache_dir"),
+    *("logger", "callbacks.progress"),
+)
+# These decide the structure, and are all that a search and a training have in common.
+WIRING = ("seed", "data", "search", "structure", "shuffle_structure")
+
+
+@dataclass
+class RunSpec:
+    """A run's settings, in the same form whether it came from a command or from Python.
+
+    Args:
+        command: `train` or `search`.
+        settings: The config, with interpolations as they were written. Release 0.1 left it empty
+            for a run from Python.
+        choices: The option of each config group.
+        typed: The keys that the user set. Any others follow from those.
+        cwd: Where the run started. Paths in `settings` may be relative to it.
+        rows: A hash of the data, once that has been read.
+        revision: Of the rules by which the data is read and split. A run keeps to its own.
+    """
+
+    command: str = "train"
+    settings: dict[str, Any] = field(default_factory=dict)
+    choices: dict[str, str | None] = field(default_factory=dict)
+    typed: list[str] = field(default_factory=list)
+    cwd: str = "."
+    rows: str | None = None
+    revision: int = _compat.REVISION
+
+    def save(self, folder: Path, name: str = NAME) -> None:
+        write_json(folder / name, {"format_version": FORMAT_VERSION} | asdict(self))
+
+    @classmethod
+    def load(cls, folder: Path, name: str = NAME) -> "RunSpec":
+        path = folder / name
+        if not path.is_file():
+            raise InputError(f"{folder} is not a run's folder: it has no {name}.")
+        try:
+            content = json.loads(path.read_bytes())
+            require_format(content["format_version"], FORMAT_VERSION)
+            spec = cls(**_compat.migrate_spec(content))
+            spec.values()
+        except InputError as error:
+            raise InputError(f"{path} cannot be used. {error}") from error
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{path} is damaged, so the run's settings are unknown.") from error
+        return spec
+
+    def values(self) -> dict[str, Any]:
+        """Every choice and setting that bears on the result, by its key on the command line.
+
+        A key that is newer than the run has its default, which is to work as before there was one.
+        """
+        own = flat(self.settings)
+        newer = flat(defaults(self.choices)) if own else {}
+        values = own | {key: value for key, value in newer.items() if key not in own}
+        values = self.choices | {k: v for k, v in values.items() if v is not None}
+        return {
+            key: _compat.current_target(value) if key.endswith("_target_") else value
+            for key, value in values.items()
+            if not under(key, INCIDENTAL)
+        }
+
+    def require_same(
+        self, other: "RunSpec", owner: str, cure: str, only: tuple[str, ...] | None = None
+    ) -> None:
+        """Refuse settings or data that differ from the `other`'s, who is called `owner`.
+
+        Args:
+            only: Compare just these keys, and those beneath them.
+        """
+        if key := self.first_difference(other, only):
+            here, there = (written(spec.values().get(key)) for spec in (self, other))
+            raise InputError(f"{owner} has {key}={there}, not {here}. {cure}")
+        if self.rows and other.rows and self.rows != other.rows:
+            raise InputError(f"{owner} read other data: the rows or their targets differ. {cure}")
+
+    def first_difference(self, other: "RunSpec", only: tuple[str, ...] | None = None) -> str | None:
+        """The key of a setting that differs, or of the choice that brought it."""
+        ours, theirs = self.values(), other.values()
+        only = only or (WIRING if self.command != other.command else None)
+        differing = [
+            key
+            for key in (ours | theirs if other.settings else ())
+            if _compared(ours.get(key)) != _compared(theirs.get(key))
+            and (only is None or under(key, only))
+            and not self._is_new_default(key, other)
+        ]
+        # A choice is only a name for its settings, so alone it is no difference.
+        settings = [key for key in differing if key not in self.choices | other.choices]
+        choices = [g for g in GROUPS if g in differing and any(under(s, (g,)) for s in settings)]
+        return next(iter(choices + settings), None)
+
+    def _is_new_default(self, key: str, other: "RunSpec") -> bool:
+        """Whether a user's own class has gained this setting since, and was not given it."""
+        group, _, name = key.partition(".")
+        own = group in ("data", "search", "rule", "model") and name and group in other.settings
+        return bool(
+            own
+            and self.choices.get(group) not in options(group)
+            and key not in flat(other.settings)
+            and not under(key, tuple(typed for typed in self.typed if typed != group))
+        )
+
+
+def _compared(value: Any) -> Any:
+    """A list of one name is that name, and an empty one is null."""
+    return next(iter(value), None) if isinstance(value, list) and len(value) < 2 else value
+
+
+def flat(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """
+    >>> flat({"seed": 0, "model": {"hidden": [5, 3]}})
+    {'seed': 0, 'model.hidden': [5, 3]}
+    """
+    values: dict[str, Any] = {}
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            values |= {f"{key}.{inner}": leaf for inner, leaf in flat(value).items()}
+        else:
+            values[key] = value
+    return values
+
+
+def under(key: str, parents: tuple[str, ...]) -> bool:
+    return any(f"{key}.".startswith(f"{parent}.") for parent in parents)
+
+
+def written(value: Any) -> str:
+    """A value as one types it.
+
+    >>> written([500, 300]), written(None), written("gnn")
+    ('[500,300]', 'null', 'gnn')
+    """
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False)

@@ -1,0 +1,146 @@
+"""Data, screen, search, training, test, report: the one place that knows the order."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+
+from gnn_pl import _compat
+from gnn_pl.core import ranks
+from gnn_pl.core.structure import Structure
+from gnn_pl.lightning.epochs import LAST
+from gnn_pl.lightning.quiet import quiet_lightning
+from gnn_pl.nn.catalog import needs_structure
+from gnn_pl.runs.folder import STRUCTURE, RunFolder
+from gnn_pl.runs.results import Metrics, Results
+from gnn_pl.runs.spec import RunSpec
+from gnn_pl.runs.training import Fitted, Training
+from gnn_pl.runs.wiring import Wiring
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(kw_only=True)
+class Stages:
+    """One go at a run, whose settings are all decided.
+
+    Args:
+        earlier: What the folder holds of this run, if it is to be resumed.
+        logs_settings: Whether the logger has yet to be told them.
+    """
+
+    spec: RunSpec
+    wiring: Wiring
+    results: Results
+    folder: RunFolder | None
+    resume: bool
+    earlier: RunSpec | None
+    logs_settings: bool
+
+    def finished(self, only: tuple[str, ...] | None = None) -> Metrics | None:
+        """The results of the `earlier` run. Other settings, of these `only`, are refused."""
+        if not (self.earlier and self.folder):
+            return None
+        self._read(only)
+        same_command = bool(only) or self.earlier.command == self.spec.command
+        return self.folder.metrics() if same_command else None
+
+    def search(self) -> Metrics:
+        with ExitStack() as held:
+            self._claim(held)
+            if metrics := self._already_finished():
+                return metrics
+            if self.earlier and self.earlier.command != self.spec.command and self.folder:
+                if self.folder.existing(STRUCTURE):  # A training got past its search. It stays.
+                    known = self.wiring.known(self.folder)
+                    assert known
+                    return replace(self.results, folder=None).of_search(known, self.wiring.data)
+                self.earlier = None
+            structure = self._start(wired=True)
+            assert structure
+            return self.results.of_search(structure, self.wiring.data_for(structure))
+
+    def fit(self, training: Training) -> Fitted:
+        with self._joined(training):
+            return self._fit(training)
+
+    def train(self, training: Training, embeddings: str | None) -> Metrics:
+        with self._joined(training) as leave_ranks:
+            if metrics := ranks.from_first(self._already_finished):
+                return metrics if ranks.rank() == 0 else {}
+            self.wiring.data.setup()
+            embed = self.results.embeddings(training.network, embeddings) if embeddings else None
+            fitted = self._fit(training)
+            leave_ranks.close()
+            if not fitted.module.trainer.is_global_zero:
+                return {}
+            scores = training.test(fitted)
+            if self.folder and fitted.structure and not needs_structure(training.network):
+                self.wiring.save(fitted.structure, self.folder)  # Pruning has made one.
+            return self.results.of_training(fitted, scores, embed)
+
+    @contextmanager
+    def _joined(self, training: Training) -> Iterator[ExitStack]:
+        """With the other processes met, and the folder in the hands of the first."""
+        self.wiring.check_suits(training.network)
+        with quiet_lightning(), ExitStack() as held, ExitStack() as together:
+            if training.trainers.distributed:
+                together.enter_context(ranks.joined(training.trainers.gpu))
+            revision = ranks.from_first(lambda: self._claim(held))
+            self.wiring.data.follow(revision)
+            yield together
+
+    def _claim(self, held: ExitStack) -> int:
+        if self.folder:
+            held.enter_context(self.folder.claimed(self.spec, self.resume))
+        self.wiring.data.follow(self.spec.revision)
+        return self.spec.revision
+
+    def _already_finished(self) -> Metrics | None:
+        # Release 0.1 recorded no command for a run from Python, so its results may be a search's.
+        if (metrics := self.finished()) and self.earlier and self.earlier.settings:
+            log.info("This run had already finished.")
+            return metrics
+        return None
+
+    def _read(self, only: tuple[str, ...] | None = None) -> None:
+        """Set up the data, and refuse to resume a run that differs in it or in a setting."""
+        data = self.wiring.data
+        if self.spec.rows is None:
+            data.follow(self.spec.revision)
+            data.setup()
+            rows = "-".join(part.fingerprint()[:16] for part in (data.train, data.val, data.test))
+            self.spec = replace(self.spec, rows=rows)
+        if self.earlier and self.folder:
+            owner = f"The run in {self.folder.path}"
+            cure = "To resume it, put that back. To start another run, leave out resume."
+            self.spec.require_same(self.earlier, owner, cure, only)
+            if not self.earlier.settings and self.wiring.file is None:
+                _compat.require_seed(self.folder.existing(STRUCTURE), self.wiring.seed, owner, cure)
+
+    def _fit(self, training: Training) -> Fitted:
+        self._read()
+        training.check(self.wiring.data)
+        if training.trainers.distributed:
+            for rank, theirs in enumerate(ranks.from_each(self.spec)):
+                self.spec.require_same(theirs, f"Rank {rank}", "Give all ranks the same.")
+        wired = needs_structure(training.network)
+        structure, folder = ranks.from_first(lambda: (self._start(wired), self.folder))
+        last = ranks.from_first(lambda: folder.existing(LAST) if folder else None)
+        data = self.wiring.data_for(structure)
+        return training.fit(data, structure, folder.path if folder else None, last)
+
+    def _start(self, wired: bool) -> Structure | None:
+        """Take over the folder, and get the structure if the network is `wired` by one."""
+        self._read()
+        # Before the folder is emptied: a given file may be in it, or may be refused.
+        structure = self.wiring.known(self.folder if self.earlier else None) if wired else None
+        if self.folder:
+            self.folder.start(self.spec, self.earlier)
+        if self.logs_settings and (logger := self.results.logger):
+            logger.log_hyperparams(self.spec.settings | {"choices": self.spec.choices})
+        if wired and not structure:
+            structure = self.wiring.find(self.folder)
+        if self.folder and structure:
+            self.wiring.save(structure, self.folder)
+        return structure

@@ -1,0 +1,64 @@
+"""Writing a sweep's summary to the terminal, and as Markdown, CSV and pictures."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from gnn_pl.core.files import write_whole
+from gnn_pl.sweeps.jobs import find_jobs
+from gnn_pl.sweeps.plots import against, numeric_axes
+from gnn_pl.sweeps.summary import Summary
+from gnn_pl.sweeps.tables import Section, difference_records, mean_records, sections
+from gnn_pl.tables.writing import write_table
+
+
+def report_sweep(folders: Sequence[Path], output: Path, asked: Sequence[str] = ()) -> None:
+    summary = Summary(find_jobs(folders))
+    metrics = summary.metrics(asked)
+    parts, plots = sections(summary, metrics), {}
+    for key in numeric_axes(summary):
+        plots[key] = "summary_" + re.sub(r"[^\w.]", "_", key) + ".png"
+        with write_whole(output / plots[key]) as file:
+            file.write(against(summary, key, metrics))
+    tables = {"summary.csv": mean_records(summary), "differences.csv": difference_records(summary)}
+    for name, records in tables.items():
+        write_table(output / name, [pa.Table.from_pylist(records)])
+    pictures = [f"![Scores against {_escaped(key)}]({name})\n" for key, name in plots.items()]
+    with write_whole(output / "summary.md") as file:
+        file.write("\n".join([*map(_markdown, parts), *pictures]).encode())
+    for section in parts:
+        _print(section)
+    print(f"These are in {output}: {', '.join(['summary.md', *tables, *plots.values()])}")
+
+
+def _print(section: Section) -> None:
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        console.width = 250  # In a file, long lines read better than folded cells.
+    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
+    for heading in section.headings:
+        table.add_column(Text(heading.replace("/", "/\n")), overflow="fold")
+    for row in section.rows:
+        table.add_row(*map(Text, row))
+    console.print(Text.assemble((f"{section.title}. ", "bold"), section.note), table)
+
+
+def _markdown(section: Section) -> str:
+    headings, *rows = (" | ".join(map(_escaped, row)) for row in (section.headings, *section.rows))
+    lines = [f"| {headings} |", "|---" * len(section.headings) + "|", *(f"| {r} |" for r in rows)]
+    return f"## {section.title}\n\n{_escaped(section.note)}\n\n" + "\n".join(lines) + "\n"
+
+
+def _escaped(text: str) -> str:
+    r"""
+    >>> print(_escaped("a|b <i> [x](y) max_epochs _a_ [1, 2]"))
+    a\|b \<i> [x]\(y) max_epochs \_a\_ [1, 2]
+    """
+    active = r"[\\`*|<&$~]|(?<=\])\(|(?<![^\W_])_|_(?![^\W_])"
+    return re.sub(active, r"\\\g<0>", " ".join(text.split()))

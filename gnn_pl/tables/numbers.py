@@ -1,0 +1,146 @@
+"""Reading numbers as people write them: 1.5, 1,5, $1,200.50, 1.200,50 €, 12% and (3)."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gnn_pl.tables.cells import Cells, is_text
+from gnn_pl.tables.spelling import listed
+
+# Among labels these could be meant, and among numbers they cannot.
+NUMERIC_GAPS = (
+    "none",
+    "-",
+    "--",
+    "\N{EN DASH}",
+    "\N{EM DASH}",
+    ".",
+    "inf",
+    "-inf",
+    "#div/0!",
+    "nat",
+)
+_MARKS = {"point": (".", ","), "comma": (",", ".")}  # The decimal mark, and the thousands' mark.
+_SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
+_CURRENCY = r"[\s\x{a0}]*\p{Sc}[\s\x{a0}]*"
+# A point that cannot be the one in 1.234.
+_SURE_POINT = re.compile(r"[-+]?(0?\.|\d{4,}\.|\d+\.(\d{0,2}|\d{4,})$)")
+_GLANCE = 100
+
+
+def read_numbers(cells: Cells, name: str) -> np.ndarray:
+    """Floats, with NaN for gaps and infinities."""
+    values = plain_numbers(cells, name)
+    if values is None:
+        values = _written_numbers(cells, name)
+    values = np.where(np.isfinite(values), values, np.nan)
+    for gap in listed(cells.spelling.missing):
+        with suppress(ValueError):
+            values[values == float(gap)] = np.nan
+    return values
+
+
+def plain_numbers(cells: Cells, name: str) -> np.ndarray | None:
+    """The quick way, for a column that can only be read as Python would read it."""
+    column = cells[name]
+    if not is_text(column):
+        return None if pa.types.is_temporal(column.type) else _cast(column)
+    if cells.spelling.decimal == "comma":
+        return None
+    if (values := _cast(column)) is None:
+        values = _cast(column := cells.text(name, NUMERIC_GAPS))
+    if values is None or cells.settled.get(name) == "point":
+        return values
+    if any(_SURE_POINT.match(cell or "") for cell in column[:_GLANCE].to_pylist()):
+        cells.settled[name] = "point"
+        return values
+    return None if pc.any(pc.match_substring(column, ".")).as_py() else values
+
+
+def look_like_numbers(texts: list[str]) -> np.ndarray:
+    plain = _undecorated(pa.array(texts, pa.string()))
+    return _fits(plain, "point") | _fits(plain, "comma")
+
+
+def _cast(column: Any) -> np.ndarray | None:
+    try:
+        column[:_GLANCE].cast(pa.float64(), safe=False)  # Arrow is slow to fail on a long column.
+        return np.asarray(column.cast(pa.float64(), safe=False))
+    except pa.ArrowException:
+        return None
+
+
+def _written_numbers(cells: Cells, name: str) -> np.ndarray:
+    text = cells.text(name, NUMERIC_GAPS)
+    plain = _undecorated(text)
+    marks = [cells.spelling.decimal] if cells.spelling.decimal else list(_MARKS)
+    fits = {mark: _fits(plain, mark) for mark in marks}
+    readings = {mark: _read(plain, mark) for mark in marks if fits[mark].all()}
+    if not readings:
+        mark = max(marks, key=lambda mark: fits[mark].sum())
+        raise cells.refusal(
+            name,
+            fits[mark].argmin(),
+            f"which is not a number with a decimal {mark}. Mend it, or add it to data.missing. "
+            "If the column is not numbers, add it to data.categorical or data.ignore.",
+        )
+    if len(readings) == 1:
+        cells.settled[name] = mark = next(iter(readings))
+    elif (differ := np.nan_to_num(readings["point"] - readings["comma"]) != 0).any():
+        mark = cells.settled.get(name) or _mark_of_file(cells, name, int(differ.argmax()))
+        cells.settled[name] = mark
+    else:
+        mark = "point"
+    percent = np.asarray(pc.ends_with(text, "%").fill_null(False))
+    return np.where(percent, readings[mark] / 100, readings[mark])
+
+
+def _mark_of_file(cells: Cells, name: str, row: int) -> str:
+    """For a column of numbers like 1.234, which either mark could explain."""
+    key = ""  # No column has this name.
+    if key not in cells.settled:
+        cells.settled[key] = set()
+        for other in (other for other, column in cells.columns.items() if is_text(column)):
+            plain = _undecorated(cells.text(other, NUMERIC_GAPS))
+            if len(marks := [mark for mark in _MARKS if _fits(plain, mark).all()]) == 1:
+                cells.settled[key].add(marks[0])
+    shown, separator = cells.settled[key], cells.spelling.separator
+    # Between commas, a cell like "1,2" is as likely to be a list as a number.
+    if len(shown) == 1 and not ("comma" in shown and separator == "comma"):
+        return str(next(iter(shown)))
+    # Semicolons are what spreadsheets write where the comma is the decimal mark.
+    hint = (
+        "comma"
+        if separator == "semicolon"
+        else "point"
+        if "." in cells[name][row].as_py()
+        else None
+    )
+    usual = cells.usual.get(name, "point" if hint == "point" else None)
+    if not shown and usual and hint in (usual, None):
+        return str(usual)
+    why = "whose mark could be for decimals or thousands. Set data.decimal to point or comma."
+    raise cells.refusal(name, row, why)
+
+
+def _undecorated(text: Any) -> Any:
+    text = pc.replace_substring_regex(text, rf"{_CURRENCY}|[\s\x{{a0}}]*%$", "")
+    text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+    return pc.replace_substring_regex(text, r"^\((.*)\)$|^([\d.,]+)-$", r"-\1\2")
+
+
+def _fits(text: Any, mark: str) -> np.ndarray:
+    decimal, thousands = _MARKS[mark]
+    whole = rf"\d+|[1-9]\d{{0,2}}([{thousands}{_SPACES}]\d{{3}})+"
+    pattern = rf"^[-+]?(({whole})([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?$"
+    return np.asarray(pc.match_substring_regex(text, pattern).fill_null(True))
+
+
+def _read(text: Any, mark: str) -> np.ndarray:
+    decimal, thousands = _MARKS[mark]
+    text = pc.replace_substring_regex(text, f"[{thousands}{_SPACES}]", "")
+    return np.asarray(pc.replace_substring(text, decimal, ".").cast(pa.float64()))

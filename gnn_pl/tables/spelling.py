@@ -1,0 +1,79 @@
+"""How a file is spelt, and which spellings mean the same."""
+
+import codecs
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gnn_pl.core.errors import InputError, require, require_choice, require_flag
+
+SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
+GAPS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "?")
+FLAGS = dict.fromkeys(("0", "false", "f", "no", "n"), 0.0) | dict.fromkeys(
+    ("1", "true", "t", "yes", "y"), 1.0
+)
+
+
+@dataclass(kw_only=True, eq=False)
+class Spelling:
+    """Settings for what a file leaves ambiguous. Those left at `None` follow from the file.
+
+    Args:
+        separator: `comma`, `semicolon`, `tab` or `pipe`.
+        decimal: `point` or `comma`.
+        day_first: Whether 01/02/2024 is in February.
+        missing: More spellings of a gap, such as `unknown` or -999.
+        verbatim: Columns in which letter case matters, and `NA` is not a gap.
+        quotes: False if a quotation mark is only ever part of the text.
+        sheet: The name of a workbook's sheet.
+    """
+
+    separator: str | None = None
+    decimal: str | None = None
+    day_first: bool | None = None
+    encoding: str = "utf-8-sig"
+    missing: Sequence[Any] | str | None = None
+    verbatim: Sequence[str] | str | None = None
+    quotes: bool = True
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.separator is not None:
+            require_choice("separator", self.separator, SEPARATORS)
+        if self.decimal is not None:
+            require_choice("decimal", self.decimal, ("point", "comma"))
+        if self.day_first is not None:
+            require_flag("day_first", self.day_first)
+        require_flag("quotes", self.quotes)
+        try:
+            codecs.lookup(str(self.encoding))
+        except LookupError:
+            require(False, "encoding", self.encoding, "a name such as cp1252 or utf-16")
+
+
+def listed(setting: Any) -> list[str]:
+    """A setting that takes none, one or several names.
+
+    >>> listed(None), listed("age"), listed(["age", 2024])
+    ([], ['age'], ['age', '2024'])
+    """
+    if isinstance(setting, dict):
+        raise InputError(f"{setting} must be a name or a list of names.")
+    several = isinstance(setting, list | tuple)
+    return [] if setting is None else [str(name) for name in (setting if several else [setting])]
+
+
+def folded(label: str) -> str:
+    """A label without its letter case, spacing or full stop, or a whole number's ".0".
+
+    >>> folded(" New  York."), folded("1.0"), folded("007")
+    ('new york', '1', '007')
+    """
+    label = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    return re.sub(r"^(-?\d+)[.,]0+(?:e\+00)?$|(?<=\w)\.$", r"\1", label)
+
+
+def folded_name(name: str) -> str:
+    return folded(name.replace("_", " "))

@@ -1,1 +1,0 @@
-"""Fitting weights: the LightningModule, the learning rules, and losses and scores."""
