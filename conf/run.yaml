@@ -21,6 +21,10 @@ interpret:
   embeddings: sentence-transformers/all-MiniLM-L6-v2 # or a word2vec file
 
 hydra:
+  job_logging:
+    handlers:
+      file:
+        encoding: utf-8
   output_subdir: null # The job writes .hydra itself, once it holds the folder.
   # The microseconds keep apart commands that start together.
   run:

@@ -1,3 +1,4 @@
+from .core.alerts import DataWarning as DataWarning
 from .core.errors import InputError as InputError
 from .core.inputs import Inputs as Inputs
 from .core.structure import Structure as Structure

@@ -4,8 +4,9 @@ Everything may import this module, so it imports the rest of the package only wh
 """
 
 import json
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
@@ -37,14 +38,15 @@ _MOVED = {
     "quiet": "lightning.quiet",
     "record": "runs.spec runs.folder",
     "schema": "core.inputs core.tasks",
-    "simd": "ops.simd",
+    "simd": "ops.simd ops.compiling",
     "tasks": "core.tasks.losses",
     **_moved("data", "datasets", "array cifar10 download embedded mnist text tox21"),
     **_moved("data", "preprocessing", "counted molecules"),
     "data.features": "preprocessing.scaling",
     "data.intake": "preprocessing.preprocessor",
     **_moved("data.table", "tables", "cells dates files header numbers spelling writing"),
-    **_moved("data.table", "preprocessing", "columns kinds"),
+    "data.table.columns": "preprocessing.columns preprocessing.quantities preprocessing.counts",
+    "data.table.kinds": "preprocessing.kinds",
     "data.table.encoder": "_compat",
     "data.table.module": "datasets.table data.columnar",
     **_moved("networks", "nn", "baselines bsnn catalog group layers pruned resnet wired"),
@@ -103,6 +105,8 @@ def current_target(target: Any) -> Any:
     >>> current_target("gnn_pl.data.embedded.Digits"), current_target("my_lab.Digits")
     ('gnn_pl.Digits', 'my_lab.Digits')
     """
+    if target == "pytorch_lightning.loggers.CSVLogger":
+        return "gnn_pl.lightning.tracking.CSVLog"
     module, _, name = str(target).removeprefix("gnn_pl.").rpartition(".")
     if not (str(target).startswith("gnn_pl.") and _MOVED.get(module)):
         return target
@@ -164,7 +168,7 @@ _COLUMN_KINDS = {
     "Flag": "yes or no",
     "Date": "dates",
     "Category": "categories",
-    "Words": "text",
+    "Words": "English text",
     "Molecule": "molecules",
 }
 
@@ -192,7 +196,10 @@ class Intake:
 
     def describe(self) -> dict[str, Any]:
         about, name = self._whole.describe(), type(self.features).__name__
-        columns = [{"type": type(column).__name__} | vars(column) for column in self._whole.columns]
+        types = {kind: name for name, kind in _COLUMN_KINDS.items()}
+        columns = [
+            {"type": types.get(c.kind, type(c).__name__)} | vars(c) for c in self._whole.columns
+        ]
         table = {"columns": columns, "kept": about["columns_kept"]}
         return {key: about[key] for key in ("inputs", "kept", "width")} | {
             "features": {"name": _OLD_NAMES.get(name, name), "settings": dict(vars(self.features))},
@@ -204,6 +211,23 @@ def fill_setting(search: Any, setting: str) -> None:
     """A user's subclass may read `self.neurons`, and the like, for the value that was chosen."""
     if not type(search).__module__.startswith("gnn_pl."):
         setattr(search, setting, search.chosen_[setting])
+
+
+# Revision 1 of the rules for reading, which a run that was begun under them must keep to.
+
+
+def header_by_names(rows: Any, names: Any, found: Callable[..., int]) -> int:
+    filled = [sum(map(bool, map(str.strip, row))) for row in rows]
+    return max(range(len(rows)), key=lambda i: (found(rows[i], names), filled[i] > max(filled) / 2))
+
+
+def is_total(label: str, seen_above: bool) -> bool:
+    return bool(re.fullmatch(r"(grand total|totals?|sum):?( ?\(.*\))?", label)) and not seen_above
+
+
+def were_flags(labels: Iterable[str], revision: int) -> bool:
+    spelling = import_module("gnn_pl.tables.spelling")
+    return revision < 2 and all(spelling.folded(label) in spelling.FLAGS for label in labels)
 
 
 # File versions. Each function takes any released version, and gives today's.
@@ -236,6 +260,7 @@ def migrate_checkpoint(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
             for column in columns
         ],
         "columns_kept": table["kept"],
+        "revision": 1,
     }
     about["network"] = about["network"] or {"name": None, "settings": {}}
     # The rule's settings were not stored. EDPM shows itself by its running mean.

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 from pytorch_lightning.utilities.seed import isolate_rng
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -15,13 +16,15 @@ from sklearn.utils import Tags, check_array, check_consistent_length, check_rand
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from gnn_pl.core.errors import InputError, require_choice
+from gnn_pl.core.errors import InputError, require_choice, without_keys
 from gnn_pl.core.inputs import Inputs, numbered
 from gnn_pl.core.stored import defaults_of
 from gnn_pl.core.tasks import Task
+from gnn_pl.core.tasks.classes import require_few_classes
 from gnn_pl.data.columnar import ColumnData, Parsed
 from gnn_pl.data.own import OwnData
 from gnn_pl.data.rows import Rows
+from gnn_pl.lightning.quiet import quiet_lightning
 from gnn_pl.nn.bsnn import BSNN
 from gnn_pl.nn.catalog import NetworkFactory
 from gnn_pl.nn.edpm import EDPM
@@ -71,6 +74,10 @@ class _Estimator(BaseEstimator):
         require_choice("rule", self.rule, _RULES)
         x = self._checked(X, reset=True)
         check_consistent_length(X, y)
+        with without_keys(), quiet_lightning():
+            return self._fit_rows(x, y, task, class_weights)
+
+    def _fit_rows(self, x: Any, y: np.ndarray, task: Task, class_weights: bool) -> Self:
         if len(y) < _FEWEST_ROWS:
             raise InputError(f"Fitting needs {_FEWEST_ROWS} rows, but n_samples={len(y)}.")
         if sparse.issparse(x):
@@ -78,6 +85,10 @@ class _Estimator(BaseEstimator):
         else:
             cells = Cells.of(x)
             kinds = {name: kind_of(cells, name) for name in cells.columns}
+            types = [cells[name].type for name in kinds]
+            self._had_text = not all(
+                pa.types.is_floating(t) or pa.types.is_integer(t) for t in types
+            )
             columns = {name: (kind, kind.parse(cells, name)) for name, kind in kinds.items()}
             kind, rows = (
                 _GivenColumns,
@@ -86,14 +97,16 @@ class _Estimator(BaseEstimator):
         seed = int(check_random_state(self.random_state).randint(2**31))
         data = kind(
             rows=rows,
-            val_fraction=self.validation_fraction,
+            val_fraction=_plain(self.validation_fraction),
             split_seed=seed,
-            batch_size=self.batch_size,
+            batch_size=_plain(self.batch_size),
             class_weights=class_weights,
         )
         search, network = self._wiring()
         run = Run(data=data, search=search, max_inputs=self.max_inputs, seed=seed, progress=False)
-        settings = {name: getattr(self, name) for name in ("lr", "weight_decay", "max_epochs")}
+        settings = {
+            name: _plain(getattr(self, name)) for name in ("lr", "weight_decay", "max_epochs")
+        }
         with _own_seed():
             self.model_ = run.fit(network, _RULES[self.rule](), **settings)
         return self
@@ -105,7 +118,13 @@ class _Estimator(BaseEstimator):
         by_name = reset or bool(self.model_.preprocessor.columns)
         if hasattr(X, "columns") and by_name:
             validate_data(self, X, reset=reset, skip_check_array=True)
-            columns = [X[name] for name in X.columns]
+            is_arrow = isinstance(X, pa.Table | pa.RecordBatch)
+            columns = X.columns if is_arrow else [X[name] for name in X.columns]
+        elif by_name and not reset and self._had_text and not sparse.issparse(X):
+            # The values of a DataFrame with categories or dates.
+            columns = list(
+                validate_data(self, X, reset=False, dtype=None, ensure_all_finite=False).T
+            )
         else:
             finite: Any = "allow-nan" if by_name and not sparse.issparse(X) else True
             X = validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=finite)
@@ -119,6 +138,11 @@ class _Estimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
+
+
+def _plain(setting: Any) -> Any:
+    """A grid of settings often holds NumPy's numbers."""
+    return setting.item() if isinstance(setting, np.generic) else setting
 
 
 @contextmanager
@@ -149,6 +173,7 @@ class _Classifier(ClassifierMixin, _Estimator):
         y = column_or_1d(_targets(y, dtype=None), warn=True)
         check_classification_targets(y)
         self.classes_, numbers = np.unique(y, return_inverse=True)
+        require_few_classes(len(self.classes_))
         task = Task("classes", tuple(map(str, self.classes_)))
         return self._fit(X, numbers, task, self.class_weights)
 
@@ -159,7 +184,8 @@ class _Classifier(ClassifierMixin, _Estimator):
             X: With the columns that `fit` had.
         """
         x = self._checked(X, reset=False)
-        return self.model_.predict_proba(x)
+        with without_keys():
+            return self.model_.predict_proba(x)
 
     def predict(self, X: Any) -> np.ndarray:
         """`(rows,)`, the likeliest classes.
@@ -192,7 +218,8 @@ class _Regressor(RegressorMixin, _Estimator):
             X: With the columns that `fit` had.
         """
         x = self._checked(X, reset=False)
-        return self.model_.predict(x).reshape(-1, *self._target_shape)
+        with without_keys():
+            return self.model_.predict(x).reshape(-1, *self._target_shape)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -212,7 +239,9 @@ class _Group(_Estimator):
     generations: int | None = None
 
     def _wiring(self) -> tuple[Search, NetworkFactory]:
-        return MSBPSO(neurons=self.neurons, generations=self.generations), GroupNetwork
+        return MSBPSO(
+            neurons=_plain(self.neurons), generations=_plain(self.generations)
+        ), GroupNetwork
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -222,7 +251,7 @@ class _Tree(_Estimator):
     dropout: float = defaults_of(BSNN)["dropout"]
 
     def _wiring(self) -> tuple[Search, NetworkFactory]:
-        network = partial(BSNN, head_width=self.head_width, dropout=self.dropout)
+        network = partial(BSNN, head_width=_plain(self.head_width), dropout=_plain(self.dropout))
         return PSA(density=self.density), network
 
 

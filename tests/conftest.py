@@ -44,6 +44,13 @@ class _Handler(SimpleHTTPRequestHandler):
         self.server.requests[self.path] += 1
         if self.server.requests[self.path] <= self.server.failures:
             self.send_error(503)
+        elif self.server.cut:  # It sends that many bytes at a time, and takes up where it left off.
+            content = Path(self.translate_path(self.path)).read_bytes()
+            start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+            self.send_response(206 if start else 200)
+            self.send_header("Content-Length", str(len(content) - start))
+            self.end_headers()
+            self.wfile.write(content[start : start + self.server.cut])
         else:
             super().do_GET()
 
@@ -55,12 +62,12 @@ class _Handler(SimpleHTTPRequestHandler):
 def server(tmp_path, monkeypatch):
     """Serves `server.folder` at `server.url`, after `server.failures` errors for each file."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("pooch.core.time.sleep", lambda seconds: None)
+    monkeypatch.setattr("gnn_pl.datasets.download.sleep", lambda seconds: None)
     folder = tmp_path / "served"
     folder.mkdir()
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Handler, directory=folder)) as running:
         running.folder, running.url = folder, f"http://127.0.0.1:{running.server_port}/"
-        running.requests, running.failures = Counter(), 0
+        running.requests, running.failures, running.cut = Counter(), 0, 0
         threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
         yield running
         running.shutdown()

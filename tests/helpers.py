@@ -119,6 +119,10 @@ def clinic(rows=120, seed=0):
     return [["patient_id", "age", "dose", "city", "smoker", "visit", "site", "diagnosis"], *table]
 
 
+def table(**columns):
+    return [list(columns), *zip(*columns.values(), strict=True)]
+
+
 def write_csv(path, rows, encoding="utf-8", **dialect):
     with Path(path).open("w", encoding=encoding, newline="") as file:
         csv.writer(file, **dialect).writerows(rows)

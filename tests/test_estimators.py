@@ -1,8 +1,11 @@
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 from sklearn.datasets import load_iris
@@ -12,7 +15,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from gnn_pl import BSNNClassifier, BSNNRegressor, GroupNetworkClassifier, GroupNetworkRegressor
+from gnn_pl import (
+    BSNNClassifier,
+    BSNNRegressor,
+    GroupNetworkClassifier,
+    GroupNetworkRegressor,
+    InputError,
+    export_onnx,
+)
 from tests.helpers import clinic, write_csv
 
 QUICK = {"max_epochs": 4, "lr": 0.05}
@@ -72,3 +82,38 @@ def test_declared_categories_are_categories():
     frame["mixed"] = frame.n.cat.rename_categories(["0", "1", "2+"])
     fitted = BSNNClassifier(max_epochs=30).fit(frame, x == 1)
     assert (len(fitted.model_.preprocessor.inputs), fitted.score(frame, x == 1)) == (8, 1)
+
+
+def test_numpys_numbers_another_default_dtype_and_threads_change_nothing():
+    x, y = load_iris(return_X_y=True)
+
+    def chances(**settings):
+        return BSNNClassifier(**settings).fit(x, y).predict_proba(x)
+
+    expected = chances(max_epochs=2, batch_size=16, head_width=4, class_weights=True)
+    whole = dict(zip(("max_epochs", "batch_size", "head_width"), np.array([2, 16, 4]), strict=True))
+    torch.set_default_dtype(torch.float64)
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            found = list(pool.map(lambda _: chances(**whole, class_weights=np.True_), range(3)))
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+    np.testing.assert_array_equal(found, [expected] * 3)
+
+
+def test_a_frames_values_an_arrow_table_and_the_export():
+    frame = pd.read_csv(write_csv("table.csv", clinic()), parse_dates=["visit"]).iloc[:, 1:]
+    y, arrow = frame.pop("diagnosis"), pa.table(frame)
+    fitted = BSNNClassifier(max_epochs=2).fit(frame, y)
+    expected = fitted.predict_proba(frame)
+    with pytest.warns(UserWarning, match="feature names"):
+        np.testing.assert_allclose(fitted.predict_proba(frame.to_numpy()), expected, atol=1e-6)
+    from_arrow = BSNNClassifier(max_epochs=2).fit(arrow, y)
+    np.testing.assert_allclose(from_arrow.predict_proba(arrow), expected, atol=1e-6)
+    export_onnx(fitted, "model.onnx")
+    session = onnxruntime.InferenceSession("model.onnx")
+    found = session.run(["probabilities"], {"x": fitted.model_.encode(frame)})[0]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    with pytest.raises(InputError, match=r"'old' in row 1, .*\. Mend or drop it in X\.$"):
+        fitted.predict(frame.assign(age="old"))

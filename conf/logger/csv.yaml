@@ -1,4 +1,4 @@
-_target_: pytorch_lightning.loggers.CSVLogger
+_target_: gnn_pl.lightning.tracking.CSVLog
 save_dir: ${hydra:runtime.output_dir}
 name: logs
 version: ""

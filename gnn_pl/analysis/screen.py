@@ -18,6 +18,7 @@ WIDE = 50
 _MOST_VALUES, _FEWEST_ROWS = 20_000_000, 2000  # Rows are sampled down to the first, if they can be.
 _PERMUTATIONS, _ROUNDS = 15, 3
 _TRIAL_STEPS, _TRIAL_CHECKS = 30, 10
+_SURE = 1.65  # Standard errors: chance gets there one time in twenty.
 log = logging.getLogger(__name__)
 
 
@@ -25,7 +26,8 @@ def screen(data: DataModule, max_inputs: int | None = None) -> DataModule:
     """The data with only the inputs that are worth a search. It does not depend on the run's seed.
 
     A user's own wide, dense data keeps the inputs that pass `rank_inputs`. That test cannot see a
-    pure interaction, so it stands only if a small network then does better on validation rows.
+    pure interaction, so it stands only if a small network then does better on validation rows,
+    by more than their noise.
     """
     inputs = len(data.train.inputs)
     most = min(max_inputs or inputs, inputs)
@@ -38,7 +40,7 @@ def screen(data: DataModule, max_inputs: int | None = None) -> DataModule:
     chosen = data if most == inputs else data.keeping(np.sort(order[:most]))
     if automatic and 0 < passed < most:
         fewer = data.keeping(np.sort(order[:passed]))
-        if _trial_loss(fewer) < _trial_loss(chosen):
+        if _gains(fewer, chosen):
             chosen = fewer
     kept = len(chosen.train.inputs)
     log.info("%d of %d inputs passed the screen, and %d are kept.", passed, inputs, kept)
@@ -101,8 +103,17 @@ def _scores(bases: list[Any], targets: np.ndarray) -> np.ndarray:
     return np.max([np.square(basis.T @ targets).sum(1) for basis in bases], axis=0)
 
 
-def _trial_loss(data: DataModule) -> float:
-    """The lowest validation loss of a small MLP, in a short training."""
+def _gains(fewer: DataModule, more: DataModule) -> bool:
+    """Whether the `fewer` inputs beat the `more`, and a network that reads none, beyond chance."""
+    ours, theirs = _trial_losses(fewer), _trial_losses(more)
+    if fewer.revision < 2:
+        return bool(ours.sum() < theirs.sum())
+    gains = [rival - ours for rival in (theirs, _trial_losses(fewer, blind=True))]
+    return len(ours) > 1 and all(g.mean() > _SURE * g.std(ddof=1) / len(g) ** 0.5 for g in gains)
+
+
+def _trial_losses(data: DataModule, blind: bool = False) -> np.ndarray:
+    """Each validation row's loss under a small MLP, at the best moment of a short training."""
     energy, losses = data.train.task.loss, []
     with torch.random.fork_rng([]), torch.enable_grad():
         torch.manual_seed(0)
@@ -112,9 +123,10 @@ def _trial_loss(data: DataModule) -> float:
         for _ in range(_TRIAL_CHECKS):
             for x, y in islice(batches, _TRIAL_STEPS):
                 optimizer.zero_grad()
-                energy(network.train()(x), y).mean().backward()
+                energy(network.train()(x * (not blind)), y).mean().backward()
                 optimizer.step()
             with torch.no_grad():
                 held_out = islice(data.val_dataloader(), 4)
-                losses.append(sum(float(energy(network.eval()(x), y).sum()) for x, y in held_out))
-    return min(losses)
+                each = [energy(network.eval()(x * (not blind)), y) for x, y in held_out]
+                losses.append(torch.cat(each).numpy())
+    return min(losses, key=np.sum)

@@ -87,6 +87,21 @@ def typed_keys(arguments: Sequence[str]) -> list[str]:
     return [key for key in keys if not key.startswith(("hydra.", "hydra/"))]
 
 
+def with_later_keys(arguments: Sequence[str]) -> list[str]:
+    """Let a sweep set keys that only its jobs' models have. Each job still checks its own.
+
+    Hydra first composes the config without the sweep's choices, and would refuse them there.
+
+    >>> with_later_keys(["experiment=bsnn_text", "model.head_width=50", "seed=0"])
+    ['experiment=bsnn_text', '++model.head_width=50', 'seed=0']
+    """
+    chosen = [o.partition("=") for o in overrides(arguments)]
+    swept = ("model", "search", "rule", "data", "contender")
+    if not any(key == "experiment" or (key in swept and "," in value) for key, _, value in chosen):
+        return list(arguments)
+    return ["++" + a if re.match(r"(model|search|rule|data)\.\w+=", a) else a for a in arguments]
+
+
 def with_overrides(
     arguments: Sequence[str], last: Sequence[str], first: Sequence[str] = ()
 ) -> list[str]:

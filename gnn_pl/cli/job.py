@@ -38,6 +38,8 @@ def run_job(job: Job) -> float:
     if launched and os.environ["WORLD_SIZE"] != "1" and not trainers.distributed:
         raise InputError("Under torchrun, use gnn-train with trainer=ddp.")
     search = dict(settings.get("search") or {})
+    if search and "_target_" not in search:
+        raise InputError(f"search.{next(iter(search))} is set, but this model has no search.")
     run = Run(
         data=build("data", {"data_dir": settings["data_dir"]} | settings["data"]),
         folder=None if is_follower() else job.folder,

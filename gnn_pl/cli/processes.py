@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,7 @@ from torch.multiprocessing.spawn import ProcessException, spawn
 
 from gnn_pl.cli.messages import CURABLE, explain
 from gnn_pl.cli.start import Job
+from gnn_pl.core.alerts import DataWarning
 from gnn_pl.core.errors import InputError
 
 
@@ -71,6 +73,7 @@ def _rank(
     torch.set_num_threads(threads)
     if rank == 0:
         logging.config.dictConfig(job.logging)
+    warnings.simplefilter("ignore", DataWarning)  # The log has them.
     try:
         result = work(job)
     except (*CURABLE, SIGTERMException) as error:

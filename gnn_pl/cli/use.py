@@ -13,6 +13,7 @@ from gnn_pl.inference.model import TrainedModel, load_model
 from gnn_pl.inference.predict import evaluate_data, evaluate_file, predict_file
 from gnn_pl.nn.catalog import NetworkFactory
 from gnn_pl.report.table import print_facts
+from gnn_pl.runs.folder import require_not_of_a_run
 from gnn_pl.runs.spec import RunSpec
 
 _SPELLING = "gnn_pl.tables.spelling.Spelling"
@@ -27,15 +28,22 @@ def predict(settings: dict[str, Any]) -> None:
 
 def evaluate(settings: dict[str, Any]) -> None:
     model = _model(settings, (), ("input", "output", "data"))
+    if (output := settings["output"]) is not None:
+        require(str(output).endswith(".json"), "output", output, "a .json file")
     if settings["input"] is None:
-        data, started_in = _data_of(Path(settings["run"]).expanduser())
-        with chdir(started_in if started_in.is_dir() else "."):  # Its paths may be relative.
+        data, spec = _data_of(Path(settings["run"]).expanduser())
+        with chdir(spec.cwd if Path(spec.cwd).is_dir() else "."):  # Its paths may be relative.
+            data.setup()
+            if spec.rows != data.fingerprint():
+                raise InputError(
+                    "The run's data has changed since, so its test rows are unknown. Give labelled "
+                    "rows as input=FILE."
+                )
             metrics = evaluate_data(model, data)
     else:
         metrics = evaluate_file(model, str(settings["input"]), **_spelling(settings))
     print_facts(metrics)
-    if (output := settings["output"]) is not None:
-        require(str(output).endswith(".json"), "output", output, "a .json file")
+    if output is not None:
         write_json(Path(output).expanduser(), metrics)
 
 
@@ -69,6 +77,8 @@ def _model(
     for key in ("run", *paths):
         require(isinstance(settings[key], str | int), key, settings[key], "given, as a path")
         settings[key] = str(settings[key])
+    if settings["output"] is not None:
+        require_not_of_a_run(str(settings["output"]))
     import_own(settings["imports"])
     return load_model(settings["run"], _own_network(settings))
 
@@ -94,8 +104,8 @@ def _spelling(settings: dict[str, Any]) -> dict[str, Any]:
     return vars(build("data", settings["data"] | {"_target_": _SPELLING}))
 
 
-def _data_of(run: Path) -> tuple[Any, Path]:
-    """The run's data set, which must be one of our own classes, and the run's working folder."""
+def _data_of(run: Path) -> tuple[Any, RunSpec]:
+    """The run's data set, which must be one of our own classes, and its spec."""
     cure = "Give a table of labelled rows as input=FILE."
     try:
         spec = _spec_of(run)
@@ -108,4 +118,4 @@ def _data_of(run: Path) -> tuple[Any, Path]:
     require_known_classes(settings, cure)
     data = build("data", settings)
     data.follow(spec.revision)
-    return data, Path(spec.cwd)
+    return data, spec

@@ -2,10 +2,15 @@
 
 import difflib
 import math
+import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib.util import find_spec
 from numbers import Integral, Real
+
+_HAS_KEYS = ContextVar("has_keys", default=True)
 
 
 class InputError(ValueError):
@@ -16,6 +21,35 @@ class InputError(ValueError):
     Traceback (most recent call last):
     gnn_pl.core.errors.InputError: density must be from 0 to 1, but is 5.
     """
+
+
+@contextmanager
+def without_keys() -> Iterator[None]:
+    """For callers that have no config keys: an estimator's messages must not advise any."""
+    token = _HAS_KEYS.set(False)
+    try:
+        yield
+    except InputError as error:
+        error.args = (for_caller(str(error)),)
+        raise
+    finally:
+        _HAS_KEYS.reset(token)
+
+
+def for_caller(message: str) -> str:
+    """
+    >>> with without_keys():
+    ...     for_caller("It holds 'old'. Add it to data.missing. Or lower search.neurons.")
+    "It holds 'old'. Or lower neurons."
+    """
+    if _HAS_KEYS.get():
+        return message
+    message = re.sub(r"\b(search|trainer|model)\.(?=[a-z])|\bdata\.(?=batch_size)", "", message)
+    first, *rest = re.split(
+        r"(?<=\.) (?=[A-Z])", message.replace("val_fraction", "validation_fraction")
+    )
+    kept = [sentence for sentence in rest if not re.search(r"\bdata\.[a-z]", sentence)]
+    return " ".join([first, *kept] if kept or not rest else [first, "Mend or drop it in X."])
 
 
 def in_short(error: BaseException) -> str:
@@ -73,7 +107,8 @@ def some(names: Sequence[str], most: int = 20) -> str:
 
 
 def require_flag(name: str, value: object) -> None:
-    require(isinstance(value, bool), name, value, "true or false")
+    is_flag = isinstance(value, bool) or getattr(value, "dtype", None) == "bool"
+    require(is_flag, name, value, "true or false")
 
 
 def require_format(version: int, newest: int) -> None:

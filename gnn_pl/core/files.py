@@ -1,13 +1,18 @@
 """Writing files so that each is either whole or absent."""
 
 import json
+import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from gnn_pl.core.errors import InputError
+
+# In a run's folder: why it failed, if it did, and its results, which are written last.
+ERROR, METRICS = "error.txt", "metrics.json"
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -45,6 +50,15 @@ def remove_partial(folder: Path, prefix: str = "") -> None:
     """Remove what killed writers left. No other process may be writing files with this prefix."""
     for path in folder.glob(f".{prefix}*.partial"):
         path.unlink()
+
+
+def can_cache_in(folder: Path) -> bool:
+    """Make the folder. A cache only saves time, so one that cannot be written stops nothing."""
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if not (usable := os.access(folder, os.W_OK)):
+        log.warning("%s cannot be written to, so nothing is cached. See cache_dir.", folder)
+    return usable
 
 
 def require_other_file(output: Path | str, source: Path | str) -> None:

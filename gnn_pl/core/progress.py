@@ -5,14 +5,17 @@ import sys
 from tqdm.auto import tqdm
 
 
-def progress_bar(name: str, total: int | None, done: int = 0, shown: bool = True) -> tqdm:
+def progress_bar(
+    name: str, total: int | None, done: int = 0, shown: bool = True, unit: str = "step"
+) -> tqdm:
     # In a log file every redraw is kept, so they come seldom.
     pause = 0.2 if sys.stderr.isatty() else 15
     return tqdm(
         desc=name,
         total=total,
         initial=done,
-        unit="step",
+        unit=unit,
+        unit_scale=unit == "B",
         mininterval=pause,
         maxinterval=2 * pause,
         miniters=1,

@@ -3,7 +3,6 @@
 import io
 import json
 import zipfile
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -225,6 +224,10 @@ class Structure:
             content: What that returned.
         """
         with np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False) as arrays:
+            # NumPy may stop short of a checksum, and zipfile of a damaged list's last entries.
+            promised = int.from_bytes(content[content.rindex(b"PK\x05\x06") :][10:12], "little")
+            if arrays.zip is None or arrays.zip.testzip() or len(arrays) != promised:
+                raise zipfile.BadZipFile
             return cls._from_arrays(arrays)
 
     def save(self, path: Path | str) -> None:
@@ -245,10 +248,12 @@ class Structure:
         """
         cure = "Give the structure.npz of a run, or search again."
         try:
-            return cls.from_bytes(Path(path).read_bytes())
+            content = Path(path).expanduser().read_bytes()
         except OSError as error:
             raise InputError(f"{path} cannot be read ({error.strerror}). {cure}") from error
+        try:
+            return cls.from_bytes(content)
         except InputError as error:
             raise InputError(f"{path} cannot be used. {error}") from error
-        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
+        except Exception as error:  # A changed byte can stop zipfile or NumPy in any way.
             raise InputError(f"{path} is damaged, or is not a structure. {cure}") from error

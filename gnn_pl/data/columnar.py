@@ -9,10 +9,14 @@ import numpy as np
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.inputs import Inputs
+from gnn_pl.data.audit import audit
 from gnn_pl.data.own import OwnData
 from gnn_pl.data.rows import Rows
-from gnn_pl.preprocessing.columns import Column, Words
+from gnn_pl.preprocessing.columns import Column
+from gnn_pl.preprocessing.counts import Words
 from gnn_pl.preprocessing.preprocessor import Preprocessor
+from gnn_pl.preprocessing.quantities import Number
+from gnn_pl.tables import request
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class ColumnData(OwnData):
 
     def fit_inputs(self, train: Rows) -> Callable[[Rows], Rows]:
         self._fitted = {
-            name: kind.fit(name, train.x.values(name))
+            name: self._fit_column(kind, name, train.x.values(name))
             for name, (kind, _) in train.x.columns.items()
         }
         whole = self._whole_preprocessor()
@@ -46,6 +50,14 @@ class ColumnData(OwnData):
             )
         names = tuple(name for column in columns for name in column.inputs())
         inputs = Inputs(names, "counts" if any(c.is_sparse for c in columns) else "numbers")
+        dense = sum(len(column.inputs()) for column in columns if not column.is_sparse)
+        if (rows := len(train)) * dense > request.MOST_CELLS:
+            widest = max(columns, key=lambda column: len(column.inputs()) * (not column.is_sparse))
+            raise InputError(
+                f"{rows:,} rows of {dense:,} inputs are over {request.MOST_CELLS:,} values, "
+                f'the limit. Each level of a category is an input, and "{widest.name}" alone has '
+                f"{len(widest.inputs())}. Keep fewer rows, or add such columns to data.ignore."
+            )
         if len(self._fitted) == 1 and isinstance(columns[0], Words):
             inputs = Inputs(tuple(columns[0].words), "words")
 
@@ -59,11 +71,20 @@ class ColumnData(OwnData):
         whole = self._whole_preprocessor()
         return whole if self.kept is None else whole.keeping(self.kept)
 
+    def check(self, train: Rows) -> list[str]:
+        used = [name for name, column in self._fitted.items() if column]
+        return audit(self.train, self.val, self.test, {name: train.x.values(name) for name in used})
+
     def column_notes(self) -> dict[str, list[str]]:
         notes = defaultdict(list)
         for name, column in self._fitted.items():
             notes[f"Read as {column.kind}" if column else "Left out as constant"].append(name)
         return notes
+
+    def _fit_column(self, kind: type[Column], name: str, values: Any) -> Column | None:
+        if self.revision < 2 and issubclass(kind, Number):
+            return kind.fit(name, values, mark_far=False)
+        return kind.fit(name, values)
 
     def _whole_preprocessor(self) -> Preprocessor:
         return Preprocessor(columns=[column for column in self._fitted.values() if column])

@@ -14,13 +14,14 @@ from pytorch_lightning import LightningDataModule, Trainer
 from scipy import sparse
 
 from gnn_pl import _compat
+from gnn_pl.core.alerts import alert
 from gnn_pl.core.errors import InputError, require, require_count, require_flag
 from gnn_pl.data.batches import Batches, Change
 from gnn_pl.data.resident import ResidentBatches
 from gnn_pl.data.rows import Rows, require_variety
 from gnn_pl.data.splits import in_fold, set_aside
 from gnn_pl.preprocessing.preprocessor import Preprocessor
-from gnn_pl.preprocessing.scaling import CountScaling, StandardScaling
+from gnn_pl.preprocessing.scaling import CountScaling, SparseScaling, StandardScaling, are_counts
 
 EVALUATION_BATCH = 512
 log = logging.getLogger(__name__)
@@ -106,13 +107,16 @@ class DataModule(_compat.ReleasedData, LightningDataModule, ABC):
     def fit_preprocessor(self, train: Rows) -> Preprocessor:
         """How the network's batches are made, and new rows are read. `inputs` is filled in later.
 
-        By default dense columns are standardised, and sparse ones get TF-IDF.
+        By default dense columns are standardised, sparse counts get TF-IDF, and other sparse
+        values are divided by their size.
 
         Args:
             train: The training rows, after `fit_inputs` and any screen.
         """
-        kind = CountScaling if sparse.issparse(train.x) else StandardScaling
-        return Preprocessor(scaling=kind.fit(train.x))
+        if not sparse.issparse(train.x):
+            return Preprocessor(scaling=StandardScaling.fit(train.x))
+        counts = self.revision < 2 or are_counts(train.x)
+        return Preprocessor(scaling=(CountScaling if counts else SparseScaling).fit(train.x))
 
     def augmentation(self) -> Change | None:
         """What alters each training batch before its scaling: `(x, generator)` to a new `x`."""
@@ -125,6 +129,14 @@ class DataModule(_compat.ReleasedData, LightningDataModule, ABC):
             split: `val` or `test`.
         """
         return {}
+
+    def check(self, train: Rows) -> list[str]:
+        """What may make the scores false. It goes to the log, the report and Python's warnings.
+
+        Args:
+            train: The training rows, as `read` gave them.
+        """
+        return []
 
     def column_notes(self) -> dict[str, list[str]]:
         """For the log and the report: a table's columns, by how they were read."""
@@ -178,12 +190,13 @@ class DataModule(_compat.ReleasedData, LightningDataModule, ABC):
         if self.folds is not None and self.fold is not None:
             if test is not None:
                 raise InputError("folds cannot be used with test rows of their own. Leave one out.")
-            aside = in_fold(rows, self.folds, self.fold, self.split_seed)
+            aside = in_fold(rows, self.folds, self.fold, self.split_seed, self.revision)
             rows, test = rows.take(~aside), rows.take(aside)
         elif test is None:
             rows, test = self.split(rows, "test_fraction")
         train, val = self.split(rows, "val_fraction")
-        require_variety(train.y)
+        if train.task.outputs:
+            require_variety(train.y)
         prepare, task = self.fit_inputs(train), train.task.fitted(train.y, self.class_weights)
         self.train, self.val, self.test = (
             replace(prepare(part), task=task) for part in (train, val, test)
@@ -192,6 +205,9 @@ class DataModule(_compat.ReleasedData, LightningDataModule, ABC):
         self._fit_preprocessor()
         sizes = f"{len(self.train):,} training, {len(self.val):,} validation and {len(test):,} test"
         log.info("%s: %s rows of %s inputs.", self.title, sizes, f"{len(self.train.inputs):,}")
+        self.warnings = self.check(train)
+        for message in self.warnings:
+            alert(message)
 
     def split(self, rows: Rows, setting: str) -> tuple[Rows, Rows]:
         """The rows that stay, and those set aside evenly from each class.
@@ -200,7 +216,7 @@ class DataModule(_compat.ReleasedData, LightningDataModule, ABC):
             rows: Those to divide.
             setting: `val_fraction` or `test_fraction`.
         """
-        aside = set_aside(rows, getattr(self, setting), self.split_seed, setting)
+        aside = set_aside(rows, getattr(self, setting), self.split_seed, setting, self.revision)
         return rows.take(~aside), rows.take(aside)
 
     def keeping(self, kept: np.ndarray) -> Self:
@@ -222,6 +238,10 @@ class DataModule(_compat.ReleasedData, LightningDataModule, ABC):
             names: Theirs.
         """
         return self.keeping(np.flatnonzero(np.isin(self.train.inputs.names, names)))
+
+    def fingerprint(self) -> str:
+        """A hash of the training, validation and test rows."""
+        return "-".join(part.fingerprint()[:16] for part in (self.train, self.val, self.test))
 
     def follow(self, revision: int) -> None:
         """Read and split by an earlier release's rules, as a run that was begun then must.
@@ -247,7 +267,7 @@ class DataModule(_compat.ReleasedData, LightningDataModule, ABC):
         kept = None if self.kept is None else self.kept.tolist()
         fitted, inputs = self.fit_preprocessor(self.train), self.train.inputs
         self.preprocessor: Preprocessor = replace(
-            fitted, inputs=inputs, kept=kept, width=self.width
+            fitted, inputs=inputs, kept=kept, width=self.width, revision=self.revision
         )
         _compat.apply_old_hooks(self)
 

@@ -1,9 +1,16 @@
 """What users' own data shares: no one has tuned for it, so its sizes follow from its shape."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
+import numpy as np
+import torch
+from scipy import sparse
+
+from gnn_pl.data.audit import audit
 from gnn_pl.data.module import DataModule
+from gnn_pl.data.rows import Rows
+from gnn_pl.preprocessing.preprocessor import Preprocessor
 
 _STEPS = 400, 20_000  # The fewest and the most that training takes.
 
@@ -13,6 +20,23 @@ class OwnData(DataModule):
     own: ClassVar[bool] = True
 
     batch_size: int | None = None
+
+    def check(self, train: Rows) -> list[str]:
+        names = () if sparse.issparse(train.x) else train.inputs.names
+        return audit(
+            self.train,
+            self.val,
+            self.test,
+            dict(zip(names, train.x.T, strict=False)) if names else {},
+        )
+
+    def fit_preprocessor(self, train: Rows) -> Preprocessor:
+        fitted = super().fit_preprocessor(train)
+        if sparse.issparse(train.x):
+            return fitted
+        return replace(
+            fitted, ranges=torch.tensor(np.array([train.x.min(0), train.x.max(0)], float))
+        )
 
     def suited_batch_size(self) -> int:
         rows = len(self.train)

@@ -69,7 +69,7 @@ class Rows:
             [x.data, x.indices.astype("i8"), x.indptr.astype("i8")] if sparse.issparse(x) else [x]
         )
         for values in (*stored, self.y):
-            digest.update(np.ascontiguousarray(values).data)
+            digest.update(np.ascontiguousarray(values).ravel().data)
         return digest.hexdigest()
 
     @classmethod

@@ -5,32 +5,70 @@ import numpy as np
 from gnn_pl.core.errors import InputError
 from gnn_pl.data.rows import Rows
 
+_FEWEST = 5
 
-def set_aside(rows: Rows, fraction: float, seed: int, setting: str) -> np.ndarray:
+
+def set_aside(rows: Rows, fraction: float, seed: int, setting: str, revision: int) -> np.ndarray:
     """Which rows to set aside. A class's only row, or only group, stays for training."""
     unit_of_row, order, labels = _units(rows, seed)
     count = max(round(len(order) * fraction), 1)
     spare = order[np.bincount(labels)[labels[order]] > 1]
     if count > len(spare) or count >= len(order) - 1:
+        if len(order) < _FEWEST or len(spare) == 0:
+            raise InputError(
+                f"There are too few {_called(rows)} to train, validate and test on. It takes at "
+                f"least {_FEWEST}, and some class must have several."
+            )
         raise InputError(
             f"{setting}={fraction} sets aside {count} of {len(order)} {_called(rows)}, and too few "
             "are left to train on. Lower it, or give more of each class."
         )
-    return np.isin(unit_of_row, spare[((np.arange(count) + 0.5) * len(spare) / count).astype(int)])
+    chosen = spare[((np.arange(count) + 0.5) * len(spare) / count).astype(int)]
+    if np.ptp(sizes := np.bincount(unit_of_row)) and revision > 1:
+        chosen = _by_rows(spare, labels, sizes, fraction * len(rows))
+    return np.isin(unit_of_row, chosen)
 
 
-def in_fold(rows: Rows, folds: int, fold: int, seed: int) -> np.ndarray:
+def _by_rows(spare: np.ndarray, labels: np.ndarray, sizes: np.ndarray, wanted: float) -> np.ndarray:
+    """Groups of unequal size. Each is taken if it brings its class nearer to its share of rows."""
+    chosen, owed, share = [], 0.0, wanted / sizes[spare].sum()
+    for units in np.split(spare, np.flatnonzero(np.diff(labels[spare])) + 1):
+        owed, left = owed + share * sizes[units].sum(), len(units)
+        # First those that fit, so that a large group cannot overshoot while small ones wait.
+        for slack in (1, 2):
+            waiting = []
+            for unit, size in zip(units.tolist(), sizes[units].tolist(), strict=True):
+                if size <= slack * owed and left > 1:
+                    chosen.append(unit)
+                    owed, left = owed - size, left - 1
+                else:
+                    waiting.append(unit)
+            units = np.array(sorted(waiting, key=sizes.__getitem__))
+    return np.array(chosen or [spare[sizes[spare].argmin()]])
+
+
+def in_fold(rows: Rows, folds: int, fold: int, seed: int, revision: int) -> np.ndarray:
     """Which rows are in one of `folds` parts. Each row is in exactly one."""
-    unit_of_row, order, _ = _units(rows, seed)
+    unit_of_row, order, labels = _units(rows, seed)
     if folds > len(order):
         raise InputError(f"folds={folds} is more than the {len(order)} {_called(rows)}. Lower it.")
-    return np.isin(unit_of_row, order[fold::folds])
+    if not np.ptp(sizes := np.bincount(unit_of_row)) or revision < 2:
+        return np.isin(unit_of_row, order[fold::folds])
+    # The largest groups first, each to the part with the fewest rows, counting its class's twice.
+    filled, part = np.zeros((labels.max() + 1, folds)), np.zeros(len(order), int)
+    total = np.zeros(folds)
+    for unit in order[np.argsort(-sizes[order], kind="stable")]:
+        part[unit] = emptiest = (filled[labels[unit]] + total).argmin()
+        filled[labels[unit], emptiest] += sizes[unit]
+        total[emptiest] += sizes[unit]
+    return np.asarray(part[unit_of_row] == fold)
 
 
 def _units(rows: Rows, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each row's group or own number, those units shuffled within each class, and their classes."""
-    groups = np.arange(len(rows)) if rows.groups is None else rows.groups
-    _, first_rows, unit_of_row = np.unique(groups, return_index=True, return_inverse=True)
+    first_rows = unit_of_row = np.arange(len(rows))
+    if rows.groups is not None:
+        _, first_rows, unit_of_row = np.unique(rows.groups, return_index=True, return_inverse=True)
     labels = rows.y[first_rows] if rows.task.has_classes else np.zeros(len(first_rows), int)
     order = np.random.default_rng(seed).permutation(len(labels))
     return unit_of_row, order[np.argsort(labels[order], kind="stable")], labels

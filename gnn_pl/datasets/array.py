@@ -1,6 +1,7 @@
 """A user's own numbers, from an `.npz` or an svmlight file."""
 
 import logging
+import math
 import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,13 +12,17 @@ import numpy as np
 from scipy import sparse
 from sklearn.datasets import load_svmlight_files
 
-from gnn_pl.core.errors import InputError, require
+from gnn_pl.core.errors import InputError, require, require_flag
+from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.tasks import TASKS, Task
 from gnn_pl.data.own import OwnData
 from gnn_pl.data.rows import Rows
+from gnn_pl.preprocessing.preprocessor import Preprocessor
+from gnn_pl.preprocessing.scaling import CountScaling, SparseScaling, are_counts
 from gnn_pl.preprocessing.targets import kind_of_array
 
 MOST_INPUTS = 10_000_000
+_MOST_MADE_DENSE = 20_000_000  # Values.
 log = logging.getLogger(__name__)
 Part = tuple[Any, np.ndarray]
 
@@ -30,6 +35,8 @@ class ArrayData(OwnData):
         path: An `.npz` with arrays `x` and `y`. Any other file is read as svmlight.
         test_path: Test rows in the same format. Without it they are split off.
         task: `classes`, `labels` or `regression`. By default it follows from `y`.
+        counts: Whether an svmlight file's values are counts, which get TF-IDF. By default they
+            are if all are whole numbers from 0, and most are absent.
         data_dir, val_fraction, test_fraction, split_seed: As for `DataModule`.
         batch_size, folds, fold, class_weights: Likewise.
 
@@ -43,6 +50,7 @@ class ArrayData(OwnData):
     path: Path | str | None = None
     test_path: Path | str | None = None
     task: str | None = None
+    counts: bool | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -52,6 +60,8 @@ class ArrayData(OwnData):
         )
         if self.task is not None:
             TASKS.require(self.task)
+        if self.counts is not None:
+            require_flag("counts", self.counts)
 
     def read(self) -> tuple[Rows, Rows | None]:
         paths = [
@@ -70,13 +80,34 @@ class ArrayData(OwnData):
         stack = sparse.vstack if sparse.issparse(parts[0][0]) else np.concatenate
         x, y = stack([x for x, _ in parts]), np.concatenate([y for _, y in parts])
         rows, cut = self._rows(x, y), len(parts[0][1])
+        log.info("%s Set data.task to change that.", rows.task.summary())
+        if sparse.issparse(x):
+            rows = self._as_counts_or_not(rows)
         return (
             (rows, None) if cut == len(y) else (rows.take(slice(cut)), rows.take(slice(cut, None)))
         )
 
+    def fit_preprocessor(self, train: Rows) -> Preprocessor:
+        if not sparse.issparse(train.x):
+            return super().fit_preprocessor(train)
+        return Preprocessor(scaling=(CountScaling if self._counts else SparseScaling).fit(train.x))
+
+    def _as_counts_or_not(self, rows: Rows) -> Rows:
+        usual = sparse.issparse(rows.x) and (self.revision < 2 or are_counts(rows.x))
+        self._counts = usual if self.counts is None else self.counts
+        what = "counts, and get TF-IDF" if self._counts else "measurements, and keep their sizes"
+        log.info("The values are taken for %s. Set data.counts to change that.", what)
+        if self._counts:
+            return replace(
+                rows, x=sparse.csr_array(rows.x), inputs=Inputs(rows.inputs.names, "counts")
+            )
+        # Searches see only whether a sparse value is there, and a measurement's size matters.
+        if sparse.issparse(rows.x) and math.prod(rows.x.shape) <= _MOST_MADE_DENSE:
+            return replace(rows, x=rows.x.toarray(), inputs=Inputs(rows.inputs.names))
+        return rows
+
     def _rows(self, x: Any, y: np.ndarray) -> Rows:
-        task = self.task or kind_of_array(y)
-        log.info("The task is %s. Set data.task to change that.", task)
+        task = self.task or kind_of_array(y, (lambda: x) if self.revision > 1 else None)
         if not TASKS[task].has_classes or y.ndim > 1:
             return Rows.from_arrays(x, y, task)
         classes, numbers = np.unique(y, return_inverse=True)

@@ -1,7 +1,7 @@
 """A user's own table as a data set."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
@@ -12,13 +12,23 @@ from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.tasks import TASKS, Task
 from gnn_pl.data.columnar import ColumnData, Parsed
 from gnn_pl.data.rows import Rows
-from gnn_pl.preprocessing.columns import COLUMNS, Category, Column, Molecule, Number, Words
-from gnn_pl.preprocessing.kinds import could_be_groups, is_identifier, kind_of
+from gnn_pl.preprocessing.columns import COLUMNS, Category, Column
+from gnn_pl.preprocessing.counts import EnglishWords, Molecule, Words
+from gnn_pl.preprocessing.doubts import Tally
+from gnn_pl.preprocessing.kinds import (
+    could_be_groups,
+    is_identifier,
+    kind_of,
+    named_like_identifier,
+)
 from gnn_pl.preprocessing.preprocessor import Preprocessor
+from gnn_pl.preprocessing.quantities import Number
 from gnn_pl.preprocessing.targets import kind_of_columns
 from gnn_pl.tables.cells import Cells
 from gnn_pl.tables.files import read_table
 from gnn_pl.tables.labels import Targets
+from gnn_pl.tables.numbers import plain_numbers
+from gnn_pl.tables.request import Request
 from gnn_pl.tables.spelling import Spelling, listed
 
 Names = Sequence[str] | str | None
@@ -33,12 +43,13 @@ log = logging.getLogger(__name__)
 
 @dataclass(kw_only=True, eq=False)
 class TableData(Spelling, ColumnData):
-    """Your own table, from a CSV, TSV, Parquet or xlsx file.
+    """Your own table, from a CSV, TSV, Parquet, Excel or ARFF file.
 
     Args:
         path: The training table.
         test_path: A table of test rows. Without it they are split off.
-        target: The column to predict, or several. Rows without a target are left out.
+        target: The column to predict, or several. Rows without a target are left out. Only a
+            search that reads no target, such as PSA, can do without.
         task: `classes`, `labels` or `regression`. By default it follows from the target.
         text, smiles: Columns of free text, and of molecules.
         categorical, numeric: Columns to read that way, whatever they look like.
@@ -46,7 +57,7 @@ class TableData(Spelling, ColumnData):
         ignore: Columns to leave out.
         group: A column, such as the patient, whose rows stay on one side of every split.
         cache_dir: Where molecules' features are kept.
-        separator: `comma`, `semicolon`, `tab` or `pipe`. By default it follows from the file.
+        separator: `comma`, `semicolon`, `tab`, `pipe` or `space`. By default, as the file has.
         decimal: `point` or `comma`, where the file leaves that open.
         day_first: Whether 01/02/2024 is in February, where the file leaves that open.
         encoding: Of a text file.
@@ -54,6 +65,9 @@ class TableData(Spelling, ColumnData):
         verbatim: Columns in which letter case matters, and `NA` is not a gap.
         quotes: False if a quotation mark is only ever part of the text.
         sheet: The name of a workbook's sheet.
+        header: False if there is none, which names the columns `c1`, `c2`, ... Or true, or the
+            number of its line. By default it follows from the table's shape.
+        transpose: Whether each column is a sample, and the first holds the names.
         data_dir, val_fraction, test_fraction, split_seed: As for `DataModule`.
         batch_size, folds, fold, class_weights: Likewise.
 
@@ -85,7 +99,6 @@ class TableData(Spelling, ColumnData):
         require(
             isinstance(self.test_path, Path | str | None), "test_path", self.test_path, "a file"
         )
-        require(bool(listed(self.target)), "target", self.target, "the column to predict")
         require(len(listed(self.group)) < 2, "group", self.group, "one column")
         if self.task is not None:
             TASKS.require(self.task)
@@ -94,29 +107,51 @@ class TableData(Spelling, ColumnData):
 
     def read(self) -> tuple[Rows, Rows | None]:
         spelling = Spelling(**{field.name: getattr(self, field.name) for field in fields(Spelling)})
-        paths = [path for path in (self.path, self.test_path) if path is not None]
-        parts = [read_table(path, listed(self.target), spelling) for path in paths]
+        paths = [Path(path) for path in (self.path, self.test_path) if path is not None]
+        parts = [
+            read_table(Request(path, listed(self.target), spelling, revision=self.revision))
+            for path in paths
+        ]
         roles = self._roles(parts[0])
         targets = [name for name, role in roles.items() if role == "target"]
         for cells in parts[1:]:
             for name in targets:
-                cells.header.find(name, "data.target")
-        kind = TASKS[self.task or kind_of_columns(parts[0], targets)]
-        task = kind.for_table(Targets(parts), tuple(targets))
+                cells.find(name, "data.target")
         kinds = self._kinds(parts[0], roles)
+        task = Task("regression", ())
+        if targets:
+            numeric = [name for name, kind in kinds.items() if kind is Number]
+            kind = TASKS[self.task or kind_of_columns(parts[0], targets, numeric)]
+            task = kind.for_table(Targets(parts), tuple(targets))
         rows = [self._rows(cells, kinds, task) for cells in parts]
-        self._usual = {name: how for name, how in parts[0].settled.items() if name}
+        self._usual, self._names = dict(parts[0].known.settled), tuple(parts[0].columns)
+        self._test = (parts[1], rows[1].x) if parts[1:] else None
+        self._group_warnings = []
         if self.group is not None:
             rows[0] = self._grouped(rows[0], parts)
         else:
-            self._warn_of_groups(parts[0], rows[0].x)
+            self._group_warnings = list(self._repeated_identifiers(parts[0], rows[0].x))
         return rows[0], rows[1] if self.test_path is not None else None
+
+    def check(self, train: Rows) -> list[str]:
+        found = [*super().check(train), *self._group_warnings]
+        if self._test:  # A file of test rows may be spelt otherwise, as new rows may.
+            (cells, parsed), tally, self._test = self._test, Tally(), None
+            doubts = (
+                (column.name, doubt)
+                for column in self.preprocessor.columns
+                for doubt in column.doubts(parsed.values(column.name))
+            )
+            tally.add(doubts, len(parsed.index), lambda n, row: cells[n][parsed.index[row]].as_py())
+            found += tally.messages(cells.header.source)
+        return found
 
     def fit_inputs(self, train: Rows) -> Callable[[Rows], Rows]:
         encoded = super().fit_inputs(train)
         for how, names in self.column_notes().items():
             log.info("%s: %s.", how, some(names))
-        log.info("The task is %s. Set data.task to change that.", train.task.kind)
+        if train.task.outputs:
+            log.info("%s Set data.task to change that.", train.task.summary())
         return encoded
 
     def fit_preprocessor(self, train: Rows) -> Preprocessor:
@@ -126,11 +161,12 @@ class TableData(Spelling, ColumnData):
             missing=listed(self.missing),
             verbatim=listed(self.verbatim),
             usual=self._usual,
+            unnamed=self._names if self.header is False else (),
         )
 
     def column_notes(self) -> dict[str, list[str]]:
         left_out = {
-            "Left out as identifiers (or see data.text, data.categorical)": self._ids,
+            "Left out as identifiers (or see data.text, data.smiles, data.categorical)": self._ids,
             "Ignored": listed(self.ignore),
         }
         return super().column_notes() | {how: names for how, names in left_out.items() if names}
@@ -143,7 +179,7 @@ class TableData(Spelling, ColumnData):
         named |= {f"kinds.{kind}": names for kind, names in (self.kinds or {}).items()}
         for role, names in (named | {"group": self.group}).items():
             for asked in listed(names):
-                name = cells.header.find(asked, f"data.{role}")
+                name = cells.find(asked, f"data.{role}")
                 first = roles.setdefault(name, role)
                 # A molecule that is in several rows makes a group, and is still an input.
                 if first != role and (role != "group" or first == "target"):
@@ -153,6 +189,8 @@ class TableData(Spelling, ColumnData):
     def _kinds(self, cells: Cells, roles: dict[str, str]) -> dict[str, type[Column]]:
         kinds, self._ids = dict[str, type[Column]](), []
         forced = _FORCED | {f"kinds.{kind}": COLUMNS[kind] for kind in self.kinds or ()}
+        if self.revision < 2:
+            forced["text"] = EnglishWords
         for name in cells.columns:
             if name in roles:
                 if roles[name] in forced:
@@ -164,7 +202,9 @@ class TableData(Spelling, ColumnData):
         return kinds
 
     def _rows(self, cells: Cells, kinds: dict[str, type[Column]], task: Task) -> Rows:
-        y, known = task.read(Targets([cells]))
+        y, known = np.zeros((len(cells), 0)), np.ones(len(cells), bool)
+        if task.outputs:
+            y, known = task.read(Targets([cells]))
         if not known.any():
             raise InputError(f"{cells.header.source} has no row with a target.")
         if not known.all():
@@ -190,13 +230,18 @@ class TableData(Spelling, ColumnData):
         codes = np.unique(labels, return_inverse=True)[1]
         return replace(rows, groups=np.where(labels == "", -1 - np.arange(len(rows)), codes))
 
-    def _warn_of_groups(self, cells: Cells, x: Parsed) -> None:
+    def _repeated_identifiers(self, cells: Cells, x: Parsed) -> Iterator[str]:
         coded = [n for n, (kind, v) in x.columns.items() if kind is Category and could_be_groups(v)]
         for name in (*self._ids, *coded):
-            texts, places = cells.distinct(name)
-            if len(texts) < np.count_nonzero(places >= 0):
-                log.warning(
-                    'Warning: "%s" looks like an identifier, and repeats. If such rows belong '
-                    "together, the scores will be too high: set data.group to it.",
-                    name,
+            if (numbers := plain_numbers(cells, name)) is not None:
+                repeats = len(np.unique(known := numbers[~np.isnan(numbers)])) < len(known)
+            else:
+                texts, places = cells.distinct(name)
+                # Long texts and names may meet now and then, without being one person's.
+                allowed = 1 if named_like_identifier(name) else 0.95
+                repeats = len(texts) < allowed * int(np.count_nonzero(places >= 0))
+            if repeats:
+                yield (
+                    f'"{name}" looks like an identifier, and repeats. If such rows belong '
+                    "together, the scores will be too high: set data.group to it."
                 )

@@ -16,8 +16,8 @@ from gnn_pl.core.tasks import Task
 from gnn_pl.data.module import DataModule
 from gnn_pl.data.rows import Rows
 from gnn_pl.datasets.download import download_members
-from gnn_pl.preprocessing.columns import Words
-from gnn_pl.preprocessing.counted import Counted, count_words
+from gnn_pl.preprocessing.counted import Counted, count_english_words
+from gnn_pl.preprocessing.counts import EnglishWords
 from gnn_pl.preprocessing.preprocessor import Preprocessor
 from gnn_pl.preprocessing.scaling import CountScaling
 
@@ -64,7 +64,7 @@ class TextData(DataModule):
         download_members(folder, FILES, url, CHECKSUMS[self.name], optional=["classes.txt"])
         labels: dict[str, list[int]] = {name: [] for name in FILES}
         documents = chain(*(self._documents(folder / name, labels[name]) for name in FILES))
-        counted = count_words(documents)
+        counted = count_english_words(documents)
         y = np.concatenate(list(labels.values())) - 1
         inputs = Inputs(tuple(counted.names), "words")
         rows = Rows(counted.x, y, inputs, Task("classes", _class_names(folder, y)))
@@ -84,7 +84,7 @@ class TextData(DataModule):
 
     def fit_preprocessor(self, train: Rows) -> Preprocessor:
         scaling = CountScaling.fit(train.x)
-        words = Words("text", list(train.inputs.names), scaling.rarity)
+        words = EnglishWords("text", list(train.inputs.names), scaling.rarity)
         return Preprocessor(scaling=scaling, columns=[words])
 
     def _documents(self, path: Path, labels: list[int]) -> Iterator[str]:

@@ -21,8 +21,8 @@ from gnn_pl.core.tasks import Task
 from gnn_pl.data.module import DataModule
 from gnn_pl.data.rows import Rows
 from gnn_pl.datasets.download import download
-from gnn_pl.preprocessing.columns import Molecule
 from gnn_pl.preprocessing.counted import Counted
+from gnn_pl.preprocessing.counts import Molecule
 from gnn_pl.preprocessing.preprocessor import Preprocessor
 from gnn_pl.preprocessing.scaling import StandardScaling, signed_log
 

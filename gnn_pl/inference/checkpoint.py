@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -31,6 +32,7 @@ DAMAGE = (
     LookupError,
     TypeError,
     ValueError,
+    zlib.error,
 )
 
 

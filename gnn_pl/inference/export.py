@@ -25,14 +25,14 @@ _OPSET, _IR_VERSION = 17, 8  # Old enough for most runtimes in use.
 
 
 @torch.no_grad()
-def export_onnx(model: TrainedModel, path: Path | str) -> None:
+def export_onnx(model: TrainedModel | Any, path: Path | str) -> None:
     """Write an ONNX graph that reads `x`, the `(rows, inputs)` that `model.encode` gives.
 
     It gives `outputs`, the network's own values, and `probabilities` or, for regression,
     `predictions` in the targets' units. Its metadata names the inputs and outputs.
 
     Args:
-        model: From `load_model` or `Run.fit`.
+        model: From `load_model` or `Run.fit`, or a fitted estimator.
         path: An `.onnx` file.
 
     >>> from gnn_pl import MLP, Run, Toy
@@ -41,6 +41,10 @@ def export_onnx(model: TrainedModel, path: Path | str) -> None:
     >>> [output.name for output in onnx.load("model.onnx").graph.output]
     ['outputs', 'probabilities']
     """
+    if not isinstance(model := getattr(model, "model_", model), TrainedModel):
+        raise InputError(
+            f"A {type(model).__name__} is no trained model. Fit it, or use load_model."
+        )
     path, task, graph = Path(path).expanduser(), model.task, Graph()
     if path.suffix.lower() != ".onnx":
         raise InputError(f"The name of the output, {path}, must end in .onnx.")

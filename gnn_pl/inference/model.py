@@ -12,12 +12,15 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from gnn_pl import _compat
+from gnn_pl.core.alerts import alert
 from gnn_pl.core.errors import InputError
+from gnn_pl.core.files import ERROR, METRICS
 from gnn_pl.core.sparse_batch import row_slices
 from gnn_pl.core.stored import from_stored
 from gnn_pl.core.tasks import Task
 from gnn_pl.inference.checkpoint import blaming, description, read_checkpoint, stored_structure
 from gnn_pl.nn.catalog import NETWORKS, NetworkFactory, build_network
+from gnn_pl.preprocessing.doubts import Tally
 from gnn_pl.preprocessing.preprocessor import Preprocessor
 from gnn_pl.tables.cells import Cells
 
@@ -30,7 +33,8 @@ class TrainedModel(_compat.ReleasedModel):
 
     Its methods take a table: a DataFrame, an Arrow table, a dictionary of columns, or a list of
     rows as dictionaries. A model that was not trained on a table also takes an array of rows as its
-    data set stores them: for images, bytes or floats from 0 to 1.
+    data set stores them: for images, bytes or floats from 0 to 1. Rows that are unlike
+    the training rows draw a `DataWarning`.
 
     Args:
         network: In evaluation mode.
@@ -90,12 +94,15 @@ class TrainedModel(_compat.ReleasedModel):
         return torch.cat([self.network(batch.to(dtype)) for batch in row_slices(encoded, _BATCH)])
 
     def _batches(self, x: Any) -> Iterator[Tensor]:
+        tally = Tally()
         if Cells.is_table(x):
-            yield self.preprocessor.from_cells(Cells.of(x))[0]
-            return
-        x = sparse.csr_array(x) if sparse.issparse(x) else np.atleast_1d(x)
-        for start in range(0, max(x.shape[0], 1), _BATCH):
-            yield self.preprocessor.from_array(x[start : start + _BATCH])
+            yield self.preprocessor.from_cells(Cells.of(x), tally)[0]
+        else:
+            x = sparse.csr_array(x) if sparse.issparse(x) else np.atleast_1d(x)
+            for start in range(0, max(x.shape[0], 1), _BATCH):
+                yield self.preprocessor.from_array(x[start : start + _BATCH], tally)
+        for message in tally.messages("the input"):
+            alert(message)
 
 
 def load_model(path: Path | str, network: nn.Module | NetworkFactory | None = None) -> TrainedModel:
@@ -132,6 +139,14 @@ def load_model(path: Path | str, network: nn.Module | NetworkFactory | None = No
             cause = " ".join(str(error).split())[:200]
             raise InputError(f"Its weights do not fit the given network. {cause}") from error
     model.network.eval()
+    if not all(value.isfinite().all() for value in model.network.parameters()):
+        raise InputError(
+            f"{path} has weights that are NaN: its run diverged. Train with a lower lr."
+        )
+    failure = path.with_name(ERROR)
+    if failure.exists() and not path.with_name(METRICS).exists():
+        why = failure.read_text("utf-8", "replace").strip()[:200]
+        alert(f"{path} is from a run that failed, so it may be only half trained. {why}")
     return model
 
 
@@ -154,4 +169,5 @@ def untrained(about: dict[str, Any], network: nn.Module | NetworkFactory | None)
             if name is not None:
                 raise
             raise InputError(f"The given network cannot be built from it: {error}") from error
+        network = network if name is None else network.float()  # Whatever torch's default is.
     return TrainedModel(network, task, preprocessor)

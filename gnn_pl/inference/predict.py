@@ -1,21 +1,24 @@
 """Predicting and scoring whole files, a block of rows at a time."""
 
 import logging
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import torch
 
+from gnn_pl.core.alerts import alert
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.files import require_other_file
 from gnn_pl.inference.model import TrainedModel
+from gnn_pl.preprocessing.doubts import Tally
 from gnn_pl.preprocessing.kinds import named_like_identifier
 from gnn_pl.tables.cells import Cells, Header
 from gnn_pl.tables.files import read_blocks
 from gnn_pl.tables.labels import Targets
+from gnn_pl.tables.request import Request
 from gnn_pl.tables.spelling import Spelling, listed
 from gnn_pl.tables.writing import write_table
 
@@ -45,7 +48,15 @@ def predict_file(
     2
     """
     require_other_file(output, source)
-    return write_table(output, _predictions(model, source, listed(keep), Spelling(**spelling)))
+    settings = listed(keep), Spelling(**spelling)
+    try:
+        return write_table(output, _predictions(model, source, *settings, Tally()))
+    except _WholeColumn as found:  # Rare, and only the last row could tell.
+        return write_table(output, _predictions(model, source, *settings, Tally(found.args[0])))
+
+
+class _WholeColumn(Exception):
+    """A column has turned out to be doubtful as a whole, so its rows need their warning."""
 
 
 def evaluate_file(model: TrainedModel, source: Path | str, **spelling: Any) -> dict[str, float]:
@@ -63,13 +74,15 @@ def evaluate_file(model: TrainedModel, source: Path | str, **spelling: Any) -> d
     1.0
     """
     task, preprocessor = model.task, model.preprocessor
-    outputs, truths = [], []
+    outputs, truths, tally = [], [], Tally()
     for cells in _blocks(model, source, Spelling(**spelling), task.target_columns):
         y, known = task.read(Targets([preprocessor.informed(cells)]))
-        outputs.append(model.apply(preprocessor.from_cells(cells)[0])[known])
+        outputs.append(model.apply(preprocessor.from_cells(cells, tally)[0])[known])
         truths.append(torch.from_numpy(task.encode(y[known])))
     if not (rows := sum(map(len, truths))):
         raise InputError(f"{source} has no row with a target.")
+    for message in tally.messages(Path(source).name):
+        alert(message)
     return task.score(torch.cat(outputs), torch.cat(truths)) | {"rows": rows}
 
 
@@ -79,8 +92,6 @@ def evaluate_data(model: TrainedModel, data: Any) -> dict[str, float]:
     inputs = model.preprocessor.inputs
     if inputs and model.preprocessor.kept is not None:
         data = data.named(inputs.names)
-    if (data.train.inputs, data.train.task) != (inputs, model.task):
-        raise InputError("The run's data has changed since. Give labelled rows as input=FILE.")
     outputs, y = zip(*((model.apply(x), y) for x, y in data.evaluation("test")[""]), strict=True)
     return model.task.score(torch.cat(outputs), torch.cat(y)) | {"rows": len(data.test)}
 
@@ -94,7 +105,11 @@ def _blocks(
         found = (header.get(name) for name in needed)
         return list(dict.fromkeys([*filter(None, found), *_identifiers(model, header)]))
 
-    return read_blocks(source, needed, spelling, choose)
+    # A new file without a header may also be without the target.
+    names, targets = model.preprocessor.unnamed, model.task.target_columns
+    layouts = [names, [name for name in names if name not in targets]] if names else []
+    unnamed = {len(layout): layout for layout in layouts}
+    return read_blocks(Request(Path(source), needed, spelling, choose, unnamed))
 
 
 def _identifiers(model: TrainedModel, header: Header) -> list[str]:
@@ -104,17 +119,22 @@ def _identifiers(model: TrainedModel, header: Header) -> list[str]:
 
 
 def _predictions(
-    model: TrainedModel, source: Path | str, keep: list[str], spelling: Spelling
+    model: TrainedModel, source: Path | str, keep: list[str], spelling: Spelling, tally: Tally
 ) -> Iterator[pa.Table]:
-    carried, noted = None, Counter[str]()
+    carried, marked = None, 0
     for cells in _blocks(model, source, spelling, keep):
         if carried is None:
             asked = [cells.header.find(name, "keep") for name in keep]
             carried = list(dict.fromkeys([*_identifiers(model, cells.header), *asked]))
-        x, notes = model.preprocessor.from_cells(cells)
+        x, notes = model.preprocessor.from_cells(cells, tally)
+        marked += int(np.count_nonzero(notes["warning"]))
+        notes["warning"] = pa.array(notes["warning"], pa.string())
         ours = model.task.prediction_columns(model.apply(x)) | notes
-        noted.update({name: int(rows.sum()) for name, rows in notes.items()})
         theirs = {f"input_{name}" if name in ours else name: cells[name] for name in carried}
         yield pa.table(theirs | ours)
-    for name, rows in (+noted).items():
-        log.warning("%d rows are marked in the column %s. Do not trust them.", rows, name)
+    if tally.widespread() - tally.confirmed:
+        raise _WholeColumn(tally.widespread())
+    for message in tally.messages(Path(source).name):
+        alert(message)
+    if marked:
+        log.info("%d of %d rows have a warning.", marked, tally.rows)

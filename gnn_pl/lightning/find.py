@@ -10,7 +10,7 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 
-from gnn_pl.core.files import remove_partial
+from gnn_pl.core.files import can_cache_in, remove_partial
 from gnn_pl.core.structure import Structure
 from gnn_pl.data.rows import Rows
 from gnn_pl.lightning.progress import SearchProgress
@@ -75,7 +75,8 @@ def find_structure(
 
     entry = Path(cache_dir).expanduser() / "structures" / cache_key(search, rows, seed)
     result, checkpoint = entry.with_suffix(".npz"), entry.with_suffix(".ckpt")
-    entry.parent.mkdir(parents=True, exist_ok=True)
+    if not can_cache_in(entry.parent):
+        return cached(result) or _fit(module, logger, callbacks)
     # Jobs that want the same structure wait for the first. The lock dies with its process.
     with FileLock(entry.with_suffix(".lock")):
         remove_partial(entry.parent, entry.name)

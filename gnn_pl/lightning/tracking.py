@@ -1,6 +1,7 @@
 """Logging a run to Weights & Biases, or to any other Lightning logger."""
 
 import io
+import locale
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -8,11 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from PIL import Image
-from pytorch_lightning.loggers import Logger, WandbLogger
+from pytorch_lightning.loggers import CSVLogger, Logger, WandbLogger
 
 from gnn_pl.core.errors import require_choice
 
 log = logging.getLogger(__name__)
+
+
+class CSVLog(CSVLogger):
+    """Lightning writes its file in the locale's encoding, which may lack a target's letters."""
+
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        encoding = locale.getpreferredencoding(False)
+        names = (name.encode(encoding, "backslashreplace").decode(encoding) for name in metrics)
+        super().log_metrics(dict(zip(names, metrics.values(), strict=True)), step)
 
 
 def wandb_logger(save_dir: str, mode: str | None = None, **settings: Any) -> WandbLogger:

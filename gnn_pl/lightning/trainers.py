@@ -7,13 +7,25 @@ from typing import Any
 
 import torch
 from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment, TorchElasticEnvironment
+from pytorch_lightning.utilities import rank_zero_only
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from gnn_pl.core import ranks
 from gnn_pl.core.errors import InputError, require, require_count
 from gnn_pl.lightning.epochs import Epochs, WholeCheckpoints
+
+# Settings that would leave a run without its model or its scores, and what to do instead.
+_REFUSED = {
+    "logger": "Use the run's own logger setting.",
+    "callbacks": "Use the run's own callbacks setting.",
+    "plugins": "A run needs its own.",
+    "barebones": "A run needs its checkpoints and its log.",
+}
+# The rest are about fitting. Some, such as limit_val_batches, would score only part of the rows.
+_FOR_SCORING = ("accelerator", "deterministic", "benchmark", "inference_mode", "default_root_dir")
 
 
 @dataclass
@@ -24,21 +36,38 @@ class Trainers:
 
     def __post_init__(self) -> None:
         self.settings = {"accelerator": "cpu", "devices": 1, "strategy": "auto"} | self.settings
-        strategy = self.settings["strategy"]
-        devices: Any = self.settings["devices"]
+        for name, cure in _REFUSED.items():
+            if self.settings.pop(name, None):
+                raise InputError(f"trainer.{name} cannot be set. {cure}")
+        strategy, precision = self.settings["strategy"], self.settings.get("precision")
         rule = "auto or ddp, which starts its own processes"
         require(strategy in ("auto", "ddp"), "trainer.strategy", strategy, rule)
-        if not isinstance(devices, list):
-            require_count("trainer.devices", devices)
-        self.gpu = self.settings["accelerator"] in ("gpu", "cuda")
-        self.processes: int = len(devices) if isinstance(devices, list) else devices
-        self.distributed = self.processes > 1 or (strategy == "ddp" and "RANK" in os.environ)
-        if self.gpu and not torch.cuda.is_available():
+        rule = "another, such as 16-mixed, since AdamW divides by zero in float16"
+        require(precision != "16-true", "trainer.precision", precision, rule)
+        accelerator = self.settings["accelerator"]
+        self.gpu = accelerator in ("gpu", "cuda", "auto") and torch.cuda.is_available()
+        apple = accelerator == "gpu" and torch.backends.mps.is_available()
+        if accelerator in ("gpu", "cuda") and not (self.gpu or apple):
             cause = "sees none" if torch.version.cuda else "was built without CUDA"
             raise InputError(
                 f"The trainer needs a GPU, and torch {torch.__version__} {cause}. Use trainer=cpu, "
                 "or check the driver and torch's build."
             )
+        devices = self.settings["devices"] = self._devices(self.settings["devices"])
+        self.processes: int = len(devices) if isinstance(devices, list) else devices
+        self.distributed = self.processes > 1 or (strategy == "ddp" and "RANK" in os.environ)
+        if not self.distributed:
+            act_as_first_rank()
+
+    def _devices(self, devices: Any) -> Any:
+        """Their number or a list of them, from any spelling that Lightning takes."""
+        if devices in ("auto", -1, "-1"):
+            return torch.cuda.device_count() if self.gpu else 1
+        if isinstance(devices, str) and devices.replace(",", "").isdecimal():
+            return [int(n) for n in devices.split(",") if n] if "," in devices else int(devices)
+        if not isinstance(devices, list):
+            require_count("trainer.devices", devices)
+        return devices
 
     def fitting(
         self, logger: Logger | None, epochs: Epochs, callbacks: Sequence[Callback]
@@ -51,31 +80,39 @@ class Trainers:
             spread = {"strategy": "ddp", "devices": devices, "num_nodes": ranks.count() // here}
         # Named, or Lightning would take the tasks of a Slurm job for ranks, and requeue it itself.
         cluster = TorchElasticEnvironment() if ranks.count() > 1 else LightningEnvironment()
-        return self._build(
-            spread,
+        # `epochs` is a checkpoint callback to Lightning, whatever the user thinks of its own.
+        return _trainer(
+            self.settings | spread | {"enable_checkpointing": True},
             logger=logger or False,
             callbacks=[*callbacks, epochs],
             plugins=[WholeCheckpoints(), cluster],
         )
 
     def scoring(self, logger: Logger | None, callbacks: Sequence[Callback]) -> Trainer:
-        """One process in full precision, as `load_model` predicts. Each row then counts once."""
+        """One process in float32, as `load_model` predicts. Each row then counts once."""
         devices = self.settings["devices"]
-        alone = {"strategy": "auto", "num_nodes": 1, "enable_checkpointing": False}
+        alone = {name: self.settings[name] for name in _FOR_SCORING if name in self.settings}
         alone["devices"] = devices[:1] if isinstance(devices, list) else 1
-        if str(self.settings.get("precision")).endswith("mixed"):
-            alone["precision"] = "32-true"
-        return self._build(
-            alone, logger=logger or False, callbacks=[*callbacks], plugins=[LightningEnvironment()]
+        return _trainer(
+            alone | {"enable_checkpointing": False},
+            logger=logger or False,
+            callbacks=[callback for callback in callbacks if not isinstance(callback, Checkpoint)],
+            plugins=[LightningEnvironment()],
         )
 
-    def _build(self, fixed: dict[str, Any], **parts: Any) -> Trainer:
-        quiet: dict[str, Any] = {
-            "num_sanity_val_steps": 0,
-            "enable_progress_bar": False,
-            "enable_model_summary": False,
-        }
-        try:
-            return Trainer(**quiet | self.settings | fixed, **parts)
-        except (MisconfigurationException, TypeError, ValueError) as error:
-            raise InputError(f"Lightning refuses the trainer's settings: {error}") from error
+
+def act_as_first_rank() -> None:
+    """Lightning takes the number of a Slurm task for its rank, and lets only rank 0 log."""
+    rank_zero_only.rank = 0  # type: ignore[attr-defined]
+
+
+def _trainer(settings: dict[str, Any], **parts: Any) -> Trainer:
+    quiet: dict[str, Any] = {
+        "num_sanity_val_steps": 0,
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+    }
+    try:
+        return Trainer(**quiet | settings, **parts)
+    except (MisconfigurationException, TypeError, ValueError) as error:
+        raise InputError(f"Lightning refuses the trainer's settings: {error}") from error

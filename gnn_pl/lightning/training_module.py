@@ -95,8 +95,10 @@ class TrainingModule(LightningModule):
         return self.network(x)
 
     def configure_optimizers(self) -> Any:
+        # Under mixed precision, Lightning refuses to clip for a fused optimiser.
+        fused = not (self.trainer.gradient_clip_val and "mixed" in self.trainer.precision)
         optimizer = torch.optim.AdamW(
-            self.parameters(), self.lr, weight_decay=self.weight_decay, fused=True
+            self.parameters(), self.lr, weight_decay=self.weight_decay, fused=fused
         )
         schedule = LambdaLR(optimizer, partial(one_cycle, self.trainer.estimated_stepping_batches))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}

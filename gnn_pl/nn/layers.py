@@ -13,7 +13,8 @@ from torch.autograd.function import once_differentiable
 from gnn_pl.core.sparse_batch import entries, is_sparse
 from gnn_pl.nn.wired import WiredModule
 from gnn_pl.ops import layer_kernels as kernels
-from gnn_pl.ops.simd import LANES, as_array, share_threads
+from gnn_pl.ops.compiling import share_threads
+from gnn_pl.ops.simd import LANES, as_array
 
 
 def relu_dropout(sums: Tensor, share: float, training: bool) -> Tensor:

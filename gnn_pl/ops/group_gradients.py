@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 from numba import prange, uint64
 
+from gnn_pl.ops.compiling import kernel, parallel_kernel
 from gnn_pl.ops.group_kernels import prefetch_run, scatter
 from gnn_pl.ops.simd import (
     LANES,
     add_product,
     add_scaled,
-    kernel,
     load,
-    parallel_kernel,
     store,
     sum_lanes,
     transpose_into,

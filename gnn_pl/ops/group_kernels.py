@@ -14,16 +14,8 @@ Every sum has a fixed order, so results do not depend on the number of threads.
 import numpy as np
 from numba import prange, uint64
 
-from gnn_pl.ops.simd import (
-    LANES,
-    add_scaled,
-    kernel,
-    load,
-    parallel_kernel,
-    prefetch,
-    store,
-    transpose_into,
-)
+from gnn_pl.ops.compiling import kernel, parallel_kernel
+from gnn_pl.ops.simd import LANES, add_scaled, load, prefetch, store, transpose_into
 
 ACTIVATIONS = ("relu", "tanh", "sigmoid")
 _RELU, _TANH, _SIGMOID = range(3)

@@ -14,7 +14,8 @@ from torch.autograd.function import once_differentiable
 
 from gnn_pl.ops import group_gradients as gradients
 from gnn_pl.ops import group_kernels as kernels
-from gnn_pl.ops.simd import LANES, as_array, scratch, share_threads
+from gnn_pl.ops.compiling import share_threads
+from gnn_pl.ops.simd import LANES, as_array, scratch
 
 # Below these, going by connection is quicker than going by block.
 _SHORT_RUN, _SPARSE_INPUTS = 16, 0.25

@@ -8,14 +8,12 @@ Every sum has a fixed order, so results do not depend on the number of threads.
 import numpy as np
 from numba import float32, prange, uint64
 
+from gnn_pl.ops.compiling import kernel, parallel_kernel, serial_kernel
 from gnn_pl.ops.simd import (
     LANES,
     add_product,
     add_scaled,
-    kernel,
     load,
-    parallel_kernel,
-    serial_kernel,
     store,
     sum_lanes,
     transpose_into,

@@ -1,77 +1,22 @@
-"""What every compiled kernel shares: its compiler options, its threads, and a wide float type.
+"""A wide float type for the kernels, and the arrays that they take.
 
 numba vectorises loops, but it will not keep a running sum of 64 floats in registers. `Lanes` is
 that sum: an LLVM vector, which LLVM cuts to whatever registers the processor has. The functions
 on it exist only inside kernels, take flat float32 arrays, and check no bounds.
 """
 
-import logging
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from llvmlite import ir
-from numba.core import cgutils, event, types
+from numba.core import cgutils, types
 from numba.extending import intrinsic, models, register_model
 
+from gnn_pl.ops.compiling import MATH, kernel
+
 LANES = 64
-log = logging.getLogger(__name__)
-
-# Sums may be reordered and fused, but NaN and infinity still propagate: training checks for them.
-_MATH = ("reassoc", "contract", "nsz", "arcp")
-_OPTIONS: dict[str, Any] = {"cache": True, "fastmath": set(_MATH), "error_model": "numpy"}
-# Left to itself numba also threads every array expression, which takes long to compile.
-_ONLY_PRANGE = dict.fromkeys(
-    ("comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"), False
-)
-
-
-def parallel_kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function whose `prange` loops run on threads."""
-    return numba.njit(parallel=dict(_ONLY_PRANGE), **_OPTIONS)(function)
-
-
-def serial_kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function that runs on one thread."""
-    return numba.njit(**_OPTIONS)(function)
-
-
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function that allocates nothing.
-
-    It counts no references either: threads that slice one array would fight over its counter.
-    """
-    return numba.njit(_nrt=False, forceinline=True, **_OPTIONS)(function)
-
-
-class _CompilingNotice(event.Listener):
-    """Says once why nothing seems to happen. numba is silent about kernels that it has cached."""
-
-    said = False
-
-    def on_start(self, compiling: event.Event) -> None:
-        if not self.said and compiling.data["dispatcher"].py_func.__module__.startswith("gnn_pl."):
-            self.said = True
-            log.warning("Compiling kernels. This takes about 20 seconds, on first use only.")
-
-    def on_end(self, compiling: event.Event) -> None:
-        pass
-
-
-event.register("numba:compile", _CompilingNotice())
-
-
-def share_threads() -> int:
-    """Give the kernels as many threads as torch has, and return that number."""
-    wanted = torch.get_num_threads()
-    threads = min(wanted, numba.config.NUMBA_NUM_THREADS)
-    numba.set_num_threads(threads)
-    # Starting numba's pool resizes the OpenMP pool that it shares with torch.
-    if torch.get_num_threads() != wanted:
-        torch.set_num_threads(wanted)
-    return int(threads)
 
 
 def as_array(tensor: torch.Tensor) -> np.ndarray:
@@ -153,7 +98,7 @@ def add_scaled(_: Any, total: Any, scale: Any, value: Any) -> _Typed:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = builder.insert_element(_VECTOR(None), args[1], _INT(0))
         spread = builder.shuffle_vector(first, first, ir.VectorType(_INT, LANES)(None))
-        return builder.fadd(args[0], builder.fmul(spread, args[2], flags=_MATH), flags=_MATH)
+        return builder.fadd(args[0], builder.fmul(spread, args[2], flags=MATH), flags=MATH)
 
     return lanes(lanes, types.float32, lanes), build
 
@@ -163,7 +108,7 @@ def add_product(_: Any, total: Any, left: Any, right: Any) -> _Typed:
     """`total + left * right`, lane by lane."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.fadd(args[0], builder.fmul(args[1], args[2], flags=_MATH), flags=_MATH)
+        return builder.fadd(args[0], builder.fmul(args[1], args[2], flags=MATH), flags=MATH)
 
     return lanes(lanes, lanes, lanes), build
 
@@ -174,7 +119,7 @@ def sum_lanes(_: Any, value: Any) -> _Typed:
         kind = ir.FunctionType(_FLOAT, [_FLOAT, _VECTOR])
         name = f"llvm.vector.reduce.fadd.v{LANES}f32"
         reduce = cgutils.get_or_insert_function(builder.module, kind, name)
-        return builder.call(reduce, [_FLOAT(0), args[0]], fastmath=_MATH)
+        return builder.call(reduce, [_FLOAT(0), args[0]], fastmath=MATH)
 
     return types.float32(lanes), build
 

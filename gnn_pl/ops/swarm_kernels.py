@@ -10,17 +10,8 @@ numba widens every integer operation to 64 bits; the casts keep the vectors narr
 import numpy as np
 from numba import float32, int16, int32, prange, uint8, uint16, uint32, uint64
 
-from gnn_pl.ops.simd import (
-    LANES,
-    add_scaled,
-    kernel,
-    load,
-    load_bytes,
-    multiply_high,
-    parallel_kernel,
-    store,
-    zeros,
-)
+from gnn_pl.ops.compiling import kernel, parallel_kernel
+from gnn_pl.ops.simd import LANES, add_scaled, load, load_bytes, multiply_high, store, zeros
 
 VELOCITY_UNIT = 1024
 Array = np.ndarray

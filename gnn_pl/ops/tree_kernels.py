@@ -3,7 +3,7 @@
 import numpy as np
 from numba import prange
 
-from gnn_pl.ops.simd import kernel, parallel_kernel
+from gnn_pl.ops.compiling import kernel, parallel_kernel
 
 Array = np.ndarray
 # `above`, `order`, `links` and `parents` as in `LatentTree`. Then the odds that each latent gets

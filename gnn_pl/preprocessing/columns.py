@@ -1,35 +1,23 @@
-"""Each kind of column: how its cells are read, and how they become a network's inputs.
+"""What a kind of column must do, and the plainest kind: categories."""
 
-A fitted column is a few plain values, so a checkpoint can hold it.
-"""
-
-import logging
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import torch
-from scipy import sparse
-from torch import Tensor
 
-from gnn_pl.core.errors import InputError, require_extra
 from gnn_pl.core.kinds import Kinds
-from gnn_pl.preprocessing.counted import Counted, count_words
-from gnn_pl.preprocessing.scaling import CountScaling, StandardScaling, signed_log
-from gnn_pl.tables.cells import Cells, is_text
-from gnn_pl.tables.dates import read_dates
+from gnn_pl.preprocessing.doubts import Doubt
+from gnn_pl.tables.cells import Cells
 from gnn_pl.tables.labels import spellings
-from gnn_pl.tables.numbers import NUMERIC_GAPS, look_like_numbers, read_numbers
-from gnn_pl.tables.spelling import FLAGS, folded
 
 COLUMNS: Kinds["Column"] = Kinds("column kind")
 MOST_LEVELS = 200
-MOST_WORDS = 10_000
-_FARTHEST = 1e4  # In deviations. A wilder value could overflow the network.
-log = logging.getLogger(__name__)
+_MOST_RARE = 2000
 
 
 @dataclass(eq=False)
@@ -117,6 +105,14 @@ class Column(ABC):
             values: What `parse` gave for some rows.
         """
 
+    def doubts(self, values: Any) -> Iterator[Doubt]:
+        """What is unlike the training rows in new ones, for the warnings beside the predictions.
+
+        Args:
+            values: What `parse` gave for new rows.
+        """
+        yield from ()
+
     def notes(self, values: Any) -> dict[str, np.ndarray]:
         """Columns of true and false, `(rows,)` each, to write beside the predictions.
 
@@ -127,74 +123,21 @@ class Column(ABC):
 
 
 @dataclass(eq=False)
-class Number(Column):
-    """Standardised, with the mean in each gap.
+class Category(Column):
+    """An input for each common level, of which a gap is one. Any other level sets none of them.
 
     Args:
-        gaps: Whether training rows had any. If so, a second input marks them.
+        rare: Other levels of the training rows, so that they are not taken for new ones.
+        new_share: The share of honest new rows that have a level of neither sort.
+        gap_share: The share of the training rows that have a gap.
     """
-
-    kind = "numbers"
-
-    mean: float
-    scale: float
-    gaps: bool
-
-    @staticmethod
-    def parse(cells: Cells, name: str) -> np.ndarray:
-        return read_numbers(cells, name)
-
-    @classmethod
-    def fit(cls, name: str, values: np.ndarray) -> Self | None:
-        known = values[~np.isnan(values)]
-        gaps = len(known) < len(values)
-        if not len(known) or (known.min() == known.max() and not gaps):
-            return None
-        size = np.abs(known).max() or 1  # Keeps the squares of huge values finite.
-        mean, deviation = (known / size).mean() * size, (known / size).std() * size
-        return cls(name, float(mean), float(deviation or 1), gaps)
-
-    def inputs(self) -> list[str]:
-        return [self.name, f"{self.name} is missing"][: 1 + self.gaps]
-
-    def encode(self, values: np.ndarray) -> np.ndarray:
-        gaps = np.isnan(values)
-        standard = np.where(gaps, 0, (values - self.mean) / self.scale).clip(-_FARTHEST, _FARTHEST)
-        return np.column_stack([standard, gaps]) if self.gaps else standard[:, None]
-
-
-class Flag(Number):
-    kind = "yes or no"
-
-    @staticmethod
-    def parse(cells: Cells, name: str) -> np.ndarray:
-        if is_text(cells[name]):
-            texts, places = cells.distinct(name, NUMERIC_GAPS)
-            words = [FLAGS.get(folded(text)) for text in texts]
-            if None not in words:
-                return np.array([*words, np.nan])[places]
-            if not (numbers := look_like_numbers(texts)).all():
-                stray = next((i for i, w in enumerate(words) if w is None and not numbers[i]), 0)
-                why = "which is neither yes nor no. Mend it, or add it to data.missing."
-                raise cells.refusal(name, (places == stray).argmax(), why)
-        return read_numbers(cells, name)  # A count can have been only 0 or 1 in training.
-
-
-class Date(Number):
-    kind = "dates"
-
-    @staticmethod
-    def parse(cells: Cells, name: str) -> np.ndarray:
-        return read_dates(cells, name)
-
-
-@dataclass(eq=False)
-class Category(Column):
-    """An input for each common level, of which a gap is one. Any other level sets none of them."""
 
     kind = "categories"
 
     levels: list[str]
+    rare: tuple[str, ...] = ()
+    new_share: float = 0.02
+    gap_share: float = 1
 
     @staticmethod
     def parse(cells: Cells, name: str) -> np.ndarray:
@@ -209,96 +152,30 @@ class Category(Column):
     def fit(cls, name: str, values: np.ndarray) -> Self | None:
         counts = Counter(values)
         levels = sorted(level for level, count in counts.most_common(MOST_LEVELS) if count > 1)
-        return cls(name, levels) if levels and len(counts) > 1 else None
+        if not levels or len(counts) < 2:
+            return None
+        common = set(levels)
+        others = [level for level, _ in counts.most_common() if level not in common]
+        # Good and Turing: new levels come about as often as levels that were seen once.
+        lone = sum(counts[level] == 1 or i >= _MOST_RARE for i, level in enumerate(others))
+        shares = (lone + 1) / (len(values) + 1), (counts[""] + 1) / (len(values) + 1)
+        return cls(name, levels, tuple(others[:_MOST_RARE]), *shares)
 
     def inputs(self) -> list[str]:
         return [f"{self.name}={v}" if v else f"{self.name} is missing" for v in self.levels]
 
     def encode(self, values: np.ndarray) -> np.ndarray:
-        # A spreadsheet or pandas will have turned 007 into 7.
-        known = {
-            level.lstrip("0"): i
-            for i, level in enumerate(self.levels)
-            if level.isdecimal() and int(level)
-        }
-        known |= {level: i for i, level in enumerate(self.levels)}
-        places = np.array([known.get(value, -1) for value in values])
-        return places[:, None] == np.arange(len(self.levels))
+        return _places(values, self.levels)[:, None] == np.arange(len(self.levels))
+
+    def doubts(self, values: np.ndarray) -> Iterator[Doubt]:
+        unseen, gaps = _places(values, [*self.levels, *self.rare]) < 0, values == ""
+        yield Doubt("a level that training did not see", unseen & ~gaps, self.new_share)
+        yield Doubt("a gap, where training had none", unseen & gaps, self.new_share)
+        yield Doubt("nothing but gaps", gaps, self.gap_share, needs=1)
 
 
-@dataclass(eq=False)
-class Words(Column):
-    """TF-IDF of the words that are in the most training rows."""
-
-    kind = "text"
-    is_sparse = True
-
-    words: list[str]
-    rarity: Tensor
-
-    @staticmethod
-    def parse(cells: Cells, name: str) -> Counted:
-        return count_words(cells.text(name).fill_null("").to_pylist())
-
-    @classmethod
-    def fit(cls, name: str, values: Counted) -> Self | None:
-        if not (words := values.commonest(MOST_WORDS)):
-            raise InputError(f'The vocabulary is empty: "{name}" holds only stop words or gaps.')
-        return cls(name, words, CountScaling.fit(values.only(words)).rarity)
-
-    def inputs(self) -> list[str]:
-        return [f"{self.name}: {word}" for word in self.words]
-
-    def encode(self, values: Counted) -> sparse.csr_array:
-        batch = CountScaling(self.rarity)(values.only(self.words))
-        return sparse.csr_array((batch.values().numpy(), batch.indices().numpy()), batch.shape)
-
-
-@dataclass(eq=False)
-class Molecule(Column):
-    """RDKit's descriptors and common fragments, from SMILES. A rejected molecule gets the means."""
-
-    kind = "molecules"
-
-    features: list[str]
-    mean: Tensor
-    scale: Tensor
-
-    @staticmethod
-    def parse(cells: Cells, name: str, cache_dir: Path | None = None) -> Counted:
-        require_extra("chem", "rdkit")
-        from gnn_pl.preprocessing.molecules import describe_molecules
-
-        x, names = describe_molecules(cells.text(name).fill_null("").to_pylist(), cache_dir)
-        x.data = signed_log(x.data).astype(np.float32)
-        return Counted(x, names)
-
-    @classmethod
-    def parse_for_training(cls, cells: Cells, name: str, cache_dir: Path | None) -> Counted:
-        values = cls.parse(cells, name, cache_dir)
-        if values.empty.all():
-            raise cells.refusal(name, 0, "and RDKit reads none of it as SMILES. Check data.smiles.")
-        if rejected := values.empty.sum():
-            message = "RDKit rejected %d of %d molecules. They get mean features."
-            log.warning(message, rejected, len(cells))
-        return values
-
-    @classmethod
-    def fit(cls, name: str, values: Counted) -> Self | None:
-        if values.empty.all():
-            return None
-        features = values.descriptors_and_common_fragments(0.02)
-        x = values.dense(features)
-        mean = torch.from_numpy(x).nanmean(0, dtype=torch.float64).nan_to_num()
-        fitted = StandardScaling.fit(np.where(np.isnan(x), mean.float().numpy(), x))
-        return cls(name, features, fitted.mean, fitted.scale)
-
-    def inputs(self) -> list[str]:
-        return [f"{self.name}: {feature}" for feature in self.features]
-
-    def encode(self, values: Counted) -> np.ndarray:
-        scaling = StandardScaling(self.mean, self.scale, squash=True)
-        return scaling(values.dense(self.features)).nan_to_num_().numpy()
-
-    def notes(self, values: Counted) -> dict[str, np.ndarray]:
-        return {"molecule_rejected": values.empty}
+def _places(values: np.ndarray, levels: list[str]) -> np.ndarray:
+    # A spreadsheet or pandas will have turned 007 into 7.
+    known = {v.lstrip("0"): i for i, v in enumerate(levels) if v.isdecimal() and int(v)}
+    known |= {level: i for i, level in enumerate(levels)}
+    return np.fromiter(map(known.get, values, repeat(-1)), np.int32, len(values))

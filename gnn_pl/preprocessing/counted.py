@@ -5,18 +5,29 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
+import regex
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
 from gnn_pl.core.errors import InputError
 
 # A letter first, then letters or digits: Sogou's pinyin marks its tones with digits.
-_WORD = r"\b[^\W\d_]\w+"
+_ENGLISH_WORD = r"\b[^\W\d_]\w+"
+# Scripts that put no spaces between words. Each sign counts, and each pair of neighbours.
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]"
+_LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}_\u200c\u200d]--{_UNSPACED}]"
+_WORD = regex.compile(
+    rf"((?:{_UNSPACED}\p{{M}}*)+)"
+    rf"|((?<!{_LETTER})(?=\p{{L}})(?:{_LETTER}{{2,}}|\p{{Hangul}})|\p{{Emoji_Presentation}})",
+    regex.VERSION1,
+)
+_SIGN = regex.compile(r".\p{M}*")
 # Tags, also escaped ones, and entities, also those that have lost their ampersand.
 _MARKUP = re.compile(r"(?:<|&lt;)/?[a-z][^<>]{0,500}?(?:>|&gt;)|\b(?:quot|amp|lt|gt|nbsp);")
-_FRAGMENT = re.compile(r"[a-z]+_[0-9]+")
+FRAGMENT = re.compile(r"[a-z]+_[0-9]+")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +55,7 @@ class Counted:
     def descriptors_and_common_fragments(self, min_share: float) -> list[str]:
         common = self._rows_with > min_share * self.x.shape[0]
         pairs = zip(self.names, common, strict=True)
-        return [name for name, kept in pairs if kept or not _FRAGMENT.fullmatch(name)]
+        return [name for name, kept in pairs if kept or not FRAGMENT.fullmatch(name)]
 
     def only(self, names: Sequence[str]) -> sparse.csr_array:
         """The columns of these names, with zeros for one that was never counted."""
@@ -60,7 +71,29 @@ class Counted:
 
 
 def count_words(documents: Iterable[str]) -> Counted:
+    """Without markup and letter case, in any script.
+
+    >>> count_words(["Not <b>bad</b>", "很好", "अच्छा है"]).names
+    ('bad', 'not', 'अच्छा', 'है', '好', '很', '很好')
+    """
+    return _count(documents, CountVectorizer(analyzer=_words, dtype=np.float32))
+
+
+def count_english_words(documents: Iterable[str]) -> Counted:
     """Without markup, letter case and English stop words."""
+    counter = CountVectorizer(token_pattern=_ENGLISH_WORD, stop_words="english", dtype=np.float32)
+    return _count(documents, counter)
+
+
+def _words(document: str) -> list[str]:
+    words: list[str] = []
+    for unspaced, word in _WORD.findall(unicodedata.normalize("NFKC", document)):
+        signs = _SIGN.findall(unspaced) if unspaced else [word]
+        words += [*signs, *map("".join, pairwise(signs))] if unspaced else signs
+    return words
+
+
+def _count(documents: Iterable[str], counter: CountVectorizer) -> Counted:
     rows = 0
 
     def plain(document: str) -> str:
@@ -68,7 +101,6 @@ def count_words(documents: Iterable[str]) -> Counted:
         rows += 1
         return _MARKUP.sub(" ", unicodedata.normalize("NFC", document).lower())
 
-    counter = CountVectorizer(token_pattern=_WORD, stop_words="english", dtype=np.float32)
     try:
         x = sparse.csr_array(counter.fit_transform(map(plain, documents)))
     except InputError:

@@ -6,11 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gnn_pl.preprocessing.columns import COLUMNS, Category, Column, Date, Flag, Number
+from gnn_pl import _compat
+from gnn_pl.preprocessing.columns import COLUMNS, Category, Column
+from gnn_pl.preprocessing.quantities import Clock, Date, Flag, Number
 from gnn_pl.tables.cells import Cells, is_text
+from gnn_pl.tables.clock import look_like_times
 from gnn_pl.tables.dates import is_date, look_like_dates
-from gnn_pl.tables.numbers import NUMERIC_GAPS, look_like_numbers, plain_numbers
-from gnn_pl.tables.spelling import FLAGS, folded, folded_name
+from gnn_pl.tables.numbers import look_like_numbers, plain_numbers
+from gnn_pl.tables.spelling import NUMERIC_GAPS, are_flags, folded_name
 
 _WHO = "patient|subject|participant|donor|sample|customer|user|record|row|subj"
 _IDENTIFIER = re.compile(
@@ -18,6 +21,10 @@ _IDENTIFIER = re.compile(
     r"|pid|mrn|usubjid|index|unnamed: 0|index level \d+"
 )
 _CODE = re.compile(r"[a-z]*([-_ ]?\d)+")
+_LETTERED = re.compile(r"[^\W\d].*\d.*|\d+[A-Z]\d*")
+_ROW_NUMBERS = re.compile(
+    r"row ?\.?names|no|nr|#|s\.? ?no|sl\.? ?no|sr\.? ?no|serial( no| number)?|idx"
+)
 _MANY = 20
 _SAMPLE = 10_000
 
@@ -36,23 +43,40 @@ def kind_of(cells: Cells, name: str) -> type[Column]:
         return Flag
     if (numbers := plain_numbers(cells, name)) is not None:
         known = numbers[~np.isnan(numbers)]
-        if is_text(column) and (known == known.round()).all() and _has_codes(cells, name):
+        if is_text(column) and _are_whole(known) and _has_codes(cells, name):
             return Category
         return Flag if ((known == 0) | (known == 1)).all() else Number
     texts, places = cells.distinct(name, NUMERIC_GAPS)
     texts = texts[:_SAMPLE]
     counts = np.bincount(places + 1, minlength=len(texts) + 1)[1 : len(texts) + 1]
-    if all(folded(text) in FLAGS for text in texts):
+    old = cells.known.revision < 2
+    if are_flags(texts) or _compat.were_flags(texts, cells.known.revision):
         return Flag
-    for kind, looks in ((Date, look_like_dates), (Number, look_like_numbers)):
-        fits = looks(texts)
+    looks = {Clock: look_like_times, Date: look_like_dates, Number: look_like_numbers}
+    for kind, look in list(looks.items())[old:]:
+        fits = look(texts)
         if fits.mean() >= 0.5 or counts[fits].sum() >= counts.sum() / 2:
-            return kind
+            return Category if kind is Number and not old and _mixes_codes(texts, fits) else kind
     return Category
+
+
+def _mixes_codes(texts: list[str], numbers: np.ndarray) -> bool:
+    """Whole numbers among codes such as AB 5211 are codes too."""
+    others = [text for text, number in zip(texts, numbers, strict=True) if not number]
+    codes = sum(bool(_LETTERED.fullmatch(text)) for text in others)
+    whole = all(text.isdecimal() for text, number in zip(texts, numbers, strict=True) if number)
+    return whole and codes >= max(3, len(others) / 2)
+
+
+def _are_whole(values: np.ndarray) -> bool:
+    return all((part == part.round()).all() for part in (values[:100], values))
 
 
 def _has_codes(cells: Cells, name: str) -> bool:
     """Leading zeros, as in 007, say that digits are labels. One among many values is a slip."""
+    padded = pc.match_substring_regex(cells[name], r"^\s*0\d")
+    if not pc.any(padded).as_py():
+        return False
     padded = pc.match_substring_regex(cells.text(name).unique().drop_null(), r"^0\d+$")
     return bool((pc.mean(padded).as_py() or 0) >= 0.05)
 
@@ -70,11 +94,16 @@ def is_identifier(cells: Cells, name: str, kind: type[Column]) -> bool:
     named = named_like_identifier(name)
     if kind is Number and (numbers := plain_numbers(cells, name)) is not None:
         known = numbers[np.isfinite(numbers)]
-        if not len(known) or (known != known.round()).any():
+        if not len(known) or not _are_whole(known):
             return False
-        if named or not _MANY <= len(known) == np.ptp(known) + 1:
+        span, rows = np.ptp(known) + 1, len(known)
+        numbering = rows == span
+        if cells.known.revision > 1:
+            # Measurements this crowded would have met ten times over by chance.
+            numbering |= rows**2 > 20 * span or bool(_ROW_NUMBERS.fullmatch(folded_name(name)))
+        if named or not (numbering and _MANY <= rows <= span):
             return named
-        return len(np.unique(known)) == len(known)
+        return len(np.unique(known)) == rows
     if kind is not Category:
         return named and kind is Number
     texts, places = cells.distinct(name)
@@ -84,5 +113,5 @@ def is_identifier(cells: Cells, name: str, kind: type[Column]) -> bool:
 
 def could_be_groups(values: np.ndarray) -> bool:
     """Many codes such as P017, which is how patients are named."""
-    levels = set(values) - {""}
+    levels = set(values[:_SAMPLE]) - {""}
     return len(levels) >= _MANY and all(map(_CODE.fullmatch, levels))

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -17,10 +18,20 @@ from rdkit.Chem import Descriptors, rdFingerprintGenerator, rdMolDescriptors
 from scipy import sparse
 from sklearn.feature_extraction import DictVectorizer
 
-from gnn_pl.core.files import write_whole
+from gnn_pl.core.files import can_cache_in, write_whole
 from gnn_pl.core.progress import progress_bar
+from gnn_pl.preprocessing.counted import FRAGMENT
 
+VERSION = rdkit.__version__
 _CHUNK = 100
+# Aspirin, caffeine, a sulfonamide, a salt, and a chiral halide with a nitro group.
+_PROBES = (
+    "CC(=O)Oc1ccccc1C(=O)O",
+    "Cn1cnc2c1c(=O)n(C)c(=O)n2C",
+    "Nc1ccc(cc1)S(=O)(=O)NC1CCCCC1",
+    "CCOP(=O)([O-])OCC=C.[Na+]",
+    "C[C@H](Cl)C(F)(Br)CC[N+](=O)[O-]",
+)
 log = logging.getLogger(__name__)
 Described = tuple[sparse.csr_array, tuple[str, ...]]
 
@@ -31,11 +42,10 @@ def describe_molecules(records: Sequence[str], cache_dir: Path | None = None) ->
     A record is SMILES, or a mol block if it has several lines. A descriptor that cannot be
     computed is NaN. A molecule that RDKit rejects has an empty row.
     """
-    if cache_dir is None:
+    if cache_dir is None or not can_cache_in(cache_dir / "molecules"):
         return _compute(records)
     key = joblib.hash((list(records), rdkit.__version__, Path(__file__).read_bytes()), "sha1")
     path = cache_dir / "molecules" / f"{key}.npz"
-    path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
         try:
             with np.load(path) as stored:
@@ -47,6 +57,23 @@ def describe_molecules(records: Sequence[str], cache_dir: Path | None = None) ->
         with write_whole(path) as file:
             np.savez_compressed(file, names=names, data=x.data, indices=x.indices, indptr=x.indptr)
         return x, names
+
+
+def probe(features: Sequence[str]) -> tuple[float, ...]:
+    """Each feature summed over a few molecules, to see whether another version changes it."""
+    rows = _probed()
+    return tuple(float(np.nansum([row.get(name, 0) for row in rows])) for name in features)
+
+
+@cache
+def _probed() -> list[dict[str, float]]:
+    return _describe_chunk(_PROBES)
+
+
+def no_longer_described(features: Sequence[str]) -> list[str]:
+    """The descriptors among them that this version does not have."""
+    known = {name for name, _ in Descriptors.descList}
+    return [name for name in features if name not in known and not FRAGMENT.fullmatch(name)]
 
 
 def _compute(records: Sequence[str]) -> Described:

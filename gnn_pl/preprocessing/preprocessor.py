@@ -10,14 +10,18 @@ import numpy as np
 from scipy import sparse
 from torch import Tensor
 
+from gnn_pl import _compat
 from gnn_pl.core.errors import InputError, some
 from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.kinds import Kinds
 from gnn_pl.core.sparse_batch import as_batch
 from gnn_pl.core.stored import to_stored, with_attributes
+from gnn_pl.preprocessing import counts, quantities  # noqa: F401  A checkpoint may name their kinds.
 from gnn_pl.preprocessing.columns import COLUMNS, Column
+from gnn_pl.preprocessing.doubts import Doubt, Tally
+from gnn_pl.preprocessing.ranges import FAR, WIDTHS
 from gnn_pl.preprocessing.scaling import SCALINGS, NoScaling, PixelScaling, Scaling
-from gnn_pl.tables.cells import Cells
+from gnn_pl.tables.cells import Cells, is_text
 from gnn_pl.tables.numbers import read_numbers
 from gnn_pl.tables.spelling import listed
 
@@ -40,8 +44,12 @@ class Preprocessor:
         identifiers: Columns that predictions carry through.
         missing, verbatim: Those settings of the training file.
         usual: The decimal mark or order of dates that each column had there.
+        unnamed: If that file had no header, the names that its columns were given.
+        ranges: Without `columns`, `(2, inputs)`: the least and the greatest stored value of each.
+        revision: Of the rules by which cells are read. A model keeps to its own.
 
-    >>> from gnn_pl.preprocessing.columns import Category, Number
+    >>> from gnn_pl.preprocessing.columns import Category
+    >>> from gnn_pl.preprocessing.quantities import Number
     >>> age, city = Number("age", mean=40, scale=10, gaps=False), Category("city", ["oslo", "rome"])
     >>> Preprocessor(columns=[age, city]).from_cells(Cells.of({"age": [60], "city": ["Rome"]}))[0]
     tensor([[2., 0., 1.]])
@@ -57,6 +65,9 @@ class Preprocessor:
     missing: list[str] = field(default_factory=list)
     verbatim: list[str] = field(default_factory=list)
     usual: dict[str, Any] = field(default_factory=dict)
+    unnamed: tuple[str, ...] = ()
+    ranges: Tensor | None = None
+    revision: int = _compat.REVISION
 
     @property
     def needed(self) -> list[str]:
@@ -67,36 +78,52 @@ class Preprocessor:
             raise InputError("This model knows no names for its inputs, so it takes only arrays.")
         return list(self.inputs.names)
 
-    def from_cells(self, cells: Cells) -> tuple[Tensor, dict[str, np.ndarray]]:
-        """`(rows, inputs)`, and the columns' notes on the rows, such as `molecule_rejected`.
+    def from_cells(
+        self, cells: Cells, tally: Tally | None = None
+    ) -> tuple[Tensor, dict[str, np.ndarray]]:
+        """`(rows, inputs)`, and the columns' notes on the rows, such as `warning`.
 
         Args:
             cells: A table with the `needed` columns, in any order.
+            tally: Gathers what is unlike the training rows. Without it, nothing is checked.
         """
         absent = [name for name in self.needed if not cells.header.get(name)]
         if len(absent) > 1:  # A single one gets a suggestion, when it is looked for.
-            source = cells.header.source
-            raise InputError(f"{source} lacks columns that the model needs: {some(absent, 8)}.")
+            source, first = cells.header.source, next(iter(cells.columns), None)
+            lying = first and is_text(cells[first]) and absent[0] in cells.strings(first)
+            cure = " They are rows of it, so set data.transpose=true." if lying else ""
+            raise InputError(
+                f"{source} lacks columns that the model needs: {some(absent, 8)}.{cure}"
+            )
+        notes: dict[str, np.ndarray] = {}
         if not self.columns:
             x = np.column_stack([read_numbers(cells, name) for name in self.needed])
             for row, column in np.argwhere(np.isnan(x))[:1]:
                 why = "and this model takes no gaps. Fill it."
                 raise cells.refusal(self.needed[column], row, why)
-            return self._from_values(x), {}
-        cells, notes = self.informed(cells), dict[str, np.ndarray]()
+            batch, doubts = self._from_values(x), self._far_values(x) if tally else []
+        else:
+            cells, doubts = self.informed(cells), []
 
-        def values(column: Column) -> Any:
-            parsed = column.parse(cells, column.name)
-            notes.update({k: v | notes.get(k, False) for k, v in column.notes(parsed).items()})
-            return parsed
+            def values(column: Column) -> Any:
+                parsed = column.parse(cells, column.name)
+                notes.update({k: v | notes.get(k, False) for k, v in column.notes(parsed).items()})
+                doubts.extend((column.name, d) for d in (column.doubts(parsed) if tally else ()))
+                return parsed
 
-        return as_batch(self.encode_columns(len(cells), values)), notes
+            batch = as_batch(self.encode_columns(len(cells), values))
+        if tally:
+            notes["warning"] = tally.add(
+                doubts, len(cells), lambda name, row: cells[name][row].as_py()
+            )
+        return batch, notes
 
-    def from_array(self, x: Any) -> Tensor:
+    def from_array(self, x: Any, tally: Tally | None = None) -> Tensor:
         """`(rows, inputs)`, as the network reads them.
 
         Args:
             x: Rows as the data set stores them, with all of its inputs: dense, CSR, or images.
+            tally: As for `from_cells`.
         """
         if self.inputs:
             if self.columns and isinstance(self.scaling, NoScaling):
@@ -107,7 +134,11 @@ class Preprocessor:
             x = x.reshape(x.shape[0], width)
         if x.dtype.kind not in "buif" or not np.isfinite(x.data if sparse.issparse(x) else x).all():
             raise InputError("x must hold finite numbers. Fill or drop the other values.")
-        return self._from_values(x if self.kept is None else x[:, self.kept])
+        x = x if self.kept is None else x[:, self.kept]
+        if tally and self.inputs:
+            names = self.inputs.names
+            tally.add(self._far_values(x), x.shape[0], lambda name, row: x[row, names.index(name)])
+        return self._from_values(x)
 
     def encode_columns(self, rows: int, values: Callable[[Column], Any]) -> Any:
         """`(rows, inputs)` of float32, which is a CSR array if any column's inputs are sparse.
@@ -143,6 +174,7 @@ class Preprocessor:
             return cells
         missing = [*listed(cells.spelling.missing), *self.missing]
         spelling = replace(cells.spelling, missing=missing, verbatim=self.verbatim)
+        cells.known.revision = self.revision
         return replace(cells, spelling=spelling, usual=self.usual)
 
     def keeping(self, kept: np.ndarray) -> "Preprocessor":
@@ -182,6 +214,14 @@ class Preprocessor:
     @cached_property
     def _widths(self) -> list[int]:
         return [len(column.inputs()) for column in self.columns]
+
+    def _far_values(self, x: Any) -> list[tuple[str, Doubt]]:
+        if self.ranges is None or not self.inputs or sparse.issparse(x):
+            return []
+        low, high = self.ranges.numpy()
+        room = WIDTHS * (high - low)
+        far = ((x < low - room) | (x > high + room)) & (low < high)
+        return [(self.inputs.names[i], Doubt(FAR, far[:, i])) for i in np.flatnonzero(far.any(0))]
 
     def _from_values(self, x: Any) -> Tensor:
         if isinstance(self.scaling, PixelScaling) and x.dtype != np.uint8 and (x > 1).any():

@@ -112,6 +112,29 @@ class CountScaling(Scaling):
         return with_values(batch, torch.from_numpy(values / lengths).float())
 
 
+@dataclass
+class SparseScaling(Scaling):
+    """Sparse measurements, each column divided by its typical size, so that zeros stay zeros."""
+
+    factor: Tensor
+
+    @classmethod
+    def fit(cls, x: sparse.csr_array) -> "SparseScaling":
+        rows = np.bincount(x.indices, minlength=x.shape[1])
+        squares = np.bincount(x.indices, x.data.astype(np.float64) ** 2, x.shape[1])
+        # A typical row then has length 1, as after TF-IDF.
+        factor = np.sqrt(rows / np.where(squares > 0, squares, 1) * x.shape[0] / max(x.nnz, 1))
+        return cls(torch.from_numpy(factor))
+
+    def __call__(self, x: Any) -> Tensor:
+        batch = as_batch(sparse.csr_array(x))
+        return with_values(batch, (batch.values() * self.factor[batch.indices()[1]]).float())
+
+
+def are_counts(x: sparse.csr_array) -> bool:
+    return bool(((x.data >= 0) & (x.data % 1 == 0)).all())
+
+
 def signed_log(values: np.ndarray) -> np.ndarray:
     return np.sign(values) * np.log1p(np.abs(values))
 

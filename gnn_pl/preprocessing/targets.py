@@ -1,21 +1,30 @@
 """Telling from a file's targets what kind of task they set."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+from scipy import sparse
+from sklearn.preprocessing import StandardScaler
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.tasks.labels import is_binary
-from gnn_pl.preprocessing.columns import Category, Date, Number
+from gnn_pl.preprocessing.columns import Category
 from gnn_pl.preprocessing.kinds import kind_of
+from gnn_pl.preprocessing.quantities import Clock, Date, Number
 from gnn_pl.tables.cells import Cells
 from gnn_pl.tables.numbers import look_like_numbers, read_numbers
 
 _FEW_VALUES = 20
+_ROWS, _INPUTS, _BANDS = 20_000, 1000, 5
 
 
-def kind_of_array(y: np.ndarray) -> str:
-    """For targets from a file, whose type says little: its classes may be stored as floats."""
+def kind_of_array(y: np.ndarray, x: Callable[[], Any] | None) -> str:
+    """For targets from a file, whose type says little: its classes may be stored as floats.
+
+    Args:
+        x: Gives `(rows, inputs)` of numbers, which tell many numbered classes from a count.
+    """
     if y.ndim > 1:
         return "labels" if is_binary(y) else "regression"
     if y.dtype.kind in "bU":
@@ -25,16 +34,45 @@ def kind_of_array(y: np.ndarray) -> str:
         return "classes" if len(values) == 2 else "regression"
     numbered = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
     repeated = len(y) >= 3 * len(values)
-    return "classes" if repeated and (numbered or len(values) <= _FEW_VALUES) else "regression"
+    if not repeated or len(values) <= _FEW_VALUES or not numbered:
+        return "classes" if repeated and len(values) <= _FEW_VALUES else "regression"
+    return "regression" if x and _is_ordered((y - values[0]).astype(int), x()) else "classes"
 
 
-def kind_of_columns(cells: Cells, names: Sequence[str]) -> str:
+def _is_ordered(codes: np.ndarray, x: Any) -> bool:
+    """Whether neighbouring numbers have like rows, as those of a count do and classes' do not."""
+    step = -(-len(codes) // _ROWS)
+    codes, x = codes[::step], x[::step, :_INPUTS]
+    x = x.toarray() if sparse.issparse(x) else x
+    x = np.nan_to_num(StandardScaler().fit_transform(x)) if x.shape[1] else x
+    counts, inputs = np.bincount(codes), int(np.count_nonzero(np.abs(x).sum(0)))
+
+    def explained(groups: np.ndarray) -> float:
+        """Of the inputs' sum of squares, beyond what chance gives so many groups."""
+        members = sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
+        sizes = np.bincount(groups)
+        between = ((members @ x) ** 2).sum(1) / sizes.clip(min=1)
+        return float(between.sum() - inputs * (np.count_nonzero(sizes) - 1))
+
+    singly, in_bands = (
+        explained(codes),
+        explained(_BANDS * (counts.cumsum() - 1)[codes] // len(codes)),
+    )
+    if singly > 4 * (2 * len(counts) * max(inputs, 1)) ** 0.5:
+        return in_bands > singly / 2
+    # The inputs tell nothing. Classes are gathered to be even, and a count has tails.
+    return bool(counts.max() > 4 * counts.min())
+
+
+def kind_of_columns(cells: Cells, names: Sequence[str], numeric: Sequence[str]) -> str:
+    """From the target columns, and the inputs that are `numeric`."""
     kinds = [kind_of(cells, name) for name in names]
     if Date in kinds:
         raise InputError(f'The target "{names[kinds.index(Date)]}" holds dates. Use a number.')
-    sizes = [len(set(cells.labels(name)) - {""}) for name in names]
+    if Clock in kinds and len(cells.distinct(names[kinds.index(Clock)])[0]) > _FEW_VALUES:
+        raise InputError(f'The target "{names[kinds.index(Clock)]}" holds times. Use a number.')
     if len(names) > 1:
-        if max(sizes) <= 2:
+        if all(len(set(cells.labels(name)) - {""}) <= 2 for name in names):
             return "labels"
         if Category in kinds:
             raise InputError(
@@ -51,4 +89,11 @@ def kind_of_columns(cells: Cells, names: Sequence[str]) -> str:
             "to data.missing, or set data.task=classes."
         )
     values = read_numbers(cells, names[0])
-    return kind_of_array(values[~np.isnan(values)]) if sizes[0] else "classes"
+    if not (known := ~np.isnan(values)).any():
+        return "classes"
+
+    def inputs() -> np.ndarray:
+        columns = [read_numbers(cells, name)[known] for name in numeric[:_INPUTS]]
+        return np.reshape(columns, (len(columns), known.sum())).T
+
+    return kind_of_array(values[known], inputs if cells.known.revision > 1 else None)

@@ -9,10 +9,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from gnn_pl.core.errors import InputError, in_short
-from gnn_pl.core.files import remove_partial, write_whole
+from gnn_pl.core.files import ERROR, METRICS, remove_partial, write_whole
 from gnn_pl.runs.spec import NAME, RunSpec
 
-ERROR, METRICS, STRUCTURE = "error.txt", "metrics.json", "structure.npz"
+STRUCTURE = "structure.npz"
 # The spec of a run that will replace the folder's own, once it has passed its checks.
 _NEXT = "next.json"
 _PATIENCE = 5  # Seconds. A process that was just killed may take a moment to go.
@@ -106,3 +106,9 @@ class RunFolder:
         except (AttributeError, ValueError):
             pass
         raise InputError(f"{path} is damaged. Delete it, and resume the run.")
+
+
+def require_not_of_a_run(output: Path | str) -> None:
+    output = Path(output).expanduser().resolve()
+    if output.name in (NAME, *RESULTS) and output.with_name(NAME).exists():
+        raise InputError(f"{output} is one of a run's own files. Give the output another name.")

@@ -14,13 +14,12 @@ from gnn_pl.analysis.importance import rank_used_inputs
 from gnn_pl.analysis.noise import noise_curves, outputs_of
 from gnn_pl.analysis.units import correlations, describe_units, embedding_scores
 from gnn_pl.core.errors import InputError
-from gnn_pl.core.files import write_json
+from gnn_pl.core.files import METRICS, write_json
 from gnn_pl.core.structure import Structure
 from gnn_pl.data.module import DataModule
 from gnn_pl.lightning.tracking import log_pictures
 from gnn_pl.nn.catalog import NetworkFactory, class_attribute, count_connections
 from gnn_pl.report.page import Report
-from gnn_pl.runs.folder import METRICS
 from gnn_pl.runs.training import Fitted
 from gnn_pl.tables.writing import write_table
 

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pytorch_lightning import Callback
-from pytorch_lightning.loggers import CSVLogger, Logger
+from pytorch_lightning.loggers import Logger
 
 from gnn_pl.core.errors import require, require_count, require_flag
 from gnn_pl.data.module import DataModule
 from gnn_pl.inference.model import TrainedModel
 from gnn_pl.lightning.progress import TrainingProgress
-from gnn_pl.lightning.trainers import Trainers
+from gnn_pl.lightning.tracking import CSVLog
+from gnn_pl.lightning.trainers import Trainers, act_as_first_rank
 from gnn_pl.nn.catalog import NetworkFactory
 from gnn_pl.nn.rules import Rule
 from gnn_pl.runs.folder import RunFolder
@@ -79,6 +80,7 @@ class Run:
 
     def find(self) -> Metrics:
         """Search, and write the structure. Returns `connections` and the search's own figures."""
+        act_as_first_rank()
         return self._stages(self._plan())[0].search()
 
     def train(
@@ -179,7 +181,7 @@ class Run:
             plan = plan if earlier.settings else asked
         logger = self.logger or None
         if self.logger is None and folder:
-            logger = CSVLogger(folder.path, name="logs", version="")
+            logger = CSVLog(folder.path, name="logs", version="")
         wiring = Wiring(
             data=self.data,
             search=plan.search,

@@ -109,8 +109,7 @@ class Stages:
         if self.spec.rows is None:
             data.follow(self.spec.revision)
             data.setup()
-            rows = "-".join(part.fingerprint()[:16] for part in (data.train, data.val, data.test))
-            self.spec = replace(self.spec, rows=rows)
+            self.spec = replace(self.spec, rows=data.fingerprint())
         if self.earlier and self.folder:
             owner = f"The run in {self.folder.path}"
             cure = "To resume it, put that back. To start another run, leave out resume."
@@ -120,6 +119,7 @@ class Stages:
 
     def _fit(self, training: Training) -> Fitted:
         self._read()
+        self.wiring.require_targets()
         training.check(self.wiring.data)
         if training.trainers.distributed:
             for rank, theirs in enumerate(ranks.from_each(self.spec)):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pytorch_lightning import Callback, seed_everything
 from pytorch_lightning.loggers import Logger
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import nn
 
 from gnn_pl.core.errors import InputError, require_choice
@@ -98,8 +99,14 @@ class Training:
         decay = data.suited_weight_decay() if self.weight_decay is None else self.weight_decay
         module = TrainingModule(network, copy.deepcopy(self.rule), data.train.task, lr, decay)
         module.built_from = structure, getattr(self.network, "keywords", {})
-        self.trainers.fitting(self.logger, epochs, self.callbacks).fit(module, data, ckpt_path=last)
+        try:
+            self.trainers.fitting(self.logger, epochs, self.callbacks).fit(
+                module, data, ckpt_path=last
+            )
+        except MisconfigurationException as error:
+            raise InputError(f"Lightning refuses the trainer's settings: {error}") from error
         epochs.restore_best(module)
+        module.float()  # Whatever it was trained in, it is scored as it will be loaded.
         return module, epochs
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from pytorch_lightning.loggers import Logger
 
 from gnn_pl.analysis.screen import screen
-from gnn_pl.core.errors import InputError
+from gnn_pl.core.errors import InputError, require
 from gnn_pl.core.files import write_json
 from gnn_pl.core.structure import Structure
 from gnn_pl.data.module import DataModule
@@ -48,6 +48,9 @@ class Wiring:
                 "search=psa goes with model=bsnn, and the other searches with model=gnn."
             )
 
+    def require_targets(self) -> None:
+        require(bool(self.data.train.task.outputs), "data.target", None, "the column to predict")
+
     def known(self, resumed: RunFolder | None) -> Structure | None:
         """The structure, unless it takes a search."""
         if resumed and (saved := resumed.existing(STRUCTURE)):
@@ -56,6 +59,8 @@ class Wiring:
             return structure
         if self.file is not None:
             structure = Structure.load(self.file)
+            # PSA's tree does not depend on the targets, and may have been found without any.
+            structure.outputs = structure.outputs or self.data.train.task.outputs
             self.data_for(structure)
             return self._controlled(structure)
         if self.search is None:
@@ -64,7 +69,10 @@ class Wiring:
 
     def find(self, folder: RunFolder | None) -> Structure:
         assert self.search
-        data, uncached = screen(self.data, self.max_inputs), self.cache_dir is None
+        if self.search.needs_targets or self.max_inputs:
+            self.require_targets()
+        data = screen(self.data, self.max_inputs) if self.data.train.task.outputs else self.data
+        uncached = self.cache_dir is None
         structure = find_structure(
             self.search,
             data.train,

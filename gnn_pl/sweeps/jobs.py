@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gnn_pl.core.errors import InputError
-from gnn_pl.runs.folder import ERROR, RunFolder
+from gnn_pl.core.files import ERROR
+from gnn_pl.runs.folder import RunFolder
 from gnn_pl.runs.spec import NAME, RunSpec, written
 
 # Runs that differ only in these repeat one experiment.

@@ -5,14 +5,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gnn_pl import _compat
 from gnn_pl.core.errors import InputError, suggestion
 from gnn_pl.tables.spelling import GAPS, Spelling, folded, folded_name, listed
+
+_ROWS_SEARCHED, _COLUMNS_SEARCHED = 100_000, 50
 
 
 class Header:
@@ -44,21 +47,41 @@ class Header:
 
 
 @dataclass(eq=False)
+class Known:
+    """What all blocks of one file share, so that none is read differently from the others.
+
+    Args:
+        revision: Of the rules by which the file is read.
+        blocks: Reads the file again, if it comes in blocks.
+        settled: The decimal mark or order of dates that the file has shown for each column.
+        found: Whatever else a look at the whole file has shown, so that it is done once.
+    """
+
+    revision: int = _compat.REVISION
+    blocks: Callable[[], Iterable["Cells"]] | None = None
+    settled: dict[str, Any] = field(default_factory=dict)
+    found: dict[Any, Any] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
 class Cells:
     """
     Args:
         columns: Arrow arrays. Those of a CSV file hold text.
         lines: Each row's number in its file, for messages.
-        settled: What earlier rows of the same file have shown of each column's spelling.
-        usual: What the training file showed of it.
+        usual: The decimal mark or order of dates that each column had in the training file.
     """
 
     header: Header
     columns: dict[str, Any]
     lines: np.ndarray
     spelling: Spelling = field(default_factory=Spelling)
-    settled: dict[str, Any] = field(default_factory=dict)
+    known: Known = field(default_factory=Known)
     usual: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        # Telling a column's kind and reading it take the same steps.
+        self.remembered: dict[Any, Any] = {}
 
     @classmethod
     def of(cls, table: Any) -> "Cells":
@@ -97,9 +120,34 @@ class Cells:
         """Labels of this column are the same if this makes them so."""
         return str if self.is_verbatim(name) else folded
 
-    def head(self, rows: int) -> "Cells":
-        columns = {name: column[:rows] for name, column in self.columns.items()}
-        return replace(self, columns=columns, lines=self.lines[:rows])
+    def take(self, rows: slice) -> "Cells":
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return replace(self, columns=columns, lines=self.lines[rows])
+
+    def all_blocks(self) -> Iterable["Cells"]:
+        """The whole file that these cells are a block of."""
+        if self.known.blocks is None:
+            return [self]
+        return (replace(block, spelling=self.spelling) for block in self.known.blocks())
+
+    def find(self, name: str, setting: str) -> str:
+        """The column that a setting names. If there is none, say where that name is instead."""
+        if found := self.header.get(name):
+            return found
+        top = self.take(slice(_ROWS_SEARCHED))
+        for place, column in enumerate(list(self.columns)[:_COLUMNS_SEARCHED]):
+            labels = top.labels(column) if is_text(top[column]) else np.array([])
+            if count := np.count_nonzero(labels == folded(name)):
+                start = f'{setting}="{name}" is not a column of {self.header.source}, but'
+                if place == 0 and count == 1:
+                    raise InputError(
+                        f"{start} a row. If each column is a sample, set data.transpose=true."
+                    )
+                raise InputError(
+                    f'{start} a value of "{column}". Name a column. If the file has no header, set '
+                    "data.header=false."
+                )
+        return self.header.find(name, setting)
 
     def text(self, name: str, gaps: Sequence[str] = ()) -> Any:
         """The column as trimmed text, with null for each gap."""
@@ -116,9 +164,16 @@ class Cells:
 
     def distinct(self, name: str, gaps: Sequence[str] = ()) -> tuple[list[str], np.ndarray]:
         """The column's different texts, and each row's place among them, or -1 for a gap."""
-        text = self.text(name, gaps)
-        values = text.unique().drop_null()
-        return values.to_pylist(), np.asarray(pc.index_in(text, values).fill_null(-1))
+        if (key := ("distinct", name, tuple(gaps))) not in self.remembered:
+            # Trimming and finding gaps is done on the different cells, which are often few.
+            column = self[name]
+            raw = column.unique() if is_text(column) else column
+            text = replace(self, columns={self.header.find(name): raw}).text(name, gaps)
+            values = text.unique().drop_null()
+            places = np.asarray(pc.index_in(text, values).fill_null(-1))
+            places = places if raw is column else places[np.asarray(pc.index_in(column, raw))]
+            self.remembered[key] = values.to_pylist(), places
+        return cast(tuple[list[str], np.ndarray], self.remembered[key])
 
     def strings(self, name: str) -> np.ndarray:
         """Each row's trimmed text, or an empty string for a gap."""
@@ -136,6 +191,16 @@ class Cells:
             f'Column "{name}" of {self.header.source} holds {value!r} in row {self.lines[row]}, '
             f"{why}"
         )
+
+
+def joined(blocks: Sequence[Cells]) -> Cells:
+    if len(blocks) == 1:
+        return blocks[0]
+    columns = {
+        name: pa.chunked_array([block.columns[name] for block in blocks])
+        for name in blocks[0].columns
+    }
+    return replace(blocks[0], columns=columns, lines=np.concatenate([b.lines for b in blocks]))
 
 
 def arrow_column(values: Any) -> Any:

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 from dateutil import parser
 
+from gnn_pl.core.errors import InputError
 from gnn_pl.tables.cells import Cells, is_text
-from gnn_pl.tables.numbers import NUMERIC_GAPS
+from gnn_pl.tables.spelling import NUMERIC_GAPS
 
 _MONTH = f"({'|'.join(name for names in parser.parserinfo.MONTHS for name in names)})\\.?"
 _YEAR_LAST = re.compile(r"(\d{1,2})([-/.]) ?(\d{1,2})\2 ?(\d{4}|\d{2})($|[ ,T])")
@@ -19,6 +20,10 @@ _DATE = re.compile(
 )
 _SECONDS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _DAY = 86_400
+_NAMED_OFFSET = re.compile(r"(?:GMT|UTC|(?<=\d )) ?([-+]\d[\d:]*)(?: \(.*\))?$", re.IGNORECASE)
+# Hours from UTC. CST, BST, IST and others are left out: each names several zones.
+_ZONES = {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "WET": 0}
+_ZONES |= {"WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "KST": 9, "AEST": 10}
 
 
 class _Centuries(parser.parserinfo):
@@ -51,20 +56,22 @@ def read_dates(cells: Cells, name: str) -> np.ndarray:
     if is_text(column):
         try:
             column[:100].cast(pa.timestamp("us"))  # Arrow is slow to fail on a long column.
-            return _days(cells.text(name, NUMERIC_GAPS))
+            texts, places = cells.distinct(name, NUMERIC_GAPS)
+            return np.r_[_days(pa.array(texts, pa.string())), np.nan][places]
         except pa.ArrowInvalid:
             pass  # They are not all ISO dates.
     texts, places = cells.distinct(name, NUMERIC_GAPS)
-    day_first, days = _day_first(cells, name, texts, places), []
+    day_first, days = _day_first(cells, name, texts), []
     for place, text in enumerate(texts):
         try:
-            days.append(_parse(text, day_first) / _DAY)
+            days.append(_parse(text, day_first, cells.known.revision) / _DAY)
         except (ValueError, OverflowError) as error:
             raise cells.refusal(
                 name,
                 (places == place).argmax(),
-                "which is not a date like the others, or needs its century. Mend it, or add it to "
-                "data.missing, or the column to data.categorical or data.ignore.",
+                "which is not a date like the others, or needs its century, or its zone's offset. "
+                "Mend it, or add it to data.missing, or the column to data.categorical or "
+                "data.ignore.",
             ) from error
     return np.array([*days, np.nan])[places]
 
@@ -76,32 +83,56 @@ def _days(column: pa.Array) -> np.ndarray:
     return np.asarray(ticks) / _SECONDS[column.type.unit] / _DAY
 
 
-def _parse(text: str, day_first: bool) -> float:
+def _parse(text: str, day_first: bool, revision: int) -> float:
     if not _DATE.match(text):
         raise ValueError(text)
     numeric = _YEAR_LAST.match(text)
-    date = _PARSER.parse(text, default=datetime(1970, 1, 1), dayfirst=bool(numeric and day_first))
+    # dateutil takes GMT+9 as POSIX does, for nine hours behind, and EST as this machine does.
+    zones = None if revision < 2 else _zone
+    text = text if revision < 2 else _NAMED_OFFSET.sub(r"\1", text)
+    first = bool(numeric and day_first)
+    date = _PARSER.parse(text, default=datetime(1970, 1, 1), dayfirst=first, tzinfos=zones)
     # dateutil swaps the day and the month when it must, where we want one order for the column.
     if numeric and date.day != int(numeric[1 if day_first else 3]):
         raise ValueError(text)
     return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
 
 
-def _day_first(cells: Cells, name: str, texts: list[str], places: np.ndarray) -> bool:
+def _zone(name: str | None, offset: int | None) -> int:
+    if offset is None and name and name not in _ZONES:
+        raise ValueError(name)
+    return 3600 * _ZONES.get(name or "", 0) if offset is None else offset
+
+
+def _day_first(cells: Cells, name: str, texts: list[str]) -> bool:
+    known = cells.known
     if cells.spelling.day_first is not None:
-        cells.settled[name] = cells.spelling.day_first
-    if name not in cells.settled:
-        numeric = {i: match for i, text in enumerate(texts) if (match := _YEAR_LAST.match(text))}
-        for place, match in numeric.items():
+        known.settled[name] = cells.spelling.day_first
+    if name not in known.settled and any(map(_YEAR_LAST.match, texts)):
+        if ("order", name) not in known.found:
+            known.found["order", name] = _order_of_file(cells, name)
+        return bool(known.found["order", name])
+    return bool(known.settled.get(name, True))
+
+
+def _order_of_file(cells: Cells, name: str) -> bool:
+    """By the first date that shows it, or else as in the training file."""
+    unsure: bool | InputError | None = None
+    for block in cells.all_blocks():
+        texts, places = block.distinct(name, NUMERIC_GAPS)
+        for place, match in enumerate(map(_YEAR_LAST.match, texts)):
+            if not match:
+                continue
             if match[2] == "-" and len(match[4]) == 2 and name not in cells.usual:
                 why = "which could start with the year. Write it in full, or set data.day_first."
-                raise cells.refusal(name, (places == place).argmax(), why)
+                raise block.refusal(name, (places == place).argmax(), why)
             if max(int(match[1]), int(match[3])) > 12:
-                return bool(cells.settled.setdefault(name, int(match[1]) > 12))
-        for place, match in numeric.items():
-            if match[2] == ".":  # Dots are only written with the day first.
-                return True
-            if int(match[1]) != int(match[3]) and name not in cells.usual:
+                return bool(cells.known.settled.setdefault(name, int(match[1]) > 12))
+            if unsure is None and match[2] == ".":  # Dots are only written with the day first.
+                unsure = True
+            elif unsure is None and int(match[1]) != int(match[3]) and name not in cells.usual:
                 why = "which could have the day or the month first. Set data.day_first."
-                raise cells.refusal(name, (places == place).argmax(), why)
-    return bool(cells.settled.get(name, cells.usual.get(name, True)))
+                unsure = block.refusal(name, (places == place).argmax(), why)
+    if isinstance(unsure, InputError):
+        raise unsure
+    return unsure or bool(cells.usual.get(name, True))

@@ -1,38 +1,127 @@
-"""Finding a table's header and separator, by looking for the columns that were asked for."""
+"""Finding a table's header and its separator from the shape of its first rows."""
 
+import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
-from gnn_pl.tables.spelling import folded_name
+from gnn_pl.tables.spelling import GAPS, NUMERIC_GAPS, folded_name
 
 Row = list[str]
 SAMPLE_ROWS = 50
-_CELLS_READ = 200  # Of each row. Folding every cell of a wide table's sample would take seconds.
+_CELLS_READ = 200  # At each end of a row. Folding a whole wide sample would take seconds.
+# A number, a date or a time, in any spelling.
+_VALUE = re.compile(r"[^\w\s]{0,2} ?[.,]?\d[\d\s.,:/'+\-ETZe]*[^\w\s]{0,2}")
+_DECIMAL = re.compile(r"[-+]?\d*[.,]\d+")
 
 
-def find_header(rows: Sequence[Row], names: Sequence[str]) -> int:
-    """The first row with the most of `names`. A title loses a tie, since it is narrow.
+@dataclass
+class Shape:
+    """What a table's first rows show. None of them is blank."""
 
-    >>> find_header([["Label", "", ""], ["", "age", "label"], ["1", "30", "label"]], ["label"])
-    1
-    """
-    filled = [sum(map(bool, map(str.strip, row))) for row in rows]
-    wide = [count > max(filled) / 2 for count in filled]
-    return max(range(len(rows)), key=lambda i: (_found(rows[i], names), wide[i]))
+    rows: Sequence[Row]
+
+    @cached_property
+    def width(self) -> int:
+        """The usual number of cells in a row of data."""
+        return Counter(map(len, self.rows[len(self.rows) // 2 :])).most_common(1)[0][0]
+
+    @cached_property
+    def top(self) -> int:
+        """The first row that is not a title. A title is narrow."""
+        filled = [sum(map(bool, map(str.strip, row))) for row in self.rows]
+        return next(i for i, n in enumerate(filled) if n > min(max(filled), self.width) / 2)
+
+    def header(self, names: Sequence[str]) -> int | None:
+        """The header's place, or `None` if the table starts with a row of data.
+
+        Only rows above the data can be the header. If there are several, as with a line of units,
+        it is the one with the most of `names`, and then with the most different cells.
+
+        >>> Shape([["Label", "", ""], ["id", "age", "label"], ["1", "30", "ill"]]).header(["ill"])
+        1
+        >>> Shape([["30", "ill"], ["41", "ill"], ["52", "well"]]).header(["ill"]) is None
+        True
+        """
+        top = [cell.strip() for cell in self.rows[self.top]]
+        if top == [str(i) for i in range(len(top))] and len(top) > 2:  # pandas' own names.
+            return self.top
+        above = []
+        for place in range(self.top, len(self.rows)):
+            signs = self._signs_of_data(place)
+            if signs and all(signs):
+                break
+            if place == self.top or (signs and not any(signs)):
+                above.append(place)
+        return max(
+            above,
+            key=lambda i: (found(self.rows[i], names), len(set(self.rows[i]) - {""})),
+            default=None,
+        )
+
+    def lacks_first_name(self, header: int) -> bool:
+        """R names every column but the first, which holds the rows' own names."""
+        body = self.rows[header + 1 :]
+        if len(self.rows[header]) != self.width - 1 or not any(row[-1].strip() for row in body):
+            return False
+        firsts = [row[0].strip() for row in body]
+        return len(set(firsts)) == len(firsts) and not any(map(_DECIMAL.fullmatch, firsts))
+
+    def _signs_of_data(self, place: int) -> list[bool]:
+        """For each column that has a pattern, whether this row's cell keeps to it."""
+        row = self.rows[place]
+        if len(row) < self.width:
+            return [False]
+        signs = []
+        for column, (numeric, levels) in self._patterns.items():
+            if (cell := row[column].strip().lower()) in (*GAPS, *NUMERIC_GAPS):
+                continue
+            if numeric:
+                signs.append(bool(_VALUE.fullmatch(cell.upper())))
+            else:  # A header may come again further down, where files were joined.
+                signs.append(any(self.rows[other] != row for other in levels.get(cell, ())))
+        return signs
+
+    @cached_property
+    def _patterns(self) -> dict[int, tuple[bool, dict[str, list[int]]]]:
+        """Columns of values, and columns of a few labels with the rows that each label is in."""
+        patterns, everywhere = {}, range(self.width)
+        body = [i for i in range(self.top, len(self.rows)) if len(self.rows[i]) >= self.width]
+        for column in {*everywhere[:_CELLS_READ], *everywhere[-_CELLS_READ:]}:
+            levels: dict[str, list[int]] = {}
+            for place in body:
+                levels.setdefault(self.rows[place][column].strip().lower(), []).append(place)
+            cells = [self.rows[place][column].strip().lower() for place in body[len(body) // 2 :]]
+            cells = [cell for cell in cells if cell not in (*GAPS, *NUMERIC_GAPS)]
+            numeric = sum(bool(_VALUE.fullmatch(cell.upper())) for cell in cells) > 0.8 * len(cells)
+            lone = sum(len(levels[cell]) == 1 for cell in cells)
+            if len(body) > 1 and cells and (numeric or lone <= len(cells) / 10):
+                patterns[column] = numeric, levels
+        return patterns
 
 
 def find_separator(samples: Mapping[str, Sequence[Row]], names: Sequence[str]) -> str:
-    """Given the first rows as each separator cuts them, the one that gives the best header."""
+    """Given the first rows as each separator cuts them, the one that gives the best table."""
 
-    def merit(separator: str) -> tuple[int, bool, int]:
+    def merit(separator: str) -> tuple[bool, int, bool, float, bool]:
         if not (rows := samples[separator]):
-            return 0, False, 0
-        header = rows[find_header(rows, names)]
-        return _found(header, names), len(header) > 1, sum(len(row) == len(header) for row in rows)
+            return False, 0, False, 0, False
+        shape = Shape(rows)
+        place = shape.header(names)
+        body = rows[(shape.top if place is None else place) + 1 :] or rows
+        regular = sum(len(row) == shape.width for row in body) / len(body)
+        named = 0 if place is None else found(rows[place], names)
+        # Any text has spaces, and a decimal comma is the likelier to pass for a separator.
+        possible = separator != "space" or regular > 0.9
+        return possible, named, shape.width > 1, regular, separator not in ("comma", "space")
 
-    return max(samples, key=merit)
+    best = max((separator for separator in samples if separator != "space"), key=merit)
+    return "space" if merit("space")[:3] > merit(best)[:3] and not merit(best)[1] else best
 
 
-def _found(row: Row, names: Sequence[str]) -> int:
+def found(row: Row, names: Sequence[str]) -> int:
+    """How many of `names` the row has."""
     wanted = {folded_name(name) for name in names[:_CELLS_READ]}
     ends = row[:_CELLS_READ] + row[-_CELLS_READ:]
     return len(wanted & ({folded_name(cell[:200]) for cell in ends} | set(map(str.lower, row))))

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gnn_pl import _compat
 from gnn_pl.core.errors import InputError, some
+from gnn_pl.core.tasks.classes import require_few_classes
 from gnn_pl.tables.cells import Cells
 from gnn_pl.tables.numbers import read_numbers
-from gnn_pl.tables.spelling import FLAGS, folded
+from gnn_pl.tables.spelling import FLAGS, are_flags, folded
 
-MOST_CLASSES = 1000
 log = logging.getLogger(__name__)
 
 
@@ -28,11 +29,7 @@ class Targets:
     def classes(self, name: str) -> tuple[str, ...]:
         """Each in its commonest spelling."""
         classes = list(counts := spellings(name, self.parts))
-        if len(classes) > MOST_CLASSES:
-            raise InputError(
-                f'The target "{name}" has {len(classes):,} classes, and the limit is '
-                f"{MOST_CLASSES:,}. Check data.target, or set data.task=regression."
-            )
+        require_few_classes(len(classes))
         if lone := [label for label in classes if counts[label] == 1]:
             log.warning("These classes have a single row, and may be misspelt: %s.", some(lone))
         numbered = all(label.isdecimal() for label in classes)
@@ -45,7 +42,7 @@ class Targets:
             raise InputError(
                 f'With data.task=labels, "{name}" must have two values, not {len(labels)}.'
             )
-        if all(folded(label) in FLAGS for label in labels):
+        if are_flags(labels) or _compat.were_flags(labels, self.parts[0].known.revision):
             meaning = {FLAGS[folded(label)]: label for label in labels}
             return meaning.get(0, "0"), meaning.get(1, "1")
         no, yes = [*labels, f"not {labels[0]}"][:2]

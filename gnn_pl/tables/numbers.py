@@ -2,28 +2,15 @@
 
 import re
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gnn_pl.tables.cells import Cells, is_text
-from gnn_pl.tables.spelling import listed
+from gnn_pl.tables.spelling import NUMERIC_GAPS, listed
 
-# Among labels these could be meant, and among numbers they cannot.
-NUMERIC_GAPS = (
-    "none",
-    "-",
-    "--",
-    "\N{EN DASH}",
-    "\N{EM DASH}",
-    ".",
-    "inf",
-    "-inf",
-    "#div/0!",
-    "nat",
-)
 _MARKS = {"point": (".", ","), "comma": (",", ".")}  # The decimal mark, and the thousands' mark.
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _CURRENCY = r"[\s\x{a0}]*\p{Sc}[\s\x{a0}]*"
@@ -46,17 +33,27 @@ def read_numbers(cells: Cells, name: str) -> np.ndarray:
 
 def plain_numbers(cells: Cells, name: str) -> np.ndarray | None:
     """The quick way, for a column that can only be read as Python would read it."""
-    column = cells[name]
+    if (key := ("plain", name)) not in cells.remembered:
+        cells.remembered[key] = _plain_numbers(cells, name)
+    return cast(np.ndarray | None, cells.remembered[key])
+
+
+def _plain_numbers(cells: Cells, name: str) -> np.ndarray | None:
+    column, settled = cells[name], cells.known.settled
     if not is_text(column):
         return None if pa.types.is_temporal(column.type) else _cast(column)
     if cells.spelling.decimal == "comma":
         return None
-    if (values := _cast(column)) is None:
+    if (values := _cast(column := pc.if_else(pc.equal(column, ""), None, column))) is None:
+        if _cast(cells.take(slice(_GLANCE)).text(name, NUMERIC_GAPS)) is None:
+            return None
         values = _cast(column := cells.text(name, NUMERIC_GAPS))
-    if values is None or cells.settled.get(name) == "point":
+    if values is None or settled.get(name) == "point":
         return values
-    if any(_SURE_POINT.match(cell or "") for cell in column[:_GLANCE].to_pylist()):
-        cells.settled[name] = "point"
+    if name not in settled and any(
+        _SURE_POINT.match(c or "") for c in column[:_GLANCE].to_pylist()
+    ):
+        settled[name] = "point"
         return values
     return None if pc.any(pc.match_substring(column, ".")).as_py() else values
 
@@ -77,7 +74,9 @@ def _cast(column: Any) -> np.ndarray | None:
 def _written_numbers(cells: Cells, name: str) -> np.ndarray:
     text = cells.text(name, NUMERIC_GAPS)
     plain = _undecorated(text)
-    marks = [cells.spelling.decimal] if cells.spelling.decimal else list(_MARKS)
+    marks, settled = list(_MARKS), cells.known.settled
+    if decided := cells.spelling.decimal or (settled.get(name) if cells.known.blocks else None):
+        marks = [decided]
     fits = {mark: _fits(plain, mark) for mark in marks}
     readings = {mark: _read(plain, mark) for mark in marks if fits[mark].all()}
     if not readings:
@@ -89,10 +88,9 @@ def _written_numbers(cells: Cells, name: str) -> np.ndarray:
             "If the column is not numbers, add it to data.categorical or data.ignore.",
         )
     if len(readings) == 1:
-        cells.settled[name] = mark = next(iter(readings))
+        settled[name] = mark = next(iter(readings))
     elif (differ := np.nan_to_num(readings["point"] - readings["comma"]) != 0).any():
-        mark = cells.settled.get(name) or _mark_of_file(cells, name, int(differ.argmax()))
-        cells.settled[name] = mark
+        settled[name] = mark = settled.get(name) or _mark_of_file(cells, name, int(differ.argmax()))
     else:
         mark = "point"
     percent = np.asarray(pc.ends_with(text, "%").fill_null(False))
@@ -101,14 +99,17 @@ def _written_numbers(cells: Cells, name: str) -> np.ndarray:
 
 def _mark_of_file(cells: Cells, name: str, row: int) -> str:
     """For a column of numbers like 1.234, which either mark could explain."""
-    key = ""  # No column has this name.
-    if key not in cells.settled:
-        cells.settled[key] = set()
-        for other in (other for other, column in cells.columns.items() if is_text(column)):
-            plain = _undecorated(cells.text(other, NUMERIC_GAPS))
-            if len(marks := [mark for mark in _MARKS if _fits(plain, mark).all()]) == 1:
-                cells.settled[key].add(marks[0])
-    shown, separator = cells.settled[key], cells.spelling.separator
+    if "marks" not in cells.known.found:
+        possible: dict[str, set[str]] = {}
+        for block in cells.all_blocks():
+            for other in (other for other, column in block.columns.items() if is_text(column)):
+                if marks := possible.setdefault(other, set(_MARKS)):
+                    plain = _undecorated(block.text(other, NUMERIC_GAPS))
+                    marks &= {mark for mark in marks if _fits(plain, mark).all()}
+        cells.known.found["marks"] = {k: min(v) for k, v in possible.items() if len(v) == 1}
+    if own := cells.known.found["marks"].get(cells.header.find(name)):
+        return str(own)  # Another block of this column shows it.
+    shown, separator = set(cells.known.found["marks"].values()), cells.spelling.separator
     # Between commas, a cell like "1,2" is as likely to be a list as a number.
     if len(shown) == 1 and not ("comma" in shown and separator == "comma"):
         return str(next(iter(shown)))

@@ -3,14 +3,27 @@
 import codecs
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from gnn_pl.core.errors import InputError, require, require_choice, require_flag
 
-SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
+SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
 GAPS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "?")
+# Among labels these could be meant, and among numbers they cannot.
+NUMERIC_GAPS = (
+    "none",
+    "-",
+    "--",
+    "\N{EN DASH}",
+    "\N{EM DASH}",
+    ".",
+    "inf",
+    "-inf",
+    "#div/0!",
+    "nat",
+)
 FLAGS = dict.fromkeys(("0", "false", "f", "no", "n"), 0.0) | dict.fromkeys(
     ("1", "true", "t", "yes", "y"), 1.0
 )
@@ -21,13 +34,15 @@ class Spelling:
     """Settings for what a file leaves ambiguous. Those left at `None` follow from the file.
 
     Args:
-        separator: `comma`, `semicolon`, `tab` or `pipe`.
+        separator: `comma`, `semicolon`, `tab`, `pipe` or `space`.
         decimal: `point` or `comma`.
         day_first: Whether 01/02/2024 is in February.
         missing: More spellings of a gap, such as `unknown` or -999.
         verbatim: Columns in which letter case matters, and `NA` is not a gap.
         quotes: False if a quotation mark is only ever part of the text.
         sheet: The name of a workbook's sheet.
+        header: False if there is none, true if there is one, or the number of its line.
+        transpose: Whether each column is a sample, and the first holds the names.
     """
 
     separator: str | None = None
@@ -38,6 +53,8 @@ class Spelling:
     verbatim: Sequence[str] | str | None = None
     quotes: bool = True
     sheet: str | None = None
+    header: bool | int | None = None
+    transpose: bool = False
 
     def __post_init__(self) -> None:
         if self.separator is not None:
@@ -47,10 +64,25 @@ class Spelling:
         if self.day_first is not None:
             require_flag("day_first", self.day_first)
         require_flag("quotes", self.quotes)
+        require_flag("transpose", self.transpose)
+        rule = "true, false, or the number of the header's line, from 1"
+        is_line = isinstance(self.header, int) and self.header > 0
+        require(isinstance(self.header, bool | None) or is_line, "header", self.header, rule)
         try:
             codecs.lookup(str(self.encoding))
         except LookupError:
             require(False, "encoding", self.encoding, "a name such as cp1252 or utf-16")
+
+
+def are_flags(labels: Iterable[str]) -> bool:
+    """Whether these are ways to say yes and no. A lone letter counts only beside its own pair.
+
+    >>> are_flags(["Y", "no"]), are_flags(["yes", "0", "TRUE"]), are_flags(["F", "N"])
+    (True, True, False)
+    """
+    said = set(map(folded, labels))
+    pairs = {"y", "n", "yes", "no"}, {"t", "f", "true", "false"}, FLAGS.keys() - set("yntf")
+    return any(said <= pair for pair in pairs)
 
 
 def listed(setting: Any) -> list[str]:

@@ -34,6 +34,11 @@ def test_noise_hardly_passes():
     assert rank_inputs(Rows.from_arrays(normal(300, 2000), np.arange(300) % 3))[1] < 10
 
 
+def test_on_labels_that_are_noise_the_screen_seldom_stands():
+    draws = (np.random.default_rng(seed).normal(size=(300, 215)) for seed in range(8))
+    assert sum(screen(array_data(x[:, 1:], x[:, 0] > 0)).kept is not None for x in draws) <= 1
+
+
 def test_sparse_inputs_are_ranked():
     x = sparse.csr_array((normal(400, 300) > 1.3).astype(np.float32))
     assert rank_inputs(Rows.from_arrays(x, x[:, [17]].toarray()[:, 0] > 0))[0][0] == 17

@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import numpy as np
 import pytest
 
@@ -5,7 +7,7 @@ from gnn_pl import InputError, Structure
 from gnn_pl.core.files import write_whole
 from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.tasks import Task
-from tests.helpers import random_mask
+from tests.helpers import FIXTURES, random_mask
 
 
 def saved(tmp_path, **changes):
@@ -57,6 +59,15 @@ def test_a_file_cut_anywhere_is_refused_by_name(tmp_path):
         path.write_bytes(content[:length])
         with pytest.raises(InputError, match=r"structure\.npz is damaged"):
             Structure.load(path)
+
+
+def test_no_changed_byte_gives_another_structure_or_a_traceback(tmp_path):
+    whole = Structure.load(FIXTURES / "v1" / "tree.npz")
+    content, path = whole.to_bytes(), tmp_path / "structure.npz"
+    for place in range(0, len(content), 3):
+        path.write_bytes(content[:place] + bytes([content[place] ^ 0x41]) + content[place + 1 :])
+        with suppress(InputError):
+            np.testing.assert_equal(Structure.load(path)._to_arrays(), whole._to_arrays())
 
 
 def test_indices_out_of_range_never_reach_a_kernel(tmp_path):

@@ -7,6 +7,7 @@ from scipy.special import softmax
 from sklearn import metrics
 
 from gnn_pl.core.tasks import Task
+from gnn_pl.core.tasks.ranking import log_odds
 from gnn_pl.lightning.metric import Scores
 
 NAN = math.nan
@@ -61,6 +62,14 @@ def test_scores_for_unbalanced_classes_equal_scikit_learns(classes):
             metrics.balanced_accuracy_score(y, outputs.argmax(1)),
         ]
     )
+
+
+def test_log_odds_stay_exact_where_one_class_has_it_all():
+    outputs = torch.tensor([[0.0, 1, 2], [80, 0, -5]])
+    expected = [
+        [row[i] - row[torch.arange(3) != i].logsumexp(0) for i in range(3)] for row in outputs
+    ]
+    np.testing.assert_allclose(log_odds(outputs), expected, rtol=1e-6)
 
 
 def test_weights_scale_a_class_or_a_labels_positive_rows():

@@ -1,6 +1,7 @@
 import hashlib
 import io
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -66,3 +67,28 @@ def test_only_missing_members_leave_an_archive(server, tmp_path):
         "b.bin": CONTENT,
     }
     assert not (tmp_path / "other.bin").exists()
+
+
+def test_a_broken_download_carries_on_and_others_wait_for_it(server, target):
+    (server.folder / "file.gz").write_bytes(content := CONTENT * 100)
+    server.cut = 2**16
+    with ThreadPoolExecutor(3) as pool:
+        found = pool.map(lambda _: download(target, [server.url], None).read_bytes(), range(3))
+    assert list(found) == [content] * 3
+    assert server.requests["/file.gz"] == 7
+    assert target.stat().st_mode == (server.folder / "file.gz").stat().st_mode
+
+
+def test_a_web_page_is_not_kept_as_the_file(server, target):
+    (server.folder / "file.gz").write_text("<!DOCTYPE html><title>Log in</title>")
+    with pytest.raises(InputError, match="a web page arrived"):
+        download(target, [server.url], None)
+    assert not list(target.parent.iterdir())
+
+
+def test_an_archive_that_was_put_there_is_used_and_kept(server, target):
+    target.parent.mkdir()
+    with tarfile.open(archive := target.with_name("set.tgz"), "w:gz") as tar:
+        tar.add(server.folder / "file.gz", "top/file.gz")
+    download_members(target.parent, ["file.gz"], server.url + "set.tgz", None)
+    assert (target.read_bytes(), archive.exists(), server.requests) == (CONTENT, True, {})

@@ -6,11 +6,7 @@ from scipy import sparse
 
 from gnn_pl import InputError
 from gnn_pl.tables.cells import Cells
-from tests.helpers import clinic, table_data, write_csv
-
-
-def table(**columns):
-    return [list(columns), *zip(*columns.values(), strict=True)]
+from tests.helpers import clinic, table, table_data, write_csv
 
 
 def noise(rows):
@@ -119,8 +115,8 @@ def test_text_beside_numbers_stays_sparse():
     rows = table(note=["The cat sat", "a dog", ""] * 20, x=noise(60), y=[0, 1, 1] * 20)
     data = table_data(rows, "y", text="note")
     assert sparse.issparse(data.train.x)
-    assert set(data.train.inputs.names) == {"note: cat", "note: sat", "note: dog", "x"}
-    assert set(np.linalg.norm(data.train.x[:, :3].toarray(), axis=1).round(5)) == {0, 1}
+    assert set(data.train.inputs.names) == {"note: cat", "note: sat", "note: dog", "note: the", "x"}
+    assert set(np.linalg.norm(data.train.x[:, :4].toarray(), axis=1).round(5)) == {0, 1}
 
 
 @pytest.mark.parametrize(
@@ -132,7 +128,7 @@ def test_text_beside_numbers_stays_sparse():
         ({"target": "site"}, "single class"),
         ({"target": ["age", "city"]}, '"city" is not a number'),
         ({"folds": 5}, "fold must be from 0"),
-        ({"group": "site"}, "1 of 1 groups"),
+        ({"group": "site"}, "too few groups"),
         ({"ignore": ["age", "dose", "city", "smoker", "visit"]}, "No column is left"),
     ],
 )

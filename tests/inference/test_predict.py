@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from gnn_pl import BP, BSNN, PSA, InputError, Run, evaluate_file, load_model, predict_file
-from gnn_pl.tables import files
+from gnn_pl.tables import request
 from tests.helpers import FIXTURES, clinic, read_csv, table_data, write_csv
 
 
@@ -20,7 +20,7 @@ def train(rows, target="diagnosis", **settings):
 
 def test_predictions_equal_the_runs_test_in_any_order_of_columns_and_size_of_block(monkeypatch):
     model, scores = train(rows := clinic())
-    monkeypatch.setattr(files, "_BLOCK_ROWS", 7)
+    monkeypatch.setattr(request, "_BLOCK_ROWS", 7)
     assert evaluate_file(model, "table.csv") == pytest.approx(scores | {"rows": 120}, abs=1e-6)
     needed = [[row[5], row[0], *row[1:5], "extra"] for row in rows]
     write_csv(
@@ -28,7 +28,13 @@ def test_predictions_equal_the_runs_test_in_any_order_of_columns_and_size_of_blo
     )
     assert predict_file(model, "new.csv", "out.csv") == 120
     found = read_csv("out.csv")
-    assert list(found[0]) == ["PATIENT_ID", "prediction", "probability_ill", "probability_well"]
+    assert list(found[0]) == [
+        "PATIENT_ID",
+        "prediction",
+        "probability_ill",
+        "probability_well",
+        "warning",
+    ]
     assert [row["PATIENT_ID"] for row in found] == [row[0] for row in rows[1:]]
     hits = [ours["prediction"] == theirs[-1] for ours, theirs in zip(found, rows[1:], strict=True)]
     assert np.mean(hits) == pytest.approx(scores["accuracy"])
@@ -38,7 +44,7 @@ def test_predictions_equal_the_runs_test_in_any_order_of_columns_and_size_of_blo
 
 def test_a_failure_leaves_no_output_and_the_input_whole(monkeypatch):
     model, _ = train(rows := clinic())
-    monkeypatch.setattr(files, "_BLOCK_ROWS", 7)
+    monkeypatch.setattr(request, "_BLOCK_ROWS", 7)
     write_csv("absent.csv", [row[:1] + row[2:] for row in rows])
     write_csv("stray.csv", [*rows, ["P", "old", *rows[1][2:]]])
     for name, message in (

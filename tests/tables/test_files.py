@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from gnn_pl import InputError
-from gnn_pl.tables import files
+from gnn_pl.tables import request
 from tests.helpers import clinic, table_data, write_csv
 
 CLEAN = clinic()
@@ -78,9 +78,9 @@ def test_a_variant_reads_as_the_clean_file(name):
 
 
 def test_blocks_join_up(monkeypatch):
-    monkeypatch.setattr(files, "_BLOCK_ROWS", 7)
+    monkeypatch.setattr(request, "_BLOCK_ROWS", 7)
     data = table_data(write_csv("variant.csv", dated("%m/%d/%Y")))
-    monkeypatch.setattr(files, "_BLOCK_ROWS", 1000)
+    monkeypatch.setattr(request, "_BLOCK_ROWS", 1000)
     assert_same(data)
 
 
@@ -149,7 +149,7 @@ def test_names():
 
 
 def test_the_size_limit(monkeypatch):
-    monkeypatch.setattr(files, "MOST_CELLS", 500)
+    monkeypatch.setattr(request, "MOST_CELLS", 500)
     with pytest.raises(InputError, match="over 500 cells"):
         table_data(CLEAN)
 

@@ -125,6 +125,11 @@ class Task:
         """The columns that a table of labelled rows must have."""
         return self.columns or self.outputs
 
+    def summary(self) -> str:
+        """A sentence for the log."""
+        count = f", of which there are {len(self.outputs):,}" if self.has_classes else ""
+        return f"The task is {self.kind}{count}."
+
     def fitted(self, y: np.ndarray, class_weights: bool) -> Self:
         """A copy with its `center` and `scale`, or its `weights`.
 

@@ -13,6 +13,8 @@ from gnn_pl.core.tasks.base import TASKS, TargetColumns, Task
 from gnn_pl.core.tasks.losses import cross_entropy
 from gnn_pl.core.tasks.ranking import log_odds, mean_recall, means, ranking_scores
 
+MOST_CLASSES = 1000
+
 
 class Classes(Task):
     """Cross entropy on a softmax, scored by accuracy."""
@@ -27,6 +29,7 @@ class Classes(Task):
             raise InputError(
                 'Classes are one column of numbers from 0. Renumber y, or set task="regression".'
             )
+        require_few_classes(len(np.unique(y)))
         return cls(TASKS.name_of(cls), numbered("", int(y.max()) + 1)), y.astype(np.int64)
 
     @classmethod
@@ -84,3 +87,11 @@ class Classes(Task):
 
     def to_onnx(self, graph: Any, outputs: str) -> str:
         return str(graph.add("Softmax", outputs, name="probabilities"))
+
+
+def require_few_classes(count: int) -> None:
+    if count > MOST_CLASSES:
+        raise InputError(
+            f"The target has {count:,} classes, and the limit is {MOST_CLASSES:,}. If it is a "
+            "quantity, make the task regression."
+        )

@@ -17,6 +17,8 @@ class Regression(Task):
     kind = "regression"
 
     def fitted(self, y: np.ndarray, class_weights: bool) -> Self:
+        if not self.outputs:
+            return self
         task, scaler = super().fitted(y, class_weights), StandardScaler().fit(y)
         center, scale = np.nan_to_num(scaler.mean_), np.nan_to_num(scaler.scale_, nan=1)
         return replace(task, center=tuple(center.tolist()), scale=tuple(scale.tolist()))

@@ -75,7 +75,7 @@ class GroupSearch(Search):
         self.penalty = float(self.choose("density_penalty", float(self.in_features >= _NARROW)))
         bins = self.choose("bins", min(max(len(rows) // 200, 8), 256))
         bins = 2 if sparse.issparse(rows.x) else bins
-        tables = self.in_features * outputs * (4 * outputs + 32 * bins)
+        tables = self.in_features * outputs * (4 * min(outputs, 64) + 32 * bins)
         bits = (self.size + outputs) * (self.in_features + self.size)
         require_memory(
             tables + bits * self.bytes_per_bit(),

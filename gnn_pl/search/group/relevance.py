@@ -11,10 +11,10 @@ from numba import prange
 
 from gnn_pl.core.tasks.labels import is_binary
 from gnn_pl.data.rows import Rows
-from gnn_pl.ops.simd import parallel_kernel, share_threads
+from gnn_pl.ops.compiling import parallel_kernel, share_threads
 from gnn_pl.search.group.bins import binned_inputs, quantile_bins
 
-_TARGET_BINS = 8
+_TARGET_BINS, _MOST_POOLS = 8, 64
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,8 @@ class Relevance:
     """Rows' relevance, scaled to unit length and averaged within each class.
 
     Args:
-        means: `(classes, outputs, inputs)`. Without classes, all rows form one.
+        means: `(classes, outputs, inputs)`. Without classes, all rows form one. Many classes share
+            64 such places, or a search would take time in the square of their number.
         shares: `(classes,)`, the share of the rows in each.
     """
 
@@ -57,14 +58,18 @@ def measure_relevance(rows: Rows, bins: int) -> Relevance:
         tables.append((table.astype(np.float32), others.astype(np.float32)))
 
     weights = np.divide(1, np.sqrt(squares), out=np.zeros(len(rows)), where=squares > 1e-24)
-    sizes = np.bincount(rows.y, minlength=outputs) if has_classes else np.array([len(rows)])
+    pools = min(outputs, _MOST_POOLS) if has_classes else 1
+    sizes = np.bincount(rows.y % pools, minlength=pools) if has_classes else np.array([len(rows)])
     means = np.zeros((len(sizes), outputs, inputs), np.float32)
     for (columns, binned), (table, others) in zip(binned_inputs(rows, bins), tables, strict=True):
         weighted = _count(binned, codes, weights, values, bins)
         own = (weighted * table).sum(axis=3)
         if has_classes:
-            means[..., columns] = np.einsum("jcb,jib->cij", weighted[:, 0], others[:, 0])
-            means[range(outputs), range(outputs), columns] = own[:, 0].T
+            pooled = np.stack([weighted[:, 0, pool::pools].sum(1) for pool in range(pools)], 1)
+            means[..., columns] = (pooled @ others[:, 0].swapaxes(1, 2)).transpose(1, 2, 0)
+            # That took the rows of an output's own class for those of another.
+            instead = own - (weighted * others).sum(axis=3)
+            means[np.arange(outputs) % pools, range(outputs), columns] += instead[:, 0].T
         else:
             means[0, :, columns] = own.sum(axis=2).T
     means /= np.maximum(sizes, 1)[:, None, None]

@@ -9,7 +9,8 @@ import torch
 from gnn_pl.core.errors import require_count, require_number
 from gnn_pl.data.rows import Rows
 from gnn_pl.ops import swarm_kernels as kernels
-from gnn_pl.ops.simd import LANES, scratch, share_threads
+from gnn_pl.ops.compiling import share_threads
+from gnn_pl.ops.simd import LANES, scratch
 from gnn_pl.search.group.base import GroupSearch
 
 _STATE = ("velocity", "position", "best", "best_scores")

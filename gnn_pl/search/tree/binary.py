@@ -7,7 +7,7 @@ import torch
 from numba import prange
 from scipy import sparse
 
-from gnn_pl.ops.simd import parallel_kernel, share_threads
+from gnn_pl.ops.compiling import parallel_kernel, share_threads
 
 Array = np.ndarray
 _BLOCK_VALUES = 8_000_000

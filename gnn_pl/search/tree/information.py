@@ -5,7 +5,7 @@ from numba import prange
 from scipy import sparse
 from scipy.special import xlogy
 
-from gnn_pl.ops.simd import kernel, parallel_kernel, share_threads
+from gnn_pl.ops.compiling import kernel, parallel_kernel, share_threads
 from gnn_pl.search.tree.binary import column_counts, products
 
 Array = np.ndarray

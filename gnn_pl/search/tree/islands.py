@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from gnn_pl.ops.simd import serial_kernel
+from gnn_pl.ops.compiling import serial_kernel
 from gnn_pl.search.tree.information import mutual_information
 from gnn_pl.search.tree.progressive import (
     A,

@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.special import expit, logit
 
 from gnn_pl.ops import tree_kernels as inference
-from gnn_pl.ops.simd import share_threads
+from gnn_pl.ops.compiling import share_threads
 from gnn_pl.search.tree.binary import by_blocks, column_counts, products
 from gnn_pl.search.tree.information import soft_information
 from gnn_pl.search.tree.islands import Islands

@@ -9,7 +9,7 @@ Counts are indexed `[a, b, w, x]`. Every start follows from the counts, so no fi
 
 import numpy as np
 
-from gnn_pl.ops.simd import serial_kernel
+from gnn_pl.ops.compiling import serial_kernel
 
 Array = np.ndarray
 Y, A, B, Z, W, X = range(6)

@@ -41,6 +41,7 @@ class PSA(Search):
     """
 
     kind = "tree"
+    needs_targets = False
 
     top: int | None = None
     density: float = 0.05

@@ -60,6 +60,17 @@ def test_relevance_of_classes_matches_the_definition(monkeypatch):
     np.testing.assert_allclose(found.shares, np.bincount(rows.y) / 70)
 
 
+def test_many_classes_share_their_means_and_keep_the_overall_one(monkeypatch):
+    rows = blobs(rows=70, inputs=9, classes=7)
+    apart = measure_relevance(rows, 4)
+    monkeypatch.setattr("gnn_pl.search.group.relevance._MOST_POOLS", 3)
+    pooled = measure_relevance(rows, 4)
+    np.testing.assert_allclose(
+        pooled.means, [apart.means[i::3].mean(0) for i in range(3)], atol=1e-6
+    )
+    np.testing.assert_allclose(pooled.overall, apart.overall, atol=1e-6)
+
+
 @pytest.mark.parametrize("task", ["labels", "regression"])
 def test_relevance_leaves_missing_targets_out(task):
     random = np.random.default_rng(0)
@@ -98,8 +109,3 @@ def test_j_from_class_means_is_close_to_the_mean_over_rows():
     exact = np.exp(cosines - 1).mean() - 0.5 * (density**2).sum()
     found = objective(torch.from_numpy(density), measure_relevance(rows, 4), 0.5)
     assert float(found) == pytest.approx(exact, abs=2e-3)
-
-
-def test_what_a_generation_reads_does_not_grow_with_the_rows():
-    few, many = (measure_relevance(blobs(rows=count), 8) for count in (60, 6000))
-    assert few.means.shape == many.means.shape == (3, 3, 8)

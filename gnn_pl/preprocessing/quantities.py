@@ -1,0 +1,129 @@
+"""Columns that hold one quantity: numbers, yes or no, dates, and times of day."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+
+from gnn_pl.preprocessing.columns import Column
+from gnn_pl.preprocessing.doubts import Doubt
+from gnn_pl.preprocessing.ranges import Range, usual_span
+from gnn_pl.tables.cells import Cells, is_text
+from gnn_pl.tables.clock import read_times
+from gnn_pl.tables.dates import read_dates
+from gnn_pl.tables.numbers import look_like_numbers, read_numbers
+from gnn_pl.tables.spelling import FLAGS, NUMERIC_GAPS, folded
+
+_FARTHEST = 1e4  # In deviations. A wilder value could overflow the network.
+
+
+@dataclass(eq=False)
+class Number(Column):
+    """Standardised, with the mean in each gap.
+
+    Args:
+        gaps: Whether training rows had any. If so, a second input marks them.
+        seen: The training rows' `Range`.
+        far: If a few of them lay far off, the bounds beyond which a value counts as one of those.
+            It gets the mean, and one more input marks it.
+    """
+
+    kind = "numbers"
+    room: ClassVar[float] = np.inf
+
+    mean: float
+    scale: float
+    gaps: bool
+    seen: tuple[float, ...] = ()
+    far: tuple[float, ...] = ()
+
+    @staticmethod
+    def parse(cells: Cells, name: str) -> np.ndarray:
+        return read_numbers(cells, name)
+
+    @classmethod
+    def fit(cls, name: str, values: np.ndarray, mark_far: bool = True) -> Self | None:
+        known = values[~np.isnan(values)]
+        gaps, far = len(values) - len(known), tuple[float, ...]()
+        if not len(known) or (known.min() == known.max() and not gaps):
+            return None
+        if mark_far and (span := usual_span(known)):
+            low, high = span
+            known = known[(known >= low) & (known <= high)]
+            far = low - 2 * (high - low), high + 2 * (high - low)
+        size = np.abs(known).max() or 1  # Keeps the squares of huge values finite.
+        mean, deviation = (scaled := known / size).mean() * size, scaled.std() * size
+        seen = tuple(Range.of(known, gaps, len(values)))
+        return cls(name, float(mean), float(deviation or 1), gaps > 0, seen, far)
+
+    def inputs(self) -> list[str]:
+        marks = ["is missing"] * self.gaps + ["is far off"] * bool(self.far)
+        return [self.name, *(f"{self.name} {mark}" for mark in marks)]
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        blank = np.isnan(values)
+        marks = [blank] * self.gaps
+        if self.far:
+            marks.append((values < self.far[0]) | (values > self.far[1]))
+            blank = blank | marks[-1]
+        standard = ((values - self.mean) / self.scale).clip(-_FARTHEST, _FARTHEST)
+        standard[blank] = 0
+        return np.array([standard, *marks]).T
+
+    def doubts(self, values: np.ndarray) -> Iterator[Doubt]:
+        # A model of release 0.1 has only the mean and the deviation to go by.
+        wide = self.mean - 4 * self.scale, self.mean + 4 * self.scale
+        seen = (
+            Range(*self.seen) if self.seen else Range(*wide, *wide, 0.5 if self.gaps else 0.01, 0)
+        )
+        if not self.gaps:
+            yield Doubt("a gap, where training had none", np.isnan(values), seen.gap_share)
+        yield from seen.doubts(values, self.room)
+
+
+class Flag(Number):
+    kind = "yes or no"
+
+    @staticmethod
+    def parse(cells: Cells, name: str) -> np.ndarray:
+        if is_text(cells[name]):
+            texts, places = cells.distinct(name, NUMERIC_GAPS)
+            words = [FLAGS.get(folded(text)) for text in texts]
+            if None not in words:
+                return np.array([*words, np.nan])[places]
+            if not (numbers := look_like_numbers(texts)).all():
+                stray = next((i for i, w in enumerate(words) if w is None and not numbers[i]), 0)
+                why = "which is neither yes nor no. Mend it, or add it to data.missing."
+                raise cells.refusal(name, (places == stray).argmax(), why)
+        return read_numbers(cells, name)  # A count can have been only 0 or 1 in training.
+
+    def doubts(self, values: np.ndarray) -> Iterator[Doubt]:
+        yield Doubt("a value that is neither yes nor no", ~np.isin(np.nan_to_num(values), (0, 1)))
+        yield from (doubt for doubt in super().doubts(values) if "gap" in doubt.what)
+
+
+class Date(Number):
+    kind = "dates"
+    room = 365  # Days.
+
+    @staticmethod
+    def parse(cells: Cells, name: str) -> np.ndarray:
+        return read_dates(cells, name)
+
+
+class Clock(Number):
+    """The hour, and its place on the dial, where midnight lies next to a minute before."""
+
+    kind = "times of day"
+
+    @staticmethod
+    def parse(cells: Cells, name: str) -> np.ndarray:
+        return read_times(cells, name)
+
+    def inputs(self) -> list[str]:
+        return [*super().inputs(), f"sine of {self.name}", f"cosine of {self.name}"]
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        angle = values * (2 * np.pi / 24)
+        return np.c_[super().encode(values), np.nan_to_num(np.c_[np.sin(angle), np.cos(angle)])]

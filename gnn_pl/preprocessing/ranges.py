@@ -1,0 +1,78 @@
+"""Where a column's numbers usually lie, and which lie far from there."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from gnn_pl.preprocessing.doubts import Doubt
+
+FAR = "a value far outside training's range"
+WIDTHS = 4  # Honest values from long tails get out by two or three.
+_SAMPLE = 20_000
+
+
+class Range(NamedTuple):
+    """What training saw of a column.
+
+    Args:
+        low, high: Its extremes, far values left out.
+        near_low, near_high: Nearly all of it lay between these.
+        gap_share: The share of honest new rows in which to expect a gap.
+        beyond_share: The same for a value above `high`, or one below `low`.
+    """
+
+    low: float
+    high: float
+    near_low: float
+    near_high: float
+    gap_share: float
+    beyond_share: float
+
+    @classmethod
+    def of(cls, known: np.ndarray, gaps: int, rows: int) -> Self:
+        low, high = np.quantile(sample(known), [0.01, 0.99], method="nearest")
+        room = 0.1 * (high - low)
+        edges = map(float, (known.min(), known.max(), low - room, high + room))
+        return cls._make([*edges, (gaps + 1) / (rows + 1), 1 / (rows + 1)])
+
+    def doubts(self, values: np.ndarray, room: float = np.inf) -> Iterator[Doubt]:
+        """A value is far if it is out by several times the range's width, or else by `room`."""
+        out, width = np.maximum(self.low - values, values - self.high), self.high - self.low
+        wild = out > min(room, 5 * WIDTHS * width)
+        if 0 < self.high < 100 * self.low:  # As 0.12 is from 12, though it is near in distance.
+            wild |= (values < self.low / 10) & (values != 0)
+        yield Doubt(FAR, wild | (out > WIDTHS * width), self.beyond_share, certain=bool(wild.any()))
+        aside = (values < self.near_low) | (values > self.near_high)
+        yield Doubt("values unlike training's, as in other units", aside, 0.1, needs=0.5)
+        yield Doubt("nothing but gaps", np.isnan(values), self.gap_share, needs=1)
+
+
+def sample(values: np.ndarray) -> np.ndarray:
+    return values[:: -(-len(values) // _SAMPLE)]
+
+
+def usual_span(known: np.ndarray) -> tuple[float, float] | None:
+    """The extremes of the other values, if a few lie so far off that they would flatten them.
+
+    A long tail is not that: it has no wide gap before it.
+
+    >>> usual_span(np.r_[1:100, 999_999]), usual_span(np.exp(np.arange(20)))
+    ((1.0, 99.0), None)
+    """
+    distinct = np.unique(sample(known))
+    if len(distinct) < 5:
+        return None
+    low, high = (
+        np.quantile(distinct, 0.1, method="higher"),
+        np.quantile(distinct, 0.9, method="lower"),
+    )
+    room = 10 * (high - low)
+    if known.min() >= low - room and known.max() <= high + room:
+        return None
+    near = (known >= low - room) & (known <= high + room)
+    low, high, far = known[near].min(), known[near].max(), known[~near]
+    apart = np.maximum(low - far, far - high).min() > 3 * (high - low)
+    size = np.abs(known).max()  # Keeps the squares of huge values finite.
+    flattened = (known / size).std() > 3 * (known[near] / size).std()
+    return (float(low), float(high)) if apart and flattened else None

@@ -1,0 +1,178 @@
+"""Reading text whose cells are set apart by commas, semicolons, tabs, pipes or spaces.
+
+Python's `csv` decides what a file means, strictly. Arrow is several times as fast, but it forgives
+stray quotation marks, so it gets only blocks that are too plain to be read in two ways.
+"""
+
+import csv
+import gzip
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import Any, TextIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from gnn_pl.core.errors import InputError
+from gnn_pl.tables.cells import Cells, Header
+from gnn_pl.tables.header import SAMPLE_ROWS, find_separator
+from gnn_pl.tables.request import Numbered, Request, block_rows, trimmed
+from gnn_pl.tables.spelling import SEPARATORS
+
+_WIDEST_FOR_ARROW = 5000  # It spends more on each column than it saves beyond.
+_LONGEST_FOR_ARROW = 2**28  # Characters. Its blocks are counted in 32 bits.
+
+
+def with_separator(request: Request) -> Request:
+    def using(separator: str) -> Request:
+        return replace(request, spelling=replace(request.spelling, separator=separator))
+
+    if request.spelling.separator:
+        return request
+    samples = {name: [row for _, row in _sample(using(name))] for name in SEPARATORS}
+    return using(find_separator(samples, request.names))
+
+
+def all_rows(request: Request) -> Iterator[Numbered]:
+    with _opened(request) as file:
+        yield from _rows(request, _Lines(file))
+
+
+def delimited_blocks(request: Request) -> Iterator[Cells]:
+    if not (sample := _sample(request)):
+        return
+    header, first = request.locate(sample)
+    with _opened(request) as file:
+        source = _Lines(file)
+        # A stray quotation mark in the header can swallow rows, so that is read strictly too.
+        list(islice(_rows(request, source), first))
+        while lines := list(islice(file, block_rows(len(header.names)))):
+            end = source.read + len(lines)
+            if columns := _plain_columns(request, lines, header):
+                yield Cells(header, columns, np.arange(source.read, end) + 1)
+                source.read = end
+            else:  # A quoted cell may go on past the block's last line.
+                source = _Lines(chain(lines, file), source.read)
+                if block := _block(request, _rows(request, source, last_line=end), header):
+                    yield block
+
+
+@dataclass
+class _Lines:
+    """A file's lines, and how many have been read."""
+
+    lines: Iterable[str]
+    read: int = 0
+
+    def __iter__(self) -> Iterator[str]:
+        for line in self.lines:
+            self.read += 1
+            yield line
+
+
+def _plain_columns(request: Request, lines: list[str], header: Header) -> dict[str, Any] | None:
+    """The columns, if each line is one full row, with no spaces or quotes out of place."""
+    separator, quotes = SEPARATORS[str(request.spelling.separator)], request.spelling.quotes
+    if separator == " " or len(header.names) > _WIDEST_FOR_ARROW:
+        return None
+    text, apart = "".join(lines), rf"\x{ord(separator):02x}"
+    if len(text) > _LONGEST_FOR_ARROW:
+        return None
+    whole = pa.array([text], pa.large_string())
+    if quotes and '"' in text:
+        cell = rf'("([^"\r\n]|"")*"|[^"\r\n{apart}]*)'
+        if not pc.match_substring_regex(whole, rf"\A{cell}([\r\n{apart}]{cell})*\z")[0].as_py():
+            return None
+    odd = rf'(\A|[\r\n{apart}])[ \x{{feff}}]|(\A|\n|\r[^\n])[\s\pZ{apart}"]*[\r\n]'
+    odd += rf'|(\A|[\r\n])[\s\pZ{apart}"]+\z'
+    if pc.match_substring_regex(whole, odd)[0].as_py():
+        return None
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(content := whole[0].as_buffer()),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=content.size + 1, column_names=list(header.names)
+            ),
+            pyarrow.csv.ParseOptions(delimiter=separator, quote_char='"' if quotes else False),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False, column_types=dict.fromkeys(header.names, pa.string())
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    if len(table) != len(lines):
+        return None
+    return {name: c.combine_chunks() for name, c in zip(header.names, table.columns, strict=True)}
+
+
+def _block(request: Request, rows: Iterable[Numbered], header: Header) -> Cells | None:
+    # One flat list: a list for each row would keep the garbage collector busy.
+    cells, lines, width = list[str](), list[int](), len(header.names)
+    for line, row in rows:
+        if len(row) != width and not len(trimmed(row)) <= width < len(row):
+            raise InputError(
+                f"Row {line} of {request.path} has {len(row)} cells, and the header has {width}. "
+                f"Mend the row, or check data.separator={request.spelling.separator}."
+            )
+        cells += row if len(row) == width else row[:width]
+        lines.append(line)
+    if not (height := len(lines)):
+        return None
+    flat = pa.array(cells, pa.string()).take(np.arange(len(cells)).reshape(-1, width).T.ravel())
+    columns = {name: flat.slice(i * height, height) for i, name in enumerate(header.names)}
+    return Cells(header, columns, np.array(lines))
+
+
+def _sample(request: Request) -> list[Numbered]:
+    with _opened(request) as file:
+        return list(islice(_rows(request, _Lines(file), strict=False), SAMPLE_ROWS))
+
+
+def _rows(
+    request: Request, source: _Lines, strict: bool = True, last_line: float = np.inf
+) -> Iterator[Numbered]:
+    """Each row that is not blank, and starts by `last_line`."""
+    spelling, line, lines = request.spelling, source.read + 1, iter(source)
+    if spelling.separator == "space":
+        # NumPy writes its header behind a #.
+        lines = (text.replace("\t", " ").strip().removeprefix("# ") + "\n" for text in lines)
+    csv.field_size_limit(2**31 - 1)
+    reader = csv.reader(
+        lines,
+        delimiter=SEPARATORS[str(spelling.separator)],
+        quoting=csv.QUOTE_MINIMAL if spelling.quotes else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=strict,
+    )
+    try:
+        for row in reader:
+            if any(map(str.strip, row)):
+                yield line, row
+            if (line := source.read + 1) > last_line:
+                return
+    except csv.Error as error:
+        raise InputError(
+            f"Row {line} of {request.path} has a stray quotation mark, or is cut off. Mend it, or "
+            "set data.quotes=false if no cell is quoted."
+        ) from error
+
+
+@contextmanager
+def _opened(request: Request) -> Iterator[TextIO]:
+    path, encoding = request.path, request.spelling.encoding
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding=encoding, newline="") as file:
+            yield file
+    except UnicodeError as error:
+        raise InputError(
+            f"{path} is not {encoding.removesuffix('-sig')} text. Save it as CSV in UTF-8, or set "
+            "data.encoding. Excel on Windows writes cp1252 or utf-16."
+        ) from error
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is cut off, or is not a gzip file. Save it again.") from error

@@ -1,0 +1,105 @@
+"""What would make a score false is named, and honest tables draw no word."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gnn_pl import MLP, ArrayData, DataWarning, Rows, Run, TableData
+from gnn_pl.data.splits import in_fold, set_aside
+from tests.helpers import table, table_data, write_csv
+
+RANDOM = np.random.default_rng(0)
+A, B, C = RANDOM.normal(size=(3, 300)).round(3)
+Y = RANDOM.choice(["yes", "no"], 300)
+
+
+def said(**columns):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        data = table_data(table(**columns), "y")
+    assert [str(w.message) for w in caught if w.category is DataWarning] == data.warnings
+    return " ".join(data.warnings)
+
+
+@pytest.mark.parametrize(
+    ("leak", "y"),
+    [
+        (np.where(Y == "yes", "paid", "open"), Y),
+        (np.where(Y == "yes", B.astype(str), ""), Y),
+        (np.cumsum(RANDOM.random(300)), np.sort(Y)),
+        (np.exp(B), B),
+    ],
+)
+def test_a_column_that_gives_the_target_away_is_named(leak, y):
+    assert said(a=A, leak=leak, y=y).startswith('"leak" alone all but gives "y"')
+
+
+def test_a_strong_input_and_chance_repeats_are_no_fault():
+    assert said(a=A, b=B, y=A + 0.2 * C) == ""
+    assert said(a=A > 0, b=B.round(), y=Y) == ""
+
+
+def test_repeated_rows_are_given_as_a_share():
+    four_times = {
+        name: np.tile(values[:75], 4) for name, values in {"a": A, "b": B, "y": Y}.items()
+    }
+    assert "% of the held-out rows repeat a training row" in said(**four_times)
+    np.savez("rows.npz", x=np.c_[four_times["a"], four_times["b"]], y=four_times["y"])
+    with pytest.warns(DataWarning, match="repeat a training row"):
+        ArrayData(path="rows.npz").setup()
+
+
+@pytest.mark.parametrize(("gap", "share"), [(-999, 0.2), (9999, 0.01), (-1, 0.1), (99, 0.05)])
+def test_a_stand_in_for_a_gap_is_named_with_its_cure(gap, share):
+    a = np.where(np.arange(300) < 300 * share, gap, 20 + 4 * A)
+    assert f"data.missing=[{gap}]" in said(a=a, b=B, y=C)
+    assert f'In "y", {gap} lies far' in said(b=B, y=a)
+
+
+def test_a_few_far_values_are_named_and_flatten_nothing():
+    a = np.where(np.arange(300) % 75 == 7, 123_456, A)
+    assert "far values, such as 123456" in said(a=a, b=B, y=A + 0.2 * C)
+    run = Run(data=TableData(path="table.csv", target="y"), folder="run")
+    with pytest.warns(DataWarning):
+        assert run.train(MLP)["test/r2"] > 0.85
+    assert "such as 123456" in Path("run/report.html").read_text()
+
+
+def test_a_class_that_only_the_test_file_has_is_named():
+    write_csv("test.csv", table(a=A[:20], y=["maybe"] * 4 + ["yes"] * 16))
+    with pytest.warns(DataWarning, match="No training row has the classes maybe, so the 4 test"):
+        table_data(table(a=B, y=Y), "y", test_path="test.csv")
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_groups_of_any_size_are_split_by_their_rows(seed):
+    sizes = np.random.default_rng(seed).lognormal(2, 1, 40).astype(int) + 1
+    groups = np.repeat(np.arange(40), sizes)
+    rows = Rows.from_arrays(np.ones((len(groups), 1)), groups % 2)
+    rows = Rows(rows.x, rows.y, rows.inputs, rows.task, groups)
+    aside = set_aside(rows, 0.2, seed, "test_fraction", revision=2)
+    assert aside.mean() == pytest.approx(0.2, abs=0.02)
+    assert not set(groups[aside]) & set(groups[~aside])
+    folds = np.array([in_fold(rows, 4, fold, seed, revision=2) for fold in range(4)])
+    assert (folds.sum(0) == 1).all()
+    assert folds.mean(1).max() <= max(0.3, sizes.max() / len(groups))
+
+
+def test_scoring_a_run_whose_file_was_sorted_is_refused(cli):
+    write_csv("a.csv", table(a=A, y=Y))
+    cli("model=mlp data=table data.path=a.csv data.target=y trainer.max_epochs=1")
+    pd.read_csv("a.csv").sort_values("a").to_csv("a.csv", index=False)
+    with pytest.raises(SystemExit, match="data has changed since"):
+        cli("run=run", "evaluate")
+
+
+def test_real_tables_draw_few_warnings(real_data):
+    found = []
+    for path in sorted(Path(real_data("tables"), "tables").glob("*_train.csv")):
+        data = TableData(path=path, target="target")
+        data.setup()
+        found += data.warnings
+        assert not any("identifiers" in how for how in data.column_notes())
+    assert len(found) <= 2, found

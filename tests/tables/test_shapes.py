@@ -1,0 +1,223 @@
+"""Where the header is, which way the table lies, and where its rows end."""
+
+import csv
+import io
+import logging
+import time
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from gnn_pl import InputError
+from gnn_pl.tables import delimited, request
+from gnn_pl.tables.dates import read_dates
+from gnn_pl.tables.files import read_blocks, read_table
+from gnn_pl.tables.numbers import read_numbers
+from gnn_pl.tables.request import Request
+from gnn_pl.tables.spelling import Spelling
+from tests.helpers import table_data, write_csv
+
+RANDOM = np.random.default_rng(0)
+TREES = pd.DataFrame(
+    {
+        "width": RANDOM.normal(size=40).round(3),
+        "depth": RANDOM.normal(size=40).round(3),
+        "kind": RANDOM.choice(["oak", "ash"], 40),
+    }
+)
+ROWS = [list(TREES), *TREES.astype(str).to_numpy().tolist()]
+
+
+def read(path, names=("kind",), **spelling):
+    cells = read_table(Request(Path(path), names, Spelling(**spelling)))
+    return [list(cells.columns), *map(list, zip(*map(cells.strings, cells.columns), strict=True))]
+
+
+def streamed(path, name, reader, **usual):
+    blocks = list(read_blocks(Request(Path(path), [name])))
+    for block in blocks:
+        block.usual = usual
+    return np.concatenate([reader(block, name) for block in blocks])
+
+
+@pytest.fixture(params=[3, 7, 1000])
+def any_block(request, monkeypatch):
+    monkeypatch.setattr("gnn_pl.tables.request._BLOCK_ROWS", request.param)
+
+
+@pytest.mark.parametrize(
+    "above",
+    [
+        [["kind"]],
+        [["Trees", "", ""], ["Measured by", "kind", ""]],
+        [["# made in 2024"], ["# by us, for you"]],
+        [["size", "size", "label"]],
+    ],
+)
+def test_what_is_above_the_header_is_skipped_and_counted(above, caplog):
+    caplog.set_level(logging.INFO)
+    assert read(write_csv("a.csv", [*above, *ROWS])) == ROWS
+    assert f"{len(above)} rows above the table in a.csv are skipped" in caplog.text
+
+
+@pytest.mark.parametrize("value", ["oak", ROWS[9][0]])
+def test_a_value_never_makes_its_row_the_header(value):
+    with pytest.raises(InputError, match=r"is not a column of table\.csv, but a (value of|row)"):
+        table_data(ROWS, value)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ROWS[1:],
+        RANDOM.integers(1, 4, (60, 5)).tolist(),
+        RANDOM.choice(list("xyz?"), (60, 5)).tolist(),
+    ],
+)
+def test_a_table_without_a_header_is_never_given_one(rows):
+    path = write_csv("a.data", rows)
+    with pytest.raises(InputError, match=r"seems to have no header.*data\.header=false"):
+        read(path, [str(rows[0][-1])])
+    found = read(path, header=False)
+    assert (found[0][:2], len(found) - 1) == (["c1", "c2"], len(rows))
+
+
+@pytest.mark.parametrize(
+    "names", [["2019", "2020", "kind"], ["0", "1", "2"], ["a", "b", "oak tree"]]
+)
+def test_a_header_may_have_numbers(names):
+    assert read(write_csv("a.csv", [names, *ROWS[1:]]), names[2:]) == [names, *ROWS[1:]]
+
+
+def test_a_header_that_looks_like_data_can_be_named():
+    path = write_csv("a.csv", [["1", "5", "oak"], *ROWS[1:]])
+    assert read(path, header=True)[0] == ["1", "5", "oak"]
+    assert read(write_csv("a.csv", [ROWS[5], *ROWS]), header=2) == ROWS
+
+
+def test_spaces_r_spark_arff_and_hidden_sheets():
+    Path("aligned.txt").write_text(TREES.to_string(index=False, formatters=[str] * 3))
+    Path("numpy.txt").write_text("# " + "\n".join(" ".join(row) for row in ROWS))
+    header = (
+        "@relation t\n@attribute width real\n@attribute depth real\n@attribute kind {oak,ash}\n"
+    )
+    Path("a.arff").write_text(f"{header}@data\n{TREES.to_csv(index=False, header=False)}")
+    Path("parts.parquet").mkdir()
+    Path("parts.parquet/_SUCCESS").touch()
+    for part in (0, 1):
+        TREES[20 * part :][:20].to_parquet(f"parts.parquet/part-{part}.parquet", index=False)
+    book = openpyxl.Workbook()
+    book.active.append(["lookup"])
+    book.active.sheet_state, sheet = "hidden", book.create_sheet("Rows")
+    for row in ROWS:
+        sheet.append(row)
+    book.active = 1
+    book.save("a.xlsx")
+    for name in ("aligned.txt", "numpy.txt", "a.arff", "parts.parquet", "a.xlsx"):
+        assert read(name) == ROWS, name
+    for separator in " \t,":
+        TREES.to_csv("r.txt", sep=separator, index_label=False, quoting=csv.QUOTE_NONNUMERIC)
+        assert [row[1:] for row in read("r.txt")] == ROWS
+
+
+def test_one_column_of_sentences_is_not_cut_at_its_spaces():
+    rows = [["review"], *([f"my review {i}"] for i in range(30))]
+    assert read(write_csv("a.csv", rows), ["review"]) == rows
+
+
+@pytest.mark.parametrize("order", [[2, 0, 1], [0, 1, 2]])
+@pytest.mark.parametrize("corner", [[], [""], ["gene"], None])
+def test_samples_in_columns(order, corner):
+    samples = [] if corner is None else [[*corner, *(f"S{i}" for i in range(40))]]
+    path = write_csv("a.csv", [*samples, *([row[i] for row in ROWS] for i in order)])
+    with pytest.raises(InputError, match=r"data\.transpose=true"):
+        table_data(path, "kind")
+    turned, clean = table_data(path, "kind", transpose=True), table_data(ROWS, "kind")
+    assert turned.fingerprint() == clean.fingerprint()
+
+
+def closing(label, statistic, kind=""):
+    return [label, f"{statistic(TREES.depth):.2f}", kind]
+
+
+@pytest.mark.parametrize(
+    ("first", "end", "kept"),
+    [
+        ("width", [closing("Mean", np.mean), closing("SD", np.std)], 0),
+        ("name", [closing("Median", np.median, "oak"), closing("Total:", np.sum, "oak")], 0),
+        ("name", [["Max", "0.25", "oak"]], 1),
+        ("name", [["total", "0.25", "oak"]], 1),
+        ("name", [["total", "0.25", "oak"], closing("Average", np.mean)], 1),
+    ],
+)
+def test_summaries_go_and_real_rows_stay(any_block, first, end, kept):
+    rows = [[f"tree {i}" if first == "name" and i else r[0], *r[1:]] for i, r in enumerate(ROWS)]
+    path = write_csv("a.csv", rows + end)
+    assert read(path) == rows + end[:kept]
+    assert len(streamed(path, "depth", read_numbers)) == 40 + kept
+
+
+def test_no_block_has_an_order_of_dates_or_a_decimal_mark_of_its_own(any_block):
+    rows = [["day", "x"], *[["01/12/1970", "1.234"]] * 20, ["01/13/1970", "0,5"]]
+    path = write_csv("a.csv", rows, delimiter="\t")
+    for usual in ({}, {"day": True, "x": "point"}):
+        assert streamed(path, "day", read_dates, **usual).tolist() == [11] * 20 + [12]
+        assert streamed(path, "x", read_numbers, **usual).tolist() == [1234] * 20 + [0.5]
+    write_csv(path, [*rows[:-1], ["", "0.5"], *rows[1:], *[["", "0.5"]] * 20], delimiter="\t")
+    with pytest.raises(InputError, match="not a number with a decimal"):
+        streamed(path, "x", read_numbers)
+
+
+@pytest.mark.parametrize("zone", ["UTC", "America/New_York", "Asia/Tokyo"])
+def test_no_time_depends_on_the_machines_zone(zone, monkeypatch):
+    ends = [
+        "GMT+0900",
+        "GMT+0900 (Japan Standard Time)",
+        "UTC+09:00",
+        "+0900",
+        "JST",
+        "EST",
+        "Z",
+        "",
+    ]
+    path = write_csv("a.csv", [["t", "x"], *([f"1970-01-01 14:00:00 {end}", 1] for end in ends)])
+    try:
+        with monkeypatch.context() as patch:
+            patch.setenv("TZ", zone)
+            time.tzset()
+            assert (24 * streamed(path, "t", read_dates)).round(6).tolist() == [5] * 5 + [
+                19,
+                14,
+                14,
+            ]
+            with pytest.raises(InputError, match="its zone's offset"):
+                streamed(write_csv(path, [["t"], ["1970-01-01 14:00 CST"]]), "t", read_dates)
+    finally:
+        time.tzset()
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_quick_reader_and_the_strict_one_agree(seed, monkeypatch):
+    random, text = np.random.default_rng(seed), io.StringIO()
+    cells = ["a", "1.5", "é", "", 'say "hi"', "x,y"] * 8 + [" b", "two\nlines", "\xa0", "\ufeff"]
+    ending = ["\n", "\r\n", "\r"][seed % 3]
+    writer = csv.writer(text, lineterminator=ending, quoting=seed % 2)
+    writer.writerows([["p", "q"], *random.choice(cells, (60, 2))])
+    odd = ["", ending, " ,", 'a"b,c', '"a"b,c', "a,b,", "a", '"a,b'][seed % 8]
+    Path("a.csv").write_bytes((text.getvalue() + odd + ending * (seed % 5 > 0)).encode())
+
+    def outcome():
+        try:
+            found = read_table(Request(Path("a.csv"), [], Spelling(separator="comma", header=1)))
+            return found.lines.tolist(), [found[name].to_pylist() for name in "pq"]
+        except InputError as error:
+            return str(error)
+
+    monkeypatch.setattr(request, "_BLOCK_ROWS", 4)
+    quick = outcome()
+    monkeypatch.setattr(request, "_BLOCK_ROWS", 1000)
+    monkeypatch.setattr(delimited, "_WIDEST_FOR_ARROW", 0)
+    assert quick == outcome()
