@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse, stats
 
 from gnn_pl.core.errors import some
@@ -77,7 +78,9 @@ def _giveaways(train: Rows, columns: Mapping[str, Any]) -> Iterator[str]:
 def _repeats(train: Rows, held_out: Rows, columns: Mapping[str, Any]) -> Iterator[str]:
     if not (len(held_out) and train.y.size):
         return
-    seen = np.isin(_row_keys(held_out), _row_keys(train))
+    asked = _row_keys(held_out.take(slice(None, None, -(-len(held_out) // _MOST_ROWS))))
+    known = pa.array(_row_keys(train))
+    seen = np.isin(asked, known.filter(pc.is_in(known, pa.array(asked))))
     if (share := seen.mean()) < 0.05 or seen.sum() < 3:
         return
     # A few columns of a few levels give equal rows by chance, as they do when shuffled apart.

@@ -2,10 +2,13 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from gnn_pl.core.errors import InputError, require, some
 from gnn_pl.core.inputs import Inputs
@@ -191,6 +194,8 @@ class TableData(Spelling, ColumnData):
         forced = _FORCED | {f"kinds.{kind}": COLUMNS[kind] for kind in self.kinds or ()}
         if self.revision < 2:
             forced["text"] = EnglishWords
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow lets go of Python's lock.
+            list(pool.map(partial(plain_numbers, cells), cells.columns.keys() - roles.keys()))
         for name in cells.columns:
             if name in roles:
                 if roles[name] in forced:

@@ -165,7 +165,7 @@ class Category(Column):
         return [f"{self.name}={v}" if v else f"{self.name} is missing" for v in self.levels]
 
     def encode(self, values: np.ndarray) -> np.ndarray:
-        return _places(values, self.levels)[:, None] == np.arange(len(self.levels))
+        return (np.arange(len(self.levels))[:, None] == _places(values, self.levels)).T
 
     def doubts(self, values: np.ndarray) -> Iterator[Doubt]:
         unseen, gaps = _places(values, [*self.levels, *self.rare]) < 0, values == ""

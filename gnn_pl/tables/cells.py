@@ -197,10 +197,14 @@ def joined(blocks: Sequence[Cells]) -> Cells:
     if len(blocks) == 1:
         return blocks[0]
     columns = {
-        name: pa.chunked_array([block.columns[name] for block in blocks])
+        name: pa.chunked_array([part for block in blocks for part in chunks(block.columns[name])])
         for name in blocks[0].columns
     }
     return replace(blocks[0], columns=columns, lines=np.concatenate([b.lines for b in blocks]))
+
+
+def chunks(column: Any) -> list[pa.Array]:
+    return list(column.chunks) if isinstance(column, pa.ChunkedArray) else [column]
 
 
 def arrow_column(values: Any) -> Any:

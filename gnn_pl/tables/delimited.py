@@ -6,6 +6,7 @@ stray quotation marks, so it gets only blocks that are too plain to be read in t
 
 import csv
 import gzip
+import io
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -25,7 +26,6 @@ from gnn_pl.tables.request import Numbered, Request, block_rows, trimmed
 from gnn_pl.tables.spelling import SEPARATORS
 
 _WIDEST_FOR_ARROW = 5000  # It spends more on each column than it saves beyond.
-_LONGEST_FOR_ARROW = 2**28  # Characters. Its blocks are counted in 32 bits.
 
 
 def with_separator(request: Request) -> Request:
@@ -51,15 +51,21 @@ def delimited_blocks(request: Request) -> Iterator[Cells]:
         source = _Lines(file)
         # A stray quotation mark in the header can swallow rows, so that is read strictly too.
         list(islice(_rows(request, source), first))
-        while lines := list(islice(file, block_rows(len(header.names)))):
-            end = source.read + len(lines)
-            if columns := _plain_columns(request, lines, header):
+        length = np.mean([sum(map(len, row)) + len(row) for _, row in sample])
+        while text := file.read(int(block_rows(len(header.names)) * length)) + file.readline():
+            end = source.read + _count_lines(text)
+            if columns := _plain_columns(request, text, end - source.read, header):
                 yield Cells(header, columns, np.arange(source.read, end) + 1)
                 source.read = end
             else:  # A quoted cell may go on past the block's last line.
-                source = _Lines(chain(lines, file), source.read)
+                source = _Lines(chain(io.StringIO(text, newline=""), file), source.read)
                 if block := _block(request, _rows(request, source, last_line=end), header):
                     yield block
+
+
+def _count_lines(text: str) -> int:
+    lone_returns = text.count("\r") - text.count("\r\n") if "\r" in text else 0
+    return text.count("\n") + lone_returns + (text[-1] not in "\r\n")
 
 
 @dataclass
@@ -75,29 +81,23 @@ class _Lines:
             yield line
 
 
-def _plain_columns(request: Request, lines: list[str], header: Header) -> dict[str, Any] | None:
+def _plain_columns(
+    request: Request, text: str, lines: int, header: Header
+) -> dict[str, Any] | None:
     """The columns, if each line is one full row, with no spaces or quotes out of place."""
     separator, quotes = SEPARATORS[str(request.spelling.separator)], request.spelling.quotes
-    if separator == " " or len(header.names) > _WIDEST_FOR_ARROW:
-        return None
-    text, apart = "".join(lines), rf"\x{ord(separator):02x}"
-    if len(text) > _LONGEST_FOR_ARROW:
+    if separator == " " or len(header.names) > _WIDEST_FOR_ARROW or text[0] == "\ufeff":
         return None
     whole = pa.array([text], pa.large_string())
     if quotes and '"' in text:
-        cell = rf'("([^"\r\n]|"")*"|[^"\r\n{apart}]*)'
-        if not pc.match_substring_regex(whole, rf"\A{cell}([\r\n{apart}]{cell})*\z")[0].as_py():
+        apart = rf"\r\n\x{ord(separator):02x}"
+        cell = rf'("([^"\r\n]|"")*"|[^"{apart}]*)'
+        if not pc.match_substring_regex(whole, rf"\A{cell}([{apart}]{cell})*\z")[0].as_py():
             return None
-    odd = rf'(\A|[\r\n{apart}])[ \x{{feff}}]|(\A|\n|\r[^\n])[\s\pZ{apart}"]*[\r\n]'
-    odd += rf'|(\A|[\r\n])[\s\pZ{apart}"]+\z'
-    if pc.match_substring_regex(whole, odd)[0].as_py():
-        return None
     try:
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(content := whole[0].as_buffer()),
-            pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=content.size + 1, column_names=list(header.names)
-            ),
+            pa.BufferReader(whole[0].as_buffer()),
+            pyarrow.csv.ReadOptions(column_names=list(header.names), block_size=2**22),
             pyarrow.csv.ParseOptions(delimiter=separator, quote_char='"' if quotes else False),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False, column_types=dict.fromkeys(header.names, pa.string())
@@ -105,9 +105,19 @@ def _plain_columns(request: Request, lines: list[str], header: Header) -> dict[s
         )
     except pa.ArrowInvalid:
         return None
-    if len(table) != len(lines):
+    padded = " " in text and any(pc.any(pc.starts_with(c, " ")).as_py() for c in table.columns)
+    if len(table) != lines or padded or _has_blank_row(table):
         return None
-    return {name: c.combine_chunks() for name, c in zip(header.names, table.columns, strict=True)}
+    return dict(zip(header.names, table.columns, strict=True))
+
+
+def _has_blank_row(table: pa.Table) -> bool:
+    blank = np.ones(len(table), bool)
+    for column in table.columns:
+        blank &= np.asarray(pc.equal(pc.utf8_trim_whitespace(column), ""))
+        if not blank.any():
+            return False
+    return True
 
 
 def _block(request: Request, rows: Iterable[Numbered], header: Header) -> Cells | None:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gnn_pl.tables.cells import Cells, is_text
+from gnn_pl.tables.cells import Cells, chunks, is_text
 from gnn_pl.tables.spelling import NUMERIC_GAPS, listed
 
 _MARKS = {"point": (".", ","), "comma": (",", ".")}  # The decimal mark, and the thousands' mark.
@@ -44,7 +44,7 @@ def _plain_numbers(cells: Cells, name: str) -> np.ndarray | None:
         return None if pa.types.is_temporal(column.type) else _cast(column)
     if cells.spelling.decimal == "comma":
         return None
-    if (values := _cast(column := pc.if_else(pc.equal(column, ""), None, column))) is None:
+    if (values := _cast(column := _empty_as_null(column))) is None:
         if _cast(cells.take(slice(_GLANCE)).text(name, NUMERIC_GAPS)) is None:
             return None
         values = _cast(column := cells.text(name, NUMERIC_GAPS))
@@ -56,6 +56,18 @@ def _plain_numbers(cells: Cells, name: str) -> np.ndarray | None:
         settled[name] = "point"
         return values
     return None if pc.any(pc.match_substring(column, ".")).as_py() else values
+
+
+def _empty_as_null(column: Any) -> Any:
+    parts = []
+    for part in chunks(column):
+        filled = pc.not_equal(part, "")
+        if part.offset or part.null_count or part.type != pa.string():
+            parts.append(pc.if_else(filled, part, None))
+        else:  # The same text under another mask, which saves copying it.
+            buffers = [filled.buffers()[1], *part.buffers()[1:]]
+            parts.append(pa.Array.from_buffers(part.type, len(part), buffers))
+    return pa.chunked_array(parts, column.type)
 
 
 def look_like_numbers(texts: list[str]) -> np.ndarray:

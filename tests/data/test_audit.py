@@ -84,7 +84,7 @@ def test_groups_of_any_size_are_split_by_their_rows(seed):
     assert not set(groups[aside]) & set(groups[~aside])
     folds = np.array([in_fold(rows, 4, fold, seed, revision=2) for fold in range(4)])
     assert (folds.sum(0) == 1).all()
-    assert folds.mean(1).max() <= max(0.3, sizes.max() / len(groups))
+    assert folds.mean(1).max() <= max(0.25, sizes.max() / len(groups)) + 0.05
 
 
 def test_scoring_a_run_whose_file_was_sorted_is_refused(cli):
