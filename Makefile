@@ -3,7 +3,9 @@ VENV := .venv
 RUNNABLE := $(VENV)/.runnable
 INSTALLED := $(VENV)/.installed
 # uv takes seconds where pip takes minutes. It is given pip's index, which it would not look up.
+# Editors and type checkers cannot follow the import hook of setuptools' usual editable mode.
 INSTALL = $(VENV)/bin/uv pip install --quiet --python $(VENV) -c constraints.txt \
+	--config-settings-package gnn-pl:editable_mode=compat \
 	$(addprefix --default-index=,$(or $(PIP_INDEX_URL),$(shell $(VENV)/bin/pip config get global.index-url 2>/dev/null)))
 PYTEST := OMP_NUM_THREADS=1 $(VENV)/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 

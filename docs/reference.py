@@ -92,7 +92,10 @@ def page() -> str:
         for name in names:
             parts += [f"### {name}", f"`{_signature(name, things[name])}`", _markdown(things[name])]
             for method, member in members(things[name]):
-                parts += [f"#### `{_signature(f'{name}.{method}', member)}`", _markdown(member)]
+                kind = type(inspect.getattr_static(things[name], method))
+                mark = f"@{kind.__name__} " if kind in (classmethod, staticmethod) else ""
+                heading = f"#### `{mark}{_signature(f'{name}.{method}', member)}`"
+                parts += [heading, _markdown(member)]
     intro = (
         "Import each of these from `gnn_pl`. `make docs` writes this page from their docstrings."
     )

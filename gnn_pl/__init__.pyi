@@ -38,6 +38,7 @@ from .nn.resnet import ResNet as ResNet
 from .nn.rules import BP as BP
 from .nn.rules import Rule as Rule
 from .preprocessing.columns import Column as Column
+from .preprocessing.doubts import Doubt as Doubt
 from .preprocessing.preprocessor import Preprocessor as Preprocessor
 from .preprocessing.scaling import Scaling as Scaling
 from .runs.run import Run as Run

@@ -126,7 +126,18 @@ class ReleasedData:
 
     @features.setter
     def features(self: Any, scaling: Any) -> None:
+        if not hasattr(self, "preprocessor"):  # A subclass has a `setup` of its own.
+            inputs = getattr(getattr(self, "train", None), "inputs", None)
+            self.preprocessor = import_module("gnn_pl").Preprocessor(inputs)
         self.preprocessor = replace(self.preprocessor, scaling=scaling)
+
+    @property
+    def reading(self: Any) -> Any:
+        return vars(self).get("reading") or self.column_notes()
+
+    @reading.setter
+    def reading(self, notes: Any) -> None:
+        vars(self)["reading"] = notes
 
     def fit_features(self: Any, train: Any) -> Any:
         return self.fit_preprocessor(train).scaling
@@ -136,6 +147,12 @@ class ReleasedData:
 
     def intake(self: Any) -> "Intake":
         return Intake(self.preprocessor)
+
+
+class ReleasedScaling:
+    def describe(self) -> dict[str, Any]:
+        name = type(self).__name__
+        return {"name": _OLD_NAMES.get(name, name), "settings": dict(vars(self))}
 
 
 def apply_old_hooks(data: Any) -> None:
@@ -154,6 +171,10 @@ def table_reader(columns: list[Any], kept: list[int] | None = None, **others: An
 
 
 class ReleasedModel:
+    def __post_init__(self: Any) -> None:
+        if isinstance(self.preprocessor, Intake):
+            self.preprocessor = self.preprocessor._whole
+
     @property
     def intake(self: Any) -> "Intake":
         return Intake(self.preprocessor)
@@ -195,14 +216,14 @@ class Intake:
         return x, notes.get("molecule_rejected")
 
     def describe(self) -> dict[str, Any]:
-        about, name = self._whole.describe(), type(self.features).__name__
+        about = self._whole.describe()
         types = {kind: name for name, kind in _COLUMN_KINDS.items()}
         columns = [
             {"type": types.get(c.kind, type(c).__name__)} | vars(c) for c in self._whole.columns
         ]
         table = {"columns": columns, "kept": about["columns_kept"]}
         return {key: about[key] for key in ("inputs", "kept", "width")} | {
-            "features": {"name": _OLD_NAMES.get(name, name), "settings": dict(vars(self.features))},
+            "features": ReleasedScaling.describe(self.features),
             "encoder": table | {key: about[key] for key in _TABLE_FIELDS} if columns else None,
         }
 
@@ -225,6 +246,22 @@ def is_total(label: str, seen_above: bool) -> bool:
     return bool(re.fullmatch(r"(grand total|totals?|sum):?( ?\(.*\))?", label)) and not seen_above
 
 
+def suit_old_structure(wiring: Any) -> None:
+    """A structure of release 0.1 names the inputs that its rules gave, so read by those."""
+    package = import_module("gnn_pl")
+    if wiring.file is None or wiring.data.rules_revision < 2:
+        return
+    structure = package.Structure.load(wiring.file)
+    with import_module("numpy").load(Path(wiring.file).expanduser()) as arrays:
+        if arrays["format_version"] > 1:
+            return
+    try:
+        wiring.data_for(structure)
+    except package.InputError:
+        wiring.data.follow_revision(1)
+        wiring.data.setup()
+
+
 def were_flags(labels: Iterable[str], revision: int) -> bool:
     spelling = import_module("gnn_pl.tables.spelling")
     return revision < 2 and all(spelling.folded(label) in spelling.FLAGS for label in labels)
@@ -236,9 +273,7 @@ def were_flags(labels: Iterable[str], revision: int) -> bool:
 def migrate_structure(arrays: Mapping[str, Any]) -> Mapping[str, Any]:
     if int(arrays["format_version"]) > 1:
         return arrays
-    settings = json.loads(str(arrays["settings"]))
-    screened_from = settings.pop("screened_from", 0)
-    return {**arrays, "screened_from": screened_from, "settings": json.dumps(settings)}
+    return {**arrays, "screened_from": json.loads(str(arrays["settings"])).get("screened_from", 0)}
 
 
 def migrate_checkpoint(checkpoint: Mapping[str, Any]) -> dict[str, Any]:

@@ -120,7 +120,7 @@ class _Estimator(BaseEstimator):
             validate_data(self, X, reset=reset, skip_check_array=True)
             is_arrow = isinstance(X, pa.Table | pa.RecordBatch)
             columns = X.columns if is_arrow else [X[name] for name in X.columns]
-        elif by_name and not reset and self._had_text and not sparse.issparse(X):
+        elif by_name and not reset and self._may_hold_text(X):
             # The values of a DataFrame with categories or dates.
             columns = list(
                 validate_data(self, X, reset=False, dtype=None, ensure_all_finite=False).T
@@ -133,6 +133,9 @@ class _Estimator(BaseEstimator):
             columns = list((X.toarray() if sparse.issparse(X) else X).T)
         names = getattr(self, "feature_names_in_", numbered("x", len(columns)))
         return dict(zip(names, columns, strict=True))
+
+    def _may_hold_text(self, X: Any) -> bool:
+        return not sparse.issparse(X) and (self._had_text or getattr(X, "dtype", None) == "object")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -230,6 +233,10 @@ class _Regressor(RegressorMixin, _Estimator):
 def _targets(y: Any, dtype: Any) -> np.ndarray:
     if y is None:
         raise InputError("This estimator requires y to be passed, but the target y is None.")
+    if hasattr(y, "isna") and y.ndim == 1:  # scikit-learn makes floats of pandas' nullable types.
+        if y.isna().any():
+            raise InputError("y has gaps. Drop those rows.")
+        y = np.asarray(y)
     return np.asarray(check_array(y, ensure_2d=False, dtype=dtype, input_name="y"))
 
 

@@ -2,11 +2,12 @@
 
 import json
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 import torch
@@ -178,3 +179,31 @@ def test_the_intake_of_an_old_model_is_described_as_it_was_stored():
 def test_norms_and_slopes_are_no_connections():
     norms = nn.BatchNorm1d(4), nn.LayerNorm(4), nn.GroupNorm(2, 4), nn.RMSNorm(4), nn.PReLU(4)
     assert count_connections(nn.Sequential(nn.Linear(3, 4), *norms, nn.RNN(4, 2))) == 12 + 8 + 4
+
+
+def test_a_task_may_standardise_and_keep_numpys_numbers():
+    class Median(Task):
+        kind, standardizes = "median of large numbers", True
+
+        def fitted(self, y, class_weights):
+            return replace(super().fitted(y, class_weights), center=tuple(np.median(y, 0)))
+
+        def target_loss(self, outputs, y):
+            return (outputs - y).abs()
+
+    x = np.random.default_rng(0).normal(size=(300, 2))
+    np.savez("rows.npz", x=x, y=1e9 + 25 * x[:, 0])
+    data = ArrayData(path="rows.npz", task=Median.kind)
+    Run(data=data, folder="run", progress=False).fit(MLP)
+    export_onnx(model := load_model("run"), "model.onnx")
+    session = onnxruntime.InferenceSession("model.onnx")
+    (exported,) = session.run(["predictions"], {"x": model.encode(x)})
+    assert np.abs(exported[:, 0] - 1e9 - 25 * x[:, 0]).mean() < 2
+    np.testing.assert_allclose(exported, model.predict(x), atol=1e-3, rtol=0)
+
+
+def test_in_a_trainer_of_your_own_the_batches_follow_torchs_seed():
+    (data := Toy()).setup()
+    firsts = [(torch.manual_seed(s), next(iter(data.train_dataloader()))[0])[1] for s in (1, 2, 1)]
+    assert torch.equal(firsts[0], firsts[2])
+    assert not torch.equal(firsts[0], firsts[1])

@@ -106,7 +106,7 @@ def _scores(bases: list[Any], targets: np.ndarray) -> np.ndarray:
 def _gains(fewer: DataModule, more: DataModule) -> bool:
     """Whether the `fewer` inputs beat the `more`, and a network that reads none, beyond chance."""
     ours, theirs = _trial_losses(fewer), _trial_losses(more)
-    if fewer.revision < 2:
+    if fewer.rules_revision < 2:
         return bool(ours.sum() < theirs.sum())
     gains = [rival - ours for rival in (theirs, _trial_losses(fewer, blind=True))]
     return len(ours) > 1 and all(g.mean() > _SURE * g.std(ddof=1) / len(g) ** 0.5 for g in gains)

@@ -15,9 +15,11 @@ from gnn_pl.core.errors import InputError, require, require_flag
 from gnn_pl.lightning.quiet import quiet_lightning
 from gnn_pl.lightning.tracking import tracked
 from gnn_pl.lightning.trainers import Trainers
+from gnn_pl.nn.catalog import NetworkFactory, needs_structure
 from gnn_pl.report.table import print_results
 from gnn_pl.runs.defaults import GROUPS, defaults
 from gnn_pl.runs.run import Run
+from gnn_pl.runs.spec import under
 
 log = logging.getLogger(__name__)
 _PATHS = ("data_dir", "cache_dir", "structure")
@@ -40,6 +42,13 @@ def run_job(job: Job) -> float:
     search = dict(settings.get("search") or {})
     if search and "_target_" not in search:
         raise InputError(f"search.{next(iter(search))} is set, but this model has no search.")
+    network = build("model", settings["model"] | {"_partial_": True}) if training else None
+    if (
+        network
+        and not needs_structure(network)
+        and not any(under(k, ("search",)) for k in job.spec.typed)
+    ):
+        search = {}  # The config of a user's own network need not turn off the default.
     run = Run(
         data=build("data", {"data_dir": settings["data_dir"]} | settings["data"]),
         folder=None if is_follower() else job.folder,
@@ -53,7 +62,7 @@ def run_job(job: Job) -> float:
         resume=False if is_follower() else settings["resume"],
         record=job.spec,
     )
-    work = _training(run, settings) if training else run.find
+    work = _training(run, network, settings) if network else run.find
     # Of several processes, a first that left now would leave the others waiting.
     metrics = None if trainers.distributed else run.earlier_results()
     if metrics:
@@ -72,7 +81,9 @@ def run_job(job: Job) -> float:
     return metrics.get(score, metrics.get("search/objective", float("nan")))
 
 
-def _training(run: Run, settings: dict[str, Any]) -> Callable[[], dict[str, float]]:
+def _training(
+    run: Run, network: NetworkFactory, settings: dict[str, Any]
+) -> Callable[[], dict[str, float]]:
     check_keys(settings["optimizer"], _DEFAULTS["optimizer"], "optimizer.")
     interpret = settings["interpret"]
     check_keys(interpret, _DEFAULTS["interpret"], "interpret.")
@@ -80,7 +91,7 @@ def _training(run: Run, settings: dict[str, Any]) -> Callable[[], dict[str, floa
     callbacks = settings.get("callbacks") or {}
     return partial(
         run.train,
-        build("model", settings["model"] | {"_partial_": True}),
+        network,
         build("rule", settings["rule"]),
         monitor=settings["monitor"],
         embeddings=str(interpret["embeddings"]) if interpret["score"] else None,

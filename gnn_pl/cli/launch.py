@@ -27,7 +27,7 @@ from gnn_pl.runs.defaults import CONF
 
 log = logging.getLogger(__name__)
 _JOBS = ("train", "search")
-_WITHOUT_FILES = ("hydra.run.dir=.", "hydra.output_subdir=null", "hydra/job_logging=disabled")
+_WITHOUT_FILES = ("hydra.run.dir=.", "hydra/job_logging=disabled", "~hydra.job_logging.handlers")
 
 
 def launch(command: str) -> None:

@@ -4,21 +4,22 @@ from typing import Any, Self
 
 from gnn_pl.core.stored import defaults_of, settings_of
 
-GIVEN = "_given"
-
 
 class Given:
     """Remembers which keywords its constructor was called with."""
 
+    __slots__ = ("_given",)  # Out of `vars`, which holds the settings alone.
+    _given: tuple[str, ...]
+
     def __new__(cls, *_: Any, **settings: Any) -> Self:
         self = super().__new__(cls)
-        vars(self)[GIVEN] = tuple(settings)
+        self._given = tuple(settings)
         return self
 
 
 def given_settings(part: Any) -> list[str]:
     """The names of those that were passed by keyword, or that differ from their defaults."""
-    defaults, named = defaults_of(type(part)), vars(part).get(GIVEN, ())
+    defaults, named = defaults_of(type(part)), getattr(part, "_given", ())
     return [
         name
         for name, value in settings_of(part).items()

@@ -1,7 +1,6 @@
 """Looking in a user's training table for what would make its scores false."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,40 +9,36 @@ import pyarrow.compute as pc
 from scipy import sparse, stats
 
 from gnn_pl.core.errors import some
+from gnn_pl.data.odd_values import odd_values
 from gnn_pl.data.rows import Rows
 from gnn_pl.preprocessing.counted import Counted
-from gnn_pl.preprocessing.ranges import sample, usual_span
 
 _MOST_ROWS, _MOST_CELLS = 5000, 10_000_000  # Of the sample in which a column may give y away.
-_MOST_COLUMNS = 2000  # Of the first, which are looked at for odd values.
-_WIDTHS = 50  # Of the other values' span. Short of that, a far value is likely a true one.
-_NINES = re.compile(r"-9|-?9{2,}[89]?(\.9+)?|-?(77|88)\d*|32767|-32768|65535")
+_MOST_COMPARED = 20_000, 60  # Rows and columns, among which near copies are sought.
 
 
-def audit(train: Rows, val: Rows, test: Rows, columns: Mapping[str, Any]) -> list[str]:
+def audit(
+    train: Rows, val: Rows, test: Rows, columns: Mapping[str, Any], dates: Collection[str] = ()
+) -> list[str]:
     """What is wrong, in a sentence or two each.
 
     Args:
         train, val, test: Encoded.
         columns: The training rows' values before that: numbers, text or counts, by name.
+        dates: Those whose numbers are days.
     """
-    numbers = {
-        name: values
-        for name, values in columns.items()
-        if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "fiu"
-    }
-    numbers = dict(list(numbers.items())[:_MOST_COLUMNS])
-    if not train.task.has_classes and train.y.dtype == np.float64:
-        numbers |= dict(zip(train.task.target_columns, train.y.T, strict=False))
+    repeats = [*_repeats(train, test if len(test) else val, columns)] or [
+        *_near_copies(train, columns)
+    ]
     return [
-        *_giveaways(train, columns),
-        *_repeats(train, test if len(test) else val, columns),
-        *_odd_values(numbers),
+        *_giveaways(train, columns, groups=not repeats and train.groups is None),
+        *repeats,
+        *odd_values(train, columns, dates),
         *_untrained_classes(train, test),
     ]
 
 
-def _giveaways(train: Rows, columns: Mapping[str, Any]) -> Iterator[str]:
+def _giveaways(train: Rows, columns: Mapping[str, Any], groups: bool) -> Iterator[str]:
     """Sorted by such a column, nearly every row has the same target as its neighbour."""
     count = min(_MOST_ROWS, max(_MOST_CELLS // max(len(columns), 1), 200))
     rows = np.random.default_rng(0).permutation(len(train))[:count]
@@ -58,21 +53,59 @@ def _giveaways(train: Rows, columns: Mapping[str, Any]) -> Iterator[str]:
         else:
             codes = stats.rankdata(codes)
             usual, least = 2 * len(codes) * codes.var() if len(codes) else 0, 0
-        if len(codes) < 40 or usual - least < 25:  # Too few for chance to be ruled out.
-            continue
-        found = []
-        for name, key in keys.items():
-            steps = np.diff(codes[np.argsort(key[known], kind="stable")])
-            changes = np.count_nonzero(steps) if unordered else steps @ steps
-            if changes - least < (0.03 if unordered else 0.005) * (usual - least):
+        found, shared, spare = [], [], usual - least
+        for name, key in keys.items() if len(codes) >= 40 else ():
+            order = np.argsort(key := key[known], kind="stable")
+            steps, tied = np.diff(codes[order]), np.diff(key[order]) == 0
+            changes = steps != 0 if unordered else steps**2
+            # With fewer changes to expect, chance could not be ruled out.
+            close = spare >= 25 and changes.sum() - least < (0.03 if unordered else 0.005) * spare
+            if close or (unordered and _is_pure(np.r_[0, np.cumsum(~tied)], codes[order])):
                 found.append(f'"{name}"')
+            elif groups and tied.mean() > 0.4 and (~tied).sum() >= 15 and usual * tied.mean() >= 25:
+                shared += [f'"{name}"'] * bool(changes[tied].sum() < 0.01 * usual * tied.mean())
+        named = f'"{target}"' if train.task.columns else "the target"
+        if shared and not found:
+            yield (
+                f"Rows with the same {some(shared, 3)} have the same {named}. If they belong "
+                "together, as a patient's do, the scores are too high: set data.group."
+            )
         if found:
-            named = f'"{target}"' if train.task.columns else "the target"
             yield (
                 f"{some(found, 5)} alone all but gives {named}. If it is known only afterwards, or "
                 "follows the order of the rows, the scores are false. Add it to "
                 "data.ignore."
             )
+
+
+def _is_pure(levels: np.ndarray, classes: np.ndarray) -> bool:
+    """Whether a few levels mend nearly all the errors of guessing the commonest class."""
+    if levels[-1] >= min(20, len(levels) / 20):
+        return False
+    counts = sparse.coo_array((np.ones(len(levels)), (levels, classes))).toarray()
+    before, after = len(levels) - counts.sum(0).max(), len(levels) - counts.max(1).sum()
+    return bool(before >= 8 and after < 0.05 * before)
+
+
+def _near_copies(train: Rows, columns: Mapping[str, Any]) -> Iterator[str]:
+    """Rows that are equal but for one column, such as a replicate's number or a time stamp."""
+    if not (train.y.size and train.groups is None and 2 < len(columns) <= _MOST_COMPARED[1]):
+        return
+    rows, random = np.arange(min(len(train), _MOST_COMPARED[0])), np.random.default_rng(0)
+    values = [_codes(v[rows]) for v in (*columns.values(), np.nan_to_num(train.y, nan=0.5))]
+    codes = np.array([np.unique(v, return_inverse=True)[1] for v in values])
+    parts = codes * random.integers(2**63, size=(len(codes), 1), dtype=np.int64)
+    apart = random.permuted(parts, axis=1)
+    for place, name in enumerate(columns):
+        share, chance = (
+            1 - len(np.unique(p.sum(0) - p[place])) / len(rows) for p in (parts, apart)
+        )
+        if share > 0.3 and chance < share / 10:
+            yield (
+                f'{share:.0%} of the rows repeat another but for "{name}", so the scores may be '
+                "too high. Drop the copies, or keep them together with data.group."
+            )
+            return
 
 
 def _repeats(train: Rows, held_out: Rows, columns: Mapping[str, Any]) -> Iterator[str]:
@@ -121,44 +154,6 @@ def _codes(values: Any) -> np.ndarray:
     if np.asarray(values).dtype.kind in "fiub":
         return np.asarray(values)
     return np.asarray(pa.array(map(str, values), pa.string()).dictionary_encode().indices)
-
-
-def _odd_values(numbers: Mapping[str, np.ndarray]) -> Iterator[str]:
-    stand_ins: dict[str, list[str]] = {}
-    for name, values in numbers.items():
-        if len(known := values[~np.isnan(values)].astype(np.float64, copy=False)) < 20:
-            continue
-        if (value := _stand_in(known)) is not None:
-            stand_ins.setdefault(value, []).append(f'"{name}"')
-        elif span := usual_span(known):
-            far = known[(known < span[0]) | (known > span[1])]
-            if np.abs(far - span[0]).max() < _WIDTHS * (span[1] - span[0]):
-                continue
-            yield (
-                f'"{name}" lies from {span[0]:g} to {span[1]:g}, but for {len(far):,} far values, '
-                f"such as {far[0]:.15g}. Mend them, or add them to data.missing if they are gaps."
-            )
-    for value, names in stand_ins.items():
-        yield (
-            f"In {some(names, 5)}, {value} lies far from the other values, and may stand for a "
-            f"gap. If so, set data.missing=[{value}]."
-        )
-
-
-def _stand_in(known: np.ndarray) -> str | None:
-    """A row of nines beyond the others' whole width, or a -1 that is common among positives."""
-    for extreme in (known.min(), known.max()):
-        text = f"{extreme:.15g}"
-        if not (_NINES.fullmatch(text) or text == "-1"):
-            continue
-        others = known[known != extreme]
-        if len(np.unique(sample(others) if len(others) else others)) < 4:
-            continue
-        low, high, count = others.min(), others.max(), len(known) - len(others)
-        distance = max(low - extreme, extreme - high)
-        if distance > (high - low) * (1 if count > 1 else 5) or (extreme < 0 < low and count > 2):
-            return text
-    return None
 
 
 def _untrained_classes(train: Rows, test: Rows) -> Iterator[str]:

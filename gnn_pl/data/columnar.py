@@ -15,7 +15,7 @@ from gnn_pl.data.rows import Rows
 from gnn_pl.preprocessing.columns import Column
 from gnn_pl.preprocessing.counts import Words
 from gnn_pl.preprocessing.preprocessor import Preprocessor
-from gnn_pl.preprocessing.quantities import Number
+from gnn_pl.preprocessing.quantities import Date, Number
 from gnn_pl.tables import request
 
 
@@ -71,9 +71,11 @@ class ColumnData(OwnData):
         whole = self._whole_preprocessor()
         return whole if self.kept is None else whole.keeping(self.kept)
 
-    def check(self, train: Rows) -> list[str]:
+    def find_warnings(self, train: Rows) -> list[str]:
         used = [name for name, column in self._fitted.items() if column]
-        return audit(self.train, self.val, self.test, {name: train.x.values(name) for name in used})
+        dates = [name for name in used if isinstance(self._fitted[name], Date)]
+        values = {name: train.x.values(name) for name in used}
+        return audit(self.train, self.val, self.test, values, dates)
 
     def column_notes(self) -> dict[str, list[str]]:
         notes = defaultdict(list)
@@ -82,7 +84,7 @@ class ColumnData(OwnData):
         return notes
 
     def _fit_column(self, kind: type[Column], name: str, values: Any) -> Column | None:
-        if self.revision < 2 and issubclass(kind, Number):
+        if self.rules_revision < 2 and issubclass(kind, Number):
             return kind.fit(name, values, mark_far=False)
         return kind.fit(name, values)
 

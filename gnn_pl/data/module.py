@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 import numpy as np
+import torch
 from pytorch_lightning import LightningDataModule, Trainer
 from scipy import sparse
 
@@ -51,6 +52,7 @@ class DataModule(_compat.ReleasedData, LightningDataModule, ABC):
         epochs: How many suit this data set, where that has been measured.
         own: Whether it is a user's own data, which is screened and gets a linear baseline.
         order_seed: Of the training batches' order and augmentation. A `Run` gives its own.
+            In a Trainer of your own it is torch's, as for a `DataLoader`.
 
     >>> class Parity(DataModule):
     ...     def read(self):
@@ -64,8 +66,7 @@ class DataModule(_compat.ReleasedData, LightningDataModule, ABC):
 
     epochs: ClassVar[int | None] = None
     own: ClassVar[bool] = False
-    order_seed = 0
-    revision = _compat.REVISION
+    rules_revision = _compat.REVISION
 
     data_dir: Path | str | None = None
     val_fraction: float = 0.1
@@ -91,6 +92,8 @@ class DataModule(_compat.ReleasedData, LightningDataModule, ABC):
                 raise InputError(f"fold must be {rule} is {self.fold}.")
         require_flag("class_weights", self.class_weights)
         self.kept: np.ndarray | None = None
+        self.order_seed: int | None = None
+        self.warnings: list[str] = []
 
     @abstractmethod
     def read(self) -> tuple[Rows, Rows | None]:
@@ -115,7 +118,7 @@ class DataModule(_compat.ReleasedData, LightningDataModule, ABC):
         """
         if not sparse.issparse(train.x):
             return Preprocessor(scaling=StandardScaling.fit(train.x))
-        counts = self.revision < 2 or are_counts(train.x)
+        counts = self.rules_revision < 2 or are_counts(train.x)
         return Preprocessor(scaling=(CountScaling if counts else SparseScaling).fit(train.x))
 
     def augmentation(self) -> Change | None:
@@ -130,7 +133,7 @@ class DataModule(_compat.ReleasedData, LightningDataModule, ABC):
         """
         return {}
 
-    def check(self, train: Rows) -> list[str]:
+    def find_warnings(self, train: Rows) -> list[str]:
         """What may make the scores false. It goes to the log, the report and Python's warnings.
 
         Args:
@@ -184,13 +187,14 @@ class DataModule(_compat.ReleasedData, LightningDataModule, ABC):
         return Path(self.data_dir or default_data_dir()).expanduser() / name
 
     def setup(self, stage: str | None = None) -> None:
-        if hasattr(self, "preprocessor"):  # Lightning calls this before every stage.
+        # Lightning calls this before every stage.
+        if isinstance(getattr(self, "preprocessor", None), Preprocessor):
             return
         rows, test = self.read()
         if self.folds is not None and self.fold is not None:
             if test is not None:
                 raise InputError("folds cannot be used with test rows of their own. Leave one out.")
-            aside = in_fold(rows, self.folds, self.fold, self.split_seed, self.revision)
+            aside = in_fold(rows, self.folds, self.fold, self.split_seed, self.rules_revision)
             rows, test = rows.take(~aside), rows.take(aside)
         elif test is None:
             rows, test = self.split(rows, "test_fraction")
@@ -205,7 +209,7 @@ class DataModule(_compat.ReleasedData, LightningDataModule, ABC):
         self._fit_preprocessor()
         sizes = f"{len(self.train):,} training, {len(self.val):,} validation and {len(test):,} test"
         log.info("%s: %s rows of %s inputs.", self.title, sizes, f"{len(self.train.inputs):,}")
-        self.warnings = self.check(train)
+        self.warnings = self.find_warnings(train)
         for message in self.warnings:
             alert(message)
 
@@ -216,7 +220,9 @@ class DataModule(_compat.ReleasedData, LightningDataModule, ABC):
             rows: Those to divide.
             setting: `val_fraction` or `test_fraction`.
         """
-        aside = set_aside(rows, getattr(self, setting), self.split_seed, setting, self.revision)
+        aside = set_aside(
+            rows, getattr(self, setting), self.split_seed, setting, self.rules_revision
+        )
         return rows.take(~aside), rows.take(aside)
 
     def keeping(self, kept: np.ndarray) -> Self:
@@ -243,15 +249,17 @@ class DataModule(_compat.ReleasedData, LightningDataModule, ABC):
         """A hash of the training, validation and test rows."""
         return "-".join(part.fingerprint()[:16] for part in (self.train, self.val, self.test))
 
-    def follow(self, revision: int) -> None:
+    def follow_revision(self, revision: int, rows: str | None = None) -> None:
         """Read and split by an earlier release's rules, as a run that was begun then must.
 
         Args:
             revision: That of the run's `run.json`. If it differs, `setup` will read again.
+            rows: The run's `fingerprint`. Rows that already have it stay, as the user left them.
         """
-        if revision != self.revision:
-            self.revision = revision
-            vars(self).pop("preprocessor", None)
+        if revision != self.rules_revision:
+            self.rules_revision = revision
+            if vars(self).pop("preprocessor", None) and rows and rows == self.fingerprint():
+                self._fit_preprocessor()
 
     def seeded(self, seed: int) -> Self:
         """A copy whose batches come in another order.
@@ -267,13 +275,14 @@ class DataModule(_compat.ReleasedData, LightningDataModule, ABC):
         kept = None if self.kept is None else self.kept.tolist()
         fitted, inputs = self.fit_preprocessor(self.train), self.train.inputs
         self.preprocessor: Preprocessor = replace(
-            fitted, inputs=inputs, kept=kept, width=self.width, revision=self.revision
+            fitted, inputs=inputs, kept=kept, width=self.width, revision=self.rules_revision
         )
         _compat.apply_old_hooks(self)
 
     def train_dataloader(self) -> Batches:
         size, scaling = self.suited_batch_size(), self.preprocessor.scaling
-        batches = Batches(self.train, scaling, size, self.augmentation(), True, self.order_seed)
+        seed = torch.initial_seed() if self.order_seed is None else self.order_seed
+        batches = Batches(self.train, scaling, size, self.augmentation(), True, seed)
         if trainer := self._running_trainer():
             batches.rank, batches.ranks = trainer.global_rank, trainer.world_size
             rule = f"at least the number of processes, {batches.ranks}, which share each batch"

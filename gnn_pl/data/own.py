@@ -21,7 +21,7 @@ class OwnData(DataModule):
 
     batch_size: int | None = None
 
-    def check(self, train: Rows) -> list[str]:
+    def find_warnings(self, train: Rows) -> list[str]:
         names = () if sparse.issparse(train.x) else train.inputs.names
         return audit(
             self.train,

@@ -90,14 +90,20 @@ class ArrayData(OwnData):
     def fit_preprocessor(self, train: Rows) -> Preprocessor:
         if not sparse.issparse(train.x):
             return super().fit_preprocessor(train)
-        return Preprocessor(scaling=(CountScaling if self._counts else SparseScaling).fit(train.x))
+        return Preprocessor(
+            scaling=(CountScaling if self._are_counts(train.x) else SparseScaling).fit(train.x)
+        )
+
+    def _are_counts(self, x: Any) -> bool:
+        if self.counts is not None:
+            return self.counts
+        return sparse.issparse(x) and (self.rules_revision < 2 or are_counts(x))
 
     def _as_counts_or_not(self, rows: Rows) -> Rows:
-        usual = sparse.issparse(rows.x) and (self.revision < 2 or are_counts(rows.x))
-        self._counts = usual if self.counts is None else self.counts
-        what = "counts, and get TF-IDF" if self._counts else "measurements, and keep their sizes"
+        counts = self._are_counts(rows.x)
+        what = "counts, and get TF-IDF" if counts else "measurements, and keep their sizes"
         log.info("The values are taken for %s. Set data.counts to change that.", what)
-        if self._counts:
+        if counts:
             return replace(
                 rows, x=sparse.csr_array(rows.x), inputs=Inputs(rows.inputs.names, "counts")
             )
@@ -107,7 +113,7 @@ class ArrayData(OwnData):
         return rows
 
     def _rows(self, x: Any, y: np.ndarray) -> Rows:
-        task = self.task or kind_of_array(y, (lambda: x) if self.revision > 1 else None)
+        task = self.task or kind_of_array(y, (lambda: x) if self.rules_revision > 1 else None)
         if not TASKS[task].has_classes or y.ndim > 1:
             return Rows.from_arrays(x, y, task)
         classes, numbers = np.unique(y, return_inverse=True)

@@ -20,6 +20,7 @@ from gnn_pl.preprocessing.counts import EnglishWords, Molecule, Words
 from gnn_pl.preprocessing.doubts import Tally
 from gnn_pl.preprocessing.kinds import (
     could_be_groups,
+    has_unit,
     is_identifier,
     kind_of,
     named_like_identifier,
@@ -112,7 +113,7 @@ class TableData(Spelling, ColumnData):
         spelling = Spelling(**{field.name: getattr(self, field.name) for field in fields(Spelling)})
         paths = [Path(path) for path in (self.path, self.test_path) if path is not None]
         parts = [
-            read_table(Request(path, listed(self.target), spelling, revision=self.revision))
+            read_table(Request(path, listed(self.target), spelling, revision=self.rules_revision))
             for path in paths
         ]
         roles = self._roles(parts[0])
@@ -129,15 +130,15 @@ class TableData(Spelling, ColumnData):
         rows = [self._rows(cells, kinds, task) for cells in parts]
         self._usual, self._names = dict(parts[0].known.settled), tuple(parts[0].columns)
         self._test = (parts[1], rows[1].x) if parts[1:] else None
-        self._group_warnings = []
+        self._column_warnings = list(self._units(parts[0], kinds, task))
         if self.group is not None:
             rows[0] = self._grouped(rows[0], parts)
         else:
-            self._group_warnings = list(self._repeated_identifiers(parts[0], rows[0].x))
+            self._column_warnings += list(self._repeated_identifiers(parts[0], rows[0].x))
         return rows[0], rows[1] if self.test_path is not None else None
 
-    def check(self, train: Rows) -> list[str]:
-        found = [*super().check(train), *self._group_warnings]
+    def find_warnings(self, train: Rows) -> list[str]:
+        found = [*super().find_warnings(train), *self._column_warnings]
         if self._test:  # A file of test rows may be spelt otherwise, as new rows may.
             (cells, parsed), tally, self._test = self._test, Tally(), None
             doubts = (
@@ -192,7 +193,7 @@ class TableData(Spelling, ColumnData):
     def _kinds(self, cells: Cells, roles: dict[str, str]) -> dict[str, type[Column]]:
         kinds, self._ids = dict[str, type[Column]](), []
         forced = _FORCED | {f"kinds.{kind}": COLUMNS[kind] for kind in self.kinds or ()}
-        if self.revision < 2:
+        if self.rules_revision < 2:
             forced["text"] = EnglishWords
         with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow lets go of Python's lock.
             list(pool.map(partial(plain_numbers, cells), cells.columns.keys() - roles.keys()))
@@ -235,6 +236,15 @@ class TableData(Spelling, ColumnData):
         codes = np.unique(labels, return_inverse=True)[1]
         return replace(rows, groups=np.where(labels == "", -1 - np.arange(len(rows)), codes))
 
+    def _units(self, cells: Cells, kinds: dict[str, type[Column]], task: Task) -> Iterator[str]:
+        labels = [name for name, kind in kinds.items() if kind is Category]
+        for name in (*self._ids, *labels, *task.columns * task.has_classes):
+            if plain_numbers(cells, name) is None and has_unit(texts := cells.distinct(name)[0]):
+                yield (
+                    f'"{name}" holds numbers with a unit, such as {texts[0]!r}, and is not read as '
+                    "numbers. Take the unit out of its cells."
+                )
+
     def _repeated_identifiers(self, cells: Cells, x: Parsed) -> Iterator[str]:
         coded = [n for n, (kind, v) in x.columns.items() if kind is Category and could_be_groups(v)]
         for name in (*self._ids, *coded):
@@ -244,9 +254,10 @@ class TableData(Spelling, ColumnData):
                 texts, places = cells.distinct(name)
                 # Long texts and names may meet now and then, without being one person's.
                 allowed = 1 if named_like_identifier(name) else 0.95
-                repeats = len(texts) < allowed * int(np.count_nonzero(places >= 0))
-            if repeats:
+                repeats = len(texts) < allowed * int(np.sum(places >= 0)) and not has_unit(texts)
+            if repeats and not name.startswith("Unnamed: "):  # Joined frames repeat their index.
                 yield (
                     f'"{name}" looks like an identifier, and repeats. If such rows belong '
-                    "together, the scores will be too high: set data.group to it."
+                    "together, the scores will be too high: set data.group to it. If it is an "
+                    "input, add it to data.numeric or data.categorical."
                 )

@@ -16,6 +16,7 @@ from torch import nn
 from gnn_pl import _compat
 from gnn_pl.core.errors import InputError, require_format
 from gnn_pl.core.files import write_whole
+from gnn_pl.core.stored import to_stored
 from gnn_pl.core.structure import Structure
 from gnn_pl.core.tasks import Task
 from gnn_pl.nn.catalog import describe_network
@@ -82,7 +83,7 @@ def describe_model(
         "format_version": FORMAT_VERSION,
         "network": describe_network(network, settings),
         "structure": as_stored(structure if isinstance(structure, Structure) else None),
-        "task": asdict(task),
+        "task": to_stored(asdict(task)),
         "preprocessor": preprocessor.describe(),
     }
 

@@ -1,6 +1,7 @@
 """A trained model as an ONNX graph."""
 
 import json
+import logging
 from functools import singledispatch
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from onnx import TensorProto, helper
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.files import write_whole
 from gnn_pl.inference.graph import Graph
-from gnn_pl.inference.model import TrainedModel
+from gnn_pl.inference.model import TrainedModel, trained
 from gnn_pl.nn.baselines import CNN, Layered
 from gnn_pl.nn.bsnn import BSNN
 from gnn_pl.nn.group import GroupNetwork
@@ -22,6 +23,7 @@ from gnn_pl.nn.resnet import ResNet
 from gnn_pl.ops.group_pass import order_by_depth
 
 _OPSET, _IR_VERSION = 17, 8  # Old enough for most runtimes in use.
+log = logging.getLogger(__name__)
 
 
 @torch.no_grad()
@@ -30,6 +32,7 @@ def export_onnx(model: TrainedModel | Any, path: Path | str) -> None:
 
     It gives `outputs`, the network's own values, and `probabilities` or, for regression,
     `predictions` in the targets' units. Its metadata names the inputs and outputs.
+    A task of your own that has an `activate` must add it in its `to_onnx`.
 
     Args:
         model: From `load_model` or `Run.fit`, or a fitted estimator.
@@ -41,23 +44,33 @@ def export_onnx(model: TrainedModel | Any, path: Path | str) -> None:
     >>> [output.name for output in onnx.load("model.onnx").graph.output]
     ['outputs', 'probabilities']
     """
-    if not isinstance(model := getattr(model, "model_", model), TrainedModel):
-        raise InputError(
-            f"A {type(model).__name__} is no trained model. Fit it, or use load_model."
-        )
+    model = trained(model)
     path, task, graph = Path(path).expanduser(), model.task, Graph()
     if path.suffix.lower() != ".onnx":
         raise InputError(f"The name of the output, {path}, must end in .onnx.")
     outputs = graph.add("Identity", translate(model.network, graph, "x"), name="outputs")
     final = task.to_onnx(graph, outputs)
+    if not final:
+        log.warning(
+            "The %s task has no to_onnx, so the graph ends at the network's own values.", task.kind
+        )
     names = model.preprocessor.inputs.names if model.preprocessor.inputs else ()
-    ends = [_matrix(name, len(task.outputs)) for name in (outputs, final) if name]
+    ends = [helper.make_empty_tensor_value_info(name) for name in (outputs, final) if name]
     result = helper.make_model(
         helper.make_graph(graph.nodes, "gnn_pl", [_matrix("x", len(names))], ends),
         producer_name="gnn_pl",
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
     )
+    result = onnx.shape_inference.infer_shapes(result)
+    for (
+        end
+    ) in result.graph.output:  # Their types have been inferred, which a loop's shape cannot be.
+        kind = end.type.tensor_type.elem_type
+        end.CopyFrom(
+            helper.make_tensor_value_info(end.name, kind, ["rows", len(task.outputs) or None])
+        )
+    del result.graph.value_info[:]
     about = {"inputs": names, "outputs": task.outputs, "task": task.kind}
     helper.set_model_props(result, {key: json.dumps(value) for key, value in about.items()})
     onnx.checker.check_model(result)

@@ -26,6 +26,9 @@ class Graph:
         self.nodes.append(helper.make_node(operator, names, [name], **attributes))
         return name
 
+    def cast(self, value: str, dtype: type) -> str:
+        return self.add("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
     def constant(self, value: Any) -> str:
         array = value.float().numpy(force=True) if isinstance(value, Tensor) else np.asarray(value)
         return self.add("Constant", value=numpy_helper.from_array(array))

@@ -150,9 +150,21 @@ def load_model(path: Path | str, network: nn.Module | NetworkFactory | None = No
     return model
 
 
+def trained(model: Any) -> TrainedModel:
+    """The model itself, or that of a fitted estimator."""
+    if not isinstance(model := getattr(model, "model_", model), TrainedModel):
+        raise InputError(
+            f"A {type(model).__name__} is no trained model. Fit it, or use load_model."
+        )
+    return model
+
+
 def untrained(about: dict[str, Any], network: nn.Module | NetworkFactory | None) -> TrainedModel:
     """The model that a checkpoint describes, before its weights are loaded."""
-    task, preprocessor = Task(**about["task"]), Preprocessor.described(about["preprocessor"])
+    task, preprocessor = (
+        Task(**from_stored(about["task"])),
+        Preprocessor.described(about["preprocessor"]),
+    )
     if not isinstance(network, nn.Module):
         name, settings = about["network"]["name"], from_stored(about["network"]["settings"])
         if network is None and name is None:

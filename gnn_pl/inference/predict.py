@@ -12,7 +12,7 @@ import torch
 from gnn_pl.core.alerts import alert
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.files import require_other_file
-from gnn_pl.inference.model import TrainedModel
+from gnn_pl.inference.model import TrainedModel, trained
 from gnn_pl.preprocessing.doubts import Tally
 from gnn_pl.preprocessing.kinds import named_like_identifier
 from gnn_pl.tables.cells import Cells, Header
@@ -35,7 +35,7 @@ def predict_file(
     """Write a row of predictions for each row of `source`, and return their number.
 
     Args:
-        model: From `load_model` or `Run.fit`.
+        model: From `load_model` or `Run.fit`, or a fitted estimator.
         source: A CSV, Parquet or Excel file with the columns that the model reads.
         output: A `.csv`, `.tsv` or `.parquet` file.
         keep: Columns to carry through, besides the identifiers.
@@ -48,6 +48,7 @@ def predict_file(
     2
     """
     require_other_file(output, source)
+    model = trained(model)
     settings = listed(keep), Spelling(**spelling)
     try:
         return write_table(output, _predictions(model, source, *settings, Tally()))
@@ -63,7 +64,7 @@ def evaluate_file(model: TrainedModel, source: Path | str, **spelling: Any) -> d
     """The model's scores on the rows of `source` that have a target, and their number as `rows`.
 
     Args:
-        model: From `load_model` or `Run.fit`.
+        model: From `load_model` or `Run.fit`, or a fitted estimator.
         source: A CSV, Parquet or Excel file with the columns that the model reads, and its targets.
         spelling: Settings for an ambiguous file, as for `TableData`.
 
@@ -73,6 +74,7 @@ def evaluate_file(model: TrainedModel, source: Path | str, **spelling: Any) -> d
     >>> evaluate_file(model, "known.csv")["accuracy"]
     1.0
     """
+    model = trained(model)
     task, preprocessor = model.task, model.preprocessor
     outputs, truths, tally = [], [], Tally()
     for cells in _blocks(model, source, Spelling(**spelling), task.target_columns):
@@ -109,7 +111,8 @@ def _blocks(
     names, targets = model.preprocessor.unnamed, model.task.target_columns
     layouts = [names, [name for name in names if name not in targets]] if names else []
     unnamed = {len(layout): layout for layout in layouts}
-    return read_blocks(Request(Path(source), needed, spelling, choose, unnamed))
+    revision = model.preprocessor.revision
+    return read_blocks(Request(Path(source), needed, spelling, choose, unnamed, revision))
 
 
 def _identifiers(model: TrainedModel, header: Header) -> list[str]:

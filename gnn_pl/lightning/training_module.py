@@ -145,7 +145,13 @@ class TrainingModule(LightningModule):
         safe = weights_only is not False
         with blaming(checkpoint_path):
             content = _bytes_of(checkpoint_path)
-            about = description(read_checkpoint(io.BytesIO(content), safe))
+            checkpoint = read_checkpoint(io.BytesIO(content), safe)
+        if KEY not in checkpoint and "network" in kwargs:  # Lightning's part is then enough.
+            return cast(
+                Self, load(io.BytesIO(content), map_location, hparams_file, strict, safe, **kwargs)
+            )
+        with blaming(checkpoint_path):
+            about = description(checkpoint)
             model, stored = untrained(about, kwargs.pop("network", None)), about["training"]
             rule = kwargs.pop("rule") if "rule" in kwargs else build_rule(stored["rule"])
         settings = stored | {"network": model.network, "rule": rule, "task": model.task} | kwargs

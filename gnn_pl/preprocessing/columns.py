@@ -40,7 +40,7 @@ class Column(ABC):
     ...         return [f"log length of {self.name}"]
     ...     def encode(self, values):
     ...         return np.log2([[1 + len(text)] for text in values])
-    >>> Length("code").encode(Length.parse(Cells.of({"code": ["abc", None]}), "code")).tolist()
+    >>> Length("code").encode(["abc", ""]).tolist()
     [[2.0], [0.0]]
     """
 
@@ -58,7 +58,8 @@ class Column(ABC):
         """Whether to read a column this way without being told to. Ours are tried afterwards.
 
         Args:
-            cells: The training table.
+            cells: The training table. `cells.strings(name)` gives a column's trimmed text, as
+                `(rows,)` with an empty string for a gap.
             name: The column.
         """
         return False
@@ -106,7 +107,7 @@ class Column(ABC):
         """
 
     def doubts(self, values: Any) -> Iterator[Doubt]:
-        """What is unlike the training rows in new ones, for the warnings beside the predictions.
+        """Yield a `Doubt` for each way in which new rows may be unlike the training rows.
 
         Args:
             values: What `parse` gave for new rows.

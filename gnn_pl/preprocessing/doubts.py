@@ -24,6 +24,9 @@ class Doubt:
         needs: 0 if it makes each such row doubtful. Otherwise, the share of all rows that it must
             reach: one value off to the side is nothing, but most of them are other units.
         certain: Whether some value is beyond anything that chance explains.
+
+    >>> Doubt("a bearing above 360", np.array([10, 400]) > 360).rows.tolist()
+    [False, True]
     """
 
     what: str
@@ -101,8 +104,10 @@ class Tally:
         found: dict[tuple[str, str], _Count] = {}
         most = dict[str, int]()
         for (name, what), count in self._counts.items():
-            # A column's doubts come sharpest first, and a vaguer one must add rows to be heard.
-            if self._stands(count) and not (count.doubt.needs and count.rows <= most.get(name, 0)):
+            # A column's doubts come sharpest first, and a vaguer one needs twice the rows.
+            if self._stands(count) and not (
+                count.doubt.needs and count.rows <= 2 * most.get(name, 0)
+            ):
                 found[name, what], most[name] = count, count.rows
         return list(found.items())
 

@@ -1,6 +1,7 @@
 """Telling from its cells what kind of column something is."""
 
 import re
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,8 @@ _IDENTIFIER = re.compile(
     r"|pid|mrn|usubjid|index|unnamed: 0|index level \d+"
 )
 _CODE = re.compile(r"[a-z]*([-_ ]?\d)+")
+_MONTH = re.compile(r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\b")
+_WITH_UNIT = re.compile(r"(\D{0,3}?) ?[-+]?\d+(?:[.,]\d+)* ?([^\d]{0,10})")
 _LETTERED = re.compile(r"[^\W\d].*\d.*|\d+[A-Z]\d*")
 _ROW_NUMBERS = re.compile(
     r"row ?\.?names|no|nr|#|s\.? ?no|sl\.? ?no|sr\.? ?no|serial( no| number)?|idx"
@@ -56,6 +59,8 @@ def kind_of(cells: Cells, name: str) -> type[Column]:
     for kind, look in list(looks.items())[old:]:
         fits = look(texts)
         if fits.mean() >= 0.5 or counts[fits].sum() >= counts.sum() / 2:
+            if kind is Clock and len(texts) <= _MANY and not fits.all():
+                return Category  # Shifts with an "on call", or titres such as 1:80.
             return Category if kind is Number and not old and _mixes_codes(texts, fits) else kind
     return Category
 
@@ -98,9 +103,10 @@ def is_identifier(cells: Cells, name: str, kind: type[Column]) -> bool:
             return False
         span, rows = np.ptp(known) + 1, len(known)
         numbering = rows == span
-        if cells.known.revision > 1:
+        if cells.known.revision > 1 and not 1800 <= known.min() <= known.max() <= 2100:  # Years.
             # Measurements this crowded would have met ten times over by chance.
-            numbering |= rows**2 > 20 * span or bool(_ROW_NUMBERS.fullmatch(folded_name(name)))
+            numbering |= rows**2 > 20 * span and rows > span / 2
+            numbering |= name != "NO" and bool(_ROW_NUMBERS.fullmatch(folded_name(name)))
         if named or not (numbering and _MANY <= rows <= span):
             return named
         return len(np.unique(known)) == rows
@@ -114,4 +120,17 @@ def is_identifier(cells: Cells, name: str, kind: type[Column]) -> bool:
 def could_be_groups(values: np.ndarray) -> bool:
     """Many codes such as P017, which is how patients are named."""
     levels = set(values[:_SAMPLE]) - {""}
-    return len(levels) >= _MANY and all(map(_CODE.fullmatch, levels))
+    return len(levels) >= _MANY and all(_CODE.fullmatch(v) and not _MONTH.match(v) for v in levels)
+
+
+def has_unit(texts: list[str]) -> bool:
+    """Whether these are many numbers behind or before one and the same word, as 70.3 kg is.
+
+    >>> has_unit([f"{i} kg" for i in range(30)]), has_unit([f"P{i}" for i in range(30)])
+    (True, False)
+    """
+    found = Counter(m.groups() for m in map(_WITH_UNIT.fullmatch, texts[:_SAMPLE]) if m)
+    return any(
+        (after or "$" in before) and count >= max(_MANY, 0.9 * min(len(texts), _SAMPLE))
+        for (before, after), count in found.most_common(1)
+    )

@@ -48,11 +48,10 @@ class Preprocessor:
         ranges: Without `columns`, `(2, inputs)`: the least and the greatest stored value of each.
         revision: Of the rules by which cells are read. A model keeps to its own.
 
-    >>> from gnn_pl.preprocessing.columns import Category
-    >>> from gnn_pl.preprocessing.quantities import Number
-    >>> age, city = Number("age", mean=40, scale=10, gaps=False), Category("city", ["oslo", "rome"])
-    >>> Preprocessor(columns=[age, city]).from_cells(Cells.of({"age": [60], "city": ["Rome"]}))[0]
-    tensor([[2., 0., 1.]])
+    >>> from gnn_pl import Toy
+    >>> (data := Toy()).setup()
+    >>> data.preprocessor.needed, data.preprocessor.from_array(np.zeros((5, 3))).shape
+    (['x0', 'x1', 'x2'], torch.Size([5, 3]))
     """
 
     inputs: Inputs | None = None

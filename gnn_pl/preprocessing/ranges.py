@@ -9,7 +9,7 @@ from gnn_pl.preprocessing.doubts import Doubt
 
 FAR = "a value far outside training's range"
 WIDTHS = 4  # Honest values from long tails get out by two or three.
-_SAMPLE = 20_000
+_SAMPLE, _ENOUGH = 20_000, 100
 
 
 class Range(NamedTuple):
@@ -20,6 +20,8 @@ class Range(NamedTuple):
         near_low, near_high: Nearly all of it lay between these.
         gap_share: The share of honest new rows in which to expect a gap.
         beyond_share: The same for a value above `high`, or one below `low`.
+        least, most: Nearer bounds for a far value, on a side that has no long tail.
+        small, small_share: A thirtieth of its usual size, and the share that was smaller.
     """
 
     low: float
@@ -28,13 +30,25 @@ class Range(NamedTuple):
     near_high: float
     gap_share: float
     beyond_share: float
+    least: float = -np.inf
+    most: float = np.inf
+    small: float = 0
+    small_share: float = 1
 
     @classmethod
     def of(cls, known: np.ndarray, gaps: int, rows: int) -> Self:
-        low, high = np.quantile(sample(known), [0.01, 0.99], method="nearest")
-        room = 0.1 * (high - low)
-        edges = map(float, (known.min(), known.max(), low - room, high + room))
-        return cls._make([*edges, (gaps + 1) / (rows + 1), 1 / (rows + 1)])
+        some, ends = sample(known), np.array([known.min(), known.max()])
+        low, *inner, high = np.quantile(some, [0.01, 0.1, 0.5, 0.9, 0.99], method="nearest")
+        room, reach = 0.1 * (high - low), ends - inner[1]
+        # A normal sample ends within three times the way from its median to its last tenth.
+        short = (abs(reach) < 3 * abs(np.array(inner[::2]) - inner[1])) & (len(known) >= _ENOUGH)
+        least, most = np.where(short, ends + reach, [-np.inf, np.inf])
+        least = max(least, 0) if ends[0] >= 0 and len(known) >= _ENOUGH else least
+        small = np.quantile(abs(some), 0.9) / 30
+        shares = (gaps + 1) / (rows + 1), 1 / (rows + 1)
+        small_share = (np.count_nonzero(abs(some) < small) + 1) / (len(some) + 1)
+        found = *ends, low - room, high + room, *shares, least, most, small, small_share
+        return cls._make(map(float, found))
 
     def doubts(self, values: np.ndarray, room: float = np.inf) -> Iterator[Doubt]:
         """A value is far if it is out by several times the range's width, or else by `room`."""
@@ -42,9 +56,15 @@ class Range(NamedTuple):
         wild = out > min(room, 5 * WIDTHS * width)
         if 0 < self.high < 100 * self.low:  # As 0.12 is from 12, though it is near in distance.
             wild |= (values < self.low / 10) & (values != 0)
-        yield Doubt(FAR, wild | (out > WIDTHS * width), self.beyond_share, certain=bool(wild.any()))
+        far = out > WIDTHS * width
+        if room == np.inf:
+            far |= (values < self.least) | (values > self.most)
+        yield Doubt(FAR, wild | far, self.beyond_share, certain=bool(wild.any()))
         aside = (values < self.near_low) | (values > self.near_high)
         yield Doubt("values unlike training's, as in other units", aside, 0.1, needs=0.5)
+        if self.small_share < 0.5:  # As 0.12 for 12, in a column that starts at 0.
+            tiny = abs(values) < self.small
+            yield Doubt("far smaller values than training's", tiny, self.small_share, needs=0.9)
         yield Doubt("nothing but gaps", np.isnan(values), self.gap_share, needs=1)
 
 

@@ -11,13 +11,14 @@ from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
+from gnn_pl import _compat
 from gnn_pl.core.kinds import Kinds
 from gnn_pl.core.sparse_batch import as_batch, with_values
 
 SCALINGS: Kinds["Scaling"] = Kinds("scaling")
 
 
-class Scaling(ABC):
+class Scaling(_compat.ReleasedScaling, ABC):
     """The part of a `Preprocessor` that turns a batch of stored values into a tensor.
 
     A checkpoint holds its class's name and its attributes, so keep those to numbers, text, arrays

@@ -87,14 +87,18 @@ class Stages:
             if training.trainers.distributed:
                 together.enter_context(ranks.joined(training.trainers.gpu))
             revision = ranks.from_first(lambda: self._claim(held))
-            self.wiring.data.follow(revision)
+            self.wiring.data.follow_revision(revision)
             yield together
 
     def _claim(self, held: ExitStack) -> int:
         if self.folder:
             held.enter_context(self.folder.claimed(self.spec, self.resume))
-        self.wiring.data.follow(self.spec.revision)
+        self._follow_revision()
         return self.spec.revision
+
+    def _follow_revision(self) -> None:
+        rows = self.earlier.rows if self.earlier else None
+        self.wiring.data.follow_revision(self.spec.revision, rows)
 
     def _already_finished(self) -> Metrics | None:
         # Release 0.1 recorded no command for a run from Python, so its results may be a search's.
@@ -107,9 +111,10 @@ class Stages:
         """Set up the data, and refuse to resume a run that differs in it or in a setting."""
         data = self.wiring.data
         if self.spec.rows is None:
-            data.follow(self.spec.revision)
+            self._follow_revision()
             data.setup()
-            self.spec = replace(self.spec, rows=data.fingerprint())
+            _compat.suit_old_structure(self.wiring)
+            self.spec = replace(self.spec, rows=data.fingerprint(), revision=data.rules_revision)
         if self.earlier and self.folder:
             owner = f"The run in {self.folder.path}"
             cure = "To resume it, put that back. To start another run, leave out resume."

@@ -68,7 +68,7 @@ class Search(Given, ABC):
         """What `start` made of the settings that were left to follow from the data."""
         return {}
 
-    def choose(self, setting: str, suited: Any) -> Any:
+    def choose_setting(self, setting: str, suited: Any) -> Any:
         """A setting's value or, if that is `None`, the suited one, which `chosen_` then records.
 
         Args:

@@ -7,7 +7,6 @@ from pathlib import Path
 import joblib
 
 from gnn_pl.core.errors import InputError
-from gnn_pl.core.given import GIVEN
 from gnn_pl.core.structure import Structure
 from gnn_pl.data.rows import Rows
 from gnn_pl.search.base import Search
@@ -22,7 +21,7 @@ def cache_key(search: Search, rows: Rows, seed: int) -> str:
     ours = [path.read_text("utf-8") for path in paths]
     theirs = [_source(kind) for kind in type(search).__mro__ if issubclass(kind, Search)]
     schema = repr((type(search).__qualname__, rows.inputs, rows.task, seed))
-    settings = {name: value for name, value in vars(search).items() if name != GIVEN}
+    settings = vars(search)
     return joblib.hash((ours, theirs, schema, settings, rows.x, rows.y), hash_name="sha1")
 
 

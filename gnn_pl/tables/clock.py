@@ -30,13 +30,16 @@ def read_times(cells: Cells, name: str) -> np.ndarray:
     """Hours since midnight, with NaN for gaps. A duration may have more than 24."""
     texts, places = cells.distinct(name, NUMERIC_GAPS)
     hours, matches = [], [_match(text) for text in texts]
-    has_seconds = any(match and match.groupdict().get("second") for match in matches)
+    known = [(int(m["hour"]), m.groupdict().get("second")) for m in matches if m]
+    # Beside 1:02:03, 23:10 and 59:30 are minutes and seconds.
+    longest = max((hour for hour, second in known if second), default=np.inf)
+    mixed = max((hour for hour, second in known if not second), default=0) > max(longest + 9, 9)
     for place, match in enumerate(matches):
         parts = match.groupdict() if match else {}
         hour, half = int(parts.get("hour", 0)), (parts.get("half") or "").lower()
-        # Beside 1:02:03, 59:30 is minutes and seconds.
-        if not match or (half and hour > 12) or (has_seconds and hour > 24 and not parts["second"]):
-            why = "which is not a time like the others. Mend it, or add it to data.missing."
+        if not match or (half and hour > 12) or (mixed and not parts.get("second")):
+            why = "which is not a time like the others. Mend it, or add it to data.missing, "
+            why += "or the column to data.categorical."
             raise cells.refusal(name, (places == place).argmax(), why)
         hour = hour % 12 + 12 * (half == "p") if half else hour
         second = float((parts.get("second") or "0").replace(",", "."))

@@ -120,10 +120,11 @@ def _order_of_file(cells: Cells, name: str) -> bool:
     unsure: bool | InputError | None = None
     for block in cells.all_blocks():
         texts, places = block.distinct(name, NUMERIC_GAPS)
+        year_first = cells.known.revision > 1 and _may_start_with_year(texts)
         for place, match in enumerate(map(_YEAR_LAST.match, texts)):
             if not match:
                 continue
-            if match[2] == "-" and len(match[4]) == 2 and name not in cells.usual:
+            if (match[2] == "-" or year_first) and len(match[4]) == 2 and name not in cells.usual:
                 why = "which could start with the year. Write it in full, or set data.day_first."
                 raise block.refusal(name, (places == place).argmax(), why)
             if max(int(match[1]), int(match[3])) > 12:
@@ -136,3 +137,11 @@ def _order_of_file(cells: Cells, name: str) -> bool:
     if isinstance(unsure, InputError):
         raise unsure
     return unsure or bool(cells.usual.get(name, True))
+
+
+def _may_start_with_year(texts: list[str]) -> bool:
+    """In dates such as 21/03/30, the last part runs through a month, and the first hardly moves."""
+    parts = [(int(m[1]), int(m[3]), int(m[4])) for m in map(_YEAR_LAST.match, texts) if m]
+    first, middle, last = map(set, zip(*parts, strict=True)) if parts else ({0}, {0}, {0})
+    is_month = 28 <= max(last) <= 31 and len(last) >= max(2 * len(first), 10)
+    return is_month and max(middle) <= 12 and min(first) < 28 and max(first) > 12

@@ -24,8 +24,10 @@ from gnn_pl.tables.cells import Cells, Header
 from gnn_pl.tables.header import SAMPLE_ROWS, find_separator
 from gnn_pl.tables.request import Numbered, Request, block_rows, trimmed
 from gnn_pl.tables.spelling import SEPARATORS
+from gnn_pl.tables.summaries import NOTE
 
 _WIDEST_FOR_ARROW = 5000  # It spends more on each column than it saves beyond.
+_MOST_COMMENTS = 1000
 
 
 def with_separator(request: Request) -> Request:
@@ -52,6 +54,7 @@ def delimited_blocks(request: Request) -> Iterator[Cells]:
         # A stray quotation mark in the header can swallow rows, so that is read strictly too.
         list(islice(_rows(request, source), first))
         length = np.mean([sum(map(len, row)) + len(row) for _, row in sample])
+        lone = len(header.names) == 1 and request.revision > 1
         while text := file.read(int(block_rows(len(header.names)) * length)) + file.readline():
             end = source.read + _count_lines(text)
             if columns := _plain_columns(request, text, end - source.read, header):
@@ -59,7 +62,9 @@ def delimited_blocks(request: Request) -> Iterator[Cells]:
                 source.read = end
             else:  # A quoted cell may go on past the block's last line.
                 source = _Lines(chain(io.StringIO(text, newline=""), file), source.read)
-                if block := _block(request, _rows(request, source, last_line=end), header):
+                if block := _block(
+                    request, _rows(request, source, last_line=end, lone=lone), header
+                ):
                     yield block
 
 
@@ -74,10 +79,12 @@ class _Lines:
 
     lines: Iterable[str]
     read: int = 0
+    last: str = ""
 
     def __iter__(self) -> Iterator[str]:
         for line in self.lines:
             self.read += 1
+            self.last = line
             yield line
 
 
@@ -124,6 +131,9 @@ def _block(request: Request, rows: Iterable[Numbered], header: Header) -> Cells 
     # One flat list: a list for each row would keep the garbage collector busy.
     cells, lines, width = list[str](), list[int](), len(header.names)
     for line, row in rows:
+        if len(row) == 1 < width and NOTE.match(row[0]):
+            request.say("Row %d of %s is a note, and is skipped.", line, request.path.name)
+            continue
         if len(row) != width and not len(trimmed(row)) <= width < len(row):
             raise InputError(
                 f"Row {line} of {request.path} has {len(row)} cells, and the header has {width}. "
@@ -140,13 +150,23 @@ def _block(request: Request, rows: Iterable[Numbered], header: Header) -> Cells 
 
 def _sample(request: Request) -> list[Numbered]:
     with _opened(request) as file:
-        return list(islice(_rows(request, _Lines(file), strict=False), SAMPLE_ROWS))
+        rows, sample = _rows(request, _Lines(file), strict=False), list[Numbered]()
+        for line, row in islice(rows, _MOST_COMMENTS):
+            sample.append((line, row))
+            if not row[0].startswith("#") or request.revision < 2:
+                break
+        # The comments must not outnumber the rows.
+        return sample + list(islice(rows, SAMPLE_ROWS - 2 + len(sample)))
 
 
 def _rows(
-    request: Request, source: _Lines, strict: bool = True, last_line: float = np.inf
+    request: Request,
+    source: _Lines,
+    strict: bool = True,
+    last_line: float = np.inf,
+    lone: bool = False,
 ) -> Iterator[Numbered]:
-    """Each row that is not blank, and starts by `last_line`."""
+    """Each row that is not blank, and starts by `last_line`. In a `lone` column, "" is a gap."""
     spelling, line, lines = request.spelling, source.read + 1, iter(source)
     if spelling.separator == "space":
         # NumPy writes its header behind a #.
@@ -161,7 +181,7 @@ def _rows(
     )
     try:
         for row in reader:
-            if any(map(str.strip, row)):
+            if any(map(str.strip, row)) or (lone and source.last.strip() == '""'):
                 yield line, row
             if (line := source.read + 1) > last_line:
                 return

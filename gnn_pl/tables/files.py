@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+import pyarrow.compute as pc
 
 from gnn_pl.core.errors import InputError
-from gnn_pl.tables.cells import Cells, Known, arrow_column, joined
+from gnn_pl.tables.cells import Cells, Known, arrow_column, is_text, joined
 from gnn_pl.tables.delimited import all_rows, delimited_blocks, with_separator
 from gnn_pl.tables.header import SAMPLE_ROWS, Shape, found
 from gnn_pl.tables.numbers import look_like_numbers
@@ -16,6 +17,23 @@ from gnn_pl.tables.typed import Grid, arff_blocks, parquet_blocks, workbook_grid
 
 PARQUET = (".parquet", ".pq")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_UNREAD = [
+    ".dta",
+    ".sav",
+    ".sas7bdat",
+    ".rds",
+    ".rdata",
+    ".feather",
+    ".json",
+    ".jsonl",
+    ".pkl",
+    ".h5",
+    ".zip",
+    ".bz2",
+    ".xz",
+    ".npz",
+    ".npy",
+]
 
 
 def read_blocks(request: Request) -> Iterator[Cells]:
@@ -45,7 +63,11 @@ def _prepared(request: Request) -> Request:
     request = replace(request, path=request.path.expanduser())
     if not request.path.exists():
         raise InputError(f"{request.path} is not a file. Check the path.")
-    typed = request.path.suffix.lower() in (*PARQUET, *_WORKBOOKS, ".arff") or request.path.is_dir()
+    if (suffix := request.path.suffix.lower()) in _UNREAD:
+        raise InputError(
+            f"{request.path} is a {suffix} file, which is not read. Save it as CSV or Parquet."
+        )
+    typed = suffix in (*PARQUET, *_WORKBOOKS, ".arff") or request.path.is_dir()
     return request if typed else with_separator(request)
 
 
@@ -64,6 +86,28 @@ def _whole_rows(request: Request, known: Known) -> Iterator[Cells]:
 
 
 def _blocks(request: Request) -> Iterator[Cells]:
+    """Without the copies of the header that joining files leaves."""
+    for block in _stored_blocks(request):
+        copies = np.full(len(block), request.revision > 1 and len(block.columns) > 1)
+        for name in block.columns:
+            if not (copies.any() and is_text(column := block[name])):
+                copies[:] = False
+                break
+            if not name.startswith("Unnamed: "):
+                copies &= np.asarray(pc.equal(column, name).fill_null(False))
+        if copies.any():
+            request.say(
+                "Row %d of %s repeats the header, and is skipped.",
+                block.lines[copies][0],
+                request.path.name,
+            )
+            columns = {name: column.filter(~copies) for name, column in block.columns.items()}
+            block = replace(block, columns=columns, lines=block.lines[~copies])
+        if len(block):
+            yield block
+
+
+def _stored_blocks(request: Request) -> Iterator[Cells]:
     suffix, turned = request.path.suffix.lower(), request.spelling.transpose
     if suffix in _WORKBOOKS:
         return _from_grid(request, workbook_grid(request))

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 from gnn_pl.tables.spelling import GAPS, NUMERIC_GAPS, folded_name
 
@@ -45,7 +46,7 @@ class Shape:
         True
         """
         top = [cell.strip() for cell in self.rows[self.top]]
-        if top == [str(i) for i in range(len(top))] and len(top) > 2:  # pandas' own names.
+        if self._is_numbered(top, names) or self._names_texts(top, names):
             return self.top
         above = []
         for place in range(self.top, len(self.rows)):
@@ -58,6 +59,51 @@ class Shape:
             above,
             key=lambda i: (found(self.rows[i], names), len(set(self.rows[i]) - {""})),
             default=None,
+        )
+
+    def first_row(self, header: int) -> int:
+        """The first row of data, below any units, questions or ruled lines under the header."""
+        place, numeric = header + 1, [i for i, (is_so, _) in self._patterns.items() if is_so]
+        while place < min(header + 4, len(self.rows) // 2):
+            if any(signs := self._signs_of_data(place)) or len(signs) < 2:
+                break
+            if numeric and all(self.rows[place][i].strip().lower() in GAPS for i in numeric):
+                break  # A real row may have rare labels and no numbers.
+            place += 1
+        return place
+
+    def _is_numbered(self, top: Row, names: Sequence[str]) -> bool:
+        """Years, wavelengths and pandas' own names rise in even steps."""
+        places = [i for i, cell in enumerate(top) if cell.isdecimal()]
+        numbers = [int(top[i]) for i in places]
+        steps = {b - a for a, b in pairwise(numbers)}
+        if (
+            len(steps) != 1
+            or min(steps) < 1
+            or any(_VALUE.fullmatch(c) for c in top if not c.isdecimal())
+        ):
+            return False
+        if numbers == list(range(len(top))) and len(top) > 2:
+            return True
+        again = any(
+            row[i : i + 1] == [top[i]]
+            for row in self.rows[self.top + 1 :]
+            for i in places[:_CELLS_READ]
+        )
+        return bool(found(top, names)) and (len(numbers) > 3 or not again)
+
+    def _names_texts(self, top: Row, names: Sequence[str]) -> bool:
+        """A word above a column of sentences is a name, also beside one that is a label too."""
+        body = [row for row in self.rows[self.top + 1 :] if len(row) == len(top)]
+        return (
+            bool(body and found(top, names))
+            and not any(map(_VALUE.fullmatch, top))
+            and any(
+                cell.isidentifier()
+                and sum(" " in row[i].strip() for row in body) > 0.9 * len(body)
+                and len({row[i] for row in body}) > len(body) / 2
+                for i, cell in enumerate(top[:_CELLS_READ])
+            )
         )
 
     def lacks_first_name(self, header: int) -> bool:

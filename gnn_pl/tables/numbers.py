@@ -101,16 +101,31 @@ def _written_numbers(cells: Cells, name: str) -> np.ndarray:
         )
     if len(readings) == 1:
         settled[name] = mark = next(iter(readings))
+        between_commas = mark == "comma" and cells.spelling.separator == "comma" and len(marks) > 1
+        if between_commas and cells.known.revision > 1 and "point" in _shown_marks(cells).values():
+            why = "though other columns have decimal points. If it is a list, use data.categorical."
+            raise cells.refusal(name, fits["point"].argmin(), why)
     elif (differ := np.nan_to_num(readings["point"] - readings["comma"]) != 0).any():
         settled[name] = mark = settled.get(name) or _mark_of_file(cells, name, int(differ.argmax()))
     else:
         mark = "point"
     percent = np.asarray(pc.ends_with(text, "%").fill_null(False))
+    if cells.known.revision > 1:
+        _require_one_unit(cells, name, text, percent.any() & ~percent & (abs(readings[mark]) > 1))
     return np.where(percent, readings[mark] / 100, readings[mark])
 
 
-def _mark_of_file(cells: Cells, name: str, row: int) -> str:
-    """For a column of numbers like 1.234, which either mark could explain."""
+def _require_one_unit(cells: Cells, name: str, text: Any, bare: np.ndarray) -> None:
+    if bare.any():
+        raise cells.refusal(name, bare.argmax(), "and other rows have a %. Write them all alike.")
+    signs = pc.struct_field(pc.extract_regex(text, r"(?P<sign>\p{Sc})"), "sign")
+    if len(found := signs.unique().drop_null()) > 1:
+        row = pc.index(signs, found[1]).as_py()
+        raise cells.refusal(name, row, f"and other rows are in {found[0]}. Use one currency.")
+
+
+def _shown_marks(cells: Cells) -> dict[str, str]:
+    """The decimal mark of each column of the file that leaves no doubt about it."""
     if "marks" not in cells.known.found:
         possible: dict[str, set[str]] = {}
         for block in cells.all_blocks():
@@ -119,9 +134,14 @@ def _mark_of_file(cells: Cells, name: str, row: int) -> str:
                     plain = _undecorated(block.text(other, NUMERIC_GAPS))
                     marks &= {mark for mark in marks if _fits(plain, mark).all()}
         cells.known.found["marks"] = {k: min(v) for k, v in possible.items() if len(v) == 1}
-    if own := cells.known.found["marks"].get(cells.header.find(name)):
-        return str(own)  # Another block of this column shows it.
-    shown, separator = set(cells.known.found["marks"].values()), cells.spelling.separator
+    return cast(dict[str, str], cells.known.found["marks"])
+
+
+def _mark_of_file(cells: Cells, name: str, row: int) -> str:
+    """For a column of numbers like 1.234, which either mark could explain."""
+    if own := _shown_marks(cells).get(cells.header.find(name)):
+        return own  # Another block of this column shows it.
+    shown, separator = set(_shown_marks(cells).values()), cells.spelling.separator
     # Between commas, a cell like "1,2" is as likely to be a list as a number.
     if len(shown) == 1 and not ("comma" in shown and separator == "comma"):
         return str(next(iter(shown)))

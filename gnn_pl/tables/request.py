@@ -57,7 +57,11 @@ class Request:
         if shape.lacks_first_name(place):
             self.say("The first column of %s has no name, as R writes it.", self.path.name)
             names = ["", *names]
-        return self.header(names), place + 1
+        first = shape.first_row(place) if self.revision > 1 else place + 1
+        if first > place + 1:
+            message = "Under the header of %s, rows that are unlike the rest are skipped: %d."
+            self.say(message, self.path.name, first - place - 1)
+        return self.header(names), first
 
     def header(self, cells: Sequence[Any]) -> Header:
         names = [str(c).lstrip("\ufeff").strip() or f"Unnamed: {i}" for i, c in enumerate(cells)]
@@ -100,7 +104,8 @@ class Request:
         if self.spelling.header is None:
             raise InputError(
                 f"{self.path} seems to have no header: its first row looks like the others. Set "
-                f"data.header=false to name the columns c1 to c{width}, or else data.header=true."
+                f"data.header=false to name the columns c1 to c{width}, or else data.header=true, "
+                "or the number of its line."
             )
         return [f"c{i + 1}" for i in range(shape.width if shape.width > width + 1 else width)]
 

@@ -77,12 +77,13 @@ class Spelling:
 def are_flags(labels: Iterable[str]) -> bool:
     """Whether these are ways to say yes and no. A lone letter counts only beside its own pair.
 
-    >>> are_flags(["Y", "no"]), are_flags(["yes", "0", "TRUE"]), are_flags(["F", "N"])
-    (True, True, False)
+    >>> [are_flags(words.split()) for words in ("Y no", "yes 0 TRUE", "Y N 1", "F N", "T Y N")]
+    [True, True, True, False, False]
     """
     said = set(map(folded, labels))
-    pairs = {"y", "n", "yes", "no"}, {"t", "f", "true", "false"}, FLAGS.keys() - set("yntf")
-    return any(said <= pair for pair in pairs)
+    words = FLAGS.keys() - set("yntf")
+    pairs = {"y", "n", "yes", "no"}, {"t", "f", "true", "false"}
+    return said - words in (set(), set("yn"), set("tf")) or any(said <= pair for pair in pairs)
 
 
 def listed(setting: Any) -> list[str]:

@@ -22,6 +22,7 @@ _Statistic = Callable[..., Any]
 _STATISTICS: dict[str, tuple[_Statistic, ...]] = {
     "(grand |sub)?totals?|totale|summ?e?|suma|somme|gesamt|totaal|合計|合计|总计|итого": (
         np.sum,
+        np.mean,
         len,
     ),
     "means?|averages?|avg|mittelwert|moyenne|media|promedio|平均": (np.mean,),
@@ -35,6 +36,12 @@ _STATISTICS: dict[str, tuple[_Statistic, ...]] = {
     "max(imum)?": (np.max,),
     "count|n": (len,),
 }
+# Labels that a real row may have too, so that only their numbers can tell.
+_NAMES = re.compile(r"max|min|s[de]|n|q[13]|var|media")
+_LOOSE = re.compile(r"all|overall|gesamt.*|(.* )?(total|sum|mean|average)( .*)?")
+NOTE = re.compile(
+    r"\(\d[\d,]* rows?\b|\x1a|(sources?|notes?|quelle) ?:|[*#]+ ?\w+ \w", re.IGNORECASE
+)
 log = logging.getLogger(__name__)
 
 
@@ -43,7 +50,8 @@ def without_summaries(end: Cells, whole: Callable[[], Iterable[Cells]], request:
     labels: dict[int, tuple[str, str]] = {}
     for row in range(len(end) - 1, max(len(end) - 1 - MOST_SUMMARIES, 0), -1):
         name = next((name for name, column in end.columns.items() if column[row].as_py()), "")
-        if not (name and _statistics(label := str(end[name][row].as_py()))):
+        label = str(end[name][row].as_py()) if name else ""
+        if not (name and (_statistics(label) or _is_note(end, row, label))):
             break
         labels[row] = name, label
     if not labels:
@@ -64,23 +72,37 @@ def without_summaries(end: Cells, whole: Callable[[], Iterable[Cells]], request:
             table.take(slice(offset + row)),
             table.take(slice(offset + row, offset + row + 1)),
         )
-        if folded(label) not in seen[name] and _summarizes(last, above, name, label):
+        if _is_note(end, row, label) or (
+            folded(label) not in seen[name] and _summarizes(last, above, name, label)
+        ):
             kept = row
             break
     if not request.quiet:
         if left_out := [label for row, (_, label) in sorted(labels.items()) if row >= kept]:
-            log.warning("The closing rows %s sum up the table, so they are left out.", left_out)
-        elif folded((last_label := labels[len(end) - 1])[1]) not in seen[last_label[0]]:
+            log.warning(
+                "The closing rows %s are summaries or notes, so they are left out.", left_out
+            )
+        elif (word := folded((last_label := labels[len(end) - 1])[1])) not in seen[
+            last_label[0]
+        ] and not _NAMES.fullmatch(word):
             message = 'The last row starts with "%s". Its numbers sum up nothing, so it stays.'
             log.warning(message, last_label[1])
     return end.take(slice(kept))
 
 
+def _is_note(cells: Cells, row: int, label: str) -> bool:
+    filled = (column[row].as_py() not in (None, "") for column in cells.columns.values())
+    return bool(NOTE.match(label)) and len(cells.columns) > 1 and sum(filled) == 1
+
+
+def _word(label: str) -> str:
+    return re.sub(r":| ?\(.*\)$", "", folded(label))
+
+
 def _statistics(label: str) -> tuple[_Statistic, ...]:
-    word = re.sub(r":| ?\(.*\)$", "", folded(label))
-    return next(
-        (found for pattern, found in _STATISTICS.items() if re.fullmatch(pattern, word)), ()
-    )
+    word = _word(label)
+    loose = (np.sum, np.mean) if _LOOSE.fullmatch(word) else ()
+    return next((found for key, found in _STATISTICS.items() if re.fullmatch(key, word)), loose)
 
 
 def _summarizes(row: Cells, above: Cells, name: str, label: str) -> bool:
@@ -101,4 +123,12 @@ def _summarizes(row: Cells, above: Cells, name: str, label: str) -> bool:
             digits = len(decimals[1]) if (decimals := re.search(r"[.,](\d+)", cell)) else 0
             slack = 0.51 * 10.0**-digits + 1e-3 * abs(value)
             matches.append(any(abs(f(values) - value) <= slack for f in _statistics(label)))
+    word = _word(label)
+    if _NAMES.fullmatch(word) or not any(re.fullmatch(key, word) for key in _STATISTICS):
+        return (
+            len(above) > 4
+            and len(matches) > 0
+            and all(matches)
+            and (len(matches) > 1 or any(emptied))
+        )
     return bool((matches and np.mean(matches) >= 0.5) or (emptied and np.mean(emptied) >= 0.5))

@@ -65,8 +65,15 @@ def workbook_grid(request: Request) -> Grid:
             return []
         chosen = book.get_sheet_by_name(shown[0] if sheet is None else str(sheet))
         grid = chosen.to_python(skip_empty_area=False)
+        merged = chosen.merged_cell_ranges if request.revision > 1 else None
     except CalamineError as error:
-        raise InputError(f"{path} is cut off, or is not a workbook. Save it again.") from error
+        raise InputError(
+            f"{path} is cut off, or is not a workbook. Save it again, or name text .txt."
+        ) from error
+    # A cell that is merged down a column shows its value in each of those rows.
+    for (top, left), (bottom, right) in merged or ():
+        for row in grid[top + 1 : bottom + 1] if left == right < len(grid[0]) else ():
+            row[left] = grid[top][left]
     rows = (list(map(_as_typed, row)) for row in grid)
     return [(i + 1, row) for i, row in enumerate(rows) if any(str(c).strip() for c in row)]
 

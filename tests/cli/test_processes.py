@@ -68,7 +68,11 @@ def test_two_nodes_under_torchrun_share_no_folder(cli):
         line += ["--master-addr=127.0.0.1", f"--master-port={port}", ROOT / "train.py"]
         line += [*QUICK.split(), "trainer=ddp", "report=false", "cache_dir=cache"]
         nodes.append(subprocess.Popen(line, cwd=home, env=os.environ | {"OMP_NUM_THREADS": "1"}))
-    assert [node.wait() for node in nodes] == [0, 0]
+    try:
+        assert [node.wait(240) for node in reversed(nodes)] == [0, 0]
+    finally:  # One would wait half an hour for the other.
+        for node in nodes:
+            node.terminate()
     assert not list(Path("node1").iterdir())
     (path,) = Path("node0").glob("outputs/*/*/metrics.json")
     assert json.loads(path.read_text())["test/loss"] == pytest.approx(alone["test/loss"], abs=1e-4)

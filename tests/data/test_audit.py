@@ -9,6 +9,9 @@ import pytest
 
 from gnn_pl import MLP, ArrayData, DataWarning, Rows, Run, TableData
 from gnn_pl.data.splits import in_fold, set_aside
+from gnn_pl.preprocessing.doubts import Tally
+from gnn_pl.tables.files import read_table
+from gnn_pl.tables.request import Request
 from tests.helpers import table, table_data, write_csv
 
 RANDOM = np.random.default_rng(0)
@@ -58,6 +61,34 @@ def test_a_stand_in_for_a_gap_is_named_with_its_cure(gap, share):
     assert f'In "y", {gap} lies far' in said(b=B, y=a)
 
 
+@pytest.mark.parametrize(
+    ("usual", "codes"),
+    [([1, 2, 3, 4, 5], [998, 999]), ([0, 1], [999]), ([1, 2, 3], [9]), (50 + 4 * A, [-200])],
+)
+def test_codes_of_surveys_are_named(usual, codes):
+    a = np.where(np.arange(300) < 30, np.resize(codes, 300), np.resize(usual, 300))
+    assert f"data.missing={codes}".replace(" ", "") in said(a=a, b=B, y=C)
+
+
+def test_a_stand_in_among_dates_is_named_as_a_date():
+    days = np.where(np.arange(300) < 30, -25_567, 19_000 + 100 * A).astype(int).astype("M8[D]")
+    assert "data.missing=[1900-01-01]" in said(a=days, b=B, y=C)
+
+
+def test_a_flag_that_gives_a_rare_target_away_is_named():
+    assert '"flag" alone' in said(a=A, flag=np.arange(300) < 14, y=np.arange(300) < 14)
+
+
+def test_replicates_and_subjects_are_named():
+    a, b, y, animal = (np.tile(values[:75], 4) for values in (A, B, Y, np.arange(300)))
+    assert 'repeat another but for "run"' in said(a=a, b=b, run=np.arange(300) // 75, y=y)
+    assert 'same "animal" have the same "y"' in said(a=A, b=B, animal=animal, y=y)
+
+
+def test_numbers_with_a_unit_are_named():
+    assert "numbers with a unit" in said(a=[f"{70 + 9 * a:.1f} kg" for a in A], b=B, y=C)
+
+
 def test_a_few_far_values_are_named_and_flatten_nothing():
     a = np.where(np.arange(300) % 75 == 7, 123_456, A)
     assert "far values, such as 123456" in said(a=a, b=B, y=A + 0.2 * C)
@@ -96,10 +127,12 @@ def test_scoring_a_run_whose_file_was_sorted_is_refused(cli):
 
 
 def test_real_tables_draw_few_warnings(real_data):
-    found = []
+    found, marked = [], []
     for path in sorted(Path(real_data("tables"), "tables").glob("*_train.csv")):
-        data = TableData(path=path, target="target")
-        data.setup()
-        found += data.warnings
+        (data := TableData(path=path, target="target")).setup()
         assert not any("identifiers" in how for how in data.column_notes())
-    assert len(found) <= 2, found
+        new, tally = read_table(Request(Path(str(path).replace("_train.", "_test.")))), Tally()
+        marked += list(data.preprocessor.from_cells(new, tally)[1]["warning"] != "")
+        found += data.warnings + tally.messages(path.name)
+    assert len(found) <= 1, found
+    assert np.mean(marked) < 0.003

@@ -10,6 +10,7 @@ from rdkit.Chem import Descriptors
 
 from gnn_pl import MLP, ArrayData, DataWarning, Run, TableData, load_model, predict_file
 from gnn_pl.preprocessing import molecules
+from gnn_pl.preprocessing.quantities import Number
 from tests.helpers import RELEASE
 
 
@@ -66,7 +67,8 @@ def test_honest_rows_draw_no_word(model):
         ("rate", lambda v: v.str[:-1], "far outside", 1),
         ("garden", lambda v: 1 + (v == "no"), "neither yes nor no, such as '2'", 0.4),
         ("area", lambda v: v * np.nan, "nothing but gaps", 1),
-        ("area", lambda v: v * 2.5, "as in other units", 0.5),
+        ("area", lambda v: v + 90, "as in other units", 0.5),
+        ("area", lambda v: v.where(v.index > 4, 300), "far outside", 0.05),
         ("year", lambda v: v * np.nan, "a gap, where training had none", 1),
         ("sold", lambda v: v + pd.Timedelta(days=1500), "far outside", 1),
         ("note", lambda v: "rue calme", "no word that the model knows", 1),
@@ -84,6 +86,12 @@ def test_each_change_is_named_once_and_marks_its_rows(
     assert predicted(model, frame)[1].equals(column)
     with pytest.warns(DataWarning, match=f'"{name}" has'):
         model.predict(frame)
+
+
+def test_shares_for_percentages_are_named_in_a_column_that_starts_at_zero():
+    seen = Number.fit("discount", np.arange(200.0) % 41)
+    marked = {d.what: d.rows.mean() for d in seen.doubts(np.arange(41) / 100) if d.rows.any()}
+    assert marked == {"far smaller values than training's": 1}
 
 
 def test_one_row_is_enough(model):

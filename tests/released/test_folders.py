@@ -7,9 +7,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-
-from gnn_pl import EDPM, GroupNetwork, RandomSearch, Run, load_model
 from gnn_pl.data.table.module import TableData
+
+from gnn_pl import EDPM, GroupNetwork, RandomSearch, Run, load_model, predict_file
 from tests.helpers import RELEASE, stored_weights
 
 INPUTS = {
@@ -88,3 +88,18 @@ def test_a_sweep_is_summarised_as_it_was_and_resumes(cli, capsys):
     # Old jobs and new ones count as repeats of one experiment.
     cli("runs=sweep output=after", "report")
     assert pd.read_csv("after/summary.csv")["runs"].tolist() == [2, 2]
+
+
+def test_a_structure_fits_the_table_that_it_was_found_on(cli):
+    """Its inputs are the words that release 0.1 kept."""
+    frame = pd.read_csv("clinic.csv", dtype=str)
+    frame.assign(note=frame.note + " of the").to_csv("clinic.csv", index=False)
+    table = "data=table data.path=clinic.csv data.target=diagnosis data.text=note"
+    line = f"model=bsnn {table} data.group=patient_id trainer.max_epochs=1"
+    assert "test/accuracy" in cli(f"{line} structure=finished/table/structure.npz")
+    assert json.loads(Path("run/run.json").read_text())["revision"] == 1
+
+
+def test_it_reads_the_last_rows_as_it_did(cli):
+    Path("new.csv").write_text("name,x0,x1,x2\nAnn,1,2,3\nBob,1,1,1\nMean,1,1.5,2\n")
+    assert predict_file(load_model("finished/group"), "new.csv", "now.csv") == 3

@@ -84,7 +84,7 @@ def test_the_best_epoch_is_tested_and_the_last_is_kept_too(tmp_path):
 
 def test_test_rows_choose_nothing(tmp_path):
     """The second run's test rows would change its scaling, its screen and its best epoch."""
-    rows, x = blobs(200, inputs=60), np.random.default_rng(1).normal(size=(600, 60))
+    rows, x = blobs(600, inputs=60), np.random.default_rng(1).normal(size=(600, 60))
 
     def scores(name, test):
         class Data(OwnData):

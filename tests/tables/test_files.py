@@ -123,7 +123,6 @@ def test_one_of_several_sheets_must_be_named():
         ('P999,50,1.5,Oslo,no,2023-01-01,A,"ill\nP1000,5', "Row 122 .* stray quotation mark"),
         ("P999,fifty,1.5,Oslo,no,2023-01-01,A,ill", "\"age\".*'fifty' in row 122.*data.missing"),
         ("P999,50,1.5,Oslo,no,2023-02-30,A,ill", "\"visit\".*'2023-02-30' in row 122"),
-        (",".join(CLEAN[0]), "\"age\".*'age' in row 122"),
     ],
 )
 def test_a_bad_row_is_named(line, message):

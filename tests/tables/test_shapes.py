@@ -221,3 +221,67 @@ def test_the_quick_reader_and_the_strict_one_agree(seed, monkeypatch):
     monkeypatch.setattr(request, "_BLOCK_ROWS", 1000)
     monkeypatch.setattr(delimited, "_WIDEST_FOR_ARROW", 0)
     assert quick == outcome()
+
+
+SIZES = np.random.default_rng(0).normal(50, 10, (3, 60)).round(1)
+BODY = [[f"site {i % 3}", *SIZES[:, i]] for i in range(60)]
+HEAD = ["site", "a", "b", "y"]
+
+
+def rows_read(rows, target="y", **settings):
+    data = table_data(rows, target, **settings)
+    return len(data.train) + len(data.val) + len(data.test)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [HEAD, ["", "kg", "mg/L", ""], *BODY],
+        [HEAD, ["----"] * 4, *BODY, ["(60 rows affected)"]],
+        [HEAD, *BODY[:30], HEAD, *BODY[30:]],
+        [*([f"# key {i}: value"] for i in range(80)), HEAD, *BODY],
+        [HEAD, *BODY, ["All", *SIZES.mean(1).round(2)], ["Source: the registry", "", "", ""]],
+        [HEAD, *BODY, ["Gesamtergebnis", *SIZES.sum(1)]],
+        [HEAD, *BODY[:-1], ["Max", 3, "", 4]],
+        [HEAD, *BODY[:-1], ["Total recall", 3, 4, 5]],
+    ],
+)
+def test_rows_that_are_no_samples_are_skipped_and_real_ones_stay(rows):
+    assert rows_read(rows) == 60
+
+
+@pytest.mark.parametrize("header", [["country", 2019, 2020, 2021], ["", 0, 1, 2]])
+def test_a_header_of_rising_numbers_is_one(header):
+    assert rows_read([header, *BODY], str(header[-1])) == 60
+
+
+def test_a_target_may_be_named_like_one_of_its_labels():
+    mails = [[f"a note about w{i}", ["spam", "ham"][i % 2]] for i in range(40)]
+    assert rows_read([["text", "spam"], *mails], "spam", text="text") == 40
+
+
+def test_cells_that_are_merged_down_a_column_fill_it():
+    frame = pd.DataFrame(BODY, columns=HEAD).sort_values("site").set_index(["site", "a"])
+    frame.to_excel("merged.xlsx")
+    names = table_data(Path("merged.xlsx"), "y").train.inputs.names
+    assert names == ("site=site 0", "site=site 1", "site=site 2", "a", "b")
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        ([f"21/0{1 + i % 5}/{1 + i % 30:02}" for i in range(60)], "could start with the year"),
+        (["1", "1,2", "2,3"] * 20, "If it is a list"),
+        ([f"{20 + i}:10" for i in range(30)] + [f"1:{i:02}:10" for i in range(30)], "not a time"),
+        (["12", "15%"] * 30, "other rows have a %"),
+        (["$12", "€15"] * 30, "one currency"),
+    ],
+)
+def test_a_column_that_could_be_read_in_two_ways_is_refused(cells, cause):
+    with pytest.raises(InputError, match=cause):
+        rows_read([[*HEAD, "v"], *([*row, cell] for row, cell in zip(BODY, cells, strict=True))])
+
+
+def test_a_gap_in_a_lone_column_is_a_row():
+    pd.DataFrame({"a": [1, None, 2]}).to_csv("one.csv", index=False)
+    assert len(read_table(Request(Path("one.csv"), ["a"]))) == 3

@@ -1,12 +1,13 @@
 """What a network predicts, and everything that follows from that."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 import torch
 from sklearn.metrics import r2_score
+from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
 from gnn_pl.core.errors import InputError, require
@@ -53,6 +54,8 @@ class Task:
     Attributes:
         score_name: The main score, of which higher is better. It can choose the epoch.
         has_classes: Whether `y` is `(rows,)` of class numbers.
+        standardizes: Whether the loss sees targets of mean 0 and deviation 1. Set it for any loss
+            that does not mind their units, or large targets will take very long to learn.
 
     >>> task, logits = Task("classes", ("no", "yes")), torch.tensor([[2.0, 0], [0, 1]])
     >>> task.predict(logits).tolist(), task.score(logits, torch.tensor([0, 0]))["accuracy"]
@@ -61,6 +64,7 @@ class Task:
 
     score_name: ClassVar[str] = "r2"
     has_classes: ClassVar[bool] = False
+    standardizes: ClassVar[bool] = False
 
     kind: str
     outputs: tuple[str, ...]
@@ -106,7 +110,7 @@ class Task:
         """The task of predicting some columns.
 
         Args:
-            table: All rows, so that no class is overlooked.
+            table: All rows, so that no class is overlooked. It has the methods listed for `read`.
             names: The target columns.
         """
         return cls(TASKS.name_of(cls), cls.output_names(names), columns=names)
@@ -115,7 +119,9 @@ class Task:
         """`y`, and `(rows,)` that is true where a row has a target.
 
         Args:
-            table: Rows with this task's target columns.
+            table: Rows with this task's target columns. `table.numbers(name)` gives `(rows,)` with
+                NaN for gaps, `table.classes(name)` the different labels, and
+                `table.places(name, labels)` each row's place among `labels`, or -1 for a gap.
         """
         y = np.column_stack([table.numbers(name) for name in self.target_columns])
         return y, ~np.isnan(y).all(axis=1)
@@ -131,14 +137,18 @@ class Task:
         return f"The task is {self.kind}{count}."
 
     def fitted(self, y: np.ndarray, class_weights: bool) -> Self:
-        """A copy with its `center` and `scale`, or its `weights`.
+        """With what it learns from the targets. A task is frozen: use `dataclasses.replace`.
 
         Args:
             y: The training rows' targets.
             class_weights: Whether rare classes should count as much as common ones.
         """
         require(not class_weights, "class_weights", True, f"false for {self.kind}")
-        return self
+        if not (self.standardizes and self.outputs):
+            return self
+        scaler = StandardScaler().fit(y)
+        center, scale = np.nan_to_num(scaler.mean_), np.nan_to_num(scaler.scale_, nan=1)
+        return replace(self, center=tuple(center.tolist()), scale=tuple(scale.tolist()))
 
     def encode(self, y: np.ndarray) -> np.ndarray:
         """The targets as the network learns them, in the same shape.
@@ -263,13 +273,21 @@ class Task:
     def to_onnx(self, graph: Any, outputs: str) -> str | None:
         """Add `activate` and `decode` to an exported graph, and return the result's name.
 
-        With `None`, the graph ends at the network's own values.
+        Override it along with `activate`, or the graph ends at the network's own values.
 
         Args:
             graph: Its `add(operator, *inputs, name=...)` adds a node, and returns its name.
             outputs: The name of the network's own values.
         """
-        return None
+        if type(self).activate is not Task.activate or self.has_classes:
+            return None
+        center, one = self.decode(np.outer([0, 1], np.ones(len(self.outputs) or 1)))
+        scale = np.repeat(self.scale, len(one) // len(self.scale)) if self.scale else one
+        # float32 has seven digits, and a target near 1e9 may vary in none of them.
+        wide = (abs(center) > 100 * scale).any() or not 1e-30 < scale.min() <= scale.max() < 1e30
+        dtype = np.float64 if wide else np.float32
+        scaled = graph.add("Mul", graph.cast(outputs, dtype), scale.astype(dtype))
+        return str(graph.add("Add", scaled, center.astype(dtype), name="predictions"))
 
     def _scored(self, outputs: Tensor) -> Tensor:
         return self.activate(outputs)

@@ -71,9 +71,11 @@ class GroupSearch(Search):
         self.seed, self.in_features = seed, len(rows.inputs)
         self.out_features = outputs = len(rows.task.outputs)
         suited = min(max(4 * self.in_features, 32), 256) if self.in_features < 2000 else 512
-        self.size: int = self.choose("neurons", suited)
-        self.penalty = float(self.choose("density_penalty", float(self.in_features >= _NARROW)))
-        bins = self.choose("bins", min(max(len(rows) // 200, 8), 256))
+        self.size: int = self.choose_setting("neurons", suited)
+        self.penalty = float(
+            self.choose_setting("density_penalty", float(self.in_features >= _NARROW))
+        )
+        bins = self.choose_setting("bins", min(max(len(rows) // 200, 8), 256))
         bins = 2 if sparse.issparse(rows.x) else bins
         tables = self.in_features * outputs * (4 * min(outputs, 64) + 32 * bins)
         bits = (self.size + outputs) * (self.in_features + self.size)

@@ -54,7 +54,7 @@ class RandomSearch(GroupSearch):
     def start(self, rows: Rows, seed: int) -> None:
         super().start(rows, seed)
         allowed = self.allowed()
-        connections = self.choose("connections", max(int(allowed.sum()) // 2, len(allowed)))
+        connections = self.choose_setting("connections", max(int(allowed.sum()) // 2, len(allowed)))
         require_budget(connections, allowed)
         draws = np.random.default_rng(seed).random(allowed.shape)
         self._mask = keep_highest(draws, allowed, connections)

@@ -106,7 +106,7 @@ class FieldSearch(GroupSearch):
         for layer in range(len(widths) - 1, 0, -1):
             more = min(left // layer // widths[layer], widths[layer - 1] - 1)
             sizes, left = [1 + more, *sizes], left - more * widths[layer]
-        self.choose("field_size", first)
+        self.choose_setting("field_size", first)
         return [first, *sizes]
 
     def mask(self) -> np.ndarray:

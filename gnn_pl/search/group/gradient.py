@@ -55,7 +55,9 @@ class GradientSearch(GroupSearch):
     def start(self, rows: Rows, seed: int) -> None:
         super().start(rows, seed)
         self.steps, allowed = self.generations, self.allowed()
-        self._budget = self.choose("connections", max(int(allowed.sum()) // 3, len(allowed)))
+        self._budget = self.choose_setting(
+            "connections", max(int(allowed.sum()) // 3, len(allowed))
+        )
         require_budget(self._budget, allowed)
         self._allowed = torch.from_numpy(allowed)
         self.logits = self._first_logits().requires_grad_()

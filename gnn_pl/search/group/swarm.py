@@ -64,7 +64,7 @@ class BPSO(GroupSearch):
         super().start(rows, seed)
         # A long search on few rows fits their noise, and leaves too few connections to train.
         suited = max(min(10_000, len(rows), 5 * 10**9 // self.allowed().size), 200)
-        self.steps = self.choose("generations", suited)
+        self.steps = self.choose_setting("generations", suited)
         cells = self.cells_by_stage()
         self.stage_starts = tuple(self.steps * i // len(cells) for i in range(1, len(cells)))
         # With no velocity and no pull, the first generation tosses a coin for every bit.

@@ -69,7 +69,7 @@ class PSA(Search):
             )
         stored = rows.x.nnz if sparse.issparse(rows.x) else rows.x.size / 2
         require_memory(4 * inputs**2 + 40 * stored, f"Use fewer inputs ({inputs:,}) or rows.")
-        self._top = self.choose("top", min(max(inputs // 4, 1), 500))
+        self._top = self.choose_setting("top", min(max(inputs // 4, 1), 500))
         # Each level at least halves the width. Steps that are not needed do nothing.
         self.steps = max((inputs // self._top).bit_length(), 1)
         self._names = rows.inputs.names, rows.task.outputs
