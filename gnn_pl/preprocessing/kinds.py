@@ -105,7 +105,7 @@ def is_identifier(cells: Cells, name: str, kind: type[Column]) -> bool:
         numbering = rows == span
         if cells.known.revision > 1 and not 1800 <= known.min() <= known.max() <= 2100:  # Years.
             # Measurements this crowded would have met ten times over by chance.
-            numbering |= rows**2 > 20 * span and rows > span / 2
+            numbering |= rows**2 > 20 * span
             numbering |= name != "NO" and bool(_ROW_NUMBERS.fullmatch(folded_name(name)))
         if named or not (numbering and _MANY <= rows <= span):
             return named
