@@ -4,6 +4,7 @@ defaults:
 
 run: null # a run's folder, or its model.ckpt
 output: null # an .onnx file
+raw: false # read the table's own columns, in place of encoded inputs
 network: null # for a network of your own, its class: my_lab.MyNetwork
 imports: [] # modules of your own, for their kinds of task, column and scaling
 

@@ -25,6 +25,7 @@ from .inference.model import TrainedModel as TrainedModel
 from .inference.model import load_model as load_model
 from .inference.predict import evaluate_file as evaluate_file
 from .inference.predict import predict_file as predict_file
+from .inference.reasons import Explanation as Explanation
 from .lightning.find import find_structure as find_structure
 from .lightning.training_module import TrainingModule as TrainingModule
 from .nn.baselines import CNN as CNN

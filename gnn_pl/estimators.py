@@ -92,7 +92,7 @@ class _Estimator(BaseEstimator):
             columns = {name: (kind, kind.parse(cells, name)) for name, kind in kinds.items()}
             kind, rows = (
                 _GivenColumns,
-                Rows(Parsed(columns, np.arange(len(y))), y, Inputs(()), task),
+                Rows(Parsed.of(cells, columns), y, Inputs(()), task),
             )
         seed = int(check_random_state(self.random_state).randint(2**31))
         data = kind(
@@ -191,13 +191,14 @@ class _Classifier(ClassifierMixin, _Estimator):
             return self.model_.predict_proba(x)
 
     def predict(self, X: Any) -> np.ndarray:
-        """`(rows,)`, the likeliest classes.
+        """`(rows,)`, the likeliest classes. With `class_weights`, rare ones are favoured.
 
         Args:
             X: With the columns that `fit` had.
         """
-        best = self.predict_proba(X).argmax(1)
-        return self.classes_[best]
+        x = self._checked(X, reset=False)
+        with without_keys():
+            return self.classes_[self.model_.outputs(x).argmax(1).numpy()]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -1,5 +1,6 @@
 """The examples in the README and the docs, run as they are written."""
 
+import json
 import os
 import re
 import subprocess
@@ -9,9 +10,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import requests
 
 from gnn_pl import Structure
-from tests.helpers import ROOT
+from tests.helpers import ROOT, run_process
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = {
@@ -30,15 +32,31 @@ def test_python_examples(name):
 
 
 @pytest.fixture
-def extension(monkeypatch):
-    page = (ROOT / "docs/extending.md").read_text()
-    for name, content in re.findall(r'```\w+ title="(.*?)"\n(.*?)```', page, re.S):
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(content)
+def files_of_the_docs(monkeypatch):
+    for page in PAGES:
+        for name, content in re.findall(r'```\w+ title="(.*?)"\n(.*?)```', page.read_text(), re.S):
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).write_text(content)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
 
 
-def test_a_task_and_a_column_from_one_file(extension):
+@pytest.mark.slow
+def test_the_tutorial(files_of_the_docs):
+    assert '"default" is rare' in run_process(["sh", "-e", "train.sh"]).stdout
+    assert json.loads(Path("scores.json").read_text())["recall"] == pytest.approx(0.8, abs=0.1)
+    assert pd.read_csv("decisions.csv").reason_1.str.startswith("debt_ratio = ").mean() > 0.3
+    assert run_process([sys.executable, "decide.py"]).stdout == "default\n"
+    applicant = re.search("-d '(.*)'", (ROOT / "docs/tutorial.md").read_text())[1]
+    with subprocess.Popen([sys.executable, "serve.py", "0"], stdout=subprocess.PIPE) as server:
+        try:
+            (client := requests.Session()).trust_env = False
+            answer = client.post(server.stdout.readline().strip(), applicant, timeout=120).json()
+        finally:
+            server.kill()
+    assert (answer["decision"], next(iter(answer["reasons"]))) == ("default", "debt_ratio")
+
+
+def test_a_task_and_a_column_from_one_file(files_of_the_docs):
     random = np.random.default_rng(0)
     bearing = random.uniform(0, 360, 600).round()
     rate = np.exp(1 + 1.5 * np.cos(np.radians(bearing)))
@@ -51,7 +69,7 @@ def test_a_task_and_a_column_from_one_file(extension):
 
 
 @pytest.mark.slow
-def test_a_search_and_a_rule_from_another_package(extension):
+def test_a_search_and_a_rule_from_another_package(files_of_the_docs):
     subprocess.run(["sh", "run.sh"], check=True)
     structure = Structure.load("my_run/structure.npz")
     assert structure.settings["search"] == "MostRelevant"

@@ -7,15 +7,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 from torch import Tensor
 
-from gnn_pl.core.sparse_batch import as_batch
+from gnn_pl.core.sparse_batch import as_batch, as_matrix
 from gnn_pl.core.tasks import Classes, Labels, Regression, Task
 from gnn_pl.data.module import DataModule
-from gnn_pl.data.rows import Rows
 
 Predict = Callable[[Any], np.ndarray]
 Part = tuple[Any, np.ndarray]  # Encoded rows, and their encoded targets.
@@ -30,7 +28,10 @@ def score_baselines(data: DataModule) -> dict[str, float]:
     inputs than rows, L1.
     """
     task, splits = data.train.task, {"val": data.val, "test": data.test}
-    x = {name: _encoded(data, rows) for name, rows in ({"train": data.train} | splits).items()}
+    x = {
+        name: as_matrix(data.preprocessor.scaling(rows.x))
+        for name, rows in ({"train": data.train} | splits).items()
+    }
     y = {name: task.encode(getattr(data, name).y) for name in x}
     fit = _by_scikit_learn if type(task) in (Classes, Labels, Regression) else _by_own_loss
     models = fit(task, *((x[name], y[name]) for name in ("train", "val")))
@@ -80,13 +81,6 @@ def _minimized(task: Task, x: Any, y: np.ndarray, penalty: float) -> Predict:
 
     optimizer.step(objective)
     return _linear(weight.detach().numpy().T, bias.detach().numpy())
-
-
-def _encoded(data: DataModule, rows: Rows) -> Any:
-    x: Tensor = data.preprocessor.scaling(rows.x)
-    if not x.is_sparse:
-        return x.numpy()
-    return sparse.csr_array((x.values().numpy(), x.indices().int().numpy()), x.shape)
 
 
 def _known(x: Any, y: np.ndarray) -> tuple[Any, np.ndarray]:

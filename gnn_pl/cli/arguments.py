@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 # Their values are names of files, columns or labels, whatever they look like.
 _NAMES = re.compile(
-    r"run|runs|input|output|keep|structure|resume|data_dir|cache_dir|hydra\.(run|sweep)\.dir"
+    r"run|runs|input|output|keep|positive|structure|resume|data_dir|cache_dir|hydra\.(run|sweep)\.dir"
     r"|interpret\.embeddings|logger\.(name|group|project|entity|tags)"
     r"|data\.(path|test_path|target|text|smiles|categorical|numeric|ignore|group|verbatim|sheet"
     r"|missing|kinds\..+)"

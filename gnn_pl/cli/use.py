@@ -17,17 +17,20 @@ from gnn_pl.runs.folder import require_not_of_a_run
 from gnn_pl.runs.spec import RunSpec
 
 _SPELLING = "gnn_pl.tables.spelling.Spelling"
+_DECISIONS = ("threshold", "positive", "interval")
 
 
 def predict(settings: dict[str, Any]) -> None:
-    model = _model(settings, ("input", "output"), ("keep", "data"))
+    model = _model(settings, ("input", "output"), ("keep", "data", "explain", *_DECISIONS))
+    asked = {key: settings[key] for key in ("explain", *_DECISIONS)}
     source, output = settings["input"], settings["output"]
-    rows = predict_file(model, source, output, settings["keep"], **_spelling(settings))
+    rows = predict_file(model, source, output, settings["keep"], **asked, **_spelling(settings))
     print(f"{output} has {rows:,} rows of predictions.")
 
 
 def evaluate(settings: dict[str, Any]) -> None:
-    model = _model(settings, (), ("input", "output", "data"))
+    model = _model(settings, (), ("input", "output", "data", *_DECISIONS))
+    asked = {key: settings[key] for key in _DECISIONS}
     if (output := settings["output"]) is not None:
         require(str(output).endswith(".json"), "output", output, "a .json file")
     if settings["input"] is None:
@@ -39,9 +42,9 @@ def evaluate(settings: dict[str, Any]) -> None:
                     "The run's data has changed since, so its test rows are unknown. Give labelled "
                     "rows as input=FILE."
                 )
-            metrics = evaluate_data(model, data)
+            metrics = evaluate_data(model, data, **asked)
     else:
-        metrics = evaluate_file(model, str(settings["input"]), **_spelling(settings))
+        metrics = evaluate_file(model, str(settings["input"]), **asked, **_spelling(settings))
     print_facts(metrics)
     if output is not None:
         write_json(Path(output).expanduser(), metrics)
@@ -51,7 +54,7 @@ def export(settings: dict[str, Any]) -> None:
     require_extra("onnx", "onnx")
     from gnn_pl.inference.export import export_onnx
 
-    export_onnx(_model(settings, ("output",), ()), settings["output"])
+    export_onnx(_model(settings, ("output",), ("raw",)), settings["output"], settings["raw"])
     print(f"The graph is in {settings['output']}.")
 
 

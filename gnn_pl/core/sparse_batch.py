@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 
@@ -16,6 +17,13 @@ def as_batch(x: Any) -> Tensor:
     x.sum_duplicates()
     places = torch.from_numpy(np.stack(x.coords, dtype=np.int64))
     return coalesced(places, torch.from_numpy(x.data).float(), x.shape)
+
+
+def as_matrix(x: Tensor) -> Any:
+    """The opposite of `as_batch`."""
+    if not x.is_sparse:
+        return x.numpy()
+    return sparse.csr_array((x.values().numpy(), x.indices().int().numpy()), x.shape)
 
 
 def is_sparse(x: Tensor) -> bool:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,15 @@ from gnn_pl.core.inputs import Inputs
 from gnn_pl.data.audit import audit
 from gnn_pl.data.own import OwnData
 from gnn_pl.data.rows import Rows
-from gnn_pl.preprocessing.columns import Column
+from gnn_pl.preprocessing.columns import Category, Column
 from gnn_pl.preprocessing.counts import Words
 from gnn_pl.preprocessing.preprocessor import Preprocessor
-from gnn_pl.preprocessing.quantities import Date, Number
+from gnn_pl.preprocessing.quantities import Date, Flag, Number
 from gnn_pl.tables import request
+from gnn_pl.tables.cells import Cells, is_text
+from gnn_pl.tables.numbers import plain_numbers
+
+_MOST_SPELLINGS = 2000
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,18 @@ class Parsed:
 
     columns: Mapping[str, tuple[type[Column], Any]]
     index: np.ndarray
+    spellings: Mapping[str, list[str]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, cells: Cells, columns: Mapping[str, tuple[type[Column], Any]]) -> "Parsed":
+        worded = (
+            name
+            for name, (kind, _) in columns.items()
+            if kind is Category
+            or (kind is Flag and is_text(cells[name]) and plain_numbers(cells, name) is None)
+        )
+        spellings = {name: cells.distinct(name)[0][:_MOST_SPELLINGS] for name in worded}
+        return cls(columns, np.arange(len(cells)), spellings)
 
     def __getitem__(self, index: np.ndarray | slice) -> "Parsed":
         return replace(self, index=self.index[index])
@@ -38,6 +54,7 @@ class ColumnData(OwnData):
     """A data set whose `read` gives `Parsed` columns, which are then fitted and encoded."""
 
     def fit_inputs(self, train: Rows) -> Callable[[Rows], Rows]:
+        self._spellings = dict(train.x.spellings)
         self._fitted = {
             name: self._fit_column(kind, name, train.x.values(name))
             for name, (kind, _) in train.x.columns.items()
@@ -89,4 +106,5 @@ class ColumnData(OwnData):
         return kind.fit(name, values)
 
     def _whole_preprocessor(self) -> Preprocessor:
-        return Preprocessor(columns=[column for column in self._fitted.values() if column])
+        columns = [column for column in self._fitted.values() if column]
+        return Preprocessor(columns=columns, spellings=self._spellings)

@@ -221,7 +221,7 @@ class TableData(Spelling, ColumnData):
                 log.warning("They have %s. If that is a label, set data.verbatim.", some(words))
         cache = Path(self.cache_dir).expanduser() if self.cache_dir else None
         columns = {n: (kind, kind.parse_for_training(cells, n, cache)) for n, kind in kinds.items()}
-        return Rows(Parsed(columns, np.arange(len(y))), y, Inputs(()), task).take(known)
+        return Rows(Parsed.of(cells, columns), y, Inputs(()), task).take(known)
 
     def _grouped(self, rows: Rows, parts: list[Cells]) -> Rows:
         (name,) = listed(self.group)

@@ -19,6 +19,7 @@ from gnn_pl.core.files import write_whole
 from gnn_pl.core.stored import to_stored
 from gnn_pl.core.structure import Structure
 from gnn_pl.core.tasks import Task
+from gnn_pl.inference.held_out import HeldOut
 from gnn_pl.nn.catalog import describe_network
 from gnn_pl.preprocessing.preprocessor import Preprocessor
 
@@ -86,6 +87,14 @@ def describe_model(
         "task": to_stored(asdict(task)),
         "preprocessor": preprocessor.describe(),
     }
+
+
+def add_to_checkpoint(path: Path, task: Task, held_out: HeldOut) -> None:
+    """What is known only once training has ended. An older checkpoint takes today's format."""
+    checkpoint = read_checkpoint(path)
+    added = {"task": to_stored(asdict(task)), "held_out": held_out.describe()}
+    about = description(checkpoint) | added | {"format_version": FORMAT_VERSION}
+    write_checkpoint(path, checkpoint | {KEY: about})
 
 
 def description(checkpoint: dict[str, Any]) -> dict[str, Any]:

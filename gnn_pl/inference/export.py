@@ -2,7 +2,7 @@
 
 import json
 import logging
-from functools import singledispatch
+from functools import partial, singledispatch
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,11 @@ import onnx
 import torch
 from onnx import TensorProto, helper
 
-from gnn_pl.core.errors import InputError
+from gnn_pl.core.errors import InputError, require_flag
 from gnn_pl.core.files import write_whole
 from gnn_pl.inference.graph import Graph
 from gnn_pl.inference.model import TrainedModel, trained
+from gnn_pl.inference.raw import RawColumns
 from gnn_pl.nn.baselines import CNN, Layered
 from gnn_pl.nn.bsnn import BSNN
 from gnn_pl.nn.group import GroupNetwork
@@ -23,11 +24,12 @@ from gnn_pl.nn.resnet import ResNet
 from gnn_pl.ops.group_pass import order_by_depth
 
 _OPSET, _IR_VERSION = 17, 8  # Old enough for most runtimes in use.
+_OPSET_FOR_TEXT = 20  # The first that can split a date.
 log = logging.getLogger(__name__)
 
 
 @torch.no_grad()
-def export_onnx(model: TrainedModel | Any, path: Path | str) -> None:
+def export_onnx(model: TrainedModel | Any, path: Path | str, raw: bool = False) -> None:
     """Write an ONNX graph that reads `x`, the `(rows, inputs)` that `model.encode` gives.
 
     It gives `outputs`, the network's own values, and `probabilities` or, for regression,
@@ -37,6 +39,9 @@ def export_onnx(model: TrainedModel | Any, path: Path | str) -> None:
     Args:
         model: From `load_model` or `Run.fit`, or a fitted estimator.
         path: An `.onnx` file.
+        raw: In place of `x`, read each of the model's columns under its own name, as `(rows, 1)`:
+            numbers as float64 with NaN for a gap, and categories, dates and times as strings. With
+            categories there is one more output, `unseen`, which marks rows with a new level.
 
     >>> from gnn_pl import MLP, Run, Toy
     >>> model = Run(data=Toy(), progress=False).fit(MLP, max_epochs=1)
@@ -45,37 +50,47 @@ def export_onnx(model: TrainedModel | Any, path: Path | str) -> None:
     ['outputs', 'probabilities']
     """
     model = trained(model)
-    path, task, graph = Path(path).expanduser(), model.task, Graph()
+    require_flag("raw", raw)
+    path, task, preprocessor = Path(path).expanduser(), model.task, model.preprocessor
     if path.suffix.lower() != ".onnx":
         raise InputError(f"The name of the output, {path}, must end in .onnx.")
-    outputs = graph.add("Identity", translate(model.network, graph, "x"), name="outputs")
-    final = task.to_onnx(graph, outputs)
-    if not final:
+    names = preprocessor.inputs.names if preprocessor.inputs else ()
+    graph = Graph(preprocessor.needed if raw else ())
+    columns = RawColumns(graph, preprocessor)
+    x = columns.encoded() if raw else "x"
+    outputs = graph.add("Identity", translate(model.network, graph, x), name="outputs")
+    if not (final := task.to_onnx(graph, outputs)):
         log.warning(
             "The %s task has no to_onnx, so the graph ends at the network's own values.", task.kind
         )
-    names = model.preprocessor.inputs.names if model.preprocessor.inputs else ()
-    ends = [helper.make_empty_tensor_value_info(name) for name in (outputs, final) if name]
-    result = helper.make_model(
-        helper.make_graph(graph.nodes, "gnn_pl", [_matrix("x", len(names))], ends),
-        producer_name="gnn_pl",
-        opset_imports=[helper.make_opsetid("", _OPSET)],
-        ir_version=_IR_VERSION,
-    )
-    result = onnx.shape_inference.infer_shapes(result)
-    for (
-        end
-    ) in result.graph.output:  # Their types have been inferred, which a loop's shape cannot be.
-        kind = end.type.tensor_type.elem_type
-        end.CopyFrom(
-            helper.make_tensor_value_info(end.name, kind, ["rows", len(task.outputs) or None])
-        )
-    del result.graph.value_info[:]
+    widths = {name: len(task.outputs) for name in (outputs, final) if name}
+    if columns.unseen:
+        widths[graph.add("Identity", graph.any(columns.unseen), name="unseen")] = 1
+    result = _model(graph, columns.inputs or [_matrix("x", len(names))], widths)
     about = {"inputs": names, "outputs": task.outputs, "task": task.kind}
     helper.set_model_props(result, {key: json.dumps(value) for key, value in about.items()})
     onnx.checker.check_model(result)
     with write_whole(path) as file:
         file.write(result.SerializeToString())
+
+
+def _model(graph: Graph, inputs: list[Any], widths: dict[str, int]) -> Any:
+    """With an output for each of `widths`."""
+    splits = any(node.op_type == "StringSplit" for node in graph.nodes)
+    versions = {"": _OPSET_FOR_TEXT if splits else _OPSET, "ai.onnx.ml": 3}
+    domains = sorted({node.domain for node in graph.nodes})
+    ends = [helper.make_empty_tensor_value_info(name) for name in widths]
+    result = helper.make_model(
+        helper.make_graph(graph.nodes, "gnn_pl", inputs, ends),
+        producer_name="gnn_pl",
+        opset_imports=[helper.make_opsetid(domain, versions[domain]) for domain in domains],
+        ir_version=_IR_VERSION + splits,
+    )
+    inferred = onnx.shape_inference.infer_shapes(result).graph.output
+    for end, found in zip(result.graph.output, inferred, strict=True):
+        kind, shape = found.type.tensor_type.elem_type, ["rows", widths[end.name] or None]
+        end.CopyFrom(helper.make_tensor_value_info(end.name, kind, shape))
+    return result
 
 
 def _matrix(name: str, width: int = 0) -> Any:
@@ -100,19 +115,20 @@ def _group(network: GroupNetwork, graph: Graph, x: str) -> str:
     edges = np.cumsum([0, *widths[1:]])[:, None]
 
     body = graph.inner()
-    low, high = (body.add("Gather", bounds, "depth") for bounds in (edges[:-1], edges[1:]))
-    values = body.add(network.activation.capitalize(), body.add("Slice", "sums", low, high, [1]))
+    depth, going, before = map(graph.free, ("depth", "going", "sums"))
+    low, high = (body.add("Gather", bounds, depth) for bounds in (edges[:-1], edges[1:]))
+    values = body.add(network.activation.capitalize(), body.add("Slice", before, low, high, [1]))
     sent = body.add("MatMul", values, body.add("Slice", outgoing, low, high, [0]))
-    body.add("Add", "sums", sent, name="new_sums")
-    body.add("Identity", "going", name="still_going")
-    depth = helper.make_tensor_value_info("depth", TensorProto.INT64, [])
-    going, still_going = (
-        helper.make_tensor_value_info(name, TensorProto.BOOL, [])
-        for name in ("going", "still_going")
-    )
-    ends = [depth, going, _matrix("sums", units)], [still_going, _matrix("new_sums", units)]
+    after, still_going = body.add("Add", before, sent), body.add("Identity", going)
+    scalar = partial(helper.make_tensor_value_info, shape=[])
+    starts = [
+        scalar(depth, TensorProto.INT64),
+        scalar(going, TensorProto.BOOL),
+        _matrix(before, units),
+    ]
+    ends = [scalar(still_going, TensorProto.BOOL), _matrix(after, units)]
     if neurons:
-        loop = helper.make_graph(body.nodes, "one_depth", *ends)
+        loop = helper.make_graph(body.nodes, "one_depth", starts, ends)
         sums = graph.add("Loop", len(widths) - 1, True, sums, body=loop)
     return graph.add("Slice", sums, [neurons], [units], [1])
 

@@ -1,7 +1,8 @@
 """Building an ONNX graph, one node at a time."""
 
+import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,19 +13,54 @@ from torch import Tensor
 class Graph:
     """Values are names. An array or a tensor given in place of one becomes a constant."""
 
-    def __init__(self, numbers: Iterator[int] | None = None) -> None:
+    def __init__(self, taken: Iterable[str] = ()) -> None:
         self.nodes: list[Any] = []
-        self._numbers = numbers or itertools.count()
+        self._numbers, self._taken = itertools.count(), frozenset(taken)
 
     def inner(self) -> "Graph":
         """The body of a loop, whose names must differ from those around it."""
-        return Graph(self._numbers)
+        body = Graph(self._taken)
+        body._numbers = self._numbers
+        return body
 
-    def add(self, operator: str, *inputs: Any, name: str | None = None, **attributes: Any) -> str:
+    def free(self, name: str) -> str:
+        """The name, or one like it if a user's column has `taken` it."""
+        return self.free(f"{name}_") if name in self._taken else name
+
+    def add(
+        self,
+        operator: str,
+        *inputs: Any,
+        name: str | None = None,
+        spare_outputs: int = 0,
+        **attributes: Any,
+    ) -> str:
         names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
-        name = name or f"{operator}_{next(self._numbers)}"
-        self.nodes.append(helper.make_node(operator, names, [name], **attributes))
-        return name
+        made = [self.free(f"{operator}_{next(self._numbers)}") for _ in range(1 + spare_outputs)]
+        made[0] = self.free(name) if name else made[0]
+        self.nodes.append(helper.make_node(operator, names, made, **attributes))
+        return made[0]
+
+    def text(self, value: str) -> str:
+        return self.constant(np.array(value, object))
+
+    def any(self, flags: Sequence[str]) -> str:
+        return functools.reduce(functools.partial(self.add, "Or"), flags)
+
+    def place(self, text: str, keys: Sequence[str], places: Any) -> str:
+        """The number that goes with each text, or -1."""
+        table: dict[str, Any] = {
+            "keys_strings": keys,
+            "values_int64s": list(map(int, places)),
+            "default_int64": -1,
+        }
+        return self.add("LabelEncoder", text, domain="ai.onnx.ml", **table)
+
+    def unless(self, bad: str, value: str, message: str) -> str:
+        """The float64 `value`. If any row is `bad`, the runtime fails and shows the message."""
+        zero = self.add("Gather", np.zeros(1), self.cast(bad, np.int64))
+        self.nodes[-1].name = message  # ONNX has no assertion, but an index can be out of range.
+        return self.add("Add", value, zero)
 
     def cast(self, value: str, dtype: type) -> str:
         return self.add("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))

@@ -19,6 +19,11 @@ from gnn_pl.core.sparse_batch import row_slices
 from gnn_pl.core.stored import from_stored
 from gnn_pl.core.tasks import Task
 from gnn_pl.inference.checkpoint import blaming, description, read_checkpoint, stored_structure
+from gnn_pl.inference.explainer import Explainer
+from gnn_pl.inference.held_out import HeldOut
+from gnn_pl.inference.intervals import Intervals
+from gnn_pl.inference.reasons import Explanation
+from gnn_pl.inference.thresholds import find_thresholds
 from gnn_pl.nn.catalog import NETWORKS, NetworkFactory, build_network
 from gnn_pl.preprocessing.doubts import Tally
 from gnn_pl.preprocessing.preprocessor import Preprocessor
@@ -40,6 +45,7 @@ class TrainedModel(_compat.ReleasedModel):
         network: In evaluation mode.
         task: Turns the network's outputs into predictions.
         preprocessor: Turns rows into the network's inputs.
+        held_out: What a `Run` keeps of its validation rows, for goals and intervals.
 
     >>> from gnn_pl import MLP, Run, Toy
     >>> model = Run(data=Toy(), progress=False).fit(MLP, max_epochs=1)
@@ -50,14 +56,72 @@ class TrainedModel(_compat.ReleasedModel):
     network: nn.Module
     task: Task
     preprocessor: Preprocessor
+    held_out: HeldOut | None = None
 
-    def predict(self, x: Any) -> np.ndarray:
+    def predict(
+        self, x: Any, threshold: float | str | None = None, positive: str | None = None
+    ) -> np.ndarray:
         """`(rows,)` of class names, or `(rows, outputs)` of labels as 0 or 1, or of numbers.
 
         Args:
             x: A table, or an array of `(rows, inputs)`.
+            threshold, positive: As for `thresholds`. By default the likeliest class is predicted,
+                or with class weights, the one that they favour.
         """
-        return self.task.predict(self.outputs(x))
+        outputs = self.outputs(x)
+        if threshold is None:
+            return self.task.predict(outputs)
+        found = find_thresholds(self.task, self.held_out, threshold, positive, outputs.shape[1])
+        each = [
+            t.applied(c) for t, c in zip(found.values(), self.task.chances(outputs), strict=True)
+        ]
+        if self.task.has_classes:
+            return np.array(each[0].classes)[each[0].chosen]
+        return np.column_stack([chances.chosen for chances in each])
+
+    def thresholds(self, threshold: float | str, positive: str | None = None) -> dict[str, float]:
+        """The probability from which the positive class, or each label, is predicted, by its name.
+
+        Args:
+            threshold: A number, or a goal to meet on validation rows: `f1`, `recall:0.8`,
+                `precision:0.9`, or `costs:5:1` if a miss costs five times a false alarm.
+            positive: The class that it is for. Of two it is by default a yes, or else the rarer.
+        """
+        found = find_thresholds(self.task, self.held_out, threshold, positive)
+        return {name: each.value for name, each in found.items()}
+
+    def interval(self, x: Any, level: float = 0.9) -> np.ndarray:
+        """What holds the truth for that share of the rows, if they are like the validation rows.
+
+        Args:
+            x: A table, or an array of `(rows, inputs)`.
+            level: Above 0 and below 1.
+
+        Returns:
+            For numbers `(rows, targets, 2)`, the lower and the upper bound. For classes
+            `(rows, classes)`, true for those in the set. For labels `(rows, labels, 2)`, likewise
+            for no and for yes.
+        """
+        intervals = Intervals(self.task, self.held_out, level)
+        if intervals.spread:
+            bounds = (intervals.bounds(batch, self.apply(batch)) for batch, _ in self._batches(x))
+            return np.concatenate([np.stack(both, -1) for both in bounds])
+        sets = intervals.sets(self.outputs(x))
+        return sets[0] if self.task.has_classes else np.stack(sets, 1)
+
+    def explain(self, x: Any, output: str | None = None) -> Explanation:
+        """What each column adds to each row's probability or number, by integrated gradients.
+
+        Args:
+            x: A table, or an array of `(rows, inputs)`.
+            output: The class, label or target to explain. Of two classes it is by default the
+                positive one, as for `thresholds`, and of more each row's predicted one.
+        """
+        explainer = Explainer(self.network, self.task, self.preprocessor, self.held_out)
+        parts = [explainer(batch, given, output) for batch, given in self._batches(x)]
+        names = "values", "base_values", "data", "explained"
+        joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        return Explanation(feature_names=explainer.names, **joined)
 
     def predict_proba(self, x: Any) -> np.ndarray:
         """`(rows, outputs)`, the probability of each class or label, in `task.outputs`' order.
@@ -73,7 +137,7 @@ class TrainedModel(_compat.ReleasedModel):
         Args:
             x: A table, or an array of `(rows, inputs)`.
         """
-        return torch.cat([batch.to_dense() for batch in self._batches(x)]).numpy()
+        return torch.cat([batch.to_dense() for batch, _ in self._batches(x)]).numpy()
 
     def outputs(self, x: Any) -> Tensor:
         """`(rows, outputs)`, the network's own values: logits, or standardised targets.
@@ -81,7 +145,7 @@ class TrainedModel(_compat.ReleasedModel):
         Args:
             x: A table, or an array of `(rows, inputs)`.
         """
-        return torch.cat([self.apply(batch) for batch in self._batches(x)])
+        return torch.cat([self.apply(batch) for batch, _ in self._batches(x)])
 
     @torch.no_grad()
     def apply(self, encoded: Tensor) -> Tensor:
@@ -93,14 +157,18 @@ class TrainedModel(_compat.ReleasedModel):
         dtype = next(self.network.parameters()).dtype
         return torch.cat([self.network(batch.to(dtype)) for batch in row_slices(encoded, _BATCH)])
 
-    def _batches(self, x: Any) -> Iterator[Tensor]:
+    def _batches(self, x: Any) -> Iterator[tuple[Tensor, Any]]:
+        """Each encoded, and as it was given."""
         tally = Tally()
         if Cells.is_table(x):
-            yield self.preprocessor.from_cells(Cells.of(x), tally)[0]
+            encoded = self.preprocessor.from_cells(cells := Cells.of(x), tally)[0]
+            for number, batch in enumerate(row_slices(encoded, _BATCH)):
+                rows = slice(number * _BATCH, (number + 1) * _BATCH)
+                yield batch, cells if len(cells) <= _BATCH else cells.take(rows)
         else:
             x = sparse.csr_array(x) if sparse.issparse(x) else np.atleast_1d(x)
             for start in range(0, max(x.shape[0], 1), _BATCH):
-                yield self.preprocessor.from_array(x[start : start + _BATCH], tally)
+                yield self.preprocessor.from_array(given := x[start : start + _BATCH], tally), given
         for message in tally.messages("the input"):
             alert(message)
 
@@ -182,4 +250,5 @@ def untrained(about: dict[str, Any], network: nn.Module | NetworkFactory | None)
                 raise
             raise InputError(f"The given network cannot be built from it: {error}") from error
         network = network if name is None else network.float()  # Whatever torch's default is.
-    return TrainedModel(network, task, preprocessor)
+    held_out = HeldOut.described(about["held_out"]) if "held_out" in about else None
+    return TrainedModel(network, task, preprocessor, held_out)

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import torch
+from torch import Tensor
 
 from gnn_pl.core.alerts import alert
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.files import require_other_file
+from gnn_pl.core.sparse_batch import as_batch, as_matrix
+from gnn_pl.inference.decisions import Decisions
 from gnn_pl.inference.model import TrainedModel, trained
 from gnn_pl.preprocessing.doubts import Tally
 from gnn_pl.preprocessing.kinds import named_like_identifier
@@ -30,6 +33,11 @@ def predict_file(
     source: Path | str,
     output: Path | str,
     keep: Sequence[str] = (),
+    *,
+    threshold: float | str | None = None,
+    positive: str | None = None,
+    interval: float | None = None,
+    explain: int | None = None,
     **spelling: Any,
 ) -> int:
     """Write a row of predictions for each row of `source`, and return their number.
@@ -39,6 +47,9 @@ def predict_file(
         source: A CSV, Parquet or Excel file with the columns that the model reads.
         output: A `.csv`, `.tsv` or `.parquet` file.
         keep: Columns to carry through, besides the identifiers.
+        threshold, positive: As for `TrainedModel.thresholds`.
+        interval: A level such as 0.9. It adds `lower` and `upper`, or the set of `classes`.
+        explain: How many reasons to add for each row, as `reason_1`, `effect_1` and so on.
         spelling: Settings for an ambiguous file, as for `TableData`.
 
     >>> from gnn_pl import MLP, Run, Toy
@@ -49,23 +60,35 @@ def predict_file(
     """
     require_other_file(output, source)
     model = trained(model)
+    asked = Decisions(model, threshold, interval, explain, positive)
     settings = listed(keep), Spelling(**spelling)
     try:
-        return write_table(output, _predictions(model, source, *settings, Tally()))
+        return write_table(output, _predictions(asked, source, *settings, Tally()))
     except _WholeColumn as found:  # Rare, and only the last row could tell.
-        return write_table(output, _predictions(model, source, *settings, Tally(found.args[0])))
+        return write_table(output, _predictions(asked, source, *settings, Tally(found.args[0])))
 
 
 class _WholeColumn(Exception):
     """A column has turned out to be doubtful as a whole, so its rows need their warning."""
 
 
-def evaluate_file(model: TrainedModel, source: Path | str, **spelling: Any) -> dict[str, float]:
+def evaluate_file(
+    model: TrainedModel,
+    source: Path | str,
+    *,
+    threshold: float | str | None = None,
+    positive: str | None = None,
+    interval: float | None = None,
+    **spelling: Any,
+) -> dict[str, float]:
     """The model's scores on the rows of `source` that have a target, and their number as `rows`.
 
     Args:
         model: From `load_model` or `Run.fit`, or a fitted estimator.
         source: A CSV, Parquet or Excel file with the columns that the model reads, and its targets.
+        threshold, positive: As for `TrainedModel.thresholds`. They add `recall`, `precision` and
+            `f1`, and the accuracies are then those at the threshold.
+        interval: A level such as 0.9. It adds `coverage`, and the mean `width` or `set_size`.
         spelling: Settings for an ambiguous file, as for `TableData`.
 
     >>> from gnn_pl import MLP, Run, Toy
@@ -75,27 +98,32 @@ def evaluate_file(model: TrainedModel, source: Path | str, **spelling: Any) -> d
     1.0
     """
     model = trained(model)
-    task, preprocessor = model.task, model.preprocessor
-    outputs, truths, tally = [], [], Tally()
-    for cells in _blocks(model, source, Spelling(**spelling), task.target_columns):
-        y, known = task.read(Targets([preprocessor.informed(cells)]))
-        outputs.append(model.apply(preprocessor.from_cells(cells, tally)[0])[known])
-        truths.append(torch.from_numpy(task.encode(y[known])))
-    if not (rows := sum(map(len, truths))):
-        raise InputError(f"{source} has no row with a target.")
+    task, preprocessor, tally = model.task, model.preprocessor, Tally()
+
+    def batches() -> Iterator[tuple[Tensor, Tensor]]:
+        rows = 0
+        for cells in _blocks(model, source, Spelling(**spelling), task.target_columns):
+            y, known = task.read(Targets([preprocessor.informed(cells)]))
+            x = preprocessor.from_cells(cells, tally)[0]
+            if known.any():
+                rows += known.sum()
+                yield as_batch(as_matrix(x)[known]), torch.from_numpy(task.encode(y[known]))
+        if not rows:
+            raise InputError(f"{source} has no row with a target.")
+
+    scores = Decisions(model, threshold, interval, positive=positive).scores(batches())
     for message in tally.messages(Path(source).name):
         alert(message)
-    return task.score(torch.cat(outputs), torch.cat(truths)) | {"rows": rows}
+    return scores
 
 
-def evaluate_data(model: TrainedModel, data: Any) -> dict[str, float]:
+def evaluate_data(model: TrainedModel, data: Any, **asked: Any) -> dict[str, float]:
     """The model's scores on the test rows of the `DataModule` that it was trained on."""
     data.setup()
     inputs = model.preprocessor.inputs
     if inputs and model.preprocessor.kept is not None:
         data = data.named(inputs.names)
-    outputs, y = zip(*((model.apply(x), y) for x, y in data.evaluation("test")[""]), strict=True)
-    return model.task.score(torch.cat(outputs), torch.cat(y)) | {"rows": len(data.test)}
+    return Decisions(model, **asked).scores(data.evaluation("test")[""])
 
 
 def _blocks(
@@ -122,9 +150,9 @@ def _identifiers(model: TrainedModel, header: Header) -> list[str]:
 
 
 def _predictions(
-    model: TrainedModel, source: Path | str, keep: list[str], spelling: Spelling, tally: Tally
+    decisions: Decisions, source: Path | str, keep: list[str], spelling: Spelling, tally: Tally
 ) -> Iterator[pa.Table]:
-    carried, marked = None, 0
+    model, carried, marked = decisions.model, None, 0
     for cells in _blocks(model, source, spelling, keep):
         if carried is None:
             asked = [cells.header.find(name, "keep") for name in keep]
@@ -132,7 +160,7 @@ def _predictions(
         x, notes = model.preprocessor.from_cells(cells, tally)
         marked += int(np.count_nonzero(notes["warning"]))
         notes["warning"] = pa.array(notes["warning"], pa.string())
-        ours = model.task.prediction_columns(model.apply(x)) | notes
+        ours = decisions.columns(cells, x) | notes
         theirs = {f"input_{name}" if name in ours else name: cells[name] for name in carried}
         yield pa.table(theirs | ours)
     if tally.widespread() - tally.confirmed:

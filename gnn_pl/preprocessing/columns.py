@@ -33,6 +33,7 @@ class Column(ABC):
     Attributes:
         kind: What `data.kinds`, the log and a checkpoint call it.
         is_sparse: Whether `encode` gives a SciPy sparse array.
+        has_parts: Whether each input is a reason of its own in an explanation, as a word is.
 
     >>> class Length(Column):
     ...     kind = "lengths"
@@ -46,6 +47,7 @@ class Column(ABC):
 
     kind: ClassVar[str]
     is_sparse: ClassVar[bool] = False
+    has_parts: ClassVar[bool] = False
 
     name: str
 

@@ -12,6 +12,7 @@ from scipy import sparse
 from torch import Tensor
 
 from gnn_pl.core.errors import InputError, require_extra, some
+from gnn_pl.core.sparse_batch import as_matrix
 from gnn_pl.preprocessing.columns import Column
 from gnn_pl.preprocessing.counted import Counted, count_english_words, count_words
 from gnn_pl.preprocessing.doubts import Doubt
@@ -31,7 +32,7 @@ class Words(Column):
     """
 
     kind = "text"
-    is_sparse = True
+    is_sparse = has_parts = True
 
     words: list[str]
     rarity: Tensor
@@ -55,8 +56,7 @@ class Words(Column):
         return [f"{self.name}: {word}" for word in self.words]
 
     def encode(self, values: Counted) -> sparse.csr_array:
-        batch = CountScaling(self.rarity)(values.only(self.words))
-        return sparse.csr_array((batch.values().numpy(), batch.indices().numpy()), batch.shape)
+        return as_matrix(CountScaling(self.rarity)(values.only(self.words)))
 
     def doubts(self, values: Counted) -> Iterator[Doubt]:
         unknown = np.diff(values.only(self.words).indptr) == 0
@@ -84,6 +84,7 @@ class Molecule(Column):
     """
 
     kind = "molecules"
+    has_parts = True
 
     features: list[str]
     mean: Tensor

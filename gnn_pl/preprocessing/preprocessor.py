@@ -44,6 +44,7 @@ class Preprocessor:
         identifiers: Columns that predictions carry through.
         missing, verbatim: Those settings of the training file.
         usual: The decimal mark or order of dates that each column had there.
+        spellings: How it wrote the levels of each category, and its words for yes and no.
         unnamed: If that file had no header, the names that its columns were given.
         ranges: Without `columns`, `(2, inputs)`: the least and the greatest stored value of each.
         revision: Of the rules by which cells are read. A model keeps to its own.
@@ -67,6 +68,7 @@ class Preprocessor:
     unnamed: tuple[str, ...] = ()
     ranges: Tensor | None = None
     revision: int = _compat.REVISION
+    spellings: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def needed(self) -> list[str]:

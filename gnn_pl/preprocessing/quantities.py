@@ -15,7 +15,7 @@ from gnn_pl.tables.dates import read_dates
 from gnn_pl.tables.numbers import look_like_numbers, read_numbers
 from gnn_pl.tables.spelling import FLAGS, NUMERIC_GAPS, folded
 
-_FARTHEST = 1e4  # In deviations. A wilder value could overflow the network.
+FARTHEST = 1e4  # In deviations. A wilder value could overflow the network.
 
 
 @dataclass(eq=False)
@@ -67,7 +67,7 @@ class Number(Column):
         if self.far:
             marks.append((values < self.far[0]) | (values > self.far[1]))
             blank = blank | marks[-1]
-        standard = ((values - self.mean) / self.scale).clip(-_FARTHEST, _FARTHEST)
+        standard = ((values - self.mean) / self.scale).clip(-FARTHEST, FARTHEST)
         standard[blank] = 0
         return np.array([standard, *marks]).T
 

@@ -11,7 +11,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy import sparse
-from sklearn.metrics import roc_curve
+from sklearn.metrics import precision_recall_curve, roc_curve
 
 from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.structure import Structure
@@ -103,6 +103,28 @@ def roc(figure: Figure, pairs: Pairs) -> None:
     ]
     axes.plot([0, 1], [0, 1], ":", color="grey")
     axes.set(xlabel="false positive rate", ylabel="true positive rate")
+    figure.legend(lines, _short(shown), loc="outside right upper", fontsize=8)
+
+
+@picture
+def precision_against_recall(figure: Figure, pairs: Pairs) -> None:
+    axes, shown, lines = figure.subplots(), list(pairs)[:MOST_SERIES], []
+    for i, name in enumerate(shown):
+        precision, recall, _ = precision_recall_curve(*pairs[name])
+        lines += axes.step(recall, precision, "-" if i < 10 else "--", where="post", linewidth=1.2)
+    axes.set(xlabel="recall", ylabel="precision", ylim=(0, 1.03))
+    figure.legend(lines, _short(shown), loc="outside right upper", fontsize=8)
+
+
+@picture
+def reliability(figure: Figure, curves: Mapping[str, Sequence[np.ndarray]]) -> None:
+    axes, shown, lines = figure.subplots(), list(curves)[:MOST_SERIES], []
+    for i, name in enumerate(shown):
+        claimed, true, rows = curves[name]
+        lines += axes.plot(claimed, true, "-" if i < 10 else "--", linewidth=1.2)
+        axes.scatter(claimed, true, 4 + 150 * rows / rows.sum(), color=lines[-1].get_color())
+    axes.plot([0, 1], [0, 1], ":", color="grey")
+    axes.set(xlabel="probability", ylabel="share that came true")
     figure.legend(lines, _short(shown), loc="outside right upper", fontsize=8)
 
 

@@ -15,6 +15,7 @@ from gnn_pl.analysis.noise import ROWS
 from gnn_pl.core.files import write_whole
 from gnn_pl.core.structure import Structure
 from gnn_pl.core.tasks import Classes, Labels, Task
+from gnn_pl.core.tasks.chances import reliability, with_truths
 from gnn_pl.core.tasks.ranking import log_odds
 from gnn_pl.data.module import DataModule
 from gnn_pl.report import figures
@@ -45,16 +46,18 @@ class Report:
     tree: list[Any] = field(default_factory=list)
     importance: Mapping[str, float] = field(default_factory=dict)
     importance_method: str = ""
+    advice: Sequence[str] = ()
 
     def add_training(
         self,
+        task: Task,
         tested: tuple[Tensor, Tensor],
         epochs: Sequence[Mapping[str, float]],
         noise: Mapping[str, Mapping[float, float]],
     ) -> None:
         """From the test rows' outputs and targets, each epoch's log, and the curves under noise."""
-        self.pictures += _outcomes(self.data.train.task, *tested)
-        score = self.data.train.task.score_name
+        self.pictures += _outcomes(task, *tested) + _probabilities(task, *tested)
+        score = task.score_name
         if epochs:
             caption = "The model is that of the epoch that was best on validation rows."
             self._add("Training", caption, figures.training_curves(epochs, score))
@@ -126,6 +129,27 @@ def _of_labels(task: Labels, outputs: Tensor, y: Tensor) -> list[Picture]:
     caption = f"On test rows, for up to {figures.MOST_SERIES} labels."
     pairs = task.pairs(outputs, y)
     return [Picture("ROC", caption, figures.roc(pairs))] if pairs else []
+
+
+def _probabilities(task: Task, outputs: Tensor, y: Tensor) -> list[Picture]:
+    curves, ranked = {}, {}
+    for chances, truth in with_truths(task.chances(outputs), y):
+        if len(present := np.unique(truth)) < 2:
+            continue
+        two = len(chances.classes) == 2
+        name = chances.name or (chances.classes[1] if two else "the likeliest class")
+        curves[name] = reliability(chances.p, truth)
+        rarest = present[np.argsort(np.bincount(truth)[present], stable=True)]
+        for place in [1] if chances.is_label else rarest[: 1 if two else figures.MOST_SERIES]:
+            ranked[chances.name or chances.classes[place]] = truth == place, chances.p[:, place]
+    if not curves:
+        return []
+    honest = "On test rows. Honest probabilities lie on the diagonal. Large dots have many rows."
+    traded = "On test rows. Each point is a threshold."
+    return [
+        Picture("Reliability", honest, figures.reliability(curves)),
+        Picture("Precision against recall", traded, figures.precision_against_recall(ranked)),
+    ]
 
 
 def _tree(structure: Structure) -> list[Any]:

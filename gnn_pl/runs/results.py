@@ -1,5 +1,6 @@
 """A run's last stage: measuring what it made, and writing that down."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,9 @@ from gnn_pl.core.errors import InputError
 from gnn_pl.core.files import METRICS, write_json
 from gnn_pl.core.structure import Structure
 from gnn_pl.data.module import DataModule
+from gnn_pl.inference.intervals import Intervals
+from gnn_pl.inference.model import TrainedModel
+from gnn_pl.inference.thresholds import missed_classes
 from gnn_pl.lightning.tracking import log_pictures
 from gnn_pl.nn.catalog import NetworkFactory, class_attribute, count_connections
 from gnn_pl.report.page import Report
@@ -25,6 +29,8 @@ from gnn_pl.tables.writing import write_table
 
 Metrics = dict[str, float]
 _LOGGED = ("val/", "test/", "search/objective")  # These are logged where they arise.
+_LEVEL, _MOST_ADVICE = 0.9, 5
+log = logging.getLogger(__name__)
 
 
 @dataclass(kw_only=True)
@@ -49,15 +55,23 @@ class Results:
             self._publish(report, self.folder)
         return self._finish(metrics)
 
-    def of_training(self, fitted: Fitted, scores: Metrics, embed: Embed | None) -> Metrics:
+    def of_training(
+        self, fitted: Fitted, model: TrainedModel, scores: Metrics, embed: Embed | None
+    ) -> Metrics:
         network = fitted.module.network.cpu().eval()
         metrics = scores | self._describe_units(network, fitted.data, embed)
         metrics |= {"connections": count_connections(network)} | _search_metrics(fitted.structure)
         metrics["train/seconds"] = fitted.epochs.seconds
+        assert model.held_out
+        advice = missed_classes(model.task, model.held_out)[:_MOST_ADVICE]
+        for sentence in advice:
+            log.warning(sentence)
+        if self.report:
+            metrics |= _interval_metrics(model, fitted.data)
         if self.report and self.data.own:
             metrics |= score_baselines(self.data)
         if self.report and self.folder:
-            self._explain(fitted, metrics, self.folder)
+            self._explain(fitted, metrics, advice, self.folder)
         return self._finish(metrics)
 
     def embeddings(self, network: NetworkFactory, source: str) -> Embed:
@@ -74,11 +88,14 @@ class Results:
             write_json(self.folder / "units.json", units)
         return embedding_scores(units, names, embed) if embed else {}
 
-    def _explain(self, fitted: Fitted, metrics: Metrics, folder: Path) -> None:
+    def _explain(self, fitted: Fitted, metrics: Metrics, advice: list[str], folder: Path) -> None:
         network, data = fitted.module.network, fitted.data
         report = Report(f"{type(network).__name__} on {self.data.title}", data, metrics)
+        report.advice = advice
         tested = outputs_of(network, data.evaluation("test")[""])
-        report.add_training(tested, fitted.epochs.history, noise_curves(network, data))
+        report.add_training(
+            fitted.module.task, tested, fitted.epochs.history, noise_curves(network, data)
+        )
         if fitted.structure:
             report.add_structure(fitted.structure)
         report.importance, report.importance_method = rank_used_inputs(network, data)
@@ -102,3 +119,12 @@ class Results:
 def _search_metrics(structure: Structure | None) -> Metrics:
     findings = structure.findings if structure else {}
     return {f"search/{k}": float(findings[k]) for k in ("objective", "seconds") if k in findings}
+
+
+def _interval_metrics(model: TrainedModel, data: DataModule) -> Metrics:
+    try:
+        intervals = Intervals(model.task, model.held_out, _LEVEL)
+    except InputError:  # There are too few validation rows, or the task has none.
+        return {}
+    held = [intervals.held(x, model.apply(x), y) for x, y in data.evaluation("test")[""]]
+    return {f"interval/test/{name}": value for name, value in intervals.scores(held).items()}

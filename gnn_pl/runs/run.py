@@ -117,9 +117,7 @@ class Run:
             network, rule, settings: As for `train`.
         """
         stages, training = self._training(network, rule, None, **settings)
-        fitted = stages.fit(training)
-        network = fitted.module.network.cpu().eval()
-        return TrainedModel(network, fitted.module.task, fitted.data.preprocessor)
+        return stages.fit(training)
 
     def earlier_results(self) -> Metrics | None:
         """With `resume`, the results of a run that has already finished."""

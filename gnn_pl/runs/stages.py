@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from gnn_pl import _compat
 from gnn_pl.core import ranks
 from gnn_pl.core.structure import Structure
+from gnn_pl.inference.model import TrainedModel
 from gnn_pl.lightning.epochs import LAST
 from gnn_pl.lightning.quiet import quiet_lightning
 from gnn_pl.nn.catalog import needs_structure
@@ -60,9 +61,11 @@ class Stages:
             assert structure
             return self.results.of_search(structure, self.wiring.data_for(structure))
 
-    def fit(self, training: Training) -> Fitted:
+    def fit(self, training: Training) -> TrainedModel:
         with self._joined(training):
-            return self._fit(training)
+            fitted = self._fit(training)
+            first = fitted.module.trainer.is_global_zero
+            return training.finish(fitted, self.results.folder if first else None)
 
     def train(self, training: Training, embeddings: str | None) -> Metrics:
         with self._joined(training) as leave_ranks:
@@ -74,10 +77,11 @@ class Stages:
             leave_ranks.close()
             if not fitted.module.trainer.is_global_zero:
                 return {}
+            model = training.finish(fitted, self.results.folder)
             scores = training.test(fitted)
             if self.folder and fitted.structure and not needs_structure(training.network):
                 self.wiring.save(fitted.structure, self.folder)  # Pruning has made one.
-            return self.results.of_training(fitted, scores, embed)
+            return self.results.of_training(fitted, model, scores, embed)
 
     @contextmanager
     def _joined(self, training: Training) -> Iterator[ExitStack]:

@@ -15,12 +15,14 @@ from gnn_pl.core.errors import InputError, require_choice
 from gnn_pl.core.structure import Structure
 from gnn_pl.data.module import DataModule
 from gnn_pl.inference.checkpoint import DAMAGE, description, read_checkpoint, stored_structure
-from gnn_pl.lightning.epochs import Epochs
+from gnn_pl.inference.model import TrainedModel
+from gnn_pl.lightning.epochs import BEST, Epochs
 from gnn_pl.lightning.trainers import Trainers
 from gnn_pl.lightning.training_module import TrainingModule, check_optimizer
 from gnn_pl.nn.catalog import NetworkFactory, build_network
 from gnn_pl.nn.pruned import PrunableMLP, SparseMLP
 from gnn_pl.nn.rules import Rule
+from gnn_pl.runs.calibration import calibrated_model
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +81,12 @@ class Training:
             again = Epochs(self.monitor, self.seed, folder, epochs.seconds)
             module, epochs = self._fit(network.pruned(), data, structure, again, None)
         return Fitted(module, epochs, data, getattr(module.network, "structure", structure))
+
+    def finish(self, fitted: Fitted, folder: Path | None) -> TrainedModel:
+        """Calibrate. Of several processes, only the first has a `folder`."""
+        model = calibrated_model(fitted.module.network, fitted.data, folder and folder / BEST)
+        fitted.module.task = model.task
+        return model
 
     def test(self, fitted: Fitted) -> dict[str, float]:
         """The scores on validation and test rows, and on their variants."""

@@ -13,6 +13,7 @@ from torch import Tensor
 from gnn_pl.core.errors import InputError, require
 from gnn_pl.core.inputs import numbered
 from gnn_pl.core.kinds import Kinds
+from gnn_pl.core.tasks.chances import Chances, calibration_error
 from gnn_pl.core.tasks.losses import full_precision
 from gnn_pl.core.tasks.ranking import means
 
@@ -50,6 +51,8 @@ class Task:
         weights: Of each class in the loss, or of each label's positive rows.
         columns: For a table, the target columns.
         answers: For a table's labels, how each spells no and yes.
+        temperature, offsets: For each output, if `calibrated` has set them. Probabilities then come
+            from `outputs / temperature + offsets`.
 
     Attributes:
         score_name: The main score, of which higher is better. It can choose the epoch.
@@ -73,6 +76,8 @@ class Task:
     weights: tuple[float, ...] = ()
     columns: tuple[str, ...] = ()
     answers: tuple[tuple[str, str], ...] = ()
+    temperature: tuple[float, ...] = ()
+    offsets: tuple[float, ...] = ()
 
     def __init_subclass__(cls) -> None:
         TASKS.add(cls)
@@ -150,6 +155,14 @@ class Task:
         center, scale = np.nan_to_num(scaler.mean_), np.nan_to_num(scaler.scale_, nan=1)
         return replace(self, center=tuple(center.tolist()), scale=tuple(scale.tolist()))
 
+    def calibrated(self, outputs: Tensor, y: Tensor) -> Self:
+        """A copy whose probabilities mean what they say. It predicts the same classes.
+
+        Args:
+            outputs, y: As for `score`, of validation rows.
+        """
+        return self
+
     def encode(self, y: np.ndarray) -> np.ndarray:
         """The targets as the network learns them, in the same shape.
 
@@ -207,6 +220,8 @@ class Task:
         if not torch.isfinite(outputs).all():
             return {"loss": float("nan")}
         scores = self.scores(outputs, y, detailed)
+        if detailed and (each := self.chances(outputs)):
+            scores["calibration_error"] = calibration_error(each, y)
         main = {name: scores[name] for name in [self.score_name] if name in scores}
         return {"loss": float(self.loss(outputs, y).mean())} | main | scores
 
@@ -261,6 +276,14 @@ class Task:
         """
         raise InputError(f"A {self.kind} model has no probabilities. Use predict.")
 
+    def chances(self, outputs: Tensor) -> list[Chances]:
+        """The choices that it makes, which take thresholds: of a class, or one for each label.
+
+        Args:
+            outputs: `(rows, outputs)`, the network's own values.
+        """
+        return []
+
     def prediction_columns(self, outputs: Tensor) -> dict[str, np.ndarray]:
         """What `gnn-predict` writes: `(rows,)` under each column's name.
 
@@ -288,6 +311,17 @@ class Task:
         dtype = np.float64 if wide else np.float32
         scaled = graph.add("Mul", graph.cast(outputs, dtype), scale.astype(dtype))
         return str(graph.add("Add", scaled, center.astype(dtype), name="predictions"))
+
+    def _tempered(self, outputs: Tensor) -> Tensor:
+        if not self.temperature:
+            return outputs
+        return outputs / outputs.new_tensor(self.temperature) + outputs.new_tensor(self.offsets)
+
+    def _tempered_in_onnx(self, graph: Any, outputs: str) -> str:
+        if not self.temperature:
+            return outputs
+        cooled = graph.add("Div", outputs, np.array(self.temperature, np.float32))
+        return str(graph.add("Add", cooled, np.array(self.offsets, np.float32)))
 
     def _scored(self, outputs: Tensor) -> Tensor:
         return self.activate(outputs)

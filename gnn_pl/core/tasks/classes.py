@@ -10,6 +10,7 @@ from torch import Tensor
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.inputs import numbered
 from gnn_pl.core.tasks.base import TASKS, TargetColumns, Task
+from gnn_pl.core.tasks.chances import Chances, fit_calibration
 from gnn_pl.core.tasks.losses import cross_entropy
 from gnn_pl.core.tasks.ranking import log_odds, mean_recall, means, ranking_scores
 
@@ -55,11 +56,16 @@ class Classes(Task):
         weights = len(y) / np.count_nonzero(counts) / counts.clip(min=1)
         return replace(self, weights=tuple(weights.tolist()))
 
+    def calibrated(self, outputs: Tensor, y: Tensor) -> Self:
+        count = outputs.shape[1]
+        temperature, offsets = fit_calibration(outputs, y, np.array(self.weights or [1.0] * count))
+        return replace(self, temperature=(temperature,) * count, offsets=tuple(offsets.tolist()))
+
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         return cross_entropy(outputs, y, torch.tensor(self.weights) if self.weights else None)
 
     def activate(self, outputs: Tensor) -> Tensor:
-        return outputs.softmax(1)
+        return self._tempered(outputs).softmax(1)
 
     def scores(self, outputs: Tensor, y: Tensor, detailed: bool) -> dict[str, float]:
         """Each class is ranked against the rest. Of two classes, only the rarer is."""
@@ -81,12 +87,18 @@ class Classes(Task):
     def probabilities(self, outputs: Tensor) -> np.ndarray:
         return self.activate(outputs).numpy()
 
+    def chances(self, outputs: Tensor) -> list[Chances]:
+        p = self.probabilities(outputs.float())
+        return [Chances("", self.outputs or numbered("", p.shape[1]), p, outputs.argmax(1).numpy())]
+
     def prediction_columns(self, outputs: Tensor) -> dict[str, np.ndarray]:
         chances = zip(self.outputs, self.probabilities(outputs).T, strict=True)
         return {"prediction": self.predict(outputs)} | {f"probability_{n}": p for n, p in chances}
 
     def to_onnx(self, graph: Any, outputs: str) -> str:
-        return str(graph.add("Softmax", outputs, name="probabilities"))
+        return str(
+            graph.add("Softmax", self._tempered_in_onnx(graph, outputs), name="probabilities")
+        )
 
 
 def require_few_classes(count: int) -> None:

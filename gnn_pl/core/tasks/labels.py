@@ -9,7 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gnn_pl.core.errors import InputError
+from gnn_pl.core.inputs import numbered
 from gnn_pl.core.tasks.base import TASKS, TargetColumns, Task
+from gnn_pl.core.tasks.chances import Chances, fit_calibration
 from gnn_pl.core.tasks.ranking import mean_recall, ranking_scores
 
 
@@ -41,12 +43,21 @@ class Labels(Task):
         ratios = (y == 0).sum(0).clip(min=1) / (y == 1).sum(0).clip(min=1)
         return replace(self, weights=tuple(ratios.tolist())) if class_weights else self
 
+    def calibrated(self, outputs: Tensor, y: Tensor) -> Self:
+        fits = []
+        for i, weight in enumerate(self.weights or [1.0] * outputs.shape[1]):
+            known = ~y[:, i].isnan()
+            no_and_yes = F.pad(outputs[known, i, None], (1, 0))
+            fits.append(fit_calibration(no_and_yes, y[known, i], np.array([1, weight])))
+        temperature, offsets = zip(*((t, float(both[1])) for t, both in fits), strict=True)
+        return replace(self, temperature=temperature, offsets=offsets)
+
     def target_loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         weights = torch.tensor(self.weights).to(outputs) if self.weights else None
         return F.binary_cross_entropy_with_logits(outputs, y, pos_weight=weights, reduction="none")
 
     def activate(self, outputs: Tensor) -> Tensor:
-        return outputs.sigmoid()
+        return self._tempered(outputs).sigmoid()
 
     def target_scores(self, truth: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
         recall = mean_recall(truth.astype(int), predicted > 0)
@@ -58,15 +69,27 @@ class Labels(Task):
     def probabilities(self, outputs: Tensor) -> np.ndarray:
         return self.activate(outputs).numpy()
 
+    def chances(self, outputs: Tensor) -> list[Chances]:
+        count = outputs.shape[1]
+        names = [""] if count == 1 else self.outputs or numbered("", count)
+        answers = self.answers or (("0", "1"),) * count
+        yes, chosen = self.probabilities(outputs.float()).T, self.predict(outputs).T
+        return [
+            Chances(name, tuple(words), np.c_[1 - p, p], places, is_label=True)
+            for name, words, p, places in zip(names, answers, yes, chosen, strict=True)
+        ]
+
     def prediction_columns(self, outputs: Tensor) -> dict[str, np.ndarray]:
-        columns, chances = {}, self.probabilities(outputs).T
-        for prefix, words, chance in zip(self._prefixes, self._answers, chances, strict=True):
-            columns[f"{prefix}prediction"] = np.array(words)[(chance > 0.5).astype(int)]
-            columns[f"{prefix}probability"] = chance
+        columns = {}
+        for prefix, chances in zip(self._prefixes, self.chances(outputs), strict=True):
+            columns[f"{prefix}prediction"] = np.array(chances.classes)[chances.chosen]
+            columns[f"{prefix}probability"] = chances.p[:, 1]
         return columns
 
     def to_onnx(self, graph: Any, outputs: str) -> str:
-        return str(graph.add("Sigmoid", outputs, name="probabilities"))
+        return str(
+            graph.add("Sigmoid", self._tempered_in_onnx(graph, outputs), name="probabilities")
+        )
 
     def _scored(self, outputs: Tensor) -> Tensor:
         return outputs  # Logits keep their order where probabilities would round to 1.

@@ -1,0 +1,118 @@
+"""Intervals, calibration, reasons and the raw graph, beside MAPIE, shap and LightGBM.
+
+It takes a folder of `<name>_train.csv` and `<name>_test.csv`, whose target is called `target`.
+"""
+
+import argparse
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import lightgbm
+import numpy as np
+import onnxruntime
+import pandas as pd
+import shap
+import torch
+from mapie.regression import SplitConformalRegressor
+
+from benchmarks.timing import compare, race, seconds
+from gnn_pl import BSNN, Run, TableData, TrainedModel, evaluate_file, export_onnx, predict_file
+
+LEVEL, EXPLAINED = 0.9, 1000
+
+
+def boosted(data: TableData) -> Any:
+    """On the network's own inputs, and stopped on the same validation rows."""
+    kind = lightgbm.LGBMClassifier if data.train.task.has_classes else lightgbm.LGBMRegressor
+    return kind(n_estimators=1000, learning_rate=0.05, verbose=-1).fit(
+        data.train.x,
+        data.train.y.ravel(),
+        eval_set=[(data.val.x, data.val.y.ravel())],
+        callbacks=[lightgbm.early_stopping(30, verbose=False)],
+    )
+
+
+def raw_graph(model: TrainedModel, test: Path) -> tuple[float, Any]:
+    """Its largest difference from `predict_file` over the outputs' deviation, and a row's call."""
+    with TemporaryDirectory() as folder:
+        export_onnx(model, f"{folder}/raw.onnx", raw=True)
+        predict_file(model, test, f"{folder}/out.parquet")
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        session = onnxruntime.InferenceSession(f"{folder}/raw.onnx", options)
+        expected = pd.read_parquet(f"{folder}/out.parquet").select_dtypes("float").to_numpy()
+    frame, columns = pd.read_csv(test, dtype=str), {}
+    for given in session.get_inputs():
+        values, is_text = frame[[given.name]], given.type == "tensor(string)"
+        columns[given.name] = (
+            values.fillna("").to_numpy(object) if is_text else values.to_numpy(float)
+        )
+    name = [session.get_outputs()[1].name]
+    difference = np.abs(session.run(name, columns)[0] - expected).max() / expected.std()
+    row = {key: values[:1].copy() for key, values in columns.items()}
+    return float(difference), lambda: session.run(name, row)
+
+
+def measure(train: Path) -> tuple[dict[str, float], TrainedModel, TableData]:
+    test = train.with_name(train.name.replace("_train", "_test"))
+    data = TableData(path=train, test_path=test, target="target")
+    model = Run(data=data, progress=False).fit(BSNN)
+    scores, peer = evaluate_file(model, test, interval=LEVEL), boosted(data)
+    found = {"coverage": scores["coverage"]}
+    if data.train.task.has_classes:
+        plain = evaluate_file(replace(model, task=data.train.task), test)
+        found |= {"error before": plain["calibration_error"], "after": scores["calibration_error"]}
+    else:
+        rival = SplitConformalRegressor(peer, confidence_level=LEVEL)
+        bounds = rival.conformalize(data.val.x, data.val.y.ravel()).predict_interval(data.test.x)[1]
+        inside = (bounds[:, 0] <= data.test.y) & (data.test.y <= bounds[:, 1])
+        found |= {
+            "MAPIE's": inside.mean(),
+            "width / MAPIE's": scores["width"] / np.ptp(bounds, 1).mean(),
+        }
+    found["raw graph's error"], one_row = raw_graph(model, test)
+    ours, wrapper, booster = race(
+        one_row,
+        lambda: peer.predict(data.test.x[:1], num_threads=1),
+        lambda: peer.booster_.predict(data.test.x[:1], num_threads=1),
+        calls=10,
+    )
+    found |= {"row, us": ours * 1e6, "/ LightGBM": ours / wrapper, "/ its Booster": ours / booster}
+    return found, model, data
+
+
+def against_shap(model: TrainedModel, data: TableData) -> None:
+    """shap's default for a function, with 100 background rows. It is spared the encoding."""
+    rows = pd.read_csv(data.test_path)[:EXPLAINED]
+    x = model.encode(rows)
+    explainer = shap.Explainer(
+        lambda batch: model.task.activate(model.apply(torch.from_numpy(batch)))[:, -1].numpy(),
+        shap.maskers.Independent(data.train.x, max_samples=100),
+    )
+    explainer(x[:2], silent=True)  # Compiles its kernels.
+    (ours,) = race(lambda: model.explain(rows), rounds=3)
+    theirs = seconds(lambda: explainer(x, silent=True))
+    compare(f"Explaining {len(rows):,} rows of {data.title}: shap over ours", theirs, ours)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--explain", default="credit", help="the table to explain beside shap")
+    arguments, results = parser.parse_args(), {}
+    warnings.simplefilter("ignore")
+    for train in sorted(arguments.folder.glob("*_train.csv")):
+        name = train.name.removesuffix("_train.csv")
+        results[name], model, data = measure(train)
+        if name == arguments.explain:
+            against_shap(model, data)
+    table = pd.DataFrame(results).T
+    table.loc["mean"] = table.mean()
+    print(table.to_string(float_format="{:.3g}".format, na_rep=""))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,153 @@
+"""A `Preprocessor` as the start of an ONNX graph, which then reads a table's own columns."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from gnn_pl.core.errors import InputError
+from gnn_pl.inference import raw_times
+from gnn_pl.inference.graph import Graph
+from gnn_pl.preprocessing import scaling
+from gnn_pl.preprocessing.columns import Category, Column
+from gnn_pl.preprocessing.preprocessor import Preprocessor
+from gnn_pl.preprocessing.quantities import FARTHEST, Clock, Date, Flag, Number
+from gnn_pl.tables.cells import Cells
+from gnn_pl.tables.spelling import FLAGS, GAPS, NUMERIC_GAPS
+
+
+@dataclass
+class RawColumns:
+    """Adds a graph input of `(rows, 1)` for each column, and the nodes that encode it.
+
+    Attributes:
+        inputs: Those of the graph.
+        unseen: For each category, `(rows, 1)` that is true where its level is not known.
+    """
+
+    graph: Graph
+    preprocessor: Preprocessor
+    inputs: list[Any] = field(default_factory=list)
+    unseen: list[str] = field(default_factory=list)
+
+    def encoded(self) -> str:
+        """The name of the `(rows, inputs)` of float32 that the network reads."""
+        if not (columns := self.preprocessor.columns):
+            values = [self._input(name, TensorProto.DOUBLE) for name in self.preprocessor.needed]
+            return _scaled(self.graph, self.preprocessor.scaling, self._joined(values))
+        # By exact type: a subclass may read or encode its cells in any way.
+        ways: dict[type, Callable[[Any], list[str]]] = {
+            Number: self._number,
+            Flag: self._flag,
+            Date: self._date,
+            Clock: self._clock,
+            Category: self._category,
+        }
+        for column in columns:
+            if type(column) not in ways:
+                raise InputError(
+                    f'"{column.name}" holds {column.kind}, which ONNX cannot read. Leave out raw, '
+                    "and give the graph what model.encode returns."
+                )
+        x = self._joined([part for column in columns for part in ways[type(column)](column)])
+        x, kept = self.graph.cast(x, np.float32), self.preprocessor.columns_kept
+        return x if kept is None else self.graph.add("Gather", x, kept, axis=1)
+
+    def _joined(self, parts: list[str]) -> str:
+        return self.graph.add("Concat", *parts, axis=1)
+
+    def _input(self, name: str, kind: int) -> str:
+        self.inputs.append(helper.make_tensor_value_info(name, kind, ["rows", 1]))
+        return name
+
+    def _number(self, column: Number) -> list[str]:
+        add, values = self.graph.add, self._input(column.name, TensorProto.DOUBLE)
+        gap = add("Not", add("Less", add("Abs", values), np.inf))
+        for text in self.preprocessor.missing:
+            with suppress(ValueError):
+                gap = add("Or", gap, add("Equal", values, float(text)))
+        return self._standardized(column, values, gap)
+
+    def _standardized(self, column: Number, values: str, gap: str) -> list[str]:
+        add, marks, blank = self.graph.add, [gap] * column.gaps, gap
+        if column.far:
+            out = add(
+                "Or", add("Less", values, column.far[0]), add("Greater", values, column.far[1])
+            )
+            marks.append(add("And", out, add("Not", gap)))
+            blank = add("Or", gap, out)
+        standard = add("Div", add("Sub", values, float(column.mean)), float(column.scale))
+        standard = add("Clip", add("Where", blank, 0.0, standard), -FARTHEST, FARTHEST)
+        return [standard, *(self.graph.cast(mark, np.float64) for mark in marks)]
+
+    def _flag(self, column: Flag) -> list[str]:
+        if column.name not in self.preprocessor.spellings:
+            return self._number(column)
+        encoded, unknown = self._looked_up(column, [*FLAGS, *NUMERIC_GAPS])
+        return [self.graph.unless(unknown, encoded, f'"{column.name}" must be yes or no')]
+
+    def _category(self, column: Category) -> list[str]:
+        encoded, unknown = self._looked_up(column, [*column.levels, *column.rare])
+        self.unseen.append(unknown)
+        return [encoded]
+
+    def _looked_up(self, column: Column, labels: list[str]) -> tuple[str, str]:
+        """ONNX cannot fold text as we do. So the column itself encodes each likely spelling."""
+        labels = [*labels, *self.preprocessor.spellings.get(column.name, ())]
+        labels += [f"{int(v)}{end}" for v in labels if v.isdecimal() for end in ("", ".0")]
+        texts = _spellings([*labels, *GAPS, *self.preprocessor.missing])
+        if isinstance(column, Category) and column.name in self.preprocessor.verbatim:
+            texts = _spellings(["", *labels, *self.preprocessor.missing], cases=False)
+        cells = self.preprocessor.informed(Cells.of({column.name: texts}))
+        encoded = np.asarray(column.encode(column.parse(cells, column.name)), float)
+        table, places = np.unique(encoded, axis=0, return_inverse=True)
+        place = self.graph.place(
+            self._input(column.name, TensorProto.STRING), texts, places.ravel()
+        )
+        rows = self.graph.add("Gather", np.pad(table, ((0, 1), (0, 0))).astype("f4"), place)
+        rows = self.graph.cast(self.graph.add("Flatten", rows), np.float64)
+        return rows, self.graph.add("Less", place, 0)
+
+    def _text_and_gap(self, column: Column) -> tuple[str, str]:
+        text = self._input(column.name, TensorProto.STRING)
+        gaps = _spellings([*GAPS, *NUMERIC_GAPS, "NaT", *self.preprocessor.missing])
+        return text, self.graph.add("Equal", self.graph.place(text, gaps, [0] * len(gaps)), 0)
+
+    def _date(self, column: Date) -> list[str]:
+        text, gap = self._text_and_gap(column)
+        day_first = self.preprocessor.usual.get(column.name)
+        return self._standardized(column, raw_times.days(self.graph, text, gap, day_first), gap)
+
+    def _clock(self, column: Clock) -> list[str]:
+        add, cast, (text, gap) = self.graph.add, self.graph.cast, self._text_and_gap(column)
+        hours = raw_times.hours(self.graph, text, gap)
+        angle = cast(add("Mul", hours, 2 * np.pi / 24), np.float32)
+        dial = [add("Where", gap, 0.0, cast(add(f, angle), np.float64)) for f in ("Sin", "Cos")]
+        return [*self._standardized(column, hours, gap), *dial]
+
+
+def _spellings(labels: list[str], cases: bool = True) -> list[str]:
+    ways = (str, str.lower, str.upper, str.title, str.capitalize) if cases else (str,)
+    texts = {way(label) for label in labels for way in ways} | ({"NaN"} if cases else set())
+    return sorted({padded for text in texts for padded in (text, f" {text}", f"{text} ")})
+
+
+def _scaled(graph: Graph, how: scaling.Scaling, x: str) -> str:
+    add, kind = graph.add, type(how)
+    known = (scaling.NoScaling, scaling.StandardScaling, scaling.PixelScaling)
+    if kind not in known:
+        raise InputError(
+            f"This model's inputs go through {kind.__name__}, which has no raw graph. Leave out "
+            "raw, and give the graph what model.encode returns."
+        )
+    if isinstance(how, scaling.StandardScaling):
+        x = add("Div", add("Sub", x, how.mean.double().numpy()), how.scale.double().numpy())
+        return add("Tanh", graph.cast(x, np.float32)) if how.squash else graph.cast(x, np.float32)
+    x = graph.cast(x, np.float32)
+    if isinstance(how, scaling.PixelScaling) and how.deviation is not None:
+        size = add("Expand", np.float32(how.deviation), add("Shape", x, start=1))
+        return add("LayerNormalization", x, size)
+    return x

@@ -1,0 +1,116 @@
+"""Why a row gets its prediction: integrated gradients, summed over each of the user's columns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from gnn_pl.core.sparse_batch import as_matrix, with_values
+
+STEPS = 32
+
+
+@dataclass
+class Explanation:
+    """What each column adds to each row's prediction, beside that of an average training row.
+
+    A row's `base_values` and `values` add up to its probability, or to its predicted number.
+
+    Args:
+        values: `(rows, features)`, the effects.
+        base_values: `(rows,)`, the prediction for the average row.
+        data: `(rows, features)`, each value as it was given.
+        feature_names: The columns. Each word of a text, and each feature of a molecule, is one too.
+        explained: `(rows,)`, the class, label or target that each row's effects are on.
+
+    >>> from gnn_pl import MLP, Run, Toy
+    >>> model = Run(data=Toy(), progress=False).fit(MLP, max_epochs=1)
+    >>> why = model.explain([[2, 2, 0]])
+    >>> total = why.base_values + why.values.sum(1)
+    >>> why.feature_names, np.allclose(total, model.predict_proba([[2, 2, 0]])[:, 1], atol=1e-5)
+    (['x0', 'x1', 'x2'], True)
+    """
+
+    values: np.ndarray
+    base_values: np.ndarray
+    data: np.ndarray
+    feature_names: list[str]
+    explained: np.ndarray
+
+    def to_shap(self) -> Any:
+        """The same as a `shap.Explanation`, for its plots. It needs `pip install shap`."""
+        import shap
+
+        return shap.Explanation(
+            self.values, self.base_values, self.data, feature_names=self.feature_names
+        )
+
+
+def integrated_gradients(
+    predict: Callable[[Tensor], Tensor], x: Tensor, average: Tensor | None
+) -> tuple[Any, np.ndarray]:
+    """`(rows, inputs)` of effects, sparse if `x` is, and `(rows,)` of predictions at the start.
+
+    Args:
+        predict: From a batch to `(rows,)`.
+        average: Where each row's path starts. Without it, at zero: a text without words.
+    """
+    end = x.values() if x.is_sparse else x
+    start = torch.zeros_like(end) + (0 if average is None or x.is_sparse else average.to(end))
+
+    def at(values: Tensor) -> Tensor:
+        return predict(with_values(x, values) if x.is_sparse else values)
+
+    slopes = torch.zeros_like(end)
+    with torch.enable_grad():
+        for step in range(STEPS):
+            point = torch.lerp(start, end, (step + 0.5) / STEPS).requires_grad_()
+            slopes += torch.autograd.grad(at(point).sum(), point)[0]
+    with torch.no_grad():
+        base, whole = at(start).double().numpy(), at(end).double().numpy()
+    effects = (slopes * (end - start) / STEPS).double()
+    effects = as_matrix(with_values(x, effects) if x.is_sparse else effects.flatten(1))
+    # Steps miss a little at each ReLU's bend. That is shared out by size, so that the sum is exact.
+    missed = (whole - base - effects.sum(1)) / abs(effects).sum(1).clip(min=1e-300)
+    return effects + abs(effects) * missed[:, None], base
+
+
+def summed(effects: Any, owners: np.ndarray, count: int) -> np.ndarray:
+    """`(rows, count)`, from the effects of inputs and the feature that each belongs to."""
+    inputs = np.arange(len(owners))
+    total = effects @ sparse.csr_array(
+        (np.ones(len(owners)), (inputs, owners)), (len(owners), count)
+    )
+    return np.asarray(total.toarray() if sparse.issparse(total) else total)
+
+
+def strongest(
+    why: Explanation, count: int, named_alone: Sequence[bool] | np.ndarray
+) -> dict[str, np.ndarray]:
+    """`reason_1`, `effect_1` and so on, and what else it takes to add up to the prediction.
+
+    Args:
+        named_alone: For each feature, whether its value would tell a reader nothing.
+    """
+    columns, rows = dict[str, np.ndarray](), np.arange(len(why.values))
+    order = np.argsort(-np.abs(why.values), axis=1, kind="stable")[:, :count]
+    for rank, features in enumerate(order.T, 1):
+        effects, values = why.values[rows, features], why.data[rows, features]
+        reasons = [
+            "" if not effect else _said(why.feature_names[feature], value, named_alone[feature])
+            for feature, value, effect in zip(features, values, effects, strict=True)
+        ]
+        columns |= {f"reason_{rank}": np.array(reasons, str), f"effect_{rank}": effects}
+    rest = why.values.sum(1) - np.take_along_axis(why.values, order, 1).sum(1)
+    return columns | {"other_effects": rest, "baseline": why.base_values}
+
+
+def _said(name: str, value: Any, alone: bool) -> str:
+    if alone:
+        return name
+    missing = value is None or value != value or not str(value).strip()
+    return f"{name} is missing" if missing else f"{name} = {str(value).strip()[:60]}"

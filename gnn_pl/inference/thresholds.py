@@ -1,0 +1,149 @@
+"""Deciding for a class once its probability is high enough, and finding how high that is."""
+
+import re
+from dataclasses import dataclass, replace
+from numbers import Real
+
+import numpy as np
+import torch
+from sklearn.metrics import precision_recall_curve
+
+from gnn_pl.core.errors import InputError, require, some, suggestion
+from gnn_pl.core.tasks import Task
+from gnn_pl.core.tasks.chances import Chances, with_truths
+from gnn_pl.inference.held_out import HeldOut, require_held_out
+from gnn_pl.tables.spelling import FLAGS, are_flags, folded
+
+_NUMBER = r"\s*(\d+\.?\d*|\.\d+)\s*"
+_GOAL = re.compile(rf"f1|(?:recall|precision)[:=]{_NUMBER}|costs[:=]{_NUMBER}:{_NUMBER}")
+_FEWEST = 3  # Validation rows of the class, for a goal.
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """The class at `place` is chosen if its probability is at least `value`."""
+
+    place: int
+    value: float
+
+    def applied(self, chances: Chances) -> Chances:
+        """Where it falls short, the likeliest of the others is chosen."""
+        others = np.where(np.arange(len(chances.classes)) == self.place, -1, chances.p).argmax(1)
+        reached = chances.p[:, self.place].astype(float) >= self.value
+        return replace(chances, chosen=np.where(reached, self.place, others))
+
+
+def find_thresholds(
+    task: Task, held_out: HeldOut | None, goal: object, positive: str | None, width: int = 0
+) -> dict[str, Threshold]:
+    """One for each of the task's choices, under the name of the class or the label that it is for.
+
+    Args:
+        width: The number of outputs, in case the task does not name them.
+    """
+    each = task.chances(torch.zeros(0, len(task.outputs) or width or 2))
+    if not each:
+        raise InputError(f"A {task.kind} model takes no threshold. Try interval=0.9.")
+    places = [positive_place(chances, held_out, positive) for chances in each]
+    if (place := places[0]) is None:
+        classes = some(each[0].classes)
+        raise InputError(f"A threshold is for one class. Name it with positive=, from: {classes}.")
+    names = [chances.name or chances.classes[place] for chances in each]
+    text = str(goal).lower().strip()
+    if isinstance(goal, Real) or re.fullmatch(_NUMBER, text):
+        is_share = not isinstance(goal, bool) and 0 <= float(text) <= 1
+        require(is_share, "threshold", goal, "from 0 to 1")
+        return dict.fromkeys(names, Threshold(place, float(text)))
+    rule = "a number, f1, recall:0.8, precision:0.9, or costs:5:1 for a miss and a false alarm"
+    require(bool(_GOAL.fullmatch(text)), "threshold", goal, rule)
+    seen = require_held_out(held_out, f"threshold={goal}")
+    pairs = with_truths(task.chances(seen.outputs), seen.y)
+    return {name: _meeting(text, *pair, place) for name, pair in zip(names, pairs, strict=True)}
+
+
+def positive_place(chances: Chances, held_out: HeldOut | None, asked: str | None) -> int | None:
+    """The class that is sought: the one asked for, or a yes, or the rarer of two."""
+    if chances.is_label:
+        require(asked is None, "positive", asked, "left out for labels, where it is each one's yes")
+        return 1
+    names = list(chances.classes)
+    if asked is not None:
+        names = names if str(asked) in names else list(map(folded, names))
+        if (name := str(asked) if str(asked) in names else folded(str(asked))) not in names:
+            hint = suggestion(str(asked), chances.classes)
+            raise InputError(f'positive="{asked}" is not one of the classes. {hint}')
+        return names.index(name)
+    if len(names) == 2 and are_flags(names):
+        return int(FLAGS[folded(names[1])])
+    return int(held_out.y.float().mean() <= 0.5) if len(names) == 2 and held_out else None
+
+
+def _meeting(goal: str, chances: Chances, truth: np.ndarray, place: int) -> Threshold:
+    sought, called = truth == place, chances.name or chances.classes[place]
+    if min(count := sought.sum(), (~sought).sum()) < _FEWEST:
+        raise InputError(
+            f'{count} of the {len(sought)} validation rows are "{called}", too few to meet a goal. '
+            "Give the threshold as a number, or train with a larger data.val_fraction."
+        )
+    precision, recall, values = precision_recall_curve(sought, chances.p[:, place].astype(float))
+    precision, recall = precision[:-1], recall[:-1]
+    kind, *texts = re.split("[:=]", goal)
+    numbers = [float(text) for text in texts]
+    if kind in ("recall", "precision"):
+        require(0 < numbers[0] <= 1, f"The {kind}", numbers[0], "above 0 and at most 1")
+    if kind == "f1":
+        best = (precision * recall / (precision + recall).clip(min=1e-12)).argmax()
+    elif kind == "recall":
+        best = np.flatnonzero(recall >= numbers[0])[-1]
+    elif kind == "precision":
+        if not (enough := precision >= numbers[0]).any():
+            raise InputError(
+                f'No threshold gives "{called}" a precision of {numbers[0]:g} on validation rows. '
+                f"The most is {precision.max():.2f}."
+            )
+        best = np.flatnonzero(enough & (recall == recall[enough].max()))[-1]
+    else:
+        others = np.sort(chances.p[~sought, place].astype(float))
+        alarms = len(others) - np.searchsorted(others, values)
+        costs = np.r_[numbers[0] * count * (1 - recall) + numbers[1] * alarms, numbers[0] * count]
+        best, values = costs.argmin(), np.r_[values, 1]  # The last is never to choose it.
+    # Halfway to the next row, so that rounding cannot move one across.
+    return Threshold(place, float(values[best] + (values[best - 1] if best else 0)) / 2)
+
+
+def threshold_scores(chosen: np.ndarray, truth: np.ndarray, place: int) -> dict[str, float]:
+    """
+    >>> threshold_scores(np.array([1, 1, 0, 0]), np.array([1, 0, 0, 0]), 1)["precision"]
+    0.5
+    """
+    said, sought = chosen == place, truth == place
+    hits, claims, cases = (int(rows.sum()) for rows in (said & sought, said, sought))
+    return {
+        "recall": hits / max(cases, 1),
+        "precision": hits / max(claims, 1),
+        "f1": 2 * hits / max(claims + cases, 1),
+    }
+
+
+def missed_classes(task: Task, held_out: HeldOut) -> list[str]:
+    """A sentence for each rare class that is mostly missed, and that a threshold would find."""
+    found = []
+    for chances, truth in with_truths(task.chances(held_out.outputs), held_out.y):
+        counts = np.bincount(truth, minlength=len(chances.classes))
+        rare = (counts >= 5) & (counts < 0.7 * len(truth) / len(counts))
+        for place in np.flatnonzero(rare)[int(chances.is_label and rare[0]) :]:
+            if (now := threshold_scores(chances.chosen, truth, place))["recall"] >= 0.5:
+                continue
+            better = _meeting("f1", chances, truth, place)
+            better = Threshold(place, float(f"{better.value:.2g}"))
+            then = threshold_scores(better.applied(chances).chosen, truth, place)
+            if then["recall"] > now["recall"]:
+                name = chances.classes[place]
+                usual = positive_place(chances, held_out, None) == place
+                found.append(
+                    f'"{chances.name or name}" is rare, and the model finds {now["recall"]:.0%} of '
+                    f"it on validation rows. With threshold={better.value:g}"
+                    f"{'' if usual else f' positive={name}'} it finds {then['recall']:.0%}, at a "
+                    f"precision of {then['precision']:.0%}."
+                )
+    return found
