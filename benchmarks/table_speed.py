@@ -1,5 +1,6 @@
 """How reading and predicting grow with the rows, and how long one row takes."""
 
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -47,11 +48,9 @@ def main() -> None:
         (small, small_gb), (large, large_gb) = predicting
         compare("Reading and encoding: 1,000,000 rows over 100,000", reading[1], reading[0])
         compare("Predicting, file to file: 1,000,000 rows over 100,000", large, small)
-        compare(
-            "Reading and encoding 1,000,000 rows over pandas.read_csv",
-            reading[1],
-            seconds(lambda: pd.read_csv(path)),
-        )
+        read = partial(pd.read_csv, path)
+        times = race(lambda: TableData(path=path, target="y").setup(), read, rounds=5)
+        compare("Reading and encoding 1,000,000 rows over pandas.read_csv", *times)
         print(f"Predicting's peak memory: {small_gb:.2f} GB and {large_gb:.2f} GB")
         model = load_model(folder)
         x = model.preprocessor.from_cells(Cells.of(row))[0]

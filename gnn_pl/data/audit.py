@@ -14,6 +14,7 @@ from gnn_pl.data.rows import Rows
 from gnn_pl.preprocessing.counted import Counted
 
 _MOST_ROWS, _MOST_CELLS = 5000, 10_000_000  # Of the sample in which a column may give y away.
+_NEAR_SHARE = 0.3
 _MOST_COMPARED = 20_000, 60  # Rows and columns, among which near copies are sought.
 
 
@@ -94,13 +95,15 @@ def _near_copies(train: Rows, columns: Mapping[str, Any]) -> Iterator[str]:
     rows, random = np.arange(min(len(train), _MOST_COMPARED[0])), np.random.default_rng(0)
     values = [_codes(v[rows]) for v in (*columns.values(), np.nan_to_num(train.y, nan=0.5))]
     codes = np.array([np.unique(v, return_inverse=True)[1] for v in values])
+    if np.count_nonzero(codes[:-1].max(1) > (1 - _NEAR_SHARE) * len(rows)) > 1:
+        return  # Whichever column is left out, another tells the rows apart.
     parts = codes * random.integers(2**63, size=(len(codes), 1), dtype=np.int64)
     apart = random.permuted(parts, axis=1)
     for place, name in enumerate(columns):
         share, chance = (
-            1 - len(np.unique(p.sum(0) - p[place])) / len(rows) for p in (parts, apart)
+            np.mean(np.diff(np.sort(p.sum(0) - p[place])) == 0) for p in (parts, apart)
         )
-        if share > 0.3 and chance < share / 10:
+        if share > _NEAR_SHARE and chance < share / 10:
             yield (
                 f'{share:.0%} of the rows repeat another but for "{name}", so the scores may be '
                 "too high. Drop the copies, or keep them together with data.group."

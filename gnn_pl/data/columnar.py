@@ -9,13 +9,14 @@ import numpy as np
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.inputs import Inputs
+from gnn_pl.core.threads import for_each
 from gnn_pl.data.audit import audit
 from gnn_pl.data.own import OwnData
 from gnn_pl.data.rows import Rows
 from gnn_pl.preprocessing.columns import Category, Column
 from gnn_pl.preprocessing.counts import Words
 from gnn_pl.preprocessing.preprocessor import Preprocessor
-from gnn_pl.preprocessing.quantities import Date, Flag, Number
+from gnn_pl.preprocessing.quantities import Clock, Date, Flag, Number
 from gnn_pl.tables import request
 from gnn_pl.tables.cells import Cells, is_text
 from gnn_pl.tables.numbers import plain_numbers
@@ -55,10 +56,14 @@ class ColumnData(OwnData):
 
     def fit_inputs(self, train: Rows) -> Callable[[Rows], Rows]:
         self._spellings = dict(train.x.spellings)
-        self._fitted = {
-            name: self._fit_column(kind, name, train.x.values(name))
-            for name, (kind, _) in train.x.columns.items()
-        }
+        kinds = {name: kind for name, (kind, _) in train.x.columns.items()}
+        threaded = set(kinds.values()) <= {Number, Flag, Date, Clock, Category}  # Others may mind.
+        fitted = for_each(
+            lambda name: self._fit_column(kinds[name], name, train.x.values(name)),
+            kinds,
+            len(train) * threaded,
+        )
+        self._fitted = dict(zip(kinds, fitted, strict=True))
         whole = self._whole_preprocessor()
         if not (columns := whole.columns):
             raise InputError(
@@ -91,7 +96,7 @@ class ColumnData(OwnData):
     def find_warnings(self, train: Rows) -> list[str]:
         used = [name for name, column in self._fitted.items() if column]
         dates = [name for name in used if isinstance(self._fitted[name], Date)]
-        values = {name: train.x.values(name) for name in used}
+        values = dict(zip(used, for_each(train.x.values, used, len(train)), strict=True))
         return audit(self.train, self.val, self.test, values, dates)
 
     def column_notes(self) -> dict[str, list[str]]:

@@ -2,17 +2,15 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields, replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from gnn_pl.core.errors import InputError, require, some
 from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.tasks import TASKS, Task
+from gnn_pl.core.threads import for_each
 from gnn_pl.data.columnar import ColumnData, Parsed
 from gnn_pl.data.rows import Rows
 from gnn_pl.preprocessing.columns import COLUMNS, Category, Column
@@ -28,7 +26,7 @@ from gnn_pl.preprocessing.kinds import (
 from gnn_pl.preprocessing.preprocessor import Preprocessor
 from gnn_pl.preprocessing.quantities import Number
 from gnn_pl.preprocessing.targets import kind_of_columns
-from gnn_pl.tables.cells import Cells
+from gnn_pl.tables.cells import Cells, is_text
 from gnn_pl.tables.files import read_table
 from gnn_pl.tables.labels import Targets
 from gnn_pl.tables.numbers import plain_numbers
@@ -195,8 +193,12 @@ class TableData(Spelling, ColumnData):
         forced = _FORCED | {f"kinds.{kind}": COLUMNS[kind] for kind in self.kinds or ()}
         if self.rules_revision < 2:
             forced["text"] = EnglishWords
-        with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow lets go of Python's lock.
-            list(pool.map(partial(plain_numbers, cells), cells.columns.keys() - roles.keys()))
+
+        def parse_ahead(name: str) -> None:  # The cells remember what is found.
+            if plain_numbers(cells, name) is None and is_text(cells[name]):
+                cells.distinct(name)
+
+        for_each(parse_ahead, [name for name in cells.columns if name not in roles], len(cells))
         for name in cells.columns:
             if name in roles:
                 if roles[name] in forced:

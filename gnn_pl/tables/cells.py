@@ -166,14 +166,23 @@ class Cells:
         """The column's different texts, and each row's place among them, or -1 for a gap."""
         if (key := ("distinct", name, tuple(gaps))) not in self.remembered:
             # Trimming and finding gaps is done on the different cells, which are often few.
-            column = self[name]
-            raw = column.unique() if is_text(column) else column
+            raw, rows = self._different(name)
             text = replace(self, columns={self.header.find(name): raw}).text(name, gaps)
             values = text.unique().drop_null()
             places = np.asarray(pc.index_in(text, values).fill_null(-1))
-            places = places if raw is column else places[np.asarray(pc.index_in(column, raw))]
+            places = places if rows is None else places[rows]
             self.remembered[key] = values.to_pylist(), places
         return cast(tuple[list[str], np.ndarray], self.remembered[key])
+
+    def _different(self, name: str) -> tuple[Any, np.ndarray | None]:
+        """A text column's different cells with each row's place among them, or any other whole."""
+        if not is_text(column := self[name]):
+            return column, None
+        if (key := ("different", name)) not in self.remembered:
+            coded = pa.chunked_array(chunks(column), column.type).dictionary_encode("encode")
+            coded = coded.combine_chunks()
+            self.remembered[key] = coded.dictionary, np.asarray(coded.indices)
+        return cast(tuple[Any, np.ndarray], self.remembered[key])
 
     def strings(self, name: str) -> np.ndarray:
         """Each row's trimmed text, or an empty string for a gap."""
