@@ -26,7 +26,7 @@ def set_aside(rows: Rows, fraction: float, seed: int, setting: str, revision: in
     chosen = spare[((np.arange(count) + 0.5) * len(spare) / count).astype(int)]
     if np.ptp(sizes := np.bincount(unit_of_row)) and revision > 1:
         chosen = _by_rows(spare, labels, sizes, fraction * len(rows))
-    return np.isin(unit_of_row, chosen)
+    return np.isin(unit_of_row, chosen, kind="table")
 
 
 def _by_rows(spare: np.ndarray, labels: np.ndarray, sizes: np.ndarray, wanted: float) -> np.ndarray:
@@ -71,7 +71,8 @@ def _units(rows: Rows, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         _, first_rows, unit_of_row = np.unique(rows.groups, return_index=True, return_inverse=True)
     labels = rows.y[first_rows] if rows.task.has_classes else np.zeros(len(first_rows), int)
     order = np.random.default_rng(seed).permutation(len(labels))
-    return unit_of_row, order[np.argsort(labels[order], kind="stable")], labels
+    narrow = labels.astype(np.min_scalar_type(labels.max(initial=0)))  # These sort in linear time.
+    return unit_of_row, order[np.argsort(narrow[order], kind="stable")], labels
 
 
 def _called(rows: Rows) -> str:

@@ -45,6 +45,8 @@ def kind_of(cells: Cells, name: str) -> type[Column]:
     if pa.types.is_boolean(column.type):
         return Flag
     if (numbers := plain_numbers(cells, name)) is not None:
+        if _starts_with_fractions(numbers):
+            return Number
         known = numbers[~np.isnan(numbers)]
         if is_text(column) and _are_whole(known) and _has_codes(cells, name):
             return Category
@@ -73,8 +75,12 @@ def _mixes_codes(texts: list[str], numbers: np.ndarray) -> bool:
     return whole and codes >= max(3, len(others) / 2)
 
 
+def _starts_with_fractions(values: np.ndarray) -> bool:
+    return bool((values[:100] > np.floor(values[:100])).any())
+
+
 def _are_whole(values: np.ndarray) -> bool:
-    return all((part == part.round()).all() for part in (values[:100], values))
+    return bool((values == values.round()).all())
 
 
 def _has_codes(cells: Cells, name: str) -> bool:
@@ -98,6 +104,8 @@ def is_identifier(cells: Cells, name: str, kind: type[Column]) -> bool:
     """It is named like one, numbers the rows, or is text that seldom repeats."""
     named = named_like_identifier(name)
     if kind is Number and (numbers := plain_numbers(cells, name)) is not None:
+        if _starts_with_fractions(numbers):
+            return False
         known = numbers[np.isfinite(numbers)]
         if not len(known) or not _are_whole(known):
             return False

@@ -77,6 +77,8 @@ class Number(Column):
         seen = (
             Range(*self.seen) if self.seen else Range(*wide, *wide, 0.5 if self.gaps else 0.01, 0)
         )
+        if len(values) == 1 and seen.holds(values.item()):  # A server's usual case, and quick.
+            return
         if not self.gaps:
             yield Doubt("a gap, where training had none", np.isnan(values), seen.gap_share)
         yield from seen.doubts(values, self.room)

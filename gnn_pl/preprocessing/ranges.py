@@ -50,6 +50,11 @@ class Range(NamedTuple):
         found = *ends, low - room, high + room, *shares, least, most, small, small_share
         return cls._make(map(float, found))
 
+    def holds(self, value: float) -> bool:
+        """Whether one value gives no cause for any doubt."""
+        inside = max(self.low, self.near_low) <= value <= min(self.high, self.near_high)
+        return inside and abs(value) >= self.small
+
     def doubts(self, values: np.ndarray, room: float = np.inf) -> Iterator[Doubt]:
         """A value is far if it is out by several times the range's width, or else by `room`."""
         out, width = np.maximum(self.low - values, values - self.high), self.high - self.low

@@ -176,7 +176,7 @@ class Cells:
 
     def _different(self, name: str) -> tuple[Any, np.ndarray | None]:
         """A text column's different cells with each row's place among them, or any other whole."""
-        if not is_text(column := self[name]):
+        if not is_text(column := self[name]) or len(column) == 1:
             return column, None
         if (key := ("different", name)) not in self.remembered:
             coded = pa.chunked_array(chunks(column), column.type).dictionary_encode("encode")

@@ -1,0 +1,28 @@
+"""Run folders in version 2 of all three formats."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from gnn_pl import Structure, load_model
+from tests.helpers import FIXTURES, RELEASE
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "asked"), [("table", "clinic", "threshold=f1"), ("quirks", "stays", "")]
+)
+def test_it_opens_and_decides_as_it_did(cli, name, table, asked):
+    shutil.copytree(FIXTURES / "v2" / "release", ".", dirs_exist_ok=True)
+    shutil.copy(RELEASE / f"{table}.csv", ".")
+    run = Path("finished", name)
+    cli(f"run={run} input={table}.csv output=now.csv interval=0.8 explain=1 {asked}", "predict")
+    then = pd.read_csv(f"predictions/{name}.csv")
+    now = pd.read_csv("now.csv", nrows=len(then))[then.columns]
+    pd.testing.assert_frame_equal(now, then, atol=1e-3)
+    cli(f"run={run} output=now.json", "evaluate")
+    loss = json.loads((run / "metrics.json").read_text())["test/loss"]
+    assert json.loads(Path("now.json").read_text())["loss"] == pytest.approx(loss, rel=1e-4)
+    assert Structure.load(run / "structure.npz").inputs == load_model(run).preprocessor.inputs.names
