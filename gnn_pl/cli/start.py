@@ -10,6 +10,7 @@ from pathlib import Path
 from shlex import quote
 from typing import Any
 
+import psutil
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -88,6 +89,10 @@ def _share_cores() -> None:
     hydra = HydraConfig.get()
     if hydra.mode == RunMode.MULTIRUN and "cpus_per_task" in hydra.launcher:
         os.environ.setdefault("OMP_NUM_THREADS", str(hydra.launcher.cpus_per_task or 1))
+    # OpenMP's threads spin while they wait for each other. That saves a tenth on a quiet machine,
+    # and on a busy one keeps the awaited thread off the core. It is settled when torch is imported.
+    if "torch" not in sys.modules and psutil.cpu_percent(0.1) > 50:
+        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 
 @contextmanager

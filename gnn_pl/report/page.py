@@ -119,8 +119,9 @@ def _of_classes(task: Classes, outputs: Tensor, y: Tensor) -> list[Picture]:
     cut = f", for the {most} commonest classes" if len(task.outputs) > most else ""
     pictures = [Picture("Confusion matrix", f"Counts of test rows{cut}.", png)]
     if len(task.outputs) == len(y.unique()) == 2:
-        pair = y.numpy(), log_odds(outputs)[:, 1]
-        pictures.append(Picture("ROC", "On test rows.", figures.roc({task.outputs[1]: pair})))
+        rarer = int(y.float().mean() <= 0.5)
+        pair = y.numpy() == rarer, log_odds(outputs)[:, rarer]
+        pictures.append(Picture("ROC", "On test rows.", figures.roc({task.outputs[rarer]: pair})))
     return pictures
 
 
@@ -137,10 +138,14 @@ def _probabilities(task: Task, outputs: Tensor, y: Tensor) -> list[Picture]:
         if len(present := np.unique(truth)) < 2:
             continue
         two = len(chances.classes) == 2
-        name = chances.name or (chances.classes[1] if two else "the likeliest class")
-        curves[name] = reliability(chances.p, truth)
         rarest = present[np.argsort(np.bincount(truth)[present], stable=True)]
-        for place in [1] if chances.is_label else rarest[: 1 if two else figures.MOST_SERIES]:
+        sought = [1] if chances.is_label else rarest[: 1 if two else figures.MOST_SERIES]
+        if two:
+            p = chances.p[:, [1 - sought[0], sought[0]]]
+            curves[chances.name or chances.classes[sought[0]]] = reliability(p, truth == sought[0])
+        else:
+            curves["the likeliest class"] = reliability(chances.p, truth)
+        for place in sought:
             ranked[chances.name or chances.classes[place]] = truth == place, chances.p[:, place]
     if not curves:
         return []
