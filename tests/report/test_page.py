@@ -37,7 +37,8 @@ def test_a_group_network_on_images(visit):
     run = Run(data=Digits(), search=MSBPSO(neurons=16, generations=20), folder="run")
     metrics, page = run.train(GroupNetwork, EDPM(), max_epochs=2), visit("run")
     assert page.locator("img").evaluate_all("all => all.map(i => i.alt)") == [
-        *("Confusion matrix", "Training", "Robustness", "Search", "Mask", "Relevance and density")
+        *("Confusion matrix", "Reliability", "Precision against recall", "Training"),
+        *("Robustness", "Search", "Mask", "Relevance and density"),
     ]
     assert f"{metrics['test/accuracy']:.2%}" in page.locator("#scores").inner_text()
 
@@ -47,7 +48,7 @@ def test_a_tree_folds_open_and_names_stay_text(visit):
     Run(data=table_data(rows), search=PSA(), folder="run").train(BSNN, BP())
     page = visit("run")
     assert page.locator("#importance td").first.inner_text() == MARKUP
-    assert page.locator("img").count() == 5
+    assert page.locator("img").count() == 7
     group = page.locator("#tree > details").first
     assert not group.locator("> :not(summary)").first.is_visible()
     group.locator("> summary").click()
