@@ -4,7 +4,7 @@ defaults:
   - _self_
 
 run: null # a run's folder, or its model.ckpt
-input: null # a table with the columns that the model uses
+input: null # a table with the columns that the model uses, or a folder of images
 output: null # .csv, .tsv or .parquet
 keep: [] # columns to carry through, besides the identifiers
 threshold: null # a probability, or a goal: f1, recall:0.8, precision:0.9, costs:5:1

@@ -11,7 +11,8 @@ shuffle_structure: false # the control: each unit's sources are drawn again at r
 resume: null # a run's folder, alone; or true, for whatever is in this job's own folder
 imports: [] # modules of your own, for their kinds of task and column
 
-optimizer: # AdamW, with one cycle of the learning rate
+optimizer: # with one cycle of the learning rate
+  name: null # muon for bundles, and otherwise adamw
   lr: null # what suits the number of inputs
   weight_decay: null # 0.1, or more for a short training on your own data
 monitor: val/loss # chooses the epoch

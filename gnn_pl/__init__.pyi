@@ -10,6 +10,7 @@ from .datasets.array import ArrayData as ArrayData
 from .datasets.cifar10 import Cifar10 as Cifar10
 from .datasets.embedded import Digits as Digits
 from .datasets.embedded import Toy as Toy
+from .datasets.folder import ImageFolder as ImageFolder
 from .datasets.mnist import Mnist as Mnist
 from .datasets.mnist import MnistBgRand as MnistBgRand
 from .datasets.table import TableData as TableData
@@ -31,9 +32,11 @@ from .lightning.training_module import TrainingModule as TrainingModule
 from .nn.baselines import CNN as CNN
 from .nn.baselines import MLP as MLP
 from .nn.bsnn import BSNN as BSNN
+from .nn.bundle_network import BundleNetwork as BundleNetwork
 from .nn.edpm import EDPM as EDPM
 from .nn.group import GroupNetwork as GroupNetwork
 from .nn.layers import SparseLinear as SparseLinear
+from .nn.muon import Muon as Muon
 from .nn.pruned import PrunableMLP as PrunableMLP
 from .nn.resnet import ResNet as ResNet
 from .nn.rules import BP as BP
@@ -44,6 +47,7 @@ from .preprocessing.preprocessor import Preprocessor as Preprocessor
 from .preprocessing.scaling import Scaling as Scaling
 from .runs.run import Run as Run
 from .search.base import Search as Search
+from .search.bundles.search import BundleSearch as BundleSearch
 from .search.group.base import GroupSearch as GroupSearch
 from .search.group.controls import DenseSearch as DenseSearch
 from .search.group.controls import RandomSearch as RandomSearch

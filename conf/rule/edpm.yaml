@@ -7,3 +7,4 @@ max_contrast: null # 20 for classes, 1 for labels and regression
 step: 0.012 # as a share of a typical input's norm
 normalize: true
 energy: task
+every: null # the contrast applies to one batch in so many: each, or for large bundles every fourth

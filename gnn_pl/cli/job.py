@@ -96,6 +96,6 @@ def _training(
         monitor=settings["monitor"],
         embeddings=str(interpret["embeddings"]) if interpret["score"] else None,
         callbacks=[build(f"callbacks.{k}", v) for k, v in callbacks.items() if v is not None],
-        **settings["optimizer"],
+        **{"optimizer" if key == "name" else key: v for key, v in settings["optimizer"].items()},
         **settings["trainer"],
     )

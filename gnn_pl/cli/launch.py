@@ -17,6 +17,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from gnn_pl.cli.arguments import as_typed, with_later_keys, with_overrides
+from gnn_pl.cli.implied import implied
 from gnn_pl.cli.imports import import_heavy
 from gnn_pl.cli.messages import CURABLE, explain
 from gnn_pl.cli.resume import with_resume
@@ -41,6 +42,8 @@ def launch(command: str) -> None:
     try:
         if command in _JOBS:
             sys.argv[1:] = with_resume(with_later_keys(sys.argv[1:]))
+            if {"--cfg", "-c", "--help", "-h"} & set(sys.argv):  # No job starts, to add it.
+                sys.argv[1:] = with_overrides(sys.argv[1:], implied(command, sys.argv[1:]))
             if is_follower():
                 sys.argv[1:] = with_overrides(sys.argv[1:], _WITHOUT_FILES)
         with _text_as_help():

@@ -16,6 +16,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from gnn_pl.cli.arguments import typed_keys
+from gnn_pl.cli.implied import with_implied
 from gnn_pl.cli.imports import import_heavy
 from gnn_pl.cli.messages import explain
 from gnn_pl.cli.resume import resumed
@@ -38,7 +39,8 @@ class Job:
 
 
 def start_job(config: DictConfig) -> float:
-    job = _describe(config)
+    config, chosen = with_implied(config)
+    job = _describe(config, chosen)
     _share_cores()
     with ExitStack() as stack:
         if not is_follower():
@@ -56,7 +58,7 @@ def is_follower() -> bool:
     return "TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] != "0"
 
 
-def _describe(config: DictConfig) -> Job:
+def _describe(config: DictConfig, chosen: dict[str, str]) -> Job:
     hydra = HydraConfig.get()
     folder, sweep = Path(hydra.runtime.output_dir), hydra.mode == RunMode.MULTIRUN
     if sweep and "TORCHELASTIC_RUN_ID" in os.environ:
@@ -64,6 +66,7 @@ def _describe(config: DictConfig) -> Job:
     written: Any = OmegaConf.to_container(config)
     groups = *GROUPS, "contender"
     choices = {group: name for group, name in hydra.runtime.choices.items() if group in groups}
+    choices |= chosen
     typed = typed_keys(hydra.overrides.task)
     spec = RunSpec(str(hydra.job.config_name), written, choices, typed, str(Path.cwd()))
     settings: dict[str, Any]

@@ -3,7 +3,7 @@
 import io
 import json
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from gnn_pl import _compat
+from gnn_pl.core.bundles import Bundles, from_blocks, shuffled_layers, to_blocks
 from gnn_pl.core.errors import InputError, require_format
 from gnn_pl.core.files import write_whole
 from gnn_pl.core.inputs import Inputs, numbered
@@ -27,7 +28,8 @@ class Structure:
     """Which units connect to which, and how that was found.
 
     Args:
-        kind: `group` for a group network, `tree` for a BSNN, `layers` for a pruned MLP.
+        kind: `group` or `bundles` for a group network, `tree` for a BSNN, `layers` for a pruned
+            MLP.
         blocks: Boolean `(targets, sources)` matrices by name. Layers are in order.
         inputs: The inputs' names.
         outputs: The outputs' names.
@@ -35,6 +37,7 @@ class Structure:
         settings: The search's settings, as plain values.
         findings: What the search measured, such as `relevance` and the objective's `history`.
         screened_from: How many inputs the data had, if a screen kept only these.
+        neurons: For bundles, how many a bundle of each layer has.
 
     >>> structure = Structure.from_mask([[1, 1, 0], [0, 1, 1]], in_features=2)
     >>> structure.save("structure.npz")
@@ -50,6 +53,7 @@ class Structure:
     settings: dict[str, Any] = field(default_factory=dict)
     findings: dict[str, np.ndarray] = field(default_factory=dict)
     screened_from: int | None = None
+    neurons: tuple[int, ...] = ()
 
     @classmethod
     def from_mask(cls, mask: Any, in_features: int) -> "Structure":
@@ -78,6 +82,17 @@ class Structure:
             numbered("", len(mask) - neurons),
         )
 
+    @classmethod
+    def from_layers(cls, layers: Sequence[Bundles], inputs: int, outputs: int) -> "Structure":
+        """A structure of bundles, with numbered inputs and outputs.
+
+        Args:
+            layers: From the inputs up, as `layers()` gives them.
+            inputs, outputs: Their numbers.
+        """
+        blocks, neurons = to_blocks(layers, inputs, outputs), tuple(x.neurons for x in layers)
+        return cls("bundles", blocks, numbered("x", inputs), numbered("", outputs), neurons=neurons)
+
     def __post_init__(self) -> None:
         for block in self.blocks.values():
             block.check_format()  # Kernels trust these indices.
@@ -94,6 +109,12 @@ class Structure:
             widths = [len(self.inputs), *(block.shape[0] for block in self.blocks.values())]
             if not self.blocks or [block.shape[1] for block in self.blocks.values()] != widths[:-1]:
                 raise InputError("Each layer must read as many units as the one below it has.")
+            if self.kind == "bundles":
+                self.layers()
+
+    def layers(self) -> list[Bundles]:
+        """For bundles, each layer's `fields`, `neurons` and `pools`, from the inputs up."""
+        return from_blocks(self.blocks, self.neurons)
 
     def require_kind(self, kind: str, user: str, cure: str) -> None:
         """Refuse a structure of another kind.
@@ -133,17 +154,17 @@ class Structure:
     def shuffled(self, seed: int = 0) -> "Structure":
         """The control: in each block every unit keeps its number of sources, drawn at random.
 
+        Bundles stay whole: it is their fields and pools that are drawn.
+
         Args:
             seed: Of the draw.
         """
         random = np.random.default_rng(seed)
-        blocks = {}
-        for name, block in self.blocks.items():
-            blocks[name] = block = block.copy()
-            for unit, count in enumerate(np.diff(block.indptr)):
-                allowed = unit if name == "neurons_to_neurons" else block.shape[1]
-                sources = np.sort(random.choice(allowed, count, replace=False))
-                block.indices[block.indptr[unit] : block.indptr[unit + 1]] = sources
+        if self.kind == "bundles":
+            layers = shuffled_layers(self.layers(), len(self.inputs), random)
+            blocks = to_blocks(layers, len(self.inputs), len(self.outputs))
+        else:
+            blocks = {name: _shuffled(name, block, random) for name, block in self.blocks.items()}
         settings = self.settings | {"shuffle_seed": seed}
         return replace(self, blocks=blocks, parents=[], settings=settings, findings={})
 
@@ -181,6 +202,8 @@ class Structure:
             "settings": np.array(json.dumps(self.settings)),
             "screened_from": np.array(self.screened_from or 0),
         }
+        if self.neurons:
+            arrays["neurons"] = np.array(self.neurons)
         for name, block in self.blocks.items():
             arrays[f"{name}/shape"] = np.array(block.shape)
             arrays[f"{name}/indptr"] = block.indptr
@@ -208,6 +231,7 @@ class Structure:
             settings=json.loads(str(arrays["settings"])),
             findings={key.removeprefix("findings/"): arrays[key] for key in findings},
             screened_from=int(arrays["screened_from"]) or None,
+            neurons=tuple(arrays["neurons"].tolist()) if "neurons" in arrays else (),
         )
 
     def to_bytes(self) -> bytes:
@@ -257,3 +281,12 @@ class Structure:
             raise InputError(f"{path} cannot be used. {error}") from error
         except Exception as error:  # A changed byte can stop zipfile or NumPy in any way.
             raise InputError(f"{path} is damaged, or is not a structure. {cure}") from error
+
+
+def _shuffled(name: str, block: sparse.csr_array, random: np.random.Generator) -> sparse.csr_array:
+    block = block.copy()
+    for unit, count in enumerate(np.diff(block.indptr)):
+        allowed = unit if name == "neurons_to_neurons" else block.shape[1]
+        sources = np.sort(random.choice(allowed, count, replace=False))
+        block.indices[block.indptr[unit] : block.indptr[unit + 1]] = sources
+    return block

@@ -125,10 +125,11 @@ def _repeats(train: Rows, held_out: Rows, columns: Mapping[str, Any]) -> Iterato
         keys += random.random() * random.permutation(
             np.unique(_codes(values), return_inverse=True)[1]
         )
-    if 1 - len(np.unique(keys)) / len(keys) < share / 4:
+    if train.inputs.image_shape or 1 - len(np.unique(keys)) / len(keys) < share / 4:
+        cure = "" if train.inputs.image_shape else ", or keep them together with data.group"
         yield (
             f"{share:.0%} of the held-out rows repeat a training row, so the scores may be too "
-            "high. Drop the copies, or keep them together with data.group."
+            f"high. Drop the copies{cure}."
         )
 
 

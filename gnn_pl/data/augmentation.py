@@ -1,43 +1,74 @@
-"""Shifting and mirroring training images, with NumPy or on a device."""
+"""Shifting, mirroring and disturbing training images, on the host or on a device."""
 
+import math
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
-from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
+
+from gnn_pl.ops import image_kernels as kernels
+from gnn_pl.ops.compiling import share_threads
+
+# Drawing a number for each pixel would take a third of a training step. Each image takes its noise
+# from a place of its own in one fixed sequence.
+_PLACES, _LEVELS = 2**18, 2**10
 
 
 @dataclass(frozen=True)
 class ShiftAndFlip:
-    """Move and mirror each image at random. The pixels at the edge fill the gap."""
+    """Move and mirror each image at random. The pixels at the edge fill the gap.
+
+    Args:
+        noise: Then add Gaussian noise of deviation `noise * u**2`, with `u` uniform for each image.
+    """
 
     shape: tuple[int, ...]
     shift: int
     flip: bool
+    noise: float = 0.0
 
     def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
-        """`(3, count)`: each window's top and left in the padded image, and 1 to mirror it."""
-        corners = random.integers(2 * self.shift + 1, size=(2, count))
-        return np.vstack(
-            [corners, random.random(count) < 0.5 if self.flip else np.zeros(count, int)]
-        )
+        """`(5, count)`: the steps down and right, 1 to mirror, and the noise's place and level."""
+        draws = np.zeros((5, count), np.int64)
+        draws[:2] = random.integers(2 * self.shift + 1, size=(2, count)) - self.shift
+        if self.flip:
+            draws[2] = random.random(count) < 0.5
+        if self.noise:
+            draws[3:] = random.integers([[_PLACES], [_LEVELS]], size=(2, count))
+        return draws
 
     def __call__(self, x: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        margins = [(0, 0), (0, 0), (self.shift, self.shift), (self.shift, self.shift)]
-        padded = np.pad(x.reshape(-1, *self.shape), margins, "edge")
-        windows = sliding_window_view(padded, self.shape[1:], axis=(2, 3))
-        top, left, mirrored = self.draw(len(x), random)
-        images = windows[np.arange(len(x)), :, top, left]
-        images[mirrored > 0] = images[mirrored > 0, ..., ::-1]
-        return images.reshape(x.shape)
+        share_threads()
+        draws = self.draw(len(x), random)
+        images = np.ascontiguousarray(x, np.uint8 if x.dtype == np.uint8 else np.float32)
+        moved = np.empty_like(images)
+        by_plane = len(x), *self.shape
+        kernels.shift_and_flip(images.reshape(by_plane), draws, moved.reshape(by_plane))
+        if not self.noise:
+            return moved
+        noisy, unit = np.empty(moved.shape, np.float32), 1 / 255 if x.dtype == np.uint8 else 1.0
+        deviations = (self.noise * (draws[4] / _LEVELS) ** 2).astype(np.float32)
+        normals = _normals(math.prod(self.shape), torch.device("cpu")).numpy()
+        kernels.add_noise(moved, unit, normals, draws[3], deviations, noisy)
+        return noisy
 
     def on_device(self, x: Tensor, draws: Tensor) -> Tensor:
-        (planes, height, width), (top, left, mirrored) = self.shape, draws[..., None]
-        down, across = (
-            torch.arange(side, device=x.device) - self.shift for side in (height, width)
-        )
+        (planes, height, width), (top, left, mirrored, start, level) = self.shape, draws[..., None]
+        down, across = (torch.arange(side, device=x.device) for side in (height, width))
         rows = (top + down).clamp_(0, height - 1)
         columns = (left + torch.where(mirrored > 0, across.flip(0), across)).clamp_(0, width - 1)
         places = (rows[:, :, None] * width + columns[:, None]).view(len(x), 1, -1)
-        return x.view(len(x), planes, -1).gather(2, places.expand(-1, planes, -1)).flatten(1)
+        moved = x.view(len(x), planes, -1).gather(2, places.expand(-1, planes, -1)).flatten(1)
+        if not self.noise:
+            return moved
+        noise = _normals(x.shape[1], x.device).unfold(0, x.shape[1], 1)[start[:, 0]]
+        pixels = moved * (1 / 255) if x.dtype == torch.uint8 else moved.float()
+        return pixels.addcmul_(noise, (level / _LEVELS) ** 2, value=self.noise).clamp_(0, 1)
+
+
+@cache
+def _normals(inputs: int, device: torch.device) -> Tensor:
+    drawn = np.random.default_rng(0).standard_normal(_PLACES + inputs, np.float32)
+    return torch.from_numpy(drawn).to(device)

@@ -27,6 +27,8 @@ class ImageData(DataModule):
         standardize: Standardise each image by its own mean and deviation.
         shift: Move each training image by up to this many pixels along each axis.
         flip: Mirror half of the training images.
+        train_noise: The most Gaussian noise on a training image, as a deviation of pixels from 0
+            to 1. Each image gets this times the square of a uniform number.
         corruptions: The level of each kind of noise under which to test, or `None` to skip it.
         data_dir, val_fraction, test_fraction, split_seed: As for `DataModule`.
         batch_size, folds, fold, class_weights: Likewise.
@@ -44,6 +46,7 @@ class ImageData(DataModule):
     standardize: bool = True
     shift: int = 0
     flip: bool = False
+    train_noise: float = 0.0
     corruptions: dict[str, float | None] = field(
         default_factory=lambda: {"bg_rand": 1.0, "salt_pepper": 0.1, "gaussian": 0.1}
     )
@@ -53,6 +56,7 @@ class ImageData(DataModule):
         require_flag("standardize", self.standardize)
         require_flag("flip", self.flip)
         require_count("shift", self.shift, least=0)
+        require_number("train_noise", self.train_noise, most=1)
         rule = "names with their levels, such as {gaussian: 0.1}"
         require(isinstance(self.corruptions, dict), "corruptions", self.corruptions, rule)
         for name, level in self.corruptions.items():
@@ -66,10 +70,10 @@ class ImageData(DataModule):
         return Preprocessor(scaling=PixelScaling(DEVIATION if self.standardize else None))
 
     def augmentation(self) -> Change | None:
-        if not (self.shift or self.flip):
+        if not (self.shift or self.flip or self.train_noise):
             return None
         shape = self.train.inputs.image_shape or ()
-        return ShiftAndFlip(shape, self.shift, self.flip)
+        return ShiftAndFlip(shape, self.shift, self.flip, self.train_noise)
 
     def variants(self, split: str) -> dict[str, Batches]:
         rows = getattr(self, split)

@@ -17,6 +17,7 @@ from scipy import sparse
 from gnn_pl import _compat
 from gnn_pl.core.alerts import alert
 from gnn_pl.core.errors import InputError, require, require_count, require_flag
+from gnn_pl.core.given import Given
 from gnn_pl.data.batches import Batches, Change
 from gnn_pl.data.resident import ResidentBatches
 from gnn_pl.data.rows import Rows, require_variety
@@ -33,7 +34,7 @@ def default_data_dir() -> Path:
 
 
 @dataclass(kw_only=True, eq=False)
-class DataModule(_compat.ReleasedData, LightningDataModule, ABC):
+class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
     """A data set. Subclass it and write `read`.
 
     After `setup()`, `train`, `val` and `test` hold the rows, and `preprocessor` what was fitted on

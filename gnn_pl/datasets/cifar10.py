@@ -23,7 +23,7 @@ class Cifar10(ImageData):
     """Small colour photographs, from the binary version's files in `data_dir/cifar10`.
 
     Args:
-        standardize, shift, flip, corruptions: As for `ImageData`.
+        standardize, shift, flip, train_noise, corruptions: As for `ImageData`.
         data_dir, val_fraction, test_fraction, split_seed: As for `DataModule`.
         batch_size, folds, fold, class_weights: Likewise.
 

@@ -16,7 +16,7 @@ class Digits(ImageData):
     """scikit-learn's 1,797 handwritten digits of 8 by 8 pixels.
 
     Args:
-        standardize, shift, flip, corruptions: As for `ImageData`.
+        standardize, shift, flip, train_noise, corruptions: As for `ImageData`.
         data_dir, val_fraction, test_fraction, split_seed: As for `DataModule`.
         batch_size, folds, fold, class_weights: Likewise.
 

@@ -35,7 +35,7 @@ class Mnist(ImageData):
     """Handwritten digits, from four IDX files in `data_dir/mnist`.
 
     Args:
-        standardize, shift, flip, corruptions: As for `ImageData`.
+        standardize, shift, flip, train_noise, corruptions: As for `ImageData`.
         data_dir, val_fraction, test_fraction, split_seed: As for `DataModule`.
         batch_size, folds, fold, class_weights: Likewise.
 
@@ -79,7 +79,7 @@ class MnistBgRand(Mnist):
     It imitates the set of Larochelle et al. (2007), and is not that set.
 
     Args:
-        standardize, shift, flip, corruptions: As for `ImageData`.
+        standardize, shift, flip, train_noise, corruptions: As for `ImageData`.
         data_dir, val_fraction, test_fraction, split_seed: As for `DataModule`.
         batch_size, folds, fold, class_weights: Likewise.
 

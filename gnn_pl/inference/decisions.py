@@ -49,8 +49,8 @@ class Decisions:
         if self.explain is not None:
             require_count("explain", self.explain, least=0)
 
-    def columns(self, cells: Cells, x: Tensor) -> dict[str, Any]:
-        """What `gnn-predict` writes for these cells, which encode to `x`."""
+    def columns(self, given: Cells | np.ndarray, x: Tensor) -> dict[str, Any]:
+        """What `gnn-predict` writes for these cells or stored values, which encode to `x`."""
         task, outputs = self.model.task, self.model.apply(x)
         columns, each = task.prediction_columns(outputs), self._chances(outputs)
         for chances in each if self._thresholds else ():
@@ -68,7 +68,7 @@ class Decisions:
             for name, lower, upper in zip(several, *bounds, strict=True):
                 columns |= {_prefix(name) + "lower": lower, _prefix(name) + "upper": upper}
         for name in several if self.explain else ():
-            reasons = self._reasons(cells, x, name or self.positive)
+            reasons = self._reasons(given, x, name or self.positive)
             columns |= {_prefix(name) + key: values for key, values in reasons.items()}
         return columns
 
@@ -103,12 +103,17 @@ class Decisions:
             k: v for k, v in means(list(each.values())).items() if k != "threshold" or not own
         } | own
 
-    def _reasons(self, cells: Cells, x: Tensor, output: str | None) -> dict[str, np.ndarray]:
+    def _reasons(
+        self, given: Cells | np.ndarray, x: Tensor, output: str | None
+    ) -> dict[str, np.ndarray]:
         """A batch at a time, since a text has an effect for each word that the model knows."""
         assert self.explain
         parts, explainer = [], Explainer(**vars(self.model))
         for top, batch in zip(range(0, len(x), _ROWS), row_slices(x, _ROWS), strict=True):
-            why = explainer(batch, cells.take(slice(top, top + _ROWS)), output)
+            rows = slice(top, top + _ROWS)
+            why = explainer(
+                batch, given.take(rows) if isinstance(given, Cells) else given[rows], output
+            )
             named = {"explained": why.explained} if self.model.task.has_classes else {}
             parts.append(strongest(why, self.explain, explainer.is_part) | named)
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -18,6 +18,7 @@ from gnn_pl.inference.model import TrainedModel, trained
 from gnn_pl.inference.raw import RawColumns
 from gnn_pl.nn.baselines import CNN, Layered
 from gnn_pl.nn.bsnn import BSNN
+from gnn_pl.nn.bundle_network import BundleNetwork
 from gnn_pl.nn.group import GroupNetwork
 from gnn_pl.nn.layers import SparseLinear
 from gnn_pl.nn.resnet import ResNet
@@ -131,6 +132,21 @@ def _group(network: GroupNetwork, graph: Graph, x: str) -> str:
         loop = helper.make_graph(body.nodes, "one_depth", starts, ends)
         sums = graph.add("Loop", len(widths) - 1, True, sums, body=loop)
     return graph.add("Slice", sums, [neurons], [units], [1])
+
+
+@translate.register
+def _bundles(network: BundleNetwork, graph: Graph, x: str) -> str:
+    """The norms and the whitening are folded into the weights."""
+    x = graph.add("Transpose", x)
+    layer: Any
+    for layer in network.layers:
+        (weight, bias), wiring = layer.folded(), layer.wiring
+        sums = graph.add("MatMul", weight, graph.add("Gather", x, wiring.fields))
+        x = graph.add(network.activation.capitalize(), graph.add("Add", sums, bias))
+        if wiring.pools is not None:
+            x = graph.add("ReduceMean", graph.add("Gather", x, wiring.pools), axes=[1], keepdims=0)
+        x = graph.add("Flatten", x, axis=2)
+    return graph.add("Gemm", x, network.output.weight, network.output.bias, transA=1, transB=1)
 
 
 @translate.register

@@ -14,6 +14,7 @@ from gnn_pl.core.alerts import alert
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.files import require_other_file
 from gnn_pl.core.sparse_batch import as_batch, as_matrix
+from gnn_pl.inference import pictures
 from gnn_pl.inference.decisions import Decisions
 from gnn_pl.inference.model import TrainedModel, trained
 from gnn_pl.preprocessing.doubts import Tally
@@ -44,7 +45,8 @@ def predict_file(
 
     Args:
         model: From `load_model` or `Run.fit`, or a fitted estimator.
-        source: A CSV, Parquet or Excel file with the columns that the model reads.
+        source: A CSV, Parquet or Excel file with the columns that the model reads. For a
+            model of images, also an image or a folder of them.
         output: A `.csv`, `.tsv` or `.parquet` file.
         keep: Columns to carry through, besides the identifiers.
         threshold, positive: As for `TrainedModel.thresholds`.
@@ -61,6 +63,8 @@ def predict_file(
     require_other_file(output, source)
     model = trained(model)
     asked = Decisions(model, threshold, interval, explain, positive)
+    if pictures.holds_images(source, model):
+        return write_table(output, pictures.predictions(asked, Path(source).expanduser()))
     settings = listed(keep), Spelling(**spelling)
     try:
         return write_table(output, _predictions(asked, source, *settings, Tally()))
@@ -86,6 +90,7 @@ def evaluate_file(
     Args:
         model: From `load_model` or `Run.fit`, or a fitted estimator.
         source: A CSV, Parquet or Excel file with the columns that the model reads, and its targets.
+            For a model of images, also a folder with a subfolder for each class.
         threshold, positive: As for `TrainedModel.thresholds`. They add `recall`, `precision` and
             `f1`, and the accuracies are then those at the threshold.
         interval: A level such as 0.9. It adds `coverage`, and the mean `width` or `set_size`.
@@ -111,7 +116,9 @@ def evaluate_file(
         if not rows:
             raise InputError(f"{source} has no row with a target.")
 
-    scores = Decisions(model, threshold, interval, positive=positive).scores(batches())
+    of_images = pictures.holds_images(source, model)
+    known = pictures.labelled(model, Path(source).expanduser()) if of_images else batches()
+    scores = Decisions(model, threshold, interval, positive=positive).scores(known)
     for message in tally.messages(Path(source).name):
         alert(message)
     return scores

@@ -16,7 +16,7 @@ from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import DistributedSampler
 
 from gnn_pl.core import ranks
-from gnn_pl.core.errors import InputError, require, require_number
+from gnn_pl.core.errors import InputError, require, require_choice, require_number
 from gnn_pl.core.structure import Structure
 from gnn_pl.core.tasks import Task
 from gnn_pl.data.module import DataModule
@@ -30,7 +30,9 @@ from gnn_pl.inference.checkpoint import (
 )
 from gnn_pl.inference.model import untrained
 from gnn_pl.lightning.metric import Scores
+from gnn_pl.nn.bundle_network import BundleNetwork
 from gnn_pl.nn.catalog import build_rule, describe_rule
+from gnn_pl.nn.muon import Muon, hidden_matrices
 from gnn_pl.nn.rules import BP, Rule
 from gnn_pl.preprocessing.preprocessor import Preprocessor
 
@@ -40,7 +42,7 @@ _WARM_UP = 0.15
 
 
 class TrainingModule(LightningModule):
-    """Train `network` on `(x, y)` batches with AdamW and one cycle of the learning rate.
+    """Train `network` on `(x, y)` batches with AdamW or Muon, and one cycle of the learning rate.
 
     Each epoch it logs `train/loss` and the rule's own values. Validation and testing log `loss`
     and `accuracy`, `auc` or `r2` under `val/` and `test/`, or under `test/<name>/` for a
@@ -51,7 +53,8 @@ class TrainingModule(LightningModule):
         rule: Backpropagation by default.
         task: `classes`, `labels` or `regression`, or a `Task`, which also names the outputs.
         lr: The learning rate at its peak.
-        weight_decay: AdamW's.
+        weight_decay: As AdamW has it.
+        optimizer: `adamw` or `muon`. By default Muon for bundles, and AdamW for other networks.
 
     >>> from pytorch_lightning import Trainer
     >>> from torch.utils.data import DataLoader, TensorDataset
@@ -70,10 +73,12 @@ class TrainingModule(LightningModule):
         task: Task | str = "classes",
         lr: float = 0.008,
         weight_decay: float = 0.1,
+        optimizer: str | None = None,
     ) -> None:
         super().__init__()
         self.task = task if isinstance(task, Task) else Task(task, ())
-        check_optimizer(lr, weight_decay)
+        check_optimizer(lr, weight_decay, optimizer)
+        self._optimizer_name = optimizer or usual_optimizer(network)
         self.network, self.rule = network, BP() if rule is None else rule
         self.lr, self.weight_decay = lr, weight_decay
         self.preprocessor = Preprocessor()
@@ -95,13 +100,21 @@ class TrainingModule(LightningModule):
         return self.network(x)
 
     def configure_optimizers(self) -> Any:
-        # Under mixed precision, Lightning refuses to clip for a fused optimiser.
-        fused = not (self.trainer.gradient_clip_val and "mixed" in self.trainer.precision)
-        optimizer = torch.optim.AdamW(
-            self.parameters(), self.lr, weight_decay=self.weight_decay, fused=fused
-        )
+        optimizer = self._new_optimizer()
         schedule = LambdaLR(optimizer, partial(one_cycle, self.trainer.estimated_stepping_batches))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def _new_optimizer(self) -> torch.optim.Optimizer:
+        if self._optimizer_name == "muon":
+            matrices, others = hidden_matrices(self.network)
+            rule = "adamw, since this network has no hidden layer that is a matrix"
+            require(bool(matrices), "optimizer.name", "muon", rule)
+            return Muon(matrices, [*others, *self.rule.parameters()], self.lr, self.weight_decay)
+        # Under mixed precision, Lightning refuses to clip for a fused optimiser.
+        fused = not (self.trainer.gradient_clip_val and "mixed" in self.trainer.precision)
+        return torch.optim.AdamW(
+            self.parameters(), self.lr, weight_decay=self.weight_decay, fused=fused
+        )
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[KEY] = self._description
@@ -113,6 +126,8 @@ class TrainingModule(LightningModule):
             task, preprocessor = data.train.task, data.preprocessor
         training: dict[str, Any] = {"lr": float(self.lr), "weight_decay": float(self.weight_decay)}
         training |= {"rule": describe_rule(self.rule)}
+        if self._optimizer_name != usual_optimizer(self.network):
+            training["optimizer"] = self._optimizer_name
         return describe_model(self.network, task, preprocessor, *self.built_from) | {
             "training": training
         }
@@ -176,9 +191,9 @@ class TrainingModule(LightningModule):
     def _check_recent(self) -> None:
         if not self._recent:
             return
-        for name in self._recent[0]:
+        for name in dict.fromkeys(name for step in self._recent for name in step):
             self._epoch_values[name].append(
-                torch.stack([step[name] for step in self._recent]).float()
+                torch.stack([step[name] for step in self._recent if name in step]).float()
             )
         self._recent.clear()
         # Over all processes, so that they stop together.
@@ -242,7 +257,13 @@ def _own_rows(loaders: Any, index: int) -> int | None:
     return len(range(sampler.rank, len(cast(Sized, sampler.dataset)), sampler.num_replicas))
 
 
-def check_optimizer(lr: float, weight_decay: float) -> None:
+def usual_optimizer(network: nn.Module) -> str:
+    return "muon" if isinstance(network, BundleNetwork) else "adamw"
+
+
+def check_optimizer(lr: float, weight_decay: float, name: str | None = None) -> None:
+    if name is not None:
+        require_choice("optimizer.name", name, ("adamw", "muon"))
     require_number("lr", lr)
     require(lr > 0, "lr", lr, "above 0")
     require_number("weight_decay", weight_decay)

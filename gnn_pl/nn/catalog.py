@@ -14,6 +14,7 @@ from gnn_pl.core.structure import Structure
 from gnn_pl.core.tasks import Task
 from gnn_pl.nn.baselines import CNN, MLP
 from gnn_pl.nn.bsnn import BSNN
+from gnn_pl.nn.bundle_network import BundleNetwork
 from gnn_pl.nn.edpm import EDPM
 from gnn_pl.nn.group import GroupNetwork
 from gnn_pl.nn.pruned import PrunableMLP, SparseMLP
@@ -22,7 +23,8 @@ from gnn_pl.nn.rules import BP, Rule
 
 NetworkFactory = Callable[..., nn.Module]
 NETWORKS: dict[str, NetworkFactory] = {
-    kind.__name__: kind for kind in (GroupNetwork, BSNN, MLP, PrunableMLP, SparseMLP, CNN, ResNet)
+    kind.__name__: kind
+    for kind in (GroupNetwork, BundleNetwork, BSNN, MLP, PrunableMLP, SparseMLP, CNN, ResNet)
 }
 _RULES: dict[str, Callable[..., Rule]] = {"BP": BP, "EDPM": EDPM}
 GIVEN_BY_RUN = ("inputs", "task", "structure")

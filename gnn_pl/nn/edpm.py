@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gnn_pl.core import ranks
-from gnn_pl.core.errors import require, require_choice, require_flag, require_number
+from gnn_pl.core.errors import require, require_choice, require_count, require_flag, require_number
 from gnn_pl.core.sparse_batch import is_sparse, with_values
 from gnn_pl.core.tasks.losses import Energy, full_precision
 from gnn_pl.nn.rules import Rule
@@ -35,6 +35,8 @@ class EDPM(Rule):
         energy: `task` for the task's own loss, or `squared` for the paper's squared error.
         gain: See `contrast`.
         normalize: Whether every row takes a step of the same length.
+        every: The contrast applies to one batch in so many, and the others cost what BP does. By
+            default it is the network's `contrast_every` if it has one, and otherwise 1.
 
     >>> from gnn_pl import Task
     >>> network, x, y = nn.Linear(3, 2), torch.randn(8, 3), torch.arange(8) % 2
@@ -55,6 +57,7 @@ class EDPM(Rule):
         step: float = 0.012,
         normalize: bool = True,
         energy: str = "task",
+        every: int | None = None,
     ) -> None:
         super().__init__()
         for name, value in {"anchor": anchor, "gain": gain, "step": step}.items():
@@ -66,6 +69,9 @@ class EDPM(Rule):
         require(anchor > 0 or not no_contrast, "anchor", anchor, "above 0 when the contrast is 0")
         require_flag("normalize", normalize)
         require_choice("energy", energy, ("task", "squared"))
+        if every is not None:
+            require_count("every", every)
+        self.every, self._turn = every, 0
         self.anchor, self.contrast = anchor, contrast
         self.gain, self.max_contrast = gain, max_contrast
         self.step, self.normalize, self.energy = step, normalize, energy
@@ -76,6 +82,12 @@ class EDPM(Rule):
         self, network: nn.Module, energy: Energy, x: Tensor, y: Tensor
     ) -> tuple[Tensor, dict[str, Tensor]]:
         energy = squared_error if self.energy == "squared" else energy
+        every, self._turn = self.every or getattr(network, "contrast_every", 1), self._turn + 1
+        self.batches.add_(1)
+        if (self._turn - 1) % every:
+            observed = energy(network(x), y).mean()
+            self._contrast(observed.detach(), y)
+            return self.anchor * observed, {"energy": observed}
         parameters = [p for p in network.parameters() if p.requires_grad]
         # On sparse input only the stored entries move.
         x = x.detach().to_sparse_coo().coalesce() if is_sparse(x) else x.detach()
@@ -101,11 +113,15 @@ class EDPM(Rule):
             "contrast": contrast,
         }
 
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        super()._load_from_state_dict(*arguments)
+        self._turn = int(self.batches)  # Counted twice, since reading `batches` would stall a GPU.
+
     def _contrast(self, observed: Tensor, y: Tensor) -> Tensor:
         if self.contrast is not None:
             return observed.new_full((), self.contrast)
         observed = ranks.mean_of_batch(observed, len(y)).to(self.mean_energy.dtype)
-        self.mean_energy.lerp_(observed, self.batches.add_(1).reciprocal().clamp_(min=1 - _MEMORY))
+        self.mean_energy.lerp_(observed, self.batches.reciprocal().clamp_(min=1 - _MEMORY))
         suited = 20 if y.ndim == 1 and not y.is_floating_point() else 1
         most = suited if self.max_contrast is None else self.max_contrast
         return self.mean_energy.clamp(min=1e-12).reciprocal_().mul_(self.gain).clamp_(max=most)

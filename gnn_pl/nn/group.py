@@ -1,6 +1,8 @@
 """The group network."""
 
 import os
+from functools import wraps
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,7 +10,8 @@ from torch import Tensor, nn
 
 from gnn_pl.core.errors import InputError, require_choice, require_flag
 from gnn_pl.core.structure import Structure
-from gnn_pl.nn.wired import WiredModule
+from gnn_pl.nn.bundle_network import BundleNetwork
+from gnn_pl.nn.wired import WiredModule, kernels_fit
 from gnn_pl.ops.group_kernels import ACTIVATIONS
 from gnn_pl.ops.group_pass import CompiledPass, PortablePass
 
@@ -20,7 +23,7 @@ class GroupNetwork(WiredModule):
     connection has no weight, so no optimiser can bring it back.
 
     Args:
-        structure: The wiring, of kind `group`.
+        structure: The wiring, of kind `group`. One of kind `bundles` gives a `BundleNetwork`.
         activation: `relu`, `tanh` or `sigmoid`.
         compiled: Use the kernels for float32 on the CPU. Turn it off for second derivatives.
         triton: Use the Triton kernels for float32 on a GPU, in place of plain torch.
@@ -55,6 +58,13 @@ class GroupNetwork(WiredModule):
         self._portable_pass = PortablePass(mask, self.in_features, activation)
         self.reset_parameters()
 
+    @wraps(__init__)  # Runs read the class's arguments from here.
+    def __new__(cls, structure: Any = None, *settings: Any, **named: Any) -> Any:
+        if cls is GroupNetwork and getattr(structure, "kind", None) == "bundles":
+            named.pop("triton", None)
+            return BundleNetwork(structure, *settings[:2], **named)
+        return super().__new__(cls)
+
     @torch.no_grad()
     def reset_parameters(self) -> None:
         """Scale each unit's weights by its own number of sources, so that deep ones stay calm."""
@@ -66,7 +76,7 @@ class GroupNetwork(WiredModule):
         if x.ndim < 2 or x.shape[1:].numel() != self.in_features:
             raise InputError(f"x must be (rows, {self.in_features}), but is {tuple(x.shape)}.")
         x = x.to_dense().flatten(1)
-        if self.compiled and self._kernels_fit(x, self.weight):
+        if self.compiled and kernels_fit(x, self.weight):
             return self._compiled_pass(x, self.weight, self.bias)
         runs_triton = x.is_cuda or os.environ.get("TRITON_INTERPRET") == "1"
         triton = self.triton and runs_triton and self.weight.dtype == torch.float32

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from gnn_pl.core.sparse_batch import entries, is_sparse
-from gnn_pl.nn.wired import WiredModule
+from gnn_pl.nn.wired import WiredModule, kernels_fit
 from gnn_pl.ops import layer_kernels as kernels
 from gnn_pl.ops.compiling import share_threads
 from gnn_pl.ops.simd import LANES, as_array
@@ -97,7 +97,7 @@ class SparseLinear(WiredModule):
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[1:] != (self.in_features,):  # The kernels check no bounds.
             raise ValueError(f"x must be (rows, {self.in_features}), but is {tuple(x.shape)}.")
-        if not (self.compiled and self._kernels_fit(x, self.weight)):
+        if not (self.compiled and kernels_fit(x, self.weight)):
             return torch.addmm(self.bias, x.to_dense(), self.dense_weight())
         share_threads()
         if is_sparse(x):

@@ -13,9 +13,10 @@ from gnn_pl.core.errors import InputError
 class WiredModule(nn.Module):
     """A module whose weights mean something only on one mask, and which refuses any others."""
 
-    def __init__(self, mask: sparse.csr_array) -> None:
+    def __init__(self, mask: sparse.csr_array | np.ndarray) -> None:
         super().__init__()
-        self._fingerprint = zlib.crc32(np.r_[mask.indptr, mask.indices].astype("<i8").tobytes())
+        places = mask if isinstance(mask, np.ndarray) else np.r_[mask.indptr, mask.indices]
+        self._fingerprint = zlib.crc32(places.astype("<i8").tobytes())
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor(self._fingerprint)
@@ -25,6 +26,6 @@ class WiredModule(nn.Module):
         if int(state) != self._fingerprint:
             raise InputError("These weights belong to another structure. Build the network on it.")
 
-    @staticmethod
-    def _kernels_fit(*tensors: Tensor) -> bool:
-        return all(t.is_cpu and t.dtype == torch.float32 for t in tensors)
+
+def kernels_fit(*tensors: Tensor) -> bool:
+    return all(t.is_cpu and t.dtype == torch.float32 for t in tensors)

@@ -1,4 +1,4 @@
-"""A wide float type for the kernels, and the arrays that they take.
+"""Wide float types for the kernels, and the arrays that they take.
 
 numba vectorises loops, but it will not keep a running sum of 64 floats in registers. `Lanes` is
 that sum: an LLVM vector, which LLVM cuts to whatever registers the processor has. The functions
@@ -10,13 +10,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, register_model
 
 from gnn_pl.ops.compiling import MATH, kernel
 
 LANES = 64
+# The floats in one register. Matrix products keep many sums at once, and must count registers.
+_FEATURES = binding.get_host_cpu_features()
+REGISTER = 16 if _FEATURES.get("avx512f") else 8 if _FEATURES.get("avx") else 4
 
 
 def as_array(tensor: torch.Tensor) -> np.ndarray:
@@ -35,17 +38,18 @@ _Typed = tuple[Any, Callable[..., Any]]
 
 
 class Lanes(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name="Lanes")
+    def __init__(self, count: int) -> None:
+        self.count = count
+        super().__init__(name=f"Lanes{count}")
 
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
+        super().__init__(manager, numba_type, ir.VectorType(_FLOAT, numba_type.count))
 
 
-lanes = Lanes()
+lanes, register = Lanes(LANES), Lanes(REGISTER)
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any, stride: int) -> Any:
@@ -92,15 +96,45 @@ def store(_: Any, array: Any, row: Any, value: Any) -> _Typed:
 
 
 @intrinsic
+def load_register(_: Any, array: Any, index: Any) -> _Typed:
+    """`REGISTER` floats from `index` on."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind, address = (
+            context.get_value_type(register),
+            _address(context, builder, signature, args, 1),
+        )
+        return builder.load(builder.bitcast(address, kind.as_pointer()), align=4, typ=kind)
+
+    return register(array, index), build
+
+
+@intrinsic
+def store_register(_: Any, array: Any, index: Any, value: Any) -> _Typed:
+    """The opposite of `load_register`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, signature, args, 1)
+        builder.store(args[2], builder.bitcast(address, args[2].type.as_pointer()), align=4)
+
+    return types.void(array, index, register), build
+
+
+@intrinsic
+def zero_register(_: Any) -> _Typed:
+    return register(), lambda *_: ir.VectorType(_FLOAT, REGISTER)(None)
+
+
+@intrinsic
 def add_scaled(_: Any, total: Any, scale: Any, value: Any) -> _Typed:
     """`total + scale * value`, for a scalar `scale`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(_VECTOR(None), args[1], _INT(0))
-        spread = builder.shuffle_vector(first, first, ir.VectorType(_INT, LANES)(None))
+        first = builder.insert_element(args[0].type(None), args[1], _INT(0))
+        spread = builder.shuffle_vector(first, first, ir.VectorType(_INT, total.count)(None))
         return builder.fadd(args[0], builder.fmul(spread, args[2], flags=MATH), flags=MATH)
 
-    return lanes(lanes, types.float32, lanes), build
+    return total(total, types.float32, total), build
 
 
 @intrinsic
@@ -110,18 +144,18 @@ def add_product(_: Any, total: Any, left: Any, right: Any) -> _Typed:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.fadd(args[0], builder.fmul(args[1], args[2], flags=MATH), flags=MATH)
 
-    return lanes(lanes, lanes, lanes), build
+    return total(total, total, total), build
 
 
 @intrinsic
 def sum_lanes(_: Any, value: Any) -> _Typed:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(_FLOAT, [_FLOAT, _VECTOR])
-        name = f"llvm.vector.reduce.fadd.v{LANES}f32"
+        kind = ir.FunctionType(_FLOAT, [_FLOAT, args[0].type])
+        name = f"llvm.vector.reduce.fadd.v{value.count}f32"
         reduce = cgutils.get_or_insert_function(builder.module, kind, name)
         return builder.call(reduce, [_FLOAT(0), args[0]], fastmath=MATH)
 
-    return types.float32(lanes), build
+    return types.float32(value), build
 
 
 @intrinsic

@@ -64,6 +64,8 @@ class PixelScaling(Scaling):
     def __call__(self, x: np.ndarray | Tensor) -> Tensor:
         if isinstance(x, Tensor):
             pixels = x * (1 / 255) if x.dtype == torch.uint8 else x.float()
+        elif x.dtype == np.float32 and x.flags.carray and self.deviation is not None:
+            pixels = torch.from_numpy(x)  # The norm makes the copy.
         else:
             pixels = torch.from_numpy(unit_pixels(x))
         if self.deviation is None:

@@ -18,7 +18,8 @@ from gnn_pl.core.tasks import Classes, Labels, Task
 from gnn_pl.core.tasks.chances import reliability, with_truths
 from gnn_pl.core.tasks.ranking import log_odds
 from gnn_pl.data.module import DataModule
-from gnn_pl.report import figures
+from gnn_pl.nn.bundle_network import BundleNetwork
+from gnn_pl.report import fields, figures
 from gnn_pl.report.table import fact_rows, score_rows
 
 _SHOWN_INPUTS = 20
@@ -61,7 +62,10 @@ class Report:
         if epochs:
             caption = "The model is that of the epoch that was best on validation rows."
             self._add("Training", caption, figures.training_curves(epochs, score))
-        caption = f"On up to {ROWS:,} test rows. This noise played no part in training."
+        seen = "This noise played no part in training."
+        if "train/gaussian_noise" in self.metrics:
+            seen = "The training images had Gaussian noise, but neither of the other kinds."
+        caption = f"On up to {ROWS:,} test rows. {seen}"
         self._add("Robustness", caption, figures.noise(noise, score))
 
     def add_structure(self, structure: Structure) -> None:
@@ -69,8 +73,13 @@ class Report:
         if np.isfinite(history).sum() > 1:
             caption = "The best objective so far. It can drop where a new stage starts."
             self._add("Search", caption, figures.search_curve(history))
-        caption = f"Blue where the structure has its {structure.connections:,} connections."
-        self._add("Mask", caption, figures.mask(structure))
+        if structure.kind == "bundles" and (shape := self.data.train.inputs.image_shape):
+            caption = "How many bundles read each pixel, and what a few of each layer see. The "
+            caption += "search was not told where any pixel lies."
+            self._add("Fields", caption, fields.fields(structure.layers(), shape))
+        else:
+            caption = f"Blue where the structure has its {structure.connections:,} connections."
+            self._add("Mask", caption, figures.mask(structure))
         if {"relevance", "density"} <= structure.findings.keys():
             self._add(
                 "Relevance and density",
@@ -79,6 +88,14 @@ class Report:
                 figures.relevance_and_density(structure, self.data.train.inputs),
             )
         self.tree = _tree(structure) if structure.parents else []
+
+    def add_filters(self, network: Any) -> None:
+        if isinstance(network, BundleNetwork) and (shape := self.data.train.inputs.image_shape):
+            first: Any = network.layers[0]
+            caption = "A row for each of a few bundles: its field, and some of its neurons' "
+            caption += "weights there. Grey is zero. No weight is shared."
+            weight = first.folded()[0].numpy(force=True)
+            self._add("Filters", caption, fields.filters(first.wiring, weight, shape))
 
     def write(self, path: Path) -> None:
         templates = Environment(

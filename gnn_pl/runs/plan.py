@@ -18,7 +18,9 @@ from gnn_pl.data.module import DataModule
 from gnn_pl.nn.catalog import GIVEN_BY_RUN, NetworkFactory, needs_structure
 from gnn_pl.nn.rules import Rule
 from gnn_pl.runs.defaults import Settings, defaults, merged, option, options, recipe, usual_choices
+from gnn_pl.runs.folder import RunFolder
 from gnn_pl.runs.spec import RunSpec
+from gnn_pl.runs.usual import bundles_are_usual
 from gnn_pl.search.base import Search
 
 
@@ -28,6 +30,7 @@ class Plan:
 
     Args:
         optimizer, trainer: The settings that were given for each.
+        batching: What a recipe changes in how the data is cut into batches and augmented.
         others: The settings of the top level, such as `seed`.
     """
 
@@ -38,14 +41,18 @@ class Plan:
     rule: Rule | None = None
     optimizer: Settings = field(default_factory=dict)
     trainer: Settings = field(default_factory=dict)
+    batching: Settings = field(default_factory=dict)
     others: Settings = field(default_factory=dict)
 
-    def completed(self) -> "Plan":
+    def completed(self, resumed: RunFolder | None = None) -> "Plan":
         """With the search and the rule that go with the model, unless others were given."""
         usual = usual_choices(self._model())
         search = self.search
         if search is None and (self.network is None or needs_structure(self.network)):
-            search = _built("search", usual["search"])
+            chosen = self._model(), _Part.of(self.data).choice("data")
+            plain = self.network and not getattr(self.network, "keywords", {}).get("triton")
+            bundles = plain and bundles_are_usual(*chosen, self.others.get("structure"), resumed)
+            search = _built("search", "bundles" if bundles else usual["search"])
         return replace(self, search=search, rule=self.rule or _built("rule", usual["rule"]))
 
     def tuned(self) -> "Plan":
@@ -57,6 +64,8 @@ class Plan:
         if self.network and "model" in tuned:
             keywords = getattr(self.network, "keywords", {})
             plan.network = partial(self.network, **tuned["model"] | keywords)
+        given = given_settings(self.data)
+        plan.batching = {k: v for k, v in tuned.get("data", {}).items() if k not in given}
         plan.optimizer = tuned.get("optimizer", {}) | self.optimizer
         plan.trainer = tuned.get("trainer", {}) | self.trainer
         return plan
@@ -67,6 +76,7 @@ class Plan:
         settings = merged(defaults(choices), recipe(choices))
         for group, part in parts.items():
             settings[group] = part.written(option(group, choices[group]))
+        settings["data"] |= self.batching
         if self.search:
             settings["search"]["max_inputs"] = self.max_inputs
         if self.data.data_dir is not None:

@@ -17,6 +17,7 @@ from gnn_pl.analysis.units import correlations, describe_units, embedding_scores
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.files import METRICS, write_json
 from gnn_pl.core.structure import Structure
+from gnn_pl.data.images import ImageData
 from gnn_pl.data.module import DataModule
 from gnn_pl.inference.intervals import Intervals
 from gnn_pl.inference.model import TrainedModel
@@ -62,6 +63,8 @@ class Results:
         metrics = scores | self._describe_units(network, fitted.data, embed)
         metrics |= {"connections": count_connections(network)} | _search_metrics(fitted.structure)
         metrics["train/seconds"] = fitted.epochs.seconds
+        if isinstance(fitted.data, ImageData) and fitted.data.train_noise:
+            metrics["train/gaussian_noise"] = float(fitted.data.train_noise)
         assert model.held_out
         advice = missed_classes(model.task, model.held_out)[:_MOST_ADVICE]
         for sentence in advice:
@@ -98,6 +101,7 @@ class Results:
         )
         if fitted.structure:
             report.add_structure(fitted.structure)
+        report.add_filters(network)
         report.importance, report.importance_method = rank_used_inputs(network, data)
         names, values = list(report.importance), np.array([*report.importance.values()], "f4")
         write_table(folder / "inputs.csv", [pa.table({"input": names, "importance": values})])

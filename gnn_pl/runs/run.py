@@ -35,7 +35,8 @@ class Run:
     Args:
         data: The data set.
         folder: Receives the structure, the checkpoints and the results. Without it, nothing does.
-        search: By default the model's own: `MSBPSO` for a group network, and `PSA` for a BSNN.
+        search: By default the model's own: `PSA` for a BSNN, and for a group network `MSBPSO`,
+            or `BundleSearch` to train on CIFAR-10, MNIST or a folder of images.
         max_inputs: The most inputs that the search is given.
         structure: A file to use instead of searching.
         shuffle_structure: Draw each unit's sources again at random, as a control.
@@ -98,9 +99,10 @@ class Run:
                 it other settings with `functools.partial`.
             rule: By default `EDPM` for a group network or one of your own, and otherwise `BP`.
             embeddings: For text, a word2vec file or a model with which to score the top units.
-            settings: `lr`, `weight_decay`, `monitor`, `callbacks`, and any argument of Lightning's
-                `Trainer`. Without `lr`, `weight_decay` or `max_epochs`, the recipe's apply. Where
-                there is none, or you give `None`, they follow from the data.
+            settings: `optimizer` (`adamw` or `muon`), `lr`, `weight_decay`, `monitor`, `callbacks`,
+                and any argument of Lightning's `Trainer`. Without `lr`, `weight_decay` or
+                `max_epochs`, the recipe's apply. Where there is none, or you give `None`, they
+                follow from the data.
 
         Returns:
             What `metrics.json` holds. Of several processes, all but the first return `{}`.
@@ -143,6 +145,8 @@ class Run:
         optimizer = {
             name: settings.pop(name) for name in ("lr", "weight_decay") if name in settings
         }
+        if "optimizer" in settings:
+            optimizer["name"] = settings.pop("optimizer")
         others: dict[str, Any] = {"monitor": monitor}
         if embeddings:
             others["interpret"] = {"score": True, "embeddings": embeddings}
@@ -160,7 +164,10 @@ class Run:
             callbacks=callbacks,
             seed=self.seed,
             logger=stages.results.logger,
-            **plan.optimizer,
+            optimizer=plan.optimizer.get("name"),
+            lr=plan.optimizer.get("lr"),
+            weight_decay=plan.optimizer.get("weight_decay"),
+            batching=plan.batching,
         )
 
     def _stages(self, plan: Plan) -> tuple[Stages, Plan]:
@@ -171,7 +178,7 @@ class Run:
             asked = plan = replace(plan, rule=plan.rule or plan.completed().rule)
             spec = replace(self.record, rows=None)
         else:
-            plan = (asked := plan.completed()).tuned()
+            plan = (asked := plan.completed(folder if self.resume else None)).tuned()
             spec = plan.spec(asked)
         if earlier := folder.started(spec) if folder and self.resume else None:
             spec = replace(spec, revision=earlier.revision)

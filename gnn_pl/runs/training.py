@@ -3,8 +3,9 @@
 import copy
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from pytorch_lightning import Callback, seed_everything
 from pytorch_lightning.loggers import Logger
@@ -18,11 +19,12 @@ from gnn_pl.inference.checkpoint import DAMAGE, description, read_checkpoint, st
 from gnn_pl.inference.model import TrainedModel
 from gnn_pl.lightning.epochs import BEST, Epochs
 from gnn_pl.lightning.trainers import Trainers
-from gnn_pl.lightning.training_module import TrainingModule, check_optimizer
+from gnn_pl.lightning.training_module import TrainingModule, check_optimizer, usual_optimizer
 from gnn_pl.nn.catalog import NetworkFactory, build_network
 from gnn_pl.nn.pruned import PrunableMLP, SparseMLP
 from gnn_pl.nn.rules import Rule
 from gnn_pl.runs.calibration import calibrated_model
+from gnn_pl.runs.suited import suited
 
 log = logging.getLogger(__name__)
 
@@ -39,13 +41,19 @@ class Fitted:
 
 @dataclass(kw_only=True)
 class Training:
-    """A run's second stage. `lr` and `weight_decay` follow from the data if they are `None`."""
+    """A run's second stage. Settings left at `None` follow from the data and the structure.
+
+    Args:
+        batching: Settings of the data that apply to this training's copy of it.
+    """
 
     network: NetworkFactory
     rule: Rule
     trainers: Trainers
+    optimizer: str | None = None
     lr: float | None = None
     weight_decay: float | None = None
+    batching: dict[str, Any] = field(default_factory=dict)
     monitor: str
     callbacks: Sequence[Callback]
     seed: int
@@ -53,12 +61,10 @@ class Training:
 
     def check(self, data: DataModule) -> None:
         """Refuse what can be refused before a search takes its time."""
-        check_optimizer(1 if self.lr is None else self.lr, self.weight_decay or 0)
+        check_optimizer(1 if self.lr is None else self.lr, self.weight_decay or 0, self.optimizer)
         score = data.train.task.score_name
         require_choice("monitor", self.monitor, ("val/loss", f"val/{score}"))
-        if self.trainers.settings.get("max_epochs") is None:
-            self.trainers.settings["max_epochs"] = data.suited_epochs()
-        self.trainers.fitting(None, Epochs(self.monitor, self.seed, None), self.callbacks)
+        self._trainers(1).fitting(None, Epochs(self.monitor, self.seed, None), self.callbacks)
 
     def fit(
         self, data: DataModule, structure: Structure | None, folder: Path | None, last: Path | None
@@ -71,6 +77,7 @@ class Training:
         """
         seed_everything(self.seed, verbose=False)
         data = data.seeded(self.seed)
+        vars(data).update(self.batching)
         network = build_network(self.network, data.train.inputs, data.train.task, structure)
         if last:
             network = _as_saved(network, last)
@@ -95,6 +102,12 @@ class Training:
         results += trainer.test(fitted.module, fitted.data.evaluation("test"), verbose=False)
         return {name: value for result in results for name, value in result.items()}
 
+    def _trainers(self, usual_epochs: int) -> Trainers:
+        trainers = copy.copy(self.trainers)
+        if trainers.settings.get("max_epochs") is None:
+            trainers.settings = trainers.settings | {"max_epochs": usual_epochs}
+        return trainers
+
     def _fit(
         self,
         network: nn.Module,
@@ -103,12 +116,16 @@ class Training:
         epochs: Epochs,
         last: Path | None,
     ) -> tuple[TrainingModule, Epochs]:
-        lr = data.suited_lr() if self.lr is None else self.lr
-        decay = data.suited_weight_decay() if self.weight_decay is None else self.weight_decay
-        module = TrainingModule(network, copy.deepcopy(self.rule), data.train.task, lr, decay)
+        optimizer = self.optimizer or usual_optimizer(network)
+        asked = self.trainers.settings.get("max_epochs")
+        usual = suited(data, network, optimizer, asked)
+        lr = usual.lr if self.lr is None else self.lr
+        decay = usual.weight_decay if self.weight_decay is None else self.weight_decay
+        rule = copy.deepcopy(self.rule)
+        module = TrainingModule(network, rule, data.train.task, lr, decay, optimizer)
         module.built_from = structure, getattr(self.network, "keywords", {})
         try:
-            self.trainers.fitting(self.logger, epochs, self.callbacks).fit(
+            self._trainers(usual.epochs).fitting(self.logger, epochs, self.callbacks).fit(
                 module, data, ckpt_path=last
             )
         except MisconfigurationException as error:

@@ -42,7 +42,8 @@ class Wiring:
                 "apply. Leave them out, or use model=gnn or bsnn."
             )
         kinds = class_attribute(network, "structure_kind"), self.search and self.search.kind
-        if self.file is None and all(kinds) and kinds[0] != kinds[1]:
+        suited = kinds[0] == kinds[1] or kinds == ("group", "bundles")
+        if self.file is None and all(kinds) and not suited:
             raise InputError(
                 f"This model needs a {kinds[0]} structure, and the search finds a {kinds[1]}. "
                 "search=psa goes with model=bsnn, and the other searches with model=gnn."

@@ -12,6 +12,7 @@ from gnn_pl.sweeps.jobs import REPEATS, Job
 
 # Scores on other rows or of other targets cannot be paired.
 _OTHER_TASK = ("command", "data", "data.path", "data.test_path", "data.target", "data version")
+FACTS = ("connections", "train/gaussian_noise")  # Shown beside the scores, and not compared.
 
 
 @dataclass
@@ -127,5 +128,5 @@ class Summary:
             noisy = [k for k in job.metrics if k.startswith("test/") and k.endswith("/accuracy")]
             usual = [f"val/{score}", f"test/{score}", *noisy] if score else ["search/objective"]
             chosen += [name for name in usual if name in job.metrics]
-        sizes = ["connections"] * ("connections" in self.all_metrics)
-        return list(asked or dict.fromkeys([*chosen, *sizes]))
+        facts = [name for name in FACTS if name in self.all_metrics]
+        return list(asked or dict.fromkeys([*chosen, *facts]))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gnn_pl.sweeps.summary import Estimate, Group, Summary
+from gnn_pl.sweeps.summary import FACTS, Estimate, Group, Summary
 
 
 @dataclass
@@ -17,7 +17,7 @@ class Section:
 
 
 def sections(summary: Summary, metrics: Sequence[str]) -> list[Section]:
-    scores = [name for name in metrics if name != "connections"] or metrics
+    scores = [name for name in metrics if name not in FACTS] or metrics
     parts = _means(summary, metrics), _differences(summary, scores), _following(summary)
     return [section for section in (*parts, _left_out(summary)) if section.rows]
 

@@ -1,0 +1,9 @@
+# @package _global_
+data:
+  batch_size: 512
+  train_noise: 0.16 # EDPM alone does not carry bundles through salt and pepper.
+optimizer:
+  lr: null
+  weight_decay: 0.15
+trainer:
+  max_epochs: 40

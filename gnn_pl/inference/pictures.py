@@ -1,0 +1,72 @@
+"""Predicting for image files, a block at a time."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from gnn_pl.core.alerts import alert
+from gnn_pl.core.errors import InputError
+from gnn_pl.inference.decisions import Decisions
+from gnn_pl.inference.model import TrainedModel
+from gnn_pl.preprocessing.pictures import (
+    class_number,
+    class_of,
+    find_images,
+    is_image,
+    read_images,
+    readable,
+)
+
+_BLOCK = 512
+
+
+def holds_images(source: Path | str, model: TrainedModel) -> bool:
+    """Whether it is an image, or a folder for a model of images. A table may be a folder too."""
+    path, inputs = Path(source).expanduser(), model.preprocessor.inputs
+    return is_image(path) or (path.is_dir() and bool(inputs and inputs.image_shape))
+
+
+def predictions(decisions: Decisions, source: Path) -> Iterator[pa.Table]:
+    """A row for each image, under its name within `source`. A damaged one's is blank."""
+    folder = source if source.is_dir() else source.parent
+    for paths, images, faults in _blocks(decisions.model, source):
+        names = [readable(path.relative_to(folder).as_posix()) for path in paths]
+        rows = pa.array(np.arange(len(paths)), mask=np.array(faults) != "")
+        x = decisions.model.preprocessor.from_array(images)
+        table = pa.table(decisions.columns(images, x)).take(rows)
+        warnings = pa.array([why and f"It cannot be read: {why}." for why in faults])
+        yield table.add_column(0, "file", [names]).append_column("warning", warnings)
+
+
+def labelled(model: TrainedModel, folder: Path) -> Iterator[tuple[Tensor, Tensor]]:
+    """Batches of the images that can be read, each with the class of its subfolder."""
+    rows = 0
+    for paths, images, faults in _blocks(model, folder):
+        known = [i for i, path in enumerate(paths) if folder in path.parents[1:] and not faults[i]]
+        y = [class_number(class_of(paths[i], folder), model.task.outputs) for i in known]
+        if known:
+            rows += len(known)
+            yield model.preprocessor.from_array(images[known]), torch.tensor(y)
+    if not rows:
+        raise InputError(f"{folder} has no subfolders of images. Give each class its own.")
+
+
+def _blocks(
+    model: TrainedModel, source: Path
+) -> Iterator[tuple[list[Path], np.ndarray, list[str]]]:
+    shape = model.preprocessor.inputs and model.preprocessor.inputs.image_shape
+    if not shape or shape[0] not in (1, 3):
+        raise InputError(f"{source} is an image, and this model was not trained on any.")
+    if not source.exists():
+        raise InputError(f"{source} does not exist. Check the path.")
+    paths = find_images(source) if source.is_dir() else [source]
+    for start in range(0, len(paths), _BLOCK):
+        images, faults = read_images(block := paths[start : start + _BLOCK], shape)
+        for path, why in zip(block, faults, strict=True):
+            if why:
+                alert(readable(f"{path} cannot be read ({why}), so it has no prediction."))
+        yield block, images, faults

@@ -1,0 +1,26 @@
+"""The rate, the decay and the epochs that apply where neither a recipe nor the user gives any."""
+
+from typing import NamedTuple
+
+from torch import nn
+
+from gnn_pl.data.module import DataModule
+from gnn_pl.nn.bundle_network import BundleNetwork
+
+
+class Suited(NamedTuple):
+    lr: float
+    weight_decay: float
+    epochs: int
+
+
+def suited(data: DataModule, network: nn.Module, optimizer: str, epochs: int | None) -> Suited:
+    """
+    Args:
+        epochs: Those that were asked for, if any.
+    """
+    if not isinstance(network, BundleNetwork):
+        return Suited(data.suited_lr(), data.suited_weight_decay(), data.suited_epochs())
+    # Norms make the rate independent of the inputs' number. It follows the gradients' noise.
+    lr = (0.016 if optimizer == "muon" else 0.008) * (data.suited_batch_size() / 512) ** 0.5
+    return Suited(lr, 0.15, 30 if data.augmentation() else 15)

@@ -1,0 +1,1 @@
+"""The search for bundles: neurons that share a learned field."""

@@ -1,0 +1,78 @@
+"""How many layers, bundles and neurons suit a number of inputs and a budget of connections.
+
+The proportions were chosen on CIFAR-10's validation rows, where accuracy hardly depends on them.
+"""
+
+from dataclasses import dataclass, replace
+
+from gnn_pl.core.errors import require
+
+_READERS = 2.25, 4.5  # The fewest and the most bundles that read a typical input.
+_SOURCES = 6  # The pools that a later bundle reads.
+_OVERLAP = 2.2  # The pools that a typical bundle is in.
+_TOP = 24  # So few pools need only one more layer.
+_WIDENING = 2.3  # Of a layer's neurons, over those of the layer below.
+
+
+@dataclass(frozen=True)
+class Size:
+    """Of one layer. `sources` counts inputs, or pools below. With no `members`, none is pooled."""
+
+    bundles: int
+    sources: int
+    pools: int
+    members: int
+    neurons: int = 1
+
+
+def suited_connections(inputs: int) -> int:
+    return min(max(400 * inputs, 50_000), 1_200_000)
+
+
+def suited_field(inputs: int) -> int:
+    """Three by three pixels of a small colour image, and more of a finer one."""
+    return min(max(int(inputs**0.5 / 2), 9), inputs)
+
+
+def plan_layers(inputs: int, outputs: int, connections: int, field: int) -> list[Size]:
+    """With as many neurons as the budget allows."""
+    reads = min(max(connections / 86, _READERS[0] * inputs), _READERS[1] * inputs, connections / 16)
+    bundles = 1 if field == inputs else min(max(round(reads / field), 1), inputs)
+    layers = [_pooled(bundles, field, max(bundles // 8, min(bundles // 4, 32)))]
+    while (below := layers[-1].pools) > _TOP:
+        layers.append(_pooled(below, _SOURCES, below // 4))
+    layers.append(_pooled(max(below // 4, 1), _SOURCES if below >= 8 else below, 1))
+    least = count(layers, outputs)
+    require(connections >= least, "connections", connections, f"at least {least:,} for this data")
+
+    def widened(first: float) -> list[Size]:
+        neurons = (_whole(first * _WIDENING**depth) for depth in range(len(layers)))
+        return [replace(size, neurons=n) for size, n in zip(layers, neurons, strict=True)]
+
+    first = 0.01
+    while count(widened(first * 1.02), outputs) <= connections:
+        first *= 1.02
+    *below, top = widened(first)
+    while count([*below, wider := replace(top, neurons=top.neurons + 4)], outputs) <= connections:
+        top = wider
+    return [*below, top]
+
+
+def count(layers: list[Size], outputs: int) -> int:
+    """All connections, also those into pools, which have no weight."""
+    total, below = 0, 1
+    for size in layers:
+        total += (size.bundles * size.sources * below + size.pools * size.members) * size.neurons
+        below = size.neurons
+    return total + layers[-1].pools * below * outputs
+
+
+def _pooled(bundles: int, sources: int, pools: int) -> Size:
+    if bundles < 2 or not pools:
+        return Size(bundles, sources, bundles, 0)
+    return Size(bundles, sources, pools, min(round(_OVERLAP * bundles / pools), bundles))
+
+
+def _whole(neurons: float) -> int:
+    """The kernels take four at a time."""
+    return max(int(neurons), 1) if neurons < 12 else int(neurons) // 4 * 4
