@@ -21,7 +21,21 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from benchmarks.timing import Work, compare, race, training_step
-from gnn_pl import BP, BSNN, EDPM, PSA, DataModule, GroupNetwork, RandomSearch, Rows, Run, Structure
+from gnn_pl import (
+    BP,
+    BSNN,
+    EDPM,
+    PSA,
+    BundleNetwork,
+    BundleSearch,
+    DataModule,
+    GroupNetwork,
+    RandomSearch,
+    Rows,
+    Run,
+    Structure,
+    find_structure,
+)
 from gnn_pl.core.tasks.losses import cross_entropy
 from gnn_pl.data.images import ImageData, image_rows
 from gnn_pl.nn.baselines import CNN, MLP
@@ -38,6 +52,7 @@ class Stripes(ImageData):
 
     shift: int = 1
     flip: bool = True
+    train_noise: float = 0.1
 
     def read(self) -> tuple[Rows, None]:
         y = np.arange(400) % 2
@@ -79,11 +94,24 @@ def check_pass(device: str, activation: str, triton: bool) -> None:
     torch.testing.assert_close(gradients(network.to(device), x), expected, atol=2e-4, rtol=1e-4)
 
 
+def bundles() -> BundleNetwork:
+    rows, _ = Stripes().read()
+    return BundleNetwork(find_structure(BundleSearch(connections=5000), rows, progress=False))
+
+
+def check_bundles(device: str) -> None:
+    """As `check_pass`."""
+    network, x = bundles(), torch.randn(37, 64)
+    expected = gradients(copy.deepcopy(network).double(), x)
+    torch.testing.assert_close(gradients(network.to(device), x), expected, atol=2e-4, rtol=1e-4)
+
+
 def check_run(device: str, name: str, precision: str) -> None:
     """A whole run with EDPM, whose batches are cut on the device, must learn an easy task."""
     data, network, search = {
         "group network": (Stripes, GroupNetwork, RandomSearch(neurons=8)),
         "Triton group network": (Stripes, TRITON, RandomSearch(neurons=8)),
+        "bundles": (Stripes, GroupNetwork, BundleSearch(connections=5000)),
         "CNN": (Stripes, CNN, None),
         "BSNN on words": (Words, BSNN, PSA()),
         "MLP on words": (Words, MLP, None),
@@ -117,8 +145,9 @@ def checks(device: str) -> Iterator[tuple[str, Work]]:
                 f"The {path} pass, {activation}",
                 partial(check_pass, device, activation, triton),
             )
+    yield "The pass of bundles", partial(check_bundles, device)
     names = "group network", "CNN", "BSNN on words", "MLP on words", "pruned MLP on words"
-    for name in (*names, "Triton group network"):
+    for name in (*names, "bundles", "Triton group network"):
         # A CPU has no float16 autocast under Lightning, and its 32-bit runs are ordinary ones.
         for precision in (
             ("32-true", "bf16-mixed", "16-mixed") if device != "cpu" else ["bf16-mixed"]

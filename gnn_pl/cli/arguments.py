@@ -98,11 +98,8 @@ def with_later_keys(arguments: Sequence[str]) -> list[str]:
     chosen = [o.partition("=") for o in overrides(arguments)]
     swept = ("model", "search", "rule", "data", "contender")
     if not any(key == "experiment" or (key in swept and "," in value) for key, _, value in chosen):
-        later = (
-            "search.connections",
-            "search.field_size",
-            "search.relevance",
-        )  # Of bundles, which a job may choose.
+        # These are keys of bundles, which the job may yet choose.
+        later = "search.connections", "search.field_size", "search.relevance"
         if "search" in (key for key, _, _ in chosen):
             return list(arguments)
         return ["++" + a if a.partition("=")[0] in later else a for a in arguments]

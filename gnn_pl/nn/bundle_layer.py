@@ -98,10 +98,8 @@ class BundleLayer(nn.Module):
     def folded(self) -> tuple[Tensor, Tensor]:
         """The weights and the `(bundles, neurons, 1)` biases that predict without the norm."""
         scale = (self.running_var + kernels.EPSILON).rsqrt()
-        shape = *self.weight.shape[:2], 1
-        return self._on_fields() * scale.view(shape), (self.bias - self.running_mean * scale).view(
-            shape
-        )
+        bias, shape = self.bias - self.running_mean * scale, (*self.weight.shape[:2], 1)
+        return self._on_fields() * scale.view(shape), bias.view(shape)
 
     def extra_repr(self) -> str:
         sizes = "bundles={}, neurons={}, sources={}".format(*self.weight.shape)

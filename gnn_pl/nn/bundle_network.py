@@ -22,7 +22,7 @@ class BundleNetwork(WiredModule):
     Args:
         structure: The wiring, of kind `bundles`.
         activation: `relu`, `tanh` or `sigmoid`.
-        compiled: Use the kernels for ReLU in float32 on the CPU. Turn it off for second derivatives.
+        compiled: Use the CPU's kernels for ReLU in float32. Turn it off for second derivatives.
 
     Shape:
         `(rows, in_features)`, or images that flatten to it, to `(rows, out_features)`.

@@ -58,7 +58,8 @@ class GroupNetwork(WiredModule):
         self._portable_pass = PortablePass(mask, self.in_features, activation)
         self.reset_parameters()
 
-    @wraps(__init__)  # Runs read the class's arguments from here.
+    # Runs read the class's arguments from this signature.
+    @wraps(__init__)  # type: ignore[misc]
     def __new__(cls, structure: Any = None, *settings: Any, **named: Any) -> Any:
         if cls is GroupNetwork and getattr(structure, "kind", None) == "bundles":
             named.pop("triton", None)

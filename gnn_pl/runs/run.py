@@ -142,7 +142,7 @@ class Run:
         callbacks: Sequence[Callback] | None = None,
         **settings: Any,
     ) -> tuple[Stages, Training]:
-        optimizer = {
+        optimizer: dict[str, Any] = {
             name: settings.pop(name) for name in ("lr", "weight_decay") if name in settings
         }
         if "optimizer" in settings:

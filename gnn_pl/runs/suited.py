@@ -14,11 +14,7 @@ class Suited(NamedTuple):
     epochs: int
 
 
-def suited(data: DataModule, network: nn.Module, optimizer: str, epochs: int | None) -> Suited:
-    """
-    Args:
-        epochs: Those that were asked for, if any.
-    """
+def suited(data: DataModule, network: nn.Module, optimizer: str) -> Suited:
     if not isinstance(network, BundleNetwork):
         return Suited(data.suited_lr(), data.suited_weight_decay(), data.suited_epochs())
     # Norms make the rate independent of the inputs' number. It follows the gradients' noise.

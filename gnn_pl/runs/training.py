@@ -117,8 +117,7 @@ class Training:
         last: Path | None,
     ) -> tuple[TrainingModule, Epochs]:
         optimizer = self.optimizer or usual_optimizer(network)
-        asked = self.trainers.settings.get("max_epochs")
-        usual = suited(data, network, optimizer, asked)
+        usual = suited(data, network, optimizer)
         lr = usual.lr if self.lr is None else self.lr
         decay = usual.weight_decay if self.weight_decay is None else self.weight_decay
         rule = copy.deepcopy(self.rule)

@@ -37,7 +37,7 @@ def worth(signals: np.ndarray, rows: Rows | None) -> np.ndarray:
     an input that does. If none does, as in textures, or without `rows`, all that vary are kept.
     """
     varies = signals.any(1)
-    everything = (varies if varies.any() else ~varies).astype(np.float32)
+    everything = np.asarray(varies if varies.any() else ~varies, np.float32)
     if rows is None:
         return everything
     targets = _targets(rows)

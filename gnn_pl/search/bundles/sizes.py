@@ -52,10 +52,10 @@ def plan_layers(inputs: int, outputs: int, connections: int, field: int) -> list
     first = 0.01
     while count(widened(first * 1.02), outputs) <= connections:
         first *= 1.02
-    *below, top = widened(first)
-    while count([*below, wider := replace(top, neurons=top.neurons + 4)], outputs) <= connections:
+    *lower, top = widened(first)
+    while count([*lower, wider := replace(top, neurons=top.neurons + 4)], outputs) <= connections:
         top = wider
-    return [*below, top]
+    return [*lower, top]
 
 
 def count(layers: list[Size], outputs: int) -> int:
