@@ -14,7 +14,8 @@ import numpy as np
 import torch
 from pytorch_lightning import Callback
 
-from gnn_pl import Rows
+from gnn_pl import Rows, Structure
+from gnn_pl.core.bundles import Bundles, units_of
 from gnn_pl.datasets.cifar10 import FILES
 from gnn_pl.datasets.table import TableData
 
@@ -35,6 +36,20 @@ def blobs(rows=300, inputs=8, classes=3, seed=0):
     x = np.random.default_rng(seed).normal(size=(rows, inputs)).astype(np.float32)
     x[np.arange(rows), y] += 4
     return Rows.from_arrays(x, y)
+
+
+def random_bundles(inputs=11, outputs=3, sizes=((6, 4, 5, 3), (4, 2, 7, 0)), seed=0):
+    """Each layer's size is its bundles, sources, neurons and pools. A pool has two members."""
+    random, layers, below, together = np.random.default_rng(seed), [], inputs, 1
+
+    def drawn(rows, size, among):
+        return np.sort([random.choice(among, size, replace=False) for _ in range(rows)])
+
+    for bundles, sources, neurons, pools in sizes:
+        fields = units_of(drawn(bundles, sources, below), together)
+        layers.append(Bundles(fields, neurons, drawn(pools, 2, bundles) if pools else None))
+        below, together = pools or bundles, neurons
+    return Structure.from_layers(layers, inputs, outputs)
 
 
 def idx_bytes(array):

@@ -22,9 +22,9 @@ def implied(command: str, arguments: Sequence[str], resumed: RunFolder | None = 
         return []
     from gnn_pl.runs.usual import bundles_are_usual  # SciPy would slow down --help.
 
-    structure = unquoted(typed.get("structure", ""))
-    model = typed.get("model", "gnn")
-    return ["search=bundles"] * bundles_are_usual(model, typed["data"], structure, resumed)
+    path, structure = (unquoted(typed.get(key, "")) for key in ("data.path", "structure"))
+    usual = bundles_are_usual(typed.get("model", "gnn"), typed["data"], path, structure, resumed)
+    return ["search=bundles"] * usual
 
 
 def with_implied(config: DictConfig) -> tuple[DictConfig, dict[str, str]]:

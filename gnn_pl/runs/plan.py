@@ -50,8 +50,9 @@ class Plan:
         search = self.search
         if search is None and (self.network is None or needs_structure(self.network)):
             chosen = self._model(), _Part.of(self.data).choice("data")
+            files = getattr(self.data, "path", None), self.others.get("structure")
             plain = self.network and not getattr(self.network, "keywords", {}).get("triton")
-            bundles = plain and bundles_are_usual(*chosen, self.others.get("structure"), resumed)
+            bundles = plain and bundles_are_usual(*chosen, *files, resumed)
             search = _built("search", "bundles" if bundles else usual["search"])
         return replace(self, search=search, rule=self.rule or _built("rule", usual["rule"]))
 

@@ -36,7 +36,7 @@ class Run:
         data: The data set.
         folder: Receives the structure, the checkpoints and the results. Without it, nothing does.
         search: By default the model's own: `PSA` for a BSNN, and for a group network `MSBPSO`,
-            or `BundleSearch` to train on CIFAR-10, MNIST or a folder of images.
+            or `BundleSearch` to train on CIFAR-10, MNIST, or a folder or an array of images.
         max_inputs: The most inputs that the search is given.
         structure: A file to use instead of searching.
         shuffle_structure: Draw each unit's sources again at random, as a control.

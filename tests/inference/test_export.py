@@ -11,7 +11,7 @@ from gnn_pl.core.inputs import Inputs, numbered
 from gnn_pl.core.tasks import Task
 from gnn_pl.inference.model import TrainedModel
 from gnn_pl.preprocessing.preprocessor import Preprocessor
-from tests.helpers import FIXTURES, random_mask
+from tests.helpers import FIXTURES, random_bundles, random_mask
 
 
 def assert_equal_under_onnxruntime(model):
@@ -52,6 +52,13 @@ def test_any_group_takes_a_few_nodes(neurons, density, activation):
     network = GroupNetwork(Structure.from_mask(random_mask(9, neurons, 2, density), 9), activation)
     assert_equal_under_onnxruntime(trained(network, Task("regression", ("a", "b"), (5, 6), (2, 3))))
     assert len(onnx.load("model.onnx").graph.node) < 40
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+def test_bundles_with_their_norms_and_whitening_folded_in(activation):
+    network = GroupNetwork(random_bundles(), activation)
+    network(3 * torch.randn(50, 11).cumsum(1) + 1)
+    assert_equal_under_onnxruntime(trained(network, Task("classes", ("a", "b", "c"))))
 
 
 @pytest.mark.parametrize("variant", [{"skip_paths": False}, {"dense_backbone": True}])

@@ -1,0 +1,116 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from gnn_pl import ImageFolder, InputError, Structure
+from gnn_pl.preprocessing.pictures import read_images
+from tests.helpers import read_csv
+
+RAMP = np.arange(48, dtype=np.uint8).reshape(6, 8) * 5
+
+
+def write_stripes(folder="photos", count=30):
+    """Lying or standing stripes, in several sizes, modes and formats."""
+    random = np.random.default_rng(0)
+    for name in ("lying", "standing"):
+        Path(folder, name).mkdir(parents=True)
+        for i in range(count):
+            stripes = np.tile([[0], [0], [150], [150]], (3, 12)) + random.integers(99, size=(12, 12))
+            image = Image.fromarray((stripes if name == "lying" else stripes.T).astype(np.uint8))
+            mode, suffix = [("L", "png"), ("RGB", "JPG"), ("RGBA", "png"), ("P", "gif")][i % 4]
+            image = image.resize((12, 12) if i % 3 else (30, 20))
+            image.convert(mode).save(f"{folder}/{name}/{i:02}.{suffix}")
+    return Path(folder)
+
+
+def pixels(path, channels=1):
+    images, faults = read_images([Path(path)], (channels, 6, 8))
+    assert faults == [""]
+    return images[0]
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "RGBA", "LA", "P", "CMYK"])
+def test_each_mode_gives_the_same_pixels(mode):
+    Image.fromarray(RAMP).convert(mode).save("image.tiff")
+    assert (pixels("image.tiff", 3) == RAMP).all()
+
+
+def test_sixteen_bits_are_scaled_and_not_clipped():
+    Image.fromarray(RAMP.astype(np.uint16) * 257).save("deep.png")
+    assert (pixels("deep.png") == RAMP).all()
+
+
+@pytest.mark.parametrize(("orientation", "turns"), [(3, 2), (6, 1), (8, 3)])
+def test_a_photo_is_turned_as_its_exif_says(orientation, turns):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(np.rot90(RAMP, turns)).save("turned.png", exif=exif)
+    assert (pixels("turned.png") == RAMP).all()
+
+
+def test_what_is_transparent_is_white_whatever_lies_under_it():
+    Image.fromarray(np.dstack([RAMP, RAMP, RAMP, (RAMP > 100) * np.uint8(255)])).save("cut.png")
+    assert (pixels("cut.png") == np.where(RAMP > 100, RAMP, 255)).all()
+
+
+def test_stray_files_change_nothing_and_damaged_ones_are_named(caplog):
+    clean, _ = ImageFolder(path=write_stripes()).read()
+    for name in ("notes.txt", "lying/Thumbs.db", "lying/._00.png", ".git/a.png", "lying/b.xcf"):
+        Path("photos", name).parent.mkdir(exist_ok=True)
+        Path("photos", name).write_text("no image")
+    Path("photos/empty").mkdir()
+    os.symlink("..", "photos/lying/loop")
+    Path("photos/lying/blank.jpg").touch()
+    Path("photos/lying/cut.png").write_bytes(Path("photos/lying/00.png").read_bytes()[:90])
+    data = ImageFolder(path="photos")
+    rows, _ = data.read()
+    assert (rows.x == clean.x).all()
+    assert (rows.task.outputs, rows.inputs.image_shape) == (("lying", "standing"), (1, 12, 12))
+    data.setup()
+    assert all(name in caplog.text for name in ("notes.txt", "b.xcf", "blank.jpg", "cut.png"))
+    assert "Thumbs" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [
+        ("nowhere", "is not a folder"),
+        ("sets/train/lying", "has no subfolders"),
+        ("sets", "data.path=sets/train data.test_path=sets/test"),
+    ],
+)
+def test_the_wrong_folder_is_refused_with_its_cure(path, message):
+    write_stripes("sets/train", 2)
+    write_stripes("sets/test", 2)
+    with pytest.raises(InputError, match=message):
+        ImageFolder(path=path).read()
+
+
+def test_test_images_keep_the_training_classes_numbers():
+    write_stripes("train", 2)
+    Path("test").mkdir()
+    (write_stripes("more", 2) / "standing").rename("test/Standing")
+    assert ImageFolder(path="train", test_path="test").read()[1].y.tolist() == [1, 1]
+    Path("test/Standing").rename("test/leaning")
+    with pytest.raises(InputError, match='No training images are of class "leaning"'):
+        ImageFolder(path="train", test_path="test").read()
+
+
+def test_from_a_folder_to_a_report_predictions_and_scores(cli):
+    metrics = cli(f"data=images data.path={write_stripes()} search.connections=5000", report=True)
+    assert metrics["test/accuracy"] == 1
+    assert Structure.load("run/structure.npz").kind == "bundles"
+    assert all(title in Path("run/report.html").read_text() for title in ("Fields", "Filters"))
+    (write_stripes("new", 3) / "lying" / "01.JPG").write_text("damaged")
+    cli("run=run input=new output=out.csv explain=2", "predict")
+    rows = read_csv("out.csv")
+    assert [row["prediction"] for row in rows] == ["lying", "", "lying", *["standing"] * 3]
+    assert (rows[1]["file"], rows[1]["warning"][:17]) == ("lying/01.JPG", "It cannot be read")
+    cli("run=run input=new/standing/00.png output=one.csv", "predict")
+    assert [row["prediction"] for row in read_csv("one.csv")] == ["standing"]
+    cli("run=run input=new output=scores.json", "evaluate")
+    assert json.loads(Path("scores.json").read_text())["accuracy"] == 1

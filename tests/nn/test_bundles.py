@@ -1,0 +1,115 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from gnn_pl import EDPM, BundleNetwork, GroupNetwork, InputError, Structure
+from gnn_pl.core.tasks.losses import cross_entropy
+from tests.helpers import random_bundles, random_mask
+
+
+def passes(network, x):
+    x = x.to(next(network.parameters())).requires_grad_()
+    output = network(x)
+    slopes = torch.autograd.grad(output.sin().sum(), [x, *network.parameters()])
+    return [value.detach().double() for value in (output, *slopes, *network.buffers())]
+
+
+def through_masks(network, x):
+    """Dense layers with the weights in the places that the structure lists."""
+    blocks = network.structure.blocks
+    for number, layer in enumerate(network.layers, 1):
+        mask = torch.from_numpy(blocks[f"bundles_{number}"].toarray())
+        weight = layer.weight if layer.whitening is None else layer.weight @ layer.whitening
+        sums = x @ torch.zeros(mask.shape).masked_scatter(mask, weight).T
+        x = (F.batch_norm(sums, None, None, training=True) + layer.bias).relu()
+        if (pools := blocks.get(f"pools_{number}")) is not None:
+            x = x @ torch.from_numpy(pools.toarray() / pools.sum(1)[:, None]).float().T
+    return network.output(x)
+
+
+def test_it_is_a_masked_network_on_its_structures_connections():
+    network, x = GroupNetwork(random_bundles()), torch.randn(40, 11)
+    assert isinstance(network, BundleNetwork)
+    torch.testing.assert_close(network(x), through_masks(network, x))
+    weights = sum(p.numel() for p in network.parameters() if p.ndim > 1)
+    assert network.structure.connections == weights + 3 * 2 * 5  # With those into the pools.
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("training", [True, False])
+def test_the_kernels_agree_with_plain_torch_in_float64(seed, training):
+    random = np.random.default_rng(seed)
+    first, second, sources = random.integers(1, 19, 3)
+    sizes = (7, sources, first, 4 * (seed % 2)), (3, 3, second, 2 * (seed % 3 > 0))
+    network = BundleNetwork(random_bundles(20, 3, sizes, seed))
+    network(torch.randn(30, 20))
+    for layer in network.layers:
+        torch.nn.init.normal_(layer.bias, std=0.3)
+    x = torch.randn([1, 7, 8, 15, 16, 17, 33, 64, 65, 100, 130, 260][seed], 20)
+    expected = passes(copy.deepcopy(network.train(training)).double(), x)
+    torch.testing.assert_close(passes(network, x), expected, atol=3e-4, rtol=1e-3)
+
+
+def test_the_number_of_threads_changes_no_bit_of_a_layer(one_thread_then_two):
+    layer = BundleNetwork(random_bundles()).layers[1]
+    x = torch.randn(15, 100)
+    results = one_thread_then_two(lambda: passes(copy.deepcopy(layer), x))
+    torch.testing.assert_close(*results, atol=0, rtol=0)
+
+
+def test_a_prediction_does_not_depend_on_the_other_rows():
+    network, x = BundleNetwork(random_bundles()), torch.randn(40, 11)
+    network(x)
+    network.eval()
+    torch.testing.assert_close(network(x)[:1], network(x[:1]))
+    assert network(x[:0]).shape == (0, 3)
+
+
+def test_the_first_batch_alone_sets_the_whitening_even_across_a_checkpoint():
+    network, x = BundleNetwork(random_bundles()), torch.randn(500, 11).cumsum(1)
+    network(x)
+    layer = network.layers[0]
+    covariances = torch.stack([x[:, field].T.cov() for field in layer.fields])
+    damped = covariances / covariances.diagonal(dim1=1, dim2=2).mean() + torch.eye(4)
+    torch.testing.assert_close(layer.whitening @ layer.whitening, damped.inverse())
+    other = BundleNetwork(network.structure)
+    other.load_state_dict(network.state_dict())
+    other(torch.randn(50, 11))
+    assert torch.equal(other.layers[0].whitening, layer.whitening)
+
+
+def test_edpms_made_up_rows_stay_out_of_the_statistics():
+    network, x, y = BundleNetwork(random_bundles()), torch.randn(40, 11), torch.arange(40) % 3
+    plain = copy.deepcopy(network)
+    plain(x)
+    EDPM(step=0.5)(network, cross_entropy, x, y)[0].backward()
+    torch.testing.assert_close(list(network.buffers()), list(plain.buffers()))
+
+
+def test_edpm_can_skip_batches_and_keeps_its_turn_in_a_checkpoint():
+    network, x, y = BundleNetwork(random_bundles()), torch.randn(40, 11), torch.arange(40) % 3
+    rule, resumed = EDPM(every=3), EDPM(every=3)
+    turns = ["contrast" in rule(network, cross_entropy, x, y)[1] for _ in range(4)]
+    resumed.load_state_dict(rule.state_dict())
+    turns += ["contrast" in resumed(network, cross_entropy, x, y)[1] for _ in range(3)]
+    assert turns == [True, False, False, True, False, False, True]
+
+
+def test_other_wiring_is_refused():
+    network = BundleNetwork(random_bundles())
+    with pytest.raises(InputError, match="another structure"):
+        network.load_state_dict(BundleNetwork(random_bundles(seed=1)).state_dict())
+    with pytest.raises(InputError, match="search=bundles"):
+        BundleNetwork(Structure.from_mask(random_mask(4, 3, 2), 4))
+    with pytest.raises(InputError, match=r"\(rows, 11\)"):
+        network(torch.zeros(5, 10))
+
+
+def test_neurons_of_a_bundle_with_different_sources_are_refused():
+    arrays = random_bundles().to_arrays()
+    arrays["bundles_1/indices"][4:8] = np.setdiff1d(range(11), arrays["bundles_1/indices"][:4])[:4]
+    with pytest.raises(InputError, match="do not form bundles"):
+        Structure.from_arrays(arrays)
