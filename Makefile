@@ -33,6 +33,7 @@ benchmark: $(INSTALLED)
 	$(INSTALL) -e '.[benchmarks]'
 	$(VENV)/bin/python -m benchmarks.search_speed
 	$(VENV)/bin/python -m benchmarks.training_speed
+	$(VENV)/bin/python -m benchmarks.bundle_speed
 	$(VENV)/bin/python -m benchmarks.psa_speed
 	$(VENV)/bin/python -m benchmarks.table_speed
 	$(VENV)/bin/python -m benchmarks.sweep_speed

@@ -9,12 +9,23 @@ from torch import nn
 from torch.optim.lr_scheduler import LambdaLR
 
 from benchmarks.timing import compare, race, training_step
-from gnn_pl import BP, EDPM, GroupNetwork, RandomSearch, Structure, TrainingModule, find_structure
+from gnn_pl import (
+    BP,
+    EDPM,
+    DataModule,
+    GroupNetwork,
+    RandomSearch,
+    Rule,
+    Structure,
+    TrainingModule,
+    find_structure,
+)
 from gnn_pl.core.tasks.losses import cross_entropy
 from gnn_pl.datasets.mnist import Mnist
 from gnn_pl.lightning.progress import TrainingProgress
 from gnn_pl.lightning.quiet import quiet_lightning
 from gnn_pl.lightning.training_module import one_cycle
+from gnn_pl.nn.muon import Muon, hidden_matrices
 
 BATCH, OUTPUTS = 128, 10
 
@@ -48,7 +59,9 @@ def sparse_steps(inputs: int, neurons: int, density: float) -> None:
     compare(f"{inputs}/{neurons}: a BP step, fully wired over {density:.0%} wired", *times)
 
 
-def epochs(data: Mnist, structure: Structure, rule: BP | EDPM) -> None:
+def lightning_over_bare(
+    data: DataModule, structure: Structure, rule: Rule, rounds: int = 7
+) -> None:
     """Both sides cut, shift and standardise the same batches, and follow the same schedule."""
 
     def under_lightning() -> None:
@@ -65,7 +78,11 @@ def epochs(data: Mnist, structure: Structure, rule: BP | EDPM) -> None:
 
     def bare() -> None:
         network = GroupNetwork(structure)
-        optimizer = torch.optim.AdamW(network.parameters(), 0.001, fused=True)
+        optimizer: torch.optim.Optimizer
+        if structure.kind == "bundles":
+            optimizer = Muon(*hidden_matrices(network), lr=0.001)
+        else:
+            optimizer = torch.optim.AdamW(network.parameters(), 0.001, fused=True)
         schedule = LambdaLR(optimizer, partial(one_cycle, len(data.train_dataloader())))
         for x, y in data.train_dataloader():
             optimizer.zero_grad()
@@ -74,8 +91,8 @@ def epochs(data: Mnist, structure: Structure, rule: BP | EDPM) -> None:
             schedule.step()
 
     with quiet_lightning():
-        times = race(under_lightning, bare, rounds=7)
-    compare(f"An MNIST epoch of {type(rule).__name__}: Lightning over a bare loop", *times)
+        times = race(under_lightning, bare, rounds=rounds)
+    compare(f"{data.title}, an epoch of {type(rule).__name__}: Lightning over a bare loop", *times)
 
 
 def main() -> None:
@@ -88,7 +105,7 @@ def main() -> None:
     data.setup()
     structure = find_structure(RandomSearch(), data.train, progress=False)
     for rule in (EDPM(), BP()):
-        epochs(data, structure, rule)
+        lightning_over_bare(data, structure, rule)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,8 @@ class BundleLayer(nn.Module):
         wiring: The fields and the pools.
         activation: The name of a torch function.
         compiled: Use the kernels for ReLU in float32 on the CPU.
-        whiten: Train `weight` on whitened fields, as the first training batch shows them.
+        smoothing: Unless it is `None`, train `weight` on whitened fields, as the first training
+            batch shows them, and mute their patterns that have less variance than this.
     """
 
     fields: Tensor
@@ -35,10 +36,11 @@ class BundleLayer(nn.Module):
     running_var: Tensor
 
     def __init__(
-        self, wiring: Bundles, activation: str, compiled: bool, whiten: bool = False
+        self, wiring: Bundles, activation: str, compiled: bool, smoothing: float | None = None
     ) -> None:
         super().__init__()
         self.wiring, self.activation, self.compiled = wiring, activation, compiled
+        self.smoothing = smoothing
         self.track_running_stats, self.momentum = True, 0.1  # Named as in torch, for EDPM.
         (bundles, sources), pools = wiring.fields.shape, wiring.pools
         self._fields = np.ascontiguousarray(wiring.fields, np.int64)
@@ -54,7 +56,7 @@ class BundleLayer(nn.Module):
         self.register_buffer("running_mean", torch.empty(bundles * wiring.neurons))
         self.register_buffer("running_var", torch.empty(bundles * wiring.neurons))
         self.register_buffer(
-            "whitening", torch.empty(bundles, sources, sources) if whiten else None
+            "whitening", None if smoothing is None else torch.empty(bundles, sources, sources)
         )
         self.weight = nn.Parameter(torch.empty(bundles, wiring.neurons, sources))
         self.bias = nn.Parameter(torch.empty(bundles * wiring.neurons))
@@ -118,7 +120,10 @@ class BundleLayer(nn.Module):
         x = x.cpu().double().nan_to_num(0, 0, 0)
         centred = (x - x.mean(1, keepdim=True))[self._fields]
         values, vectors = torch.linalg.eigh(centred @ centred.mT)
-        scales = (values / values.mean().clamp(min=1e-30) + _DAMPING).rsqrt()
+        values = (values / values.mean().clamp(min=1e-30)).clamp(min=0)
+        scales = (values + _DAMPING).rsqrt()
+        if self.smoothing:  # A Wiener filter, for white noise of that variance.
+            scales *= values / (values + self.smoothing)
         self.whitening.copy_(vectors * scales[:, None] @ vectors.mT)
         self._fresh = False
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gnn_pl.core.errors import InputError, require_choice
+from gnn_pl.core.errors import InputError, require_choice, require_number
 from gnn_pl.core.structure import Structure
 from gnn_pl.nn.bundle_layer import BundleLayer, transposed
 from gnn_pl.nn.wired import WiredModule
@@ -23,6 +23,8 @@ class BundleNetwork(WiredModule):
         structure: The wiring, of kind `bundles`.
         activation: `relu`, `tanh` or `sigmoid`.
         compiled: Use the CPU's kernels for ReLU in float32. Turn it off for second derivatives.
+        smoothing: How far the first layer ignores patterns that are faint in the training rows, as
+            most of noise is. Those with less than this many times the inputs' variance are muted.
 
     Shape:
         `(rows, in_features)`, or images that flatten to it, to `(rows, out_features)`.
@@ -36,19 +38,28 @@ class BundleNetwork(WiredModule):
     structure_kind = "bundles"
 
     def __init__(
-        self, structure: Structure, activation: str = "relu", compiled: bool = True
+        self,
+        structure: Structure,
+        activation: str = "relu",
+        compiled: bool = True,
+        smoothing: float = 0.0,
     ) -> None:
         structure.require_kind("bundles", "A bundle network", "search=bundles")
         wiring = structure.layers()
         listed = [a.ravel() for w in wiring for a in (w.fields, w.pools) if a is not None]
         super().__init__(np.concatenate(listed))
         require_choice("activation", activation, ACTIVATIONS)
+        require_number("smoothing", smoothing, 0)
+        self.smoothing = smoothing
         self.structure, self.activation, self.compiled = structure, activation, compiled
         self.in_features, self.out_features = len(structure.inputs), len(structure.outputs)
         # Where a step is dear, EDPM on each batch would take more time than all the rest.
         self.contrast_every = 4 if structure.connections > _LARGE else 1
         self.layers = nn.Sequential(
-            *(BundleLayer(w, activation, compiled, whiten=w is wiring[0]) for w in wiring)
+            *(
+                BundleLayer(w, activation, compiled, smoothing if w is wiring[0] else None)
+                for w in wiring
+            )
         )
         self.output = nn.Linear(wiring[-1].width, self.out_features)
         with torch.no_grad():

@@ -14,7 +14,11 @@ _WON_BY_BUNDLES = ("cifar10", "mnist", "mnist_bg_rand", "images")
 
 
 def bundles_are_usual(
-    model: str | None, data: str | None, path: Path | str | None, structure: Path | str | None, resumed: RunFolder | None
+    model: str | None,
+    data: str | None,
+    path: Path | str | None,
+    structure: Path | str | None,
+    resumed: RunFolder | None,
 ) -> bool:
     """The search also picks the recipe, so a given structure or an earlier run has the last word.
 

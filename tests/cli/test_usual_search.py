@@ -82,7 +82,7 @@ def test_noise_in_training_is_stated_wherever_scores_are(cli, capsys):
     write_cifar(Path("data/cifar10"), 20)
     line = "data=cifar10 trainer.max_epochs=1 search.connections=9000"
     assert cli(line, folder="runs/noisy", report=True)["train/gaussian_noise"] == 0.16
-    assert "noise in training" in capsys.readouterr().out.lower()
+    assert "gaussian_noise" in capsys.readouterr().out
     assert "training images had Gaussian noise" in Path("runs/noisy/report.html").read_text()
     assert "train/gaussian_noise" not in cli(f"{line} data.train_noise=0", folder="runs/clean")
     cli("runs=runs", "report")

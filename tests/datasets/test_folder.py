@@ -19,7 +19,9 @@ def write_stripes(folder="photos", count=30):
     for name in ("lying", "standing"):
         Path(folder, name).mkdir(parents=True)
         for i in range(count):
-            stripes = np.tile([[0], [0], [150], [150]], (3, 12)) + random.integers(99, size=(12, 12))
+            stripes = np.tile([[0], [0], [150], [150]], (3, 12)) + random.integers(
+                99, size=(12, 12)
+            )
             image = Image.fromarray((stripes if name == "lying" else stripes.T).astype(np.uint8))
             mode, suffix = [("L", "png"), ("RGB", "JPG"), ("RGBA", "png"), ("P", "gif")][i % 4]
             image = image.resize((12, 12) if i % 3 else (30, 20))

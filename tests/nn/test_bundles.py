@@ -109,7 +109,19 @@ def test_other_wiring_is_refused():
 
 
 def test_neurons_of_a_bundle_with_different_sources_are_refused():
-    arrays = random_bundles().to_arrays()
+    arrays = random_bundles()._to_arrays()
     arrays["bundles_1/indices"][4:8] = np.setdiff1d(range(11), arrays["bundles_1/indices"][:4])[:4]
     with pytest.raises(InputError, match="do not form bundles"):
-        Structure.from_arrays(arrays)
+        Structure._from_arrays(arrays)
+
+
+def test_smoothing_is_a_wiener_filter_on_the_first_fields():
+    plain, smooth = (GroupNetwork(random_bundles(), smoothing=value) for value in (0, 2.0))
+    x = torch.randn(500, 11).cumsum(1)
+    plain(x), smooth(x)
+    covariances = torch.stack([x[:, field].T.cov() for field in plain.layers[0].fields])
+    covariances /= covariances.diagonal(dim1=1, dim2=2).mean()
+    wiener = covariances @ (covariances + 2 * torch.eye(4)).inverse()
+    torch.testing.assert_close(smooth.layers[0].whitening, plain.layers[0].whitening @ wiener)
+    with pytest.raises(InputError, match="search=bundles"):
+        GroupNetwork(Structure.from_mask(random_mask(4, 3, 2), 4), smoothing=2.0)

@@ -9,7 +9,17 @@ from pytorch_lightning import Callback
 from pytorch_lightning.loggers import CSVLogger
 from torch import nn
 
-from gnn_pl import BundleSearch, BSNN, EDPM, MSBPSO, PSA, GroupNetwork, InputError, RandomSearch, Run
+from gnn_pl import (
+    BSNN,
+    EDPM,
+    MSBPSO,
+    PSA,
+    BundleSearch,
+    GroupNetwork,
+    InputError,
+    RandomSearch,
+    Run,
+)
 from gnn_pl.datasets.embedded import Digits
 from gnn_pl.nn.pruned import PrunableMLP
 from tests.helpers import assert_same_run, read_csv
@@ -53,7 +63,14 @@ def break_off(folder, model="gnn", epoch=3, spoil=None):
 
 @pytest.mark.parametrize(
     ("model", "epoch", "left"),
-    [("gnn", 1, 3), ("shuffled", 3, 1), ("bundles", 2, 2), ("bsnn", 2, 2), ("pruned", 4, 3), ("pruned", 5, 2)],
+    [
+        ("gnn", 1, 3),
+        ("shuffled", 3, 1),
+        ("bundles", 2, 2),
+        ("bsnn", 2, 2),
+        ("pruned", 4, 3),
+        ("pruned", 5, 2),
+    ],
 )
 def test_a_resumed_run_equals_an_unbroken_one_and_loses_one_epoch(model, epoch, left):
     train("whole", model)

@@ -1,0 +1,73 @@
+"""A training step of CIFAR-10's default bundles: its arithmetic, its peers, and what surrounds it."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from benchmarks.timing import Work, compare, race
+from benchmarks.training_speed import lightning_over_bare
+from gnn_pl import BP, EDPM, BundleNetwork, BundleSearch, Cifar10, Rule, find_structure
+from gnn_pl.core.tasks.losses import cross_entropy
+from gnn_pl.nn.muon import Muon, hidden_matrices
+
+BATCH, SIDE = 512, 2048
+
+
+def passes(network: torch.nn.Module, x: Tensor, y: Tensor, rule: Rule) -> Work:
+    def work() -> None:
+        network.zero_grad()
+        rule(network, cross_entropy, x, y)[0].backward()
+
+    return work
+
+
+def operations(network: BundleNetwork) -> int:
+    """Two for each weight and row, in each of three products. The first layer needs only two."""
+    weights = [layer.weight.numel() for layer in (*network.layers, network.output)]
+    return 2 * BATCH * (3 * sum(weights) - weights[0])
+
+
+def steps(network: BundleNetwork, data: Cifar10) -> None:
+    x, y = next(iter(data.train_dataloader()))
+    square, optimizer = torch.randn(SIDE, SIDE), Muon(*hidden_matrices(network), lr=1e-6)
+    bp, muon, dense = race(
+        passes(network, x, y, BP()), optimizer.step, partial(torch.mm, square, square), calls=4
+    )
+    peak = 2 * SIDE**3 / dense
+    for name, time in (("Forward and backward", bp), ("The same with Muon's step", bp + muon)):
+        share = operations(network) / time / peak
+        print(f"{name}: {share:.0%} of the dense product's {peak / 1e9:.0f} GFLOPS")
+
+    def step(rule: Rule) -> Work:
+        work = passes(network, x, y, rule)
+        return lambda: (work(), optimizer.step())
+
+    bp, usual, always = race(step(BP()), step(EDPM()), step(EDPM(every=1)), rounds=9, calls=4)
+    compare("An EDPM step over a BP step", usual, bp)
+    compare("The same with rule.every=1", always, bp)
+    batches = data.train_dataloader()
+    epoch, bp = race(lambda: sum(1 for _ in batches), step(BP()), rounds=5)
+    compare(
+        "Making a batch, with shifts, flips and noise, over a BP step", epoch / len(batches), bp
+    )
+
+    eager, compiled = (BundleNetwork(network.structure, compiled=False) for _ in range(2))
+    compiled(x)  # The first batch sets the whitening, which there is no need to compile.
+    peers = network, eager, torch.compile(compiled)
+    ours, *others = race(*(passes(peer, x, y, BP()) for peer in peers), rounds=7, calls=2)
+    for name, time in zip(("eager torch", "torch.compile"), others, strict=True):
+        compare(f"Forward and backward: {name} over the kernels", time, ours)
+
+
+def main() -> None:
+    torch.manual_seed(0)
+    data = Cifar10(batch_size=BATCH, train_noise=0.16)
+    data.setup()
+    structure = find_structure(BundleSearch(), data.train, progress=False)
+    steps(BundleNetwork(structure), data)
+    lightning_over_bare(data, structure, EDPM(), rounds=3)
+
+
+if __name__ == "__main__":
+    main()

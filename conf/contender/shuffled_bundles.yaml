@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - override /model: gnn
+  - override /search: bundles
+
+shuffle_structure: true
