@@ -1,4 +1,4 @@
-"""A training step of CIFAR-10's default bundles: its arithmetic, its peers, and what surrounds it."""
+"""A training step of CIFAR-10's default bundles: its arithmetic, its peers and its overheads."""
 
 from functools import partial
 

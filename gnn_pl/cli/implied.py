@@ -14,7 +14,7 @@ from gnn_pl.runs.folder import RunFolder
 
 def implied(command: str, arguments: Sequence[str], resumed: RunFolder | None = None) -> list[str]:
     """`search=bundles` where they are usual and nothing asks for the swarm, or else nothing."""
-    typed = {key_of(o): o.partition("=")[2] for o in overrides(arguments)}
+    typed = {key_of(o): _value_of(o) for o in overrides(arguments)}
     for_swarm = {f"search.{key}" for key in option("search", "msbpso")}
     for_swarm -= {"search.max_inputs"}
     asks = {"search", "experiment", "contender", "model.triton", "model._target_", *for_swarm}
@@ -22,7 +22,7 @@ def implied(command: str, arguments: Sequence[str], resumed: RunFolder | None = 
         return []
     from gnn_pl.runs.usual import bundles_are_usual  # SciPy would slow down --help.
 
-    path, structure = (unquoted(typed.get(key, "")) for key in ("data.path", "structure"))
+    path, structure = typed.get("data.path"), typed.get("structure")
     usual = bundles_are_usual(typed.get("model", "gnn"), typed["data"], path, structure, resumed)
     return ["search=bundles"] * usual
 
@@ -35,3 +35,8 @@ def with_implied(config: DictConfig) -> tuple[DictConfig, dict[str, str]]:
     if not (added := implied(command, typed, resumed)):
         return config, {}
     return compose(command, [*added, *typed]), {"search": "bundles"}
+
+
+def _value_of(override: str) -> str:
+    value = override.partition("=")[2]
+    return unquoted(value) or value

@@ -118,6 +118,6 @@ def test_the_mlp_grid_is_a_sweep(cli):
 
 def test_help_does_not_wait_for_torch():
     done = run_process([sys.executable, "-X", "importtime", ROOT / "train.py", "--help"])
-    assert "search: bpso, dense, fields, gradient, msbpso" in done.stdout
+    assert "search: bpso, bundles, dense, fields, gradient, msbpso" in done.stdout
     assert "hydra" in done.stderr
     assert "torch" not in done.stderr

@@ -65,7 +65,7 @@ def test_stray_files_change_nothing_and_damaged_ones_are_named(caplog):
         Path("photos", name).parent.mkdir(exist_ok=True)
         Path("photos", name).write_text("no image")
     Path("photos/empty").mkdir()
-    os.symlink("..", "photos/lying/loop")
+    Path("photos/lying/loop").symlink_to("..")
     Path("photos/lying/blank.jpg").touch()
     Path("photos/lying/cut.png").write_bytes(Path("photos/lying/00.png").read_bytes()[:90])
     data = ImageFolder(path="photos")

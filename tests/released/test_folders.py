@@ -10,7 +10,7 @@ import torch
 from gnn_pl.data.table.module import TableData
 
 from gnn_pl import EDPM, GroupNetwork, RandomSearch, Run, load_model, predict_file
-from tests.helpers import RELEASE, stored_weights
+from tests.helpers import RELEASE, run_command, stored_weights
 
 INPUTS = {
     "group": "points.csv",
@@ -28,6 +28,21 @@ COMMANDS = [name for name in INPUTS if name != "python"]
 @pytest.fixture(autouse=True)
 def copied():
     shutil.copytree(RELEASE, ".", dirs_exist_ok=True)
+
+
+@pytest.fixture
+def printed(cli, capsys, monkeypatch, name):
+    """Runs a command, and returns what it printed."""
+
+    def run(line, command="train"):
+        if name != "molecules":
+            cli(line, command)
+            return capsys.readouterr().out
+        # This run's rows have tanh as MKL rounds it on AMD. On Intel, only a new process can.
+        monkeypatch.setenv("MKL_CBWR", "COMPATIBLE")
+        return run_command(command, *line.split()).stdout
+
+    return run
 
 
 def scores(folder):
@@ -55,16 +70,15 @@ def test_it_predicts_as_it_did(cli, name):
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_it_is_scored_on_its_own_test_rows(cli, name):
-    cli(f"run=finished/{name} output=now.json", "evaluate")
+def test_it_is_scored_on_its_own_test_rows(printed, name):
+    printed(f"run=finished/{name} output=now.json", "evaluate")
     loss = json.loads(Path("now.json").read_text())["loss"]
     assert loss == pytest.approx(scores(f"finished/{name}")["test/loss"], rel=1e-4)
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_it_resumes(cli, capsys, name):
-    cli(f"resume=interrupted/{name}")
-    assert "after epoch 2" in capsys.readouterr().out
+def test_it_resumes(printed, name):
+    assert "after epoch 2" in printed(f"resume=interrupted/{name}")
     assert_ends_as_the_unbroken_run(name)
 
 
