@@ -15,7 +15,7 @@ optimizer: # with one cycle of the learning rate
   name: null # muon for bundles, and otherwise adamw
   lr: null # what suits the number of inputs
   weight_decay: null # 0.1, or more for a short training on your own data
-monitor: val/loss # chooses the epoch
+monitor: val/loss # chooses the epoch; or val/score, the task's own
 report: true # report.html, inputs.csv, and the baselines on your own data
 interpret:
   score: false # for text: how alike each top unit's words are (needs the embeddings extra)

@@ -2,6 +2,9 @@
 data:
   batch_size: 512
   train_noise: 0.16 # EDPM alone does not carry bundles through salt and pepper.
+model:
+  smoothing: 0.05
+monitor: val/score
 optimizer:
   lr: null
   weight_decay: 0.15

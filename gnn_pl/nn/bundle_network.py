@@ -25,6 +25,8 @@ class BundleNetwork(WiredModule):
         compiled: Use the CPU's kernels for ReLU in float32. Turn it off for second derivatives.
         smoothing: How far the first layer ignores patterns that are faint in the training rows, as
             most of noise is. Those with less than this many times the inputs' variance are muted.
+        fading: Each training row is scaled down by a random share, up to this. A noisy image is
+            fainter once it is standardised, and the norms would otherwise rely on its contrast.
 
     Shape:
         `(rows, in_features)`, or images that flatten to it, to `(rows, out_features)`.
@@ -43,6 +45,7 @@ class BundleNetwork(WiredModule):
         activation: str = "relu",
         compiled: bool = True,
         smoothing: float = 0.0,
+        fading: float = 0.0,
     ) -> None:
         structure.require_kind("bundles", "A bundle network", "search=bundles")
         wiring = structure.layers()
@@ -50,7 +53,8 @@ class BundleNetwork(WiredModule):
         super().__init__(np.concatenate(listed))
         require_choice("activation", activation, ACTIVATIONS)
         require_number("smoothing", smoothing, 0)
-        self.smoothing = smoothing
+        require_number("fading", fading, 0, most=1)
+        self.smoothing, self.fading = smoothing, fading
         self.structure, self.activation, self.compiled = structure, activation, compiled
         self.in_features, self.out_features = len(structure.inputs), len(structure.outputs)
         # Where a step is dear, EDPM on each batch would take more time than all the rest.
@@ -68,7 +72,10 @@ class BundleNetwork(WiredModule):
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim < 2 or x.shape[1:].numel() != self.in_features:
             raise InputError(f"x must be (rows, {self.in_features}), but is {tuple(x.shape)}.")
-        return self.output(self.layers(transposed(x.to_dense().flatten(1), self.compiled)).T)
+        x = x.to_dense().flatten(1)
+        if self.training and self.fading:
+            x = x * x.new_empty(len(x), 1).uniform_(1 - self.fading, 1)
+        return self.output(self.layers(transposed(x, self.compiled)).T)
 
     def connected_inputs(self) -> np.ndarray:
         """The places of the inputs that any bundle reads."""

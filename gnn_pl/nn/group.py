@@ -27,7 +27,7 @@ class GroupNetwork(WiredModule):
         activation: `relu`, `tanh` or `sigmoid`.
         compiled: Use the kernels for float32 on the CPU. Turn it off for second derivatives.
         triton: Use the Triton kernels for float32 on a GPU, in place of plain torch.
-        smoothing: Only for bundles: see `BundleNetwork`.
+        smoothing, fading: Only for bundles: see `BundleNetwork`.
 
     Shape:
         `(rows, in_features)`, or images that flatten to it, to `(rows, out_features)`.
@@ -46,13 +46,15 @@ class GroupNetwork(WiredModule):
         compiled: bool = True,
         triton: bool = False,
         smoothing: float = 0.0,
+        fading: float = 0.0,
     ) -> None:
         structure.require_kind("group", "A group network", "search=msbpso")
         super().__init__(mask := structure.mask)
         require_choice("activation", activation, ACTIVATIONS)
         self.structure, self.activation, self.compiled = structure, activation, compiled
         require_flag("triton", triton)
-        require(not smoothing, "smoothing", smoothing, "0 unless search=bundles")
+        for name, value in {"smoothing": smoothing, "fading": fading}.items():
+            require(not value, name, value, "0 unless search=bundles")
         self.triton = triton
         self.in_features, self.out_features = len(structure.inputs), len(structure.outputs)
         self.weight = nn.Parameter(torch.empty(mask.nnz))
@@ -65,7 +67,8 @@ class GroupNetwork(WiredModule):
     @wraps(__init__)  # type: ignore[misc]
     def __new__(cls, structure: Any = None, *settings: Any, **named: Any) -> Any:
         if cls is GroupNetwork and getattr(structure, "kind", None) == "bundles":
-            named |= zip(("activation", "compiled", "triton", "smoothing"), settings, strict=False)
+            names = "activation", "compiled", "triton", "smoothing", "fading"
+            named |= zip(names, settings, strict=False)
             named.pop("triton", None)
             return BundleNetwork(structure, **named)
         return super().__new__(cls)

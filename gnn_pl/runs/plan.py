@@ -69,6 +69,7 @@ class Plan:
         plan.batching = {k: v for k, v in tuned.get("data", {}).items() if k not in given}
         plan.optimizer = tuned.get("optimizer", {}) | self.optimizer
         plan.trainer = tuned.get("trainer", {}) | self.trainer
+        plan.others = {k: v for k, v in tuned.items() if k == "monitor"} | self.others
         return plan
 
     def spec(self, asked: "Plan") -> RunSpec:
@@ -87,7 +88,7 @@ class Plan:
         typed = [*parts, *(f"{g}.{k}" for g, part in asked._parts().items() for k in part.given)]
         typed += [f"{group}.{k}" for group in ("optimizer", "trainer") for k in vars(asked)[group]]
         command = "train" if self.network else "search"
-        return RunSpec(command, settings, choices, [*typed, *self.others], str(Path.cwd()))
+        return RunSpec(command, settings, choices, [*typed, *asked.others], str(Path.cwd()))
 
     def _parts(self) -> dict[str, "_Part"]:
         objects = {"data": self.data, "search": self.search, "rule": self.rule}

@@ -138,7 +138,7 @@ class Run:
         network: NetworkFactory,
         rule: Rule | None,
         embeddings: str | None,
-        monitor: str = "val/loss",
+        monitor: str | None = None,
         callbacks: Sequence[Callback] | None = None,
         **settings: Any,
     ) -> tuple[Stages, Training]:
@@ -147,7 +147,7 @@ class Run:
         }
         if "optimizer" in settings:
             optimizer["name"] = settings.pop("optimizer")
-        others: dict[str, Any] = {"monitor": monitor}
+        others: dict[str, Any] = {} if monitor is None else {"monitor": monitor}
         if embeddings:
             others["interpret"] = {"score": True, "embeddings": embeddings}
         stages, plan = self._stages(
@@ -160,7 +160,7 @@ class Run:
             network=plan.network,
             rule=plan.rule,
             trainers=Trainers(plan.trainer),
-            monitor=monitor,
+            monitor=plan.others.get("monitor", "val/loss"),
             callbacks=callbacks,
             seed=self.seed,
             logger=stages.results.logger,

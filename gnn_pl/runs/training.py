@@ -63,8 +63,8 @@ class Training:
         """Refuse what can be refused before a search takes its time."""
         check_optimizer(1 if self.lr is None else self.lr, self.weight_decay or 0, self.optimizer)
         score = data.train.task.score_name
-        require_choice("monitor", self.monitor, ("val/loss", f"val/{score}"))
-        self._trainers(1).fitting(None, Epochs(self.monitor, self.seed, None), self.callbacks)
+        require_choice("monitor", self.monitor, ("val/loss", "val/score", f"val/{score}"))
+        self._trainers(1).fitting(None, self._epochs(data, None), self.callbacks)
 
     def fit(
         self, data: DataModule, structure: Structure | None, folder: Path | None, last: Path | None
@@ -82,10 +82,10 @@ class Training:
         if last:
             network = _as_saved(network, last)
         module, epochs = self._fit(
-            network, data, structure, Epochs(self.monitor, self.seed, folder), last
+            network, data, structure, self._epochs(data, folder), last
         )
         if isinstance(network, PrunableMLP):
-            again = Epochs(self.monitor, self.seed, folder, epochs.seconds)
+            again = self._epochs(data, folder, epochs.seconds)
             module, epochs = self._fit(network.pruned(), data, structure, again, None)
         return Fitted(module, epochs, data, getattr(module.network, "structure", structure))
 
@@ -101,6 +101,10 @@ class Training:
         results = trainer.validate(fitted.module, fitted.data.evaluation("val"), verbose=False)
         results += trainer.test(fitted.module, fitted.data.evaluation("test"), verbose=False)
         return {name: value for result in results for name, value in result.items()}
+
+    def _epochs(self, data: DataModule, folder: Path | None, seconds: float = 0) -> Epochs:
+        monitor = self.monitor.replace("score", data.train.task.score_name)
+        return Epochs(monitor, self.seed, folder, seconds)
 
     def _trainers(self, usual_epochs: int) -> Trainers:
         trainers = copy.copy(self.trainers)

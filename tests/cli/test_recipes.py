@@ -19,7 +19,7 @@ def composed(*overrides):
 def test_each_recipe_applies_to_its_pair_and_adds_no_key(name):
     tuned, plain = composed(*PAIRS[name]), composed(PAIRS[name][0])
     groups = {"model", "search", "optimizer", "trainer"} & set(plain)
-    assert any(tuned[group] != plain[group] for group in groups)
+    assert any(tuned[group] != plain[group] for group in (*groups, "monitor"))
     assert all(set(tuned[group]) == set(plain[group]) for group in groups)
 
 

@@ -125,3 +125,13 @@ def test_smoothing_is_a_wiener_filter_on_the_first_fields():
     torch.testing.assert_close(smooth.layers[0].whitening, plain.layers[0].whitening @ wiener)
     with pytest.raises(InputError, match="search=bundles"):
         GroupNetwork(Structure.from_mask(random_mask(4, 3, 2), 4), smoothing=2.0)
+
+
+def test_fading_scales_each_training_row_and_no_other():
+    network, x, read = GroupNetwork(random_bundles(), fading=0.6), torch.randn(2000, 11), []
+    network.layers.register_forward_pre_hook(lambda _, given: read.append(given[0].T))
+    network(x), network.eval()(x)
+    shares = read[0] / x
+    torch.testing.assert_close(shares, shares[:, :1].expand_as(x))
+    assert (shares.min().item(), shares.max().item()) == pytest.approx((0.4, 1), abs=0.01)
+    assert torch.equal(read[1], x)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -10,7 +11,7 @@ import torch
 from gnn_pl.data.table.module import TableData
 
 from gnn_pl import EDPM, GroupNetwork, RandomSearch, Run, load_model, predict_file
-from tests.helpers import RELEASE, run_command, stored_weights
+from tests.helpers import RELEASE, run_process, stored_weights
 
 INPUTS = {
     "group": "points.csv",
@@ -40,7 +41,7 @@ def printed(cli, capsys, monkeypatch, name):
             return capsys.readouterr().out
         # This run's rows have tanh as MKL rounds it on AMD. On Intel, only a new process can.
         monkeypatch.setenv("MKL_CBWR", "COMPATIBLE")
-        return run_command(command, *line.split()).stdout
+        return run_process([Path(sys.executable).with_name(f"gnn-{command}"), *line.split()]).stdout
 
     return run
 

@@ -38,7 +38,7 @@ def plan_layers(inputs: int, outputs: int, connections: int, field: int) -> list
     """With as many neurons as the budget allows."""
     reads = min(max(connections / 86, _READERS[0] * inputs), _READERS[1] * inputs, connections / 16)
     bundles = 1 if field == inputs else min(max(round(reads / field), 1), inputs)
-    layers = [_pooled(bundles, field, max(bundles // 8, min(bundles // 4, 32)))]
+    layers = [_pooled(bundles, field, max(bundles // 8, min(bundles // 4, 64)))]
     while (below := layers[-1].pools) > _TOP:
         layers.append(_pooled(below, _SOURCES, below // 4))
     layers.append(_pooled(max(below // 4, 1), _SOURCES if below >= 8 else below, 1))

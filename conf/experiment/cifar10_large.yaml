@@ -1,0 +1,18 @@
+# @package _global_
+# Large bundles, for the best clean accuracy with no convolution and no shared weight.
+defaults:
+  - override /data: cifar10
+  - override /search: bundles
+  - override /rule: bp
+
+data:
+  train_noise: 0.0
+  shift: 3
+search:
+  connections: 3000000
+model:
+  smoothing: 0.0
+optimizer:
+  weight_decay: 0.2
+trainer:
+  max_epochs: 100
