@@ -59,7 +59,8 @@ class Epochs(Checkpoint):
         self._steps.append(trainer.global_step - 1)
         sign = -1 if self.monitor.endswith("loss") else 1
         *earlier, now = (sign * epoch.get(self.monitor, math.nan) for epoch in self.history)
-        self._best_is_last = not any(score >= now for score in earlier)
+        # On few rows a score often ties, and then the longer training is the safer choice.
+        self._best_is_last = not any(s > now or (s == now and sign < 0) for s in earlier)
         if self.folder:
             trainer.save_checkpoint(self.folder / LAST, weights_only=False)
         if self._best_is_last:

@@ -68,7 +68,7 @@ class BundleLayer(nn.Module):
         self.bias.zero_()
         self.running_mean.zero_()
         self.running_var.fill_(1)
-        self._fresh = self.whitening is not None
+        self._fresh = True
         if self.whitening is not None:
             self.whitening.copy_(torch.eye(self.weight.shape[2]))
 
@@ -81,7 +81,7 @@ class BundleLayer(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """From `(sources, rows)` to `(wiring.width, rows)`."""
         measure = self.training and x.shape[1] >= _FEWEST_ROWS
-        if measure and self._fresh:
+        if measure and self._fresh and self.whitening is not None:
             self._whiten(x)
         weight = self._on_fields()
         if self.compiled and self.activation == "relu" and kernels_fit(x, weight):
@@ -125,7 +125,6 @@ class BundleLayer(nn.Module):
         if self.smoothing:  # A Wiener filter, for white noise of that variance.
             scales *= values / (values + self.smoothing)
         self.whitening.copy_(vectors * scales[:, None] @ vectors.mT)
-        self._fresh = False
 
     def _statistics(self) -> tuple[Tensor, Tensor]:
         """Copies, because another batch may come before this one's backward pass."""
@@ -134,8 +133,11 @@ class BundleLayer(nn.Module):
     @torch.no_grad()
     def _remember(self, measured: bool, mean: Tensor, var: Tensor) -> None:
         if measured and self.track_running_stats:
-            self.running_mean.lerp_(mean, self.momentum)
-            self.running_var.lerp_(var, self.momentum)
+            # A short training would not outlast the made-up statistics that it starts from.
+            share = 1.0 if self._fresh else self.momentum
+            self.running_mean.lerp_(mean, share)
+            self.running_var.lerp_(var, share)
+        self._fresh &= not measured
 
 
 def transposed(x: Tensor, compiled: bool) -> Tensor:

@@ -19,6 +19,6 @@ def suited(data: DataModule, network: nn.Module, optimizer: str) -> Suited:
         return Suited(data.suited_lr(), data.suited_weight_decay(), data.suited_epochs())
     # Norms make the rate independent of the inputs' number. It follows the gradients' noise.
     lr = (0.016 if optimizer == "muon" else 0.008) * (data.suited_batch_size() / 512) ** 0.5
-    epochs = 30 if data.augmentation() else 15
+    epochs = max(30 if data.augmentation() else 15, min(1000 // data.steps_per_epoch, 100))
     # The decay forgets a weight in about a seventh of the training, however many rows there are.
     return Suited(lr, min(7 / (lr * data.steps_per_epoch * epochs), 1), epochs)

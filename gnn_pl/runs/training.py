@@ -81,9 +81,7 @@ class Training:
         network = build_network(self.network, data.train.inputs, data.train.task, structure)
         if last:
             network = _as_saved(network, last)
-        module, epochs = self._fit(
-            network, data, structure, self._epochs(data, folder), last
-        )
+        module, epochs = self._fit(network, data, structure, self._epochs(data, folder), last)
         if isinstance(network, PrunableMLP):
             again = self._epochs(data, folder, epochs.seconds)
             module, epochs = self._fit(network.pruned(), data, structure, again, None)

@@ -1,12 +1,13 @@
 import json
-import os
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
 from gnn_pl import ImageFolder, InputError, Structure
+from gnn_pl.inference.checkpoint import read_checkpoint
 from gnn_pl.preprocessing.pictures import read_images
 from tests.helpers import read_csv
 
@@ -116,3 +117,11 @@ def test_from_a_folder_to_a_report_predictions_and_scores(cli):
     assert [row["prediction"] for row in read_csv("one.csv")] == ["standing"]
     cli("run=run input=new output=scores.json", "evaluate")
     assert json.loads(Path("scores.json").read_text())["accuracy"] == 1
+
+
+def test_of_epochs_with_the_same_score_the_last_is_kept(cli):
+    write_stripes()
+    cli("data=images data.path=photos trainer.max_epochs=30 search.connections=3000")
+    scores = pd.read_csv("run/logs/metrics.csv").groupby("epoch")["val/accuracy"].first()
+    assert scores[28] == scores[29] == 1
+    assert read_checkpoint(Path("run/model.ckpt"))["epoch"] == 29

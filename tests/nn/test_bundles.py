@@ -135,3 +135,9 @@ def test_fading_scales_each_training_row_and_no_other():
     torch.testing.assert_close(shares, shares[:, :1].expand_as(x))
     assert (shares.min().item(), shares.max().item()) == pytest.approx((0.4, 1), abs=0.01)
     assert torch.equal(read[1], x)
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_one_batch_is_enough_to_predict_as_in_training(compiled):
+    network, x = GroupNetwork(random_bundles(), compiled=compiled), torch.randn(4000, 11) / 20 + 1
+    torch.testing.assert_close(network(x), network.eval()(x), atol=1e-3, rtol=0)

@@ -26,3 +26,15 @@ def test_it_opens_and_decides_as_it_did(cli, name, table, asked):
     loss = json.loads((run / "metrics.json").read_text())["test/loss"]
     assert json.loads(Path("now.json").read_text())["loss"] == pytest.approx(loss, rel=1e-4)
     assert Structure.load(run / "structure.npz").inputs == load_model(run).preprocessor.inputs.names
+
+
+def test_bundles_predict_from_images_as_they_did(cli):
+    """The images are from scikit-learn's digits."""
+    shutil.copytree(FIXTURES / "v2" / "release", ".", dirs_exist_ok=True)
+    cli("run=finished/bundles input=digits output=now.csv", "predict")
+    then = pd.read_csv("predictions/bundles.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("now.csv")[then.columns], then, atol=1e-5)
+    cli("run=finished/bundles output=now.json", "evaluate")
+    loss = json.loads(Path("finished/bundles/metrics.json").read_text())["test/loss"]
+    assert json.loads(Path("now.json").read_text())["loss"] == pytest.approx(loss, rel=1e-4)
+    assert len(Structure.load("finished/bundles/structure.npz").layers()) == 2
