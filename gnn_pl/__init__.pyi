@@ -28,7 +28,9 @@ from .inference.predict import evaluate_file as evaluate_file
 from .inference.predict import predict_file as predict_file
 from .inference.reasons import Explanation as Explanation
 from .lightning.find import find_structure as find_structure
+from .lightning.rewire import Rewire as Rewire
 from .lightning.training_module import TrainingModule as TrainingModule
+from .lightning.wire import Wire as Wire
 from .nn.baselines import CNN as CNN
 from .nn.baselines import MLP as MLP
 from .nn.bsnn import BSNN as BSNN
@@ -41,6 +43,7 @@ from .nn.pruned import PrunableMLP as PrunableMLP
 from .nn.resnet import ResNet as ResNet
 from .nn.rules import BP as BP
 from .nn.rules import Rule as Rule
+from .nn.swapping import accept_wiring as accept_wiring
 from .preprocessing.columns import Column as Column
 from .preprocessing.doubts import Doubt as Doubt
 from .preprocessing.preprocessor import Preprocessor as Preprocessor
@@ -55,4 +58,5 @@ from .search.group.fields import FieldSearch as FieldSearch
 from .search.group.gradient import GradientSearch as GradientSearch
 from .search.group.swarm import BPSO as BPSO
 from .search.group.swarm import MSBPSO as MSBPSO
+from .search.layers.watched import WatchedLayer as WatchedLayer
 from .search.tree.psa import PSA as PSA

@@ -25,6 +25,7 @@ from gnn_pl.inference.intervals import Intervals
 from gnn_pl.inference.reasons import Explanation
 from gnn_pl.inference.thresholds import find_thresholds
 from gnn_pl.nn.catalog import NETWORKS, NetworkFactory, build_network
+from gnn_pl.nn.swapping import accept_wiring
 from gnn_pl.preprocessing.doubts import Tally
 from gnn_pl.preprocessing.preprocessor import Preprocessor
 from gnn_pl.tables.cells import Cells
@@ -251,4 +252,4 @@ def untrained(about: dict[str, Any], network: nn.Module | NetworkFactory | None)
             raise InputError(f"The given network cannot be built from it: {error}") from error
         network = network if name is None else network.float()  # Whatever torch's default is.
     held_out = HeldOut.described(about["held_out"]) if "held_out" in about else None
-    return TrainedModel(network, task, preprocessor, held_out)
+    return TrainedModel(accept_wiring(network), task, preprocessor, held_out)

@@ -70,7 +70,8 @@ def find_structure(
         rows = Rows.from_loader(x, task) if y is None else Rows.from_arrays(x, y, task)
     module = SearchModule(search, rows, seed)
     callbacks = [LogObjective(), *([SearchProgress()] if progress else []), *callbacks]
-    if cache_dir is None:
+    # No key could cover all that a function of the user's reads.
+    if cache_dir is None or getattr(search, "objective", None):
         return _fit(module, logger, callbacks)
 
     entry = Path(cache_dir).expanduser() / "structures" / cache_key(search, rows, seed)

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 import torch
 
+_LOGGERS = ("pytorch_lightning", "lightning_fabric", "lightning.pytorch", "lightning.fabric")
 _NOT_FOR_USERS = (
     r".*`LightningModule.configure_optimizers` returned `None`",
     r".*GPU available but not used",
@@ -37,7 +38,7 @@ if hasattr(os, "register_at_fork"):
 @contextmanager
 def quiet_lightning() -> Iterator[None]:
     """Without Lightning's advice, in float32, and with Ctrl-C left a `KeyboardInterrupt`."""
-    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    loggers = [logging.getLogger(name) for name in _LOGGERS]
     with _Turn.lock, warnings.catch_warnings():
         levels, dtype = [logger.level for logger in loggers], torch.get_default_dtype()
         on_ctrl_c = signal.getsignal(signal.SIGINT)

@@ -79,7 +79,7 @@ class SearchModule(LightningModule):
             found,
             inputs=self.rows.inputs.names,
             outputs=self.rows.task.outputs,
-            settings=json.loads(json.dumps(settings, default=str)) | found.settings,
+            settings=json.loads(json.dumps(settings, default=_name_of)) | found.settings,
             findings=found.findings | record,
         )
 
@@ -91,6 +91,10 @@ class SearchModule(LightningModule):
         self.search.load_state_dict(state["search"])
         self.done, self.seconds = len(state["history"]), state["seconds"]
         self.history[: self.done] = state["history"].numpy()
+
+
+def _name_of(value: Any) -> str:
+    return str(getattr(value, "__qualname__", value))
 
 
 class StageSplit(Callback):

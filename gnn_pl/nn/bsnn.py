@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from gnn_pl.core.errors import InputError, require_count, require_flag, require_number
 from gnn_pl.core.structure import Structure
-from gnn_pl.nn.layers import DenseLinear, SparseLinear, relu_dropout
+from gnn_pl.nn.layers import DenseLinear, StructureLinear, relu_dropout
 
 
 class BSNN(nn.Module):
@@ -51,7 +51,7 @@ class BSNN(nn.Module):
         self.in_features, self.out_features = len(structure.inputs), len(structure.outputs)
         blocks = structure.blocks.values()
         self.backbone = nn.ModuleList(
-            DenseLinear(*block.shape[::-1]) if dense_backbone else SparseLinear(block, compiled)
+            DenseLinear(*block.shape[::-1]) if dense_backbone else StructureLinear(block, compiled)
             for block in blocks
         )
         widths = [self.in_features, *(block.shape[0] for block in blocks)]

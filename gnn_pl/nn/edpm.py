@@ -1,6 +1,6 @@
 """EDPM, the paper's error-driven probabilistic model, as a learning rule."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,9 +10,11 @@ from torch import Tensor, nn
 
 from gnn_pl.core import ranks
 from gnn_pl.core.errors import require, require_choice, require_count, require_flag, require_number
-from gnn_pl.core.sparse_batch import is_sparse, with_values
+from gnn_pl.core.sparse_batch import with_values
 from gnn_pl.core.tasks.losses import Energy, full_precision
 from gnn_pl.nn.rules import Rule
+from gnn_pl.nn.sites import AtInput, AtSubmodule
+from gnn_pl.nn.swapping import named
 
 _MEMORY = 0.98  # Of the running mean: about fifty batches.
 
@@ -82,34 +84,68 @@ class EDPM(Rule):
         self, network: nn.Module, energy: Energy, x: Tensor, y: Tensor
     ) -> tuple[Tensor, dict[str, Tensor]]:
         energy = squared_error if self.energy == "squared" else energy
+        site = AtInput(lambda x: energy(network(x), y), x)
+        return self._flattened(
+            network, site, 20 if y.ndim == 1 and not y.is_floating_point() else 1
+        )
+
+    def harden(self, module: nn.Module, loss: Callable[..., Tensor], at: Tensor | str) -> Tensor:
+        """EDPM around a loss of your own. Return the result from your `training_step`.
+
+        `loss` is called twice, and must not be negative. `max_contrast` is 1 unless you set it, and
+        20 suits a cross entropy.
+
+        Args:
+            module: Holds all the weights that the loss should train: usually `self`.
+            loss: Computes a scalar, or one value for each row.
+            at: Where the step is taken. Either the input, `(rows, ...)` of floats, which `loss`
+                takes as its argument. Or the name of a submodule, such as an embedding, whose
+                output is moved. `loss` then takes no argument.
+
+        >>> text = nn.Sequential(nn.Embedding(50, 4), nn.Flatten(), nn.Linear(12, 2))
+        >>> ids, y = torch.randint(50, (8, 3)), torch.arange(8) % 2
+        >>> EDPM().harden(text, lambda: F.cross_entropy(text(ids), y), at="0").backward()
+        """
+        require(self.energy == "task", "energy", self.energy, "task, with a loss of your own")
+        require(isinstance(at, Tensor | str), "at", at, "the input, or a submodule's name")
+        if isinstance(at, Tensor):
+            site: AtInput | AtSubmodule = AtInput(loss, at)
+        else:
+            submodules = named(module, [at], (nn.Module,))
+            require(len(submodules) == 1, "at", at, "the name of one submodule")
+            site = AtSubmodule(loss, *submodules.values())
+        # A step that training and validation share has no slope to follow in the second.
+        return self._flattened(module, site, 1)[0] if torch.is_grad_enabled() else site.plain()
+
+    def _flattened(
+        self, network: nn.Module, site: AtInput | AtSubmodule, suited_contrast: float
+    ) -> tuple[Tensor, dict[str, Tensor]]:
         every, self._turn = self.every or getattr(network, "contrast_every", 1), self._turn + 1
         self.batches.add_(1)
         if (self._turn - 1) % every:
-            observed = energy(network(x), y).mean()
-            self._contrast(observed.detach(), y)
+            observed = site.plain()
+            self._contrast(observed.detach(), site.rows, suited_contrast)
             return self.anchor * observed, {"energy": observed}
         parameters = [p for p in network.parameters() if p.requires_grad]
-        # On sparse input only the stored entries move.
-        x = x.detach().to_sparse_coo().coalesce() if is_sparse(x) else x.detach()
-        values = (x.values() if x.is_sparse else x).detach().requires_grad_()
+        device = (parameters[0] if parameters else self.batches).device
         # The generator is put back afterwards, so that both passes drop the same units.
-        with torch.random.fork_rng([] if x.is_cpu else [x.device], device_type=x.device.type):
-            observed = energy(network(with_values(x, values) if x.is_sparse else values), y).mean()
-        contrast = self._contrast(observed.detach(), y)
+        with torch.random.fork_rng([device] * (device.type != "cpu"), device_type=device.type):
+            observed = site.watched()
+        contrast = self._contrast(observed.detach(), site.rows, suited_contrast)
         weight = contrast + self.anchor
         # One backward pass gives both the step and the weights' gradient at x.
-        slope, *gradients = torch.autograd.grad(
-            observed, [values, *parameters], weight, materialize_grads=True
+        found = torch.autograd.grad(
+            observed, [*site.leaves, *parameters], weight, materialize_grads=True
         )
-        observed = observed.detach()
-        moved, lengths = self._step_down(x, slope, weight)
+        observed, gradients = observed.detach(), found[len(site.leaves) :]
+        steps = [self._step_down(*pair, weight) for pair in zip(site.values, found, strict=False)]
         with _frozen_statistics(network):
-            sampled = energy(network(moved), y).mean()
+            sampled = site.moved([moved for moved, _ in steps])
         loss = _Loss.apply(weight * observed, contrast, sampled, gradients, *parameters)
         return loss, {
             "energy": observed,
             "sampled_energy": sampled,
-            "reconstruction": lengths.square_().mean(),
+            "reconstruction": steps[0][1].square_().mean(),
             "contrast": contrast,
         }
 
@@ -117,12 +153,11 @@ class EDPM(Rule):
         super()._load_from_state_dict(*arguments)
         self._turn = int(self.batches)  # Counted twice, since reading `batches` would stall a GPU.
 
-    def _contrast(self, observed: Tensor, y: Tensor) -> Tensor:
+    def _contrast(self, observed: Tensor, rows: int, suited: float) -> Tensor:
         if self.contrast is not None:
             return observed.new_full((), self.contrast)
-        observed = ranks.mean_of_batch(observed, len(y)).to(self.mean_energy.dtype)
+        observed = ranks.mean_of_batch(observed, rows).to(self.mean_energy.dtype)
         self.mean_energy.lerp_(observed, self.batches.reciprocal().clamp_(min=1 - _MEMORY))
-        suited = 20 if y.ndim == 1 and not y.is_floating_point() else 1
         most = suited if self.max_contrast is None else self.max_contrast
         return self.mean_energy.clamp(min=1e-12).reciprocal_().mul_(self.gain).clamp_(max=most)
 

@@ -1,20 +1,17 @@
 """Linear layers that store only live weights, and that keep a sparse batch sparse."""
 
-import math
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from scipy import sparse
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
+from gnn_pl.core.errors import InputError, require
 from gnn_pl.core.sparse_batch import entries, is_sparse
 from gnn_pl.nn.wired import WiredModule, kernels_fit
-from gnn_pl.ops import layer_kernels as kernels
-from gnn_pl.ops.compiling import share_threads
-from gnn_pl.ops.simd import LANES, as_array
+from gnn_pl.ops.layer_pass import DenseProduct, SparseProduct, reads_of
 
 
 def relu_dropout(sums: Tensor, share: float, training: bool) -> Tensor:
@@ -56,118 +53,146 @@ class DenseLinear(nn.Module):
         return f"in_features={self.in_features}, out_features={self.out_features}"
 
 
-class SparseLinear(WiredModule):
+def weight_of(linear: nn.Linear | DenseLinear) -> Tensor:
+    """`(out_features, in_features)`, as a view."""
+    return linear.weight.T if isinstance(linear, DenseLinear) else linear.weight
+
+
+class SparseLinear(nn.Module):
     """A linear layer with one weight for each connection, in order of their sources.
 
+    Its `state_dict` holds the wiring, and loading one takes that wiring over. On a GPU, in other
+    types than float32, and under `torch.export`, it spreads its weights out for a dense product.
+
     Args:
-        block: A SciPy CSR array of `(out_features, in_features)`, true where a connection exists.
+        mask: `(out_features, in_features)`, true where a connection exists. A tensor, or a NumPy
+            or SciPy array.
         compiled: Use the kernels for float32 on the CPU. Turn it off for second derivatives.
+        bias: Whether each unit has one.
 
     Shape:
-        `(rows, in_features)`, dense or torch sparse, to `(rows, out_features)`.
+        `(..., in_features)` to `(..., out_features)`. `(rows, in_features)` may be torch sparse.
 
-    >>> layer = SparseLinear(sparse.csr_array([[1, 0, 1], [0, 0, 1]]))
-    >>> layer(torch.ones(5, 3)).shape, layer.weight.shape
-    (torch.Size([5, 2]), torch.Size([3]))
+    >>> layer = SparseLinear(torch.tensor([[1, 0, 1], [0, 0, 1]]))
+    >>> layer(torch.ones(4, 5, 3)).shape, layer.weight.shape
+    (torch.Size([4, 5, 2]), torch.Size([3]))
     """
 
-    places: Tensor
+    places: Tensor  # Ascending, of `source * out_features + unit`.
+    stores_wiring = True
 
-    def __init__(self, block: sparse.csr_array, compiled: bool = True) -> None:
-        super().__init__(block)
-        self.out_features, self.in_features = block.shape
-        self.compiled, by_source, block = compiled, block.tocsc(), block.sorted_indices()
-        self._wiring = by_source.indptr.astype(np.int64), by_source.indices.astype(np.uint32)
-        by_target = np.argsort(by_source.indices, kind="stable").astype(np.uint32)
-        self._forwards = block.indptr.astype(np.int64), block.indices.astype(np.uint32), by_target
-        self._backwards = *self._wiring, np.arange(block.nnz, dtype=np.uint32)
-        places = np.ravel_multi_index(by_source.tocoo().coords[::-1], block.shape[::-1])
-        self.register_buffer("places", torch.from_numpy(places), persistent=False)
-        self.weight = nn.Parameter(torch.empty(block.nnz))
-        self.bias = nn.Parameter(torch.empty(self.out_features))
+    def __init__(self, mask: Any, compiled: bool = True, bias: bool = True) -> None:
+        nn.Module.__init__(self)
+        mask = mask.bool().numpy(force=True) if isinstance(mask, Tensor) else mask
+        require(np.ndim(mask) == 2, "mask's shape", np.shape(mask), "(out_features, in_features)")
+        self.out_features, self.in_features = map(int, np.shape(mask))
+        self.compiled, (units, sources) = compiled, sparse.csr_array(mask).nonzero()
+        self.weight = nn.Parameter(torch.empty(len(units)))
+        self.bias = nn.Parameter(torch.empty(self.out_features)) if bias else None
+        self.connect(torch.from_numpy(np.sort(sources.astype(int) * self.out_features + units)))
         self.reset_parameters()
+
+    @classmethod
+    @torch.no_grad()
+    def from_linear(cls, linear: nn.Linear | DenseLinear, mask: Any) -> Self:
+        """The layer that computes what `linear` would, with zeros outside the mask.
+
+        Args:
+            linear: It is left as it is. The new layer has its device and type.
+            mask: `(out_features, in_features)`, as for the constructor.
+        """
+        weight = weight_of(linear)
+        shape = tuple(weight.shape)
+        require(tuple(np.shape(mask)) == shape, "mask's shape", tuple(np.shape(mask)), f"{shape}")
+        with torch.random.fork_rng([]):  # Its first weights are never used.
+            layer = cls(mask, bias=linear.bias is not None).to(weight).train(linear.training)
+        layer.weight.copy_(weight.T.flatten()[layer.places]).requires_grad_(
+            linear.weight.requires_grad
+        )
+        if layer.bias is not None:
+            layer.bias.copy_(linear.bias).requires_grad_(linear.bias.requires_grad)
+        return layer
+
+    @torch.no_grad()
+    def to_linear(self) -> nn.Linear:
+        """An `nn.Linear` that computes the same, with zeros where there is no connection."""
+        linear = nn.Linear(self.in_features, self.out_features, self.bias is not None, "meta")
+        linear.weight = nn.Parameter(self.dense_weight().T.contiguous(), self.weight.requires_grad)
+        if self.bias is not None:
+            linear.bias = nn.Parameter(self.bias.clone(), self.bias.requires_grad)
+        return linear.train(self.training)
+
+    @property
+    def mask(self) -> Tensor:
+        """`(out_features, in_features)`, true where a connection exists."""
+        return self._spread(torch.ones_like(self.weight, dtype=torch.bool)).T
+
+    def connect(self, places: Tensor) -> None:
+        """Take another wiring. With another number of connections, the weights start at 0.
+
+        Args:
+            places: `(connections,)`, ascending, of `source * out_features + unit`.
+        """
+        found, size = places.numpy(force=True), self.in_features * self.out_features
+        whole = found.ndim == 1 and found.dtype.kind == "i"
+        if not (whole and (np.diff(np.r_[-1, found, size]) > 0).all()):  # The kernels trust it.
+            raise InputError(f"This is no wiring of {self.in_features} by {self.out_features}.")
+        self._forwards, self._backwards = reads_of(found, self.in_features, self.out_features)
+        kind = torch.int32 if size < 2**31 else torch.int64
+        own = places.to(self.weight.device, kind, copy=True)
+        self.register_buffer("places", own, persistent=self.stores_wiring)
+        if len(found) != len(self.weight):
+            self.weight.data, self.weight.grad = self.weight.new_zeros(len(found)), None
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
         """As `nn.Linear`, with each unit scaled by its own number of sources."""
         units = self.places % self.out_features
         self.weight.uniform_(-1, 1).mul_(units.bincount()[units].rsqrt())
-        self.bias.zero_()
+        if self.bias is not None:
+            self.bias.zero_()
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.shape[1:] != (self.in_features,):  # The kernels check no bounds.
-            raise ValueError(f"x must be (rows, {self.in_features}), but is {tuple(x.shape)}.")
-        if not (self.compiled and kernels_fit(x, self.weight)):
-            return torch.addmm(self.bias, x.to_dense(), self.dense_weight())
-        share_threads()
+        if x.shape[-1:] != (self.in_features,):  # The kernels check no bounds.
+            raise ValueError(f"x must be (..., {self.in_features}), but is {tuple(x.shape)}.")
+        mixed = torch.is_autocast_enabled("cpu") and x.is_floating_point()
+        fits = x.is_cpu and kernels_fit(self.weight) and (mixed or kernels_fit(x))
+        traced = torch.compiler.is_exporting() or torch.jit.is_tracing()
+        if traced or not (self.compiled and fits):
+            return F.linear(x.to_dense() if is_sparse(x) else x, self.dense_weight().T, self.bias)
         if is_sparse(x):
-            return _SparseProduct.apply(*entries(x), self.weight, self) + self.bias
-        return _DenseProduct.apply(x, self.weight, self) + self.bias
+            parts = *entries(x.float()), self.weight, self.out_features, self._backwards
+            sums = SparseProduct.apply(*parts)
+        else:
+            rows = x.float().reshape(-1, self.in_features)
+            sums = DenseProduct.apply(rows, self.weight, self._forwards, self._backwards)
+        sums = sums if self.bias is None else sums + self.bias
+        sums = sums.view(*x.shape[:-1], self.out_features)
+        return sums.to(torch.get_autocast_dtype("cpu")) if mixed else sums
 
     def dense_weight(self) -> Tensor:
         """`(in_features, out_features)`, with exact zeros where there is no connection."""
-        shape = self.in_features, self.out_features
-        return (
-            self.weight.new_zeros(math.prod(shape)).scatter(0, self.places, self.weight).view(shape)
-        )
+        return self._spread(self.weight)
 
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"
         return f"{sizes}, connections={len(self.weight)}"
 
+    def _spread(self, values: Tensor) -> Tensor:
+        flat = values.new_zeros(self.in_features * self.out_features)
+        return flat.scatter(0, self.places.long(), values).view(self.in_features, -1)
 
-class _SparseProduct(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        starts: Tensor,
-        columns: Tensor,
-        values: Tensor,
-        weight: Tensor,
-        layer: SparseLinear,
-    ) -> Tensor:
-        ctx.save_for_backward(starts, columns, values, weight)
-        ctx.wiring, x = layer._wiring, tuple(map(as_array, (starts, columns, values)))
-        output = weight.new_zeros(len(starts) - 1, layer.out_features)
-        kernels.sparse_forward(x, as_array(weight), ctx.wiring, output.numpy())
-        return output
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, errors: Tensor) -> tuple[Tensor | None, ...]:
-        starts, columns, values, weight = map(as_array, ctx.saved_tensors)
-        of_values, of_weight = errors.new_empty(len(values)), errors.new_zeros(len(weight))
-        x, results = (starts, columns, values), (of_values.numpy(), of_weight.numpy())
-        kernels.sparse_backward(as_array(errors), x, weight, ctx.wiring, *results)
-        return None, None, of_values, of_weight, None
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
+        if self.stores_wiring and f"{prefix}places" in state:
+            self.connect(state[f"{prefix}places"])
+        super()._load_from_state_dict(state, prefix, *others)
 
 
-class _DenseProduct(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, layer: SparseLinear) -> Tensor:
-        tiles, ctx.layer = _to_tiles(x), layer
-        ctx.save_for_backward(tiles, weight)
-        output = x.new_empty(len(x), layer.out_features)
-        kernels.weighted_sums(tiles.numpy(), as_array(weight), layer._forwards, output.numpy())
-        return output
+class StructureLinear(SparseLinear, WiredModule):
+    """A layer of a network whose `Structure` is stored, and which refuses any other's weights."""
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, errors: Tensor) -> tuple[Tensor | None, ...]:
-        (tiles, weight), layer = map(as_array, ctx.saved_tensors), ctx.layer
-        of_x, of_weight, error_tiles = (
-            None,
-            errors.new_empty(len(weight)),
-            _to_tiles(errors).numpy(),
-        )
-        kernels.weight_gradient(error_tiles, tiles, layer._wiring, of_weight.numpy())
-        if ctx.needs_input_grad[0]:
-            of_x = errors.new_empty(len(errors), layer.in_features)
-            kernels.weighted_sums(error_tiles, weight, layer._backwards, of_x.numpy())
-        return of_x, of_weight, None
+    stores_wiring = False
 
-
-def _to_tiles(x: Tensor) -> Tensor:
-    tiles = x.new_empty(-(-len(x) // LANES), x.shape[1], LANES)
-    kernels.to_tiles(as_array(x), tiles.numpy())
-    return tiles
+    def __init__(self, block: sparse.csr_array, compiled: bool = True) -> None:
+        super().__init__(block, compiled)
+        self._note_wiring(block)

@@ -12,7 +12,7 @@ from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.structure import Structure
 from gnn_pl.core.tasks import Task
 from gnn_pl.nn.baselines import MLP, Layered
-from gnn_pl.nn.layers import SparseLinear
+from gnn_pl.nn.layers import StructureLinear
 
 
 class SparseMLP(Layered):
@@ -20,7 +20,7 @@ class SparseMLP(Layered):
 
     def __init__(self, structure: Structure, dropout: float = 0.0) -> None:
         structure.require_kind("layers", "A sparse MLP", "model=pruned_mlp")
-        super().__init__([SparseLinear(block) for block in structure.blocks.values()], dropout)
+        super().__init__([StructureLinear(block) for block in structure.blocks.values()], dropout)
         self.structure = structure
 
     def connected_inputs(self) -> np.ndarray:

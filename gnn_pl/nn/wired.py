@@ -15,6 +15,9 @@ class WiredModule(nn.Module):
 
     def __init__(self, mask: sparse.csr_array | np.ndarray) -> None:
         super().__init__()
+        self._note_wiring(mask)
+
+    def _note_wiring(self, mask: sparse.csr_array | np.ndarray) -> None:
         places = mask if isinstance(mask, np.ndarray) else np.r_[mask.indptr, mask.indices]
         self._fingerprint = zlib.crc32(places.astype("<i8").tobytes())
 

@@ -34,6 +34,7 @@ def generation(
     best: Array,
     best_scores: Array,
     leader: Array,
+    budget: int,
     stream: int,
     motion: Array,
     means: Array,
@@ -46,6 +47,7 @@ def generation(
     Args:
         velocity, position, best: `(particles, units, inputs + neurons)`.
         leader: The swarm's best mask.
+        budget: The most connections that a particle keeps.
         stream: 64 bits that differ for each seed and generation.
         means, shares: The relevance, with its inputs padded to whole `LANES`.
         space: `(particles, space_rows(...), LANES)` of working memory.
@@ -64,6 +66,7 @@ def generation(
             # unit has a path from an input.
             if counts[unit] == 0:
                 x[_fastest(v[:allowed], noise[0] % allowed)] = counts[unit] = 1
+        thin(position[p], counts, budget, key)
         tile, density = space[p, :LANES], space[p, len(space[p]) - means[0].size // LANES :]
         flow = np.empty((means.shape[1], units), np.float32)
         _flow(position[p], counts, space[p], flow)
@@ -72,6 +75,28 @@ def generation(
         if score > best_scores[p]:
             best_scores[p] = score
             _copy(position[p], best[p])
+
+
+@kernel
+def thin(mask: Array, counts: Array, budget: int, key: int) -> None:
+    """Drop connections at random, down to `budget`. Each unit keeps one. `counts` follows."""
+    total, state = 0, _mix(uint64(key))
+    for unit in range(len(counts)):
+        total += counts[unit]
+    excess, spare = total - budget, total - len(counts)
+    for unit in range(len(counts)):
+        if excess <= 0:
+            return
+        state = _mix(state)
+        safe, seen = state % uint64(counts[unit]), uint64(0)
+        for j in range(mask.shape[1]):
+            if mask[unit, j]:
+                if seen != safe:
+                    state = _mix(state)
+                    if (state >> uint64(32)) * uint64(spare) >> uint64(32) < uint64(excess):
+                        mask[unit, j], counts[unit], excess = 0, counts[unit] - 1, excess - 1
+                    spare -= 1
+                seen += uint64(1)
 
 
 @kernel

@@ -73,7 +73,7 @@ class Wiring:
         if self.search.needs_targets or self.max_inputs:
             self.require_targets()
         data = screen(self.data, self.max_inputs) if self.data.train.task.outputs else self.data
-        uncached = self.cache_dir is None
+        uncached = self.cache_dir is None or getattr(self.search, "objective", None)
         structure = find_structure(
             self.search,
             data.train,

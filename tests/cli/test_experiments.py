@@ -1,7 +1,9 @@
+import json
 from itertools import product
 from pathlib import Path
 
 import pytest
+import yaml
 from hydra import compose, initialize_config_dir
 from PIL import Image
 
@@ -16,6 +18,8 @@ def composed(*overrides):
 @pytest.mark.parametrize("name", sorted(path.stem for path in CONF.glob("experiment/*.yaml")))
 def test_the_first_and_last_job_of_each_experiment_can_be_built(name):
     swept = composed(f"experiment={name}").hydra.sweeper.params or {}
+    if name == "optuna":
+        swept = {"optimizer.lr": 0.01}
     jobs = list(product(*([f"{k}={v}" for v in str(swept[k]).split(",")] for k in swept)))
     for job in {jobs[0], jobs[-1]}:
         config = composed(f"experiment={name}", *job)
@@ -43,6 +47,19 @@ def test_a_contender_brings_its_models_search_rule_and_recipe(contender, model, 
 def test_the_toy_experiment_draws_both_figures(cli):
     cli("experiment=gnn_toy rule=edpm trainer.max_epochs=2 search.generations=20 hydra.sweep.dir=s")
     assert all(Image.open(f"s/0/figure{number}.png").width > 500 for number in (6, 7))
+
+
+def test_optuna_tunes_by_the_validation_score(cli):
+    line = "experiment=optuna data=toy trainer.max_epochs=1 'search.neurons=range(2,9)' "
+    cli(line + "search.generations=5 hydra.sweeper.n_trials=3 hydra.sweep.dir=s", folder=None)
+    best = yaml.safe_load(Path("s/optimization_results.yaml").read_text())
+    scores = [json.loads(p.read_text())["val/accuracy"] for p in Path("s").glob("*/metrics.json")]
+    assert len(scores) == 3 and best["best_value"] == max(scores)
+    assert set(best["best_params"]) == {
+        "optimizer.lr",
+        "optimizer.weight_decay",
+        "++search.neurons",
+    }
 
 
 def test_a_sweeps_report_shows_the_rule_that_changed_with_the_model(cli):

@@ -9,7 +9,7 @@ from gnn_pl.core.errors import require, require_count, require_flag
 from gnn_pl.core.structure import Structure
 from gnn_pl.data.rows import Rows
 from gnn_pl.search.base import Search, require_memory
-from gnn_pl.search.bundles.signals import input_signals, neighbourhoods, worth
+from gnn_pl.search.bundles.signals import input_signals, neighbourhoods, target_signals, worth
 from gnn_pl.search.bundles.sizes import plan_layers, suited_connections, suited_field
 
 MOST_CONNECTIONS = 200_000_000
@@ -56,8 +56,8 @@ class BundleSearch(Search):
         count = min(max(_VALUES // inputs, _FEWEST_ROWS), _ROWS)
         sample = rows.take(np.sort(random.permutation(len(rows))[:count]))
         require_memory(12 * inputs * (len(sample) + 2000), f"Use fewer inputs ({inputs:,}).")
-        signals = input_signals(sample)
-        self._worth = worth(signals, sample if self.relevance else None)
+        signals = input_signals(sample.x)
+        self._worth = worth(signals, target_signals(sample) if self.relevance else None)
         kept = np.flatnonzero(self._worth)
         signals, weights = signals[kept], self._worth[kept]
         budget = self.choose_setting("connections", suited_connections(len(kept)))

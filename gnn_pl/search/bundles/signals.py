@@ -22,39 +22,39 @@ def standardized(signals: np.ndarray) -> np.ndarray:
     return signals
 
 
-def input_signals(rows: Rows) -> np.ndarray:
-    x = rows.x.toarray() if sparse.issparse(rows.x) else rows.x
+def input_signals(x: np.ndarray | sparse.csr_array) -> np.ndarray:
+    x = x if isinstance(x, np.ndarray) else x.toarray()
     signals = np.empty(x.shape[::-1], np.float32)
     for low in range(0, len(signals), 256):  # In float64, or a large offset would hide the rest.
         signals[low : low + 256] = standardized(x[:, low : low + 256].T.astype(float, order="C"))
     return signals
 
 
-def worth(signals: np.ndarray, rows: Rows | None) -> np.ndarray:
+def worth(signals: np.ndarray, targets: np.ndarray | None) -> np.ndarray:
     """From 0, for an input that no field should read, to 1.
 
     An input is kept if it, or its square, goes with the target beyond chance, or if it goes with
-    an input that does. If none does, as in textures, or without `rows`, all that vary are kept.
+    an input that does. If none does, as in textures, or without `targets`, all that vary are kept.
     """
     varies = signals.any(1)
     everything = np.asarray(varies if varies.any() else ~varies, np.float32)
-    if rows is None:
+    if targets is None:
         return everything
-    targets = _targets(rows)
+    rows = len(targets)
     explained = np.square(signals @ targets).sum(1)
     for low in range(0, len(signals), 256):
         part = slice(low, low + 256)
         # Clipped, or one far value of a rare input would pass for evidence.
-        squares = standardized(np.minimum(signals[part] ** 2, np.float32(4 / len(rows))))
+        squares = standardized(np.minimum(signals[part] ** 2, np.float32(4 / rows)))
         explained[part] = np.maximum(explained[part], np.square(squares @ targets).sum(1))
     # For an input of noise, this is chi-squared with a degree of freedom for each target.
-    evidence, freedom = explained * len(rows), max(targets.shape[1], 1)
+    evidence, freedom = explained * rows, max(targets.shape[1], 1)
     relevant = evidence > stats.chi2.isf(_CHANCE / (2 * len(signals)), freedom)
     if not relevant.any():
         return everything
     kept, others = relevant.copy(), np.flatnonzero(~relevant)
     if len(others):
-        chance = stats.norm.isf(_CHANCE / (2 * len(others) * relevant.sum())) / len(rows) ** 0.5
+        chance = stats.norm.isf(_CHANCE / (2 * len(others) * relevant.sum())) / rows**0.5
         known = signals[relevant].T
         for part_of in np.array_split(others, -(-len(others) // 512)):
             kept[part_of] = np.abs(signals[part_of] @ known).max(1) > chance
@@ -63,7 +63,7 @@ def worth(signals: np.ndarray, rows: Rows | None) -> np.ndarray:
     return (kept * np.maximum(excess / (excess + 5), _FLOOR)).astype(np.float32)
 
 
-def _targets(rows: Rows) -> np.ndarray:
+def target_signals(rows: Rows) -> np.ndarray:
     """`(rows, targets)`, centred and orthonormal. A gap takes the mean."""
     if rows.task.has_classes:
         y = (rows.y[:, None] == np.unique(rows.y)).astype(float)

@@ -1,11 +1,13 @@
 """What all searches for a group share: its size, the relevance, and J."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from scipy import sparse
+from torch import Tensor
 
 from gnn_pl.core.errors import require, require_count, require_number
 from gnn_pl.core.structure import Structure
@@ -26,6 +28,9 @@ class GroupSearch(Search):
         neurons: Four for each input, from 32 to 256, and 512 from 2,000 inputs.
         density_penalty: The paper's lambda. 1, or 0 with fewer than 200 inputs.
         bins: For each input, when relevance is counted. One for every 200 rows, from 8 to 256.
+        objective: Your own, in place of J. It takes the tensors `mask`, `(neurons + outputs,
+            inputs + neurons)`, and `density` and `relevance`, both `(outputs, inputs)`, and returns
+            a score, of which higher is better. For `GradientSearch` it must have a gradient.
 
     Attributes:
         size, in_features, out_features: After `start`, the numbers of neurons, inputs and outputs.
@@ -49,6 +54,7 @@ class GroupSearch(Search):
     neurons: int | None = None
     density_penalty: float | None = None
     bins: int | None = None
+    objective: Callable[[Tensor, Tensor, Tensor], Tensor | float] | None = None
 
     def __post_init__(self) -> None:
         if self.neurons is not None:
@@ -58,6 +64,8 @@ class GroupSearch(Search):
         if self.bins is not None:
             require_count("bins", self.bins, least=2)
             require(self.bins <= 256, "bins", self.bins, "at most 256")
+        own = self.objective
+        require(own is None or callable(own), "objective", own, "a function")
 
     @abstractmethod
     def mask(self) -> np.ndarray:
@@ -100,12 +108,21 @@ class GroupSearch(Search):
         return np.tri(*shape, self.in_features - 1, dtype=bool)
 
     def score(self, mask: np.ndarray) -> float:
-        """J, the paper's objective. Higher is better.
+        """J, or your `objective`. Higher is better.
 
         Args:
             mask: `(neurons + outputs, inputs + neurons)`, 1 where a connection exists.
         """
-        return float(objective(self._density(mask), self.relevance, self.penalty))
+        return float(self._score(torch.tensor(mask, dtype=torch.float64)))
+
+    def _score(self, mask: Tensor) -> Tensor:
+        density = connecting_density(mask, self.in_features)
+        if self.objective is None:
+            return objective(density, self.relevance, self.penalty)
+        relevance = torch.tensor(self.relevance.overall, dtype=mask.dtype)
+        score = torch.as_tensor(self.objective(mask, density, relevance))
+        require(score.numel() == 1 and not score.isnan(), "objective's result", score, "a number")
+        return score
 
     def result(self) -> Structure:
         mask = self.mask()

@@ -11,7 +11,7 @@ def require_budget(connections: int, allowed: np.ndarray) -> None:
     require(least <= connections <= most, "connections", connections, rule)
 
 
-def keep_highest(scores: np.ndarray, allowed: np.ndarray, connections: int) -> np.ndarray:
+def keep_highest(scores: np.ndarray, allowed: np.ndarray | np.bool, connections: int) -> np.ndarray:
     """The mask of the highest scores, with at least one connection into each unit.
 
     >>> keep_highest(np.array([[1.0, 2, 9], [7, 5, 6]]), np.tri(2, 3, 1, dtype=bool), 3)

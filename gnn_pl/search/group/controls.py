@@ -15,7 +15,7 @@ class DenseSearch(GroupSearch):
     """Every allowed connection.
 
     Args:
-        neurons, density_penalty, bins: As for `GroupSearch`.
+        neurons, density_penalty, bins, objective: As for `GroupSearch`.
 
     >>> from gnn_pl import Toy, find_structure
     >>> found = find_structure(DenseSearch(neurons=2), Toy().read()[0], progress=False)
@@ -36,7 +36,7 @@ class RandomSearch(GroupSearch):
 
     Args:
         connections: How many. By default half of those allowed, where a swarm starts.
-        neurons, density_penalty, bins: As for `GroupSearch`.
+        neurons, density_penalty, bins, objective: As for `GroupSearch`.
 
     >>> from gnn_pl import Toy, find_structure
     >>> found = find_structure(RandomSearch(connections=50), Toy().read()[0], progress=False)

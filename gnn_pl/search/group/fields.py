@@ -32,7 +32,7 @@ class FieldSearch(GroupSearch):
             of `connections` or, without those, twice the root of their number and at least 16.
         focus: The power of relevance by which seeds are drawn. Members are weighed by its root.
         jitter: Noise in the choice of members, so that neurons with one seed differ.
-        neurons, density_penalty, bins: As for `GroupSearch`.
+        neurons, density_penalty, bins, objective: As for `GroupSearch`.
 
     >>> from gnn_pl import Toy, find_structure
     >>> found = find_structure(FieldSearch(neurons=8), Toy().read()[0], progress=False)
@@ -62,7 +62,7 @@ class FieldSearch(GroupSearch):
         sizes = self._field_sizes(widths)
         relevance = self.relevance.overall.sum(axis=0, dtype=np.float64)
         weights = (relevance / (relevance.max() or 1) + _FLOOR) ** self.focus
-        seeds = [_draw(weights, width, random) for width in widths]
+        seeds = [draw_seeds(weights, width, random) for width in widths]
 
         used = np.unique(np.concatenate(seeds))
         require_memory(4 * len(used) * self.in_features, "Lower search.neurons.")
@@ -116,12 +116,12 @@ class FieldSearch(GroupSearch):
         """`start` has done it all."""
 
 
-def _draw(weights: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+def draw_seeds(weights: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
     """Each input as often as its weight deserves, give or take one, whatever the inputs' order.
 
     They come sorted, so that neurons with related fields lie together in the kernels' blocks.
 
-    >>> _draw(np.array([1.0, 0, 3]), 4, np.random.default_rng(0))
+    >>> draw_seeds(np.array([1.0, 0, 3]), 4, np.random.default_rng(0))
     array([0, 2, 2, 2])
     """
     order = random.permutation(len(weights))

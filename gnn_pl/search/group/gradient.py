@@ -7,11 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_pl.core.errors import require_count, require_flag, require_number
+from gnn_pl.core.errors import require, require_count, require_flag, require_number
 from gnn_pl.data.rows import Rows
 from gnn_pl.search.group.base import GroupSearch
 from gnn_pl.search.group.budget import keep_highest, require_budget
-from gnn_pl.search.group.objective import connecting_density, objective
 
 _HEAD_START = 3.0
 
@@ -27,7 +26,7 @@ class GradientSearch(GroupSearch):
         specialize: Start each neuron in the service of one output. From an even start all neurons
             get much the same gradient. This reaches a higher J, and trains to a lower accuracy.
         lr: Adam's rate at the start. It falls to 0 in a line.
-        neurons, density_penalty, bins: As for `GroupSearch`.
+        neurons, density_penalty, bins, objective: As for `GroupSearch`.
 
     >>> from gnn_pl import Toy, find_structure
     >>> search = GradientSearch(connections=50, generations=5)
@@ -70,7 +69,8 @@ class GradientSearch(GroupSearch):
         self.optimizer.param_groups[0]["lr"] = self.lr * (1 - index / self.steps)
         chosen = self._choose()
         mask = chosen.float().requires_grad_()
-        score = objective(connecting_density(mask, self.in_features), self.relevance, self.penalty)
+        score = self._score(mask)
+        require(score.requires_grad, "objective", self.objective, "in torch, to have a gradient")
         if score.item() > self.best_score:
             self.best, self.best_score = chosen, score.item()
         (slope,) = torch.autograd.grad(score, mask)

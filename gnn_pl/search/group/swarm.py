@@ -12,6 +12,7 @@ from gnn_pl.ops import swarm_kernels as kernels
 from gnn_pl.ops.compiling import share_threads
 from gnn_pl.ops.simd import LANES, scratch
 from gnn_pl.search.group.base import GroupSearch
+from gnn_pl.search.group.budget import require_budget
 
 _STATE = ("velocity", "position", "best", "best_scores")
 
@@ -28,7 +29,9 @@ class BPSO(GroupSearch):
         social_pull: The paper's c2.
         max_velocity: A settled bit still flips with probability sigmoid(-max_velocity).
         particles: Their number.
-        neurons, density_penalty, bins: As for `GroupSearch`.
+        connections: The most that a mask may have. A particle that draws more loses some of them
+            at random. By default there is no limit, as in the paper.
+        neurons, density_penalty, bins, objective: As for `GroupSearch`.
 
     >>> from gnn_pl import Toy, find_structure
     >>> found = find_structure(BPSO(generations=20), Toy().read()[0], progress=False)
@@ -42,12 +45,15 @@ class BPSO(GroupSearch):
     own_pull: float = 8.0
     social_pull: float = 8.0
     max_velocity: float = 8.75
+    connections: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.generations is not None:
             require_count("generations", self.generations)
         require_count("particles", self.particles)
+        if self.connections is not None:
+            require_count("connections", self.connections)
         require_number("inertia", self.inertia, most=1)
         for name in ("own_pull", "social_pull", "max_velocity"):
             require_number(name, getattr(self, name), most=10)
@@ -62,6 +68,8 @@ class BPSO(GroupSearch):
 
     def start(self, rows: Rows, seed: int) -> None:
         super().start(rows, seed)
+        if self.connections is not None:
+            require_budget(self.connections, self.allowed())
         # A long search on few rows fits their noise, and leaves too few connections to train.
         suited = max(min(10_000, len(rows), 5 * 10**9 // self.allowed().size), 200)
         self.steps = self.choose_setting("generations", suited)
@@ -83,12 +91,15 @@ class BPSO(GroupSearch):
 
     def step(self, index: int) -> float:
         share_threads()
+        # No particle beats an infinite score, so the kernel then only moves them.
+        to_beat = np.full(self.particles, np.inf) if self.objective else self.best_scores
         kernels.generation(
             self.velocity,
             self.position,
             self.best,
-            self.best_scores,
+            to_beat,
             self.mask(),
+            self._budget(),
             self._streams[index],
             self._motion,
             self._means,
@@ -96,7 +107,22 @@ class BPSO(GroupSearch):
             self.penalty,
             self._space,
         )
+        for particle, mask in enumerate(self.position if self.objective else ()):
+            if (score := self.score(mask)) > self.best_scores[particle]:
+                self.best[particle], self.best_scores[particle] = mask, score
         return float(self.best_scores.max())
+
+    def _budget(self) -> int:
+        """In a coarse stage, the same share of what is allowed."""
+        units, width = self.position.shape[1:]
+        if self.connections is None:
+            return int(units * width)
+        now, in_the_end = (self._allowed_count(n) for n in (units - self.out_features, self.size))
+        return max(self.connections * now // in_the_end, int(units))
+
+    def _allowed_count(self, neurons: int) -> int:
+        among = neurons * (neurons - 1) // 2 + neurons * self.out_features
+        return (neurons + self.out_features) * self.in_features + among
 
     def mask(self) -> np.ndarray:
         return self.best[self.best_scores.argmax()].copy()
@@ -116,7 +142,8 @@ class MSBPSO(BPSO):
     Args:
         stages: They share the generations equally. Small groups take as many as they can.
         generations, particles, inertia, own_pull, social_pull, max_velocity: As for `BPSO`.
-        neurons, density_penalty, bins: As for `GroupSearch`.
+        connections: Likewise.
+        neurons, density_penalty, bins, objective: As for `GroupSearch`.
 
     >>> from gnn_pl import Toy, find_structure
     >>> search = MSBPSO(neurons=8, generations=20)
@@ -144,4 +171,6 @@ class MSBPSO(BPSO):
         columns = np.r_[: self.in_features, self.in_features + parents]
         for name in ("velocity", "position", "best"):
             setattr(self, name, getattr(self, name).take(columns, axis=2).take(rows, axis=1))
+        for key, mask in enumerate(self.best):
+            kernels.thin(mask, mask.sum(1, dtype=np.int32), self._budget(), key)
         self.best_scores = np.array([self.score(mask) for mask in self.best])

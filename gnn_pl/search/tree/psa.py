@@ -62,13 +62,7 @@ class PSA(Search):
 
     def start(self, rows: Rows, seed: int) -> None:
         inputs = len(rows.inputs)
-        if inputs > MOST_INPUTS or len(rows) > MOST_ROWS:
-            raise InputError(
-                f"PSA counts every pair of inputs, and takes up to {MOST_INPUTS:,} inputs and "
-                f"{MOST_ROWS:,} rows. This data has {inputs:,} and {len(rows):,}. Keep fewer."
-            )
-        stored = rows.x.nnz if sparse.issparse(rows.x) else rows.x.size / 2
-        require_memory(4 * inputs**2 + 40 * stored, f"Use fewer inputs ({inputs:,}) or rows.")
+        require_room(rows.x)
         self._top = self.choose_setting("top", min(max(inputs // 4, 1), 500))
         # Each level at least halves the width. Steps that are not needed do nothing.
         self.steps = max((inputs // self._top).bit_length(), 1)
@@ -103,6 +97,17 @@ class PSA(Search):
         self._parents = [parents.numpy() for parents in state["parents"]]
         *self._blocks, level = (_restored(*matrix) for matrix in state["matrices"])
         self._level = level.astype(np.float32)
+
+
+def require_room(x: Any) -> None:
+    rows, inputs = x.shape
+    if inputs > MOST_INPUTS or rows > MOST_ROWS:
+        raise InputError(
+            f"PSA counts every pair of inputs, and takes up to {MOST_INPUTS:,} inputs and "
+            f"{MOST_ROWS:,} rows. This data has {inputs:,} and {rows:,}. Keep fewer."
+        )
+    stored = x.nnz if sparse.issparse(x) else x.size / 2
+    require_memory(4 * inputs**2 + 40 * stored, f"Use fewer inputs ({inputs:,}) or rows.")
 
 
 def _stored(matrix: sparse.csr_array) -> tuple[torch.Tensor, torch.Tensor, int]:

@@ -1,0 +1,127 @@
+"""The callback that drops and grows connections during training."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnn_pl.core.errors import InputError, require_count, require_number
+from gnn_pl.lightning.either import EitherCallback
+from gnn_pl.lightning.taps import Taps
+from gnn_pl.lightning.wire import layer_names
+from gnn_pl.nn.layers import SparseLinear
+from gnn_pl.nn.swapping import named
+
+
+class Rewire(EitherCallback):
+    """RigL (Evci et al. 2020): now and then, swap the smallest weights for the steepest absent.
+
+    It starts from any wiring, such as `Wire`'s. A layer keeps its number of connections, and a
+    unit its largest. A new connection starts at 0, and so does its part of the optimiser's state.
+
+    Args:
+        layers: The names of `SparseLinear` layers. `*` stands for any text, so by default all.
+        every: The optimiser's steps from one change to the next.
+        fraction: The share of the connections that the first change may swap. It falls to 0
+            along a cosine.
+        until: The share of the training after which the wiring stays.
+
+    >>> from pytorch_lightning import Trainer
+    >>> from torch.utils.data import DataLoader, TensorDataset
+    >>> from gnn_pl import TrainingModule
+    >>> layer = SparseLinear(torch.ones(2, 20).tril(8))
+    >>> batches = DataLoader(TensorDataset(torch.randn(64, 20), torch.arange(64) % 2), 8)
+    >>> Trainer(callbacks=[Rewire(every=2)], max_epochs=1, logger=False, enable_progress_bar=False,
+    ...         enable_model_summary=False).fit(TrainingModule(layer), batches)
+    >>> int(layer.mask.sum()), bool(layer.mask[:, 10:].any())
+    (19, True)
+    """
+
+    def __init__(
+        self,
+        layers: Sequence[str] | str = "*",
+        every: int = 100,
+        fraction: float = 0.3,
+        until: float = 0.75,
+    ) -> None:
+        require_count("every", every)
+        require_number("fraction", fraction, most=1)
+        require_number("until", until, most=1)
+        self.layers, self.every = layer_names(layers), every
+        self.fraction, self.until = fraction, until
+        self._steps, self._taps = 0, Taps({})
+
+    @property
+    def state_key(self) -> str:
+        return self._generate_state_key(layers=self.layers)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"steps": self._steps}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._steps = state["steps"]
+
+    def on_train_start(self, trainer: Any, module: Any) -> None:
+        self._layers = named(module, self.layers, (SparseLinear,))
+        for name, layer in self._layers.items():
+            if not layer.stores_wiring:
+                raise InputError(f'"{name}" is wired by a Structure, which Rewire cannot change.')
+        self._last = self.until * trainer.estimated_stepping_batches
+        if not 0 <= self._last < math.inf:
+            raise InputError("Rewire must know how long training is. Give the Trainer max_steps.")
+        self._steps = self._steps if trainer.global_step else 0
+
+    def on_train_batch_start(self, trainer: Any, *_: Any, **__: Any) -> None:
+        self._before = trainer.global_step
+        if self._is_due(self._steps + 1):
+            self._taps = Taps(self._layers)
+
+    def on_train_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
+        taps, self._taps = self._taps, Taps({})
+        taps.remove()
+        stepped = trainer.global_step > self._before  # Not while gradients accumulate.
+        self._steps += stepped
+        if not (stepped and self._is_due(self._steps)):
+            return
+        share = self.fraction * (1 + math.cos(math.pi * self._steps / self._last)) / 2
+        for name, layer in self._layers.items():
+            slopes = layer.weight.new_zeros(
+                layer.in_features, layer.out_features, dtype=torch.float32
+            )
+            for call in taps.calls.get(name, ()):
+                slopes.addmm_(call.inputs.T, call.errors)
+            slopes = trainer.strategy.reduce(slopes, reduce_op="sum")
+            # In float16 the gradients overflow now and then, and that step is skipped.
+            if layer.weight.requires_grad and slopes.isfinite().all():
+                _swap(layer, slopes.abs_().flatten(), share, trainer.optimizers)
+
+    def on_exception(self, *_: Any, **__: Any) -> None:
+        self._taps.remove()
+
+    def _is_due(self, step: int) -> bool:
+        return step % self.every == 0 and step < self._last
+
+
+@torch.no_grad()
+def _swap(layer: SparseLinear, slopes: Tensor, share: float, optimizers: Sequence[Any]) -> None:
+    places, sizes = layer.places.long(), layer.weight.abs()
+    units = places % layer.out_features
+    largest = sizes.new_zeros(layer.out_features).scatter_reduce(0, units, sizes, "amax")
+    spare = sizes < largest[units]
+    slopes[places] = 0
+    count = min(int(share * len(places)), int(spare.sum()), int(slopes.count_nonzero()))
+    dropped = sizes.where(spare, math.inf).topk(count, largest=False, sorted=False).indices
+    places, order = places.index_put((dropped,), slopes.topk(count, sorted=False).indices).sort()
+    layer.connect(places)
+    for values in _along_weight(layer, optimizers):
+        values.copy_(values.index_fill(0, dropped, 0)[order])
+
+
+def _along_weight(layer: SparseLinear, optimizers: Sequence[Any]) -> Iterator[Tensor]:
+    """Every tensor that has a value for each connection."""
+    states = [v for o in optimizers for v in o.state.get(layer.weight, {}).values()]
+    for values in (layer.weight, layer.weight.grad, *states):
+        if isinstance(values, Tensor) and values.shape == layer.weight.shape:
+            yield values

@@ -1,0 +1,81 @@
+"""Where EDPM takes its step: at the input, or at the output of a submodule."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gnn_pl.core.errors import InputError
+from gnn_pl.core.sparse_batch import is_sparse, with_values
+
+
+class AtInput:
+    """`loss` takes the input.
+
+    Attributes:
+        values, leaves: After `watched`, what may move, and what its slope is taken by.
+    """
+
+    def __init__(self, loss: Callable[[Tensor], Tensor], x: Tensor) -> None:
+        self.loss, self.x, self.rows = loss, x, len(x)
+
+    def plain(self) -> Tensor:
+        return self.loss(self.x).mean()
+
+    def watched(self) -> Tensor:
+        if not self.x.is_floating_point():
+            raise InputError(
+                f"EDPM cannot move an input of {self.x.dtype}. For token ids, name the embedding: "
+                'harden(module, loss, at="embedding").'
+            )
+        # On sparse input only the stored entries move.
+        x = self.x.detach().to_sparse_coo().coalesce() if is_sparse(self.x) else self.x.detach()
+        leaf = (x.values() if x.is_sparse else x).detach().requires_grad_()
+        self.values, self.leaves = [x], [leaf]
+        return self.loss(with_values(x, leaf) if x.is_sparse else leaf).mean()
+
+    def moved(self, values: list[Tensor]) -> Tensor:
+        return self.loss(values[0]).mean()
+
+
+class AtSubmodule:
+    """As `AtInput`, for a `loss` that takes nothing. Each call of the submodule has its step.
+
+    The step is added to the output, so that the layers before it learn from both passes.
+    """
+
+    rows = 1  # Not known before a pass, so all processes count alike.
+
+    def __init__(self, loss: Callable[[], Tensor], submodule: nn.Module) -> None:
+        self.loss, self.submodule = loss, submodule
+        self.values: list[Tensor] = []
+        self.leaves: list[Tensor] = []
+
+    def plain(self) -> Tensor:
+        return self.loss().mean()
+
+    def watched(self) -> Tensor:
+        with self._adding(self._new_leaf):
+            loss = self.plain()
+        if not self.leaves:
+            raise InputError("The loss never calls the submodule that at names. Name another.")
+        return loss
+
+    def moved(self, values: list[Tensor]) -> Tensor:
+        steps = (after - before for after, before in zip(values, self.values, strict=True))
+        with self._adding(lambda _: next(steps)):
+            return self.plain()
+
+    def _new_leaf(self, output: Any) -> Tensor:
+        if not (isinstance(output, Tensor) and output.is_floating_point() and output.ndim > 1):
+            raise InputError("The submodule that at names must return one tensor of floats.")
+        self.values.append(output.detach().float())
+        self.leaves.append(torch.zeros_like(self.values[-1], requires_grad=True))
+        return self.leaves[-1]
+
+    @contextmanager
+    def _adding(self, step: Callable[[Tensor], Tensor]) -> Iterator[None]:
+        with self.submodule.register_forward_hook(lambda _, __, y: step(y).add(y).to(y.dtype)):
+            yield

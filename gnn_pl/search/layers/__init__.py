@@ -1,0 +1,1 @@
+"""Searches for the wiring of single layers, from what they are fed."""

@@ -1,0 +1,51 @@
+"""EDPM around a user's own loss."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from gnn_pl import EDPM, InputError
+from gnn_pl.core.tasks.losses import cross_entropy
+
+IDS, Y = torch.arange(24).view(8, 3) % 11, torch.arange(8) % 2
+
+
+def text():
+    return nn.Sequential(nn.Embedding(11, 4), nn.ReLU(inplace=True), nn.Flatten(), nn.Linear(12, 2))
+
+
+def test_on_the_input_it_is_the_rule():
+    network, x = nn.Linear(3, 2), torch.randn(8, 3)
+    ours = EDPM(max_contrast=20).harden(network, lambda x: F.cross_entropy(network(x), Y), x)
+    losses = ours, EDPM()(network, cross_entropy, x, Y)[0]
+    torch.testing.assert_close(*(torch.autograd.grad(v, network.parameters()) for v in losses))
+
+
+def test_at_a_submodule_it_follows_the_formula():
+    network = text()
+
+    def energy(h):
+        return F.cross_entropy(network[1:](h.clone()), Y)
+
+    h = network[0](IDS)
+    (slope,) = torch.autograd.grad(energy(h), h)
+    length = 0.1 * h.detach().flatten(1).norm(dim=1).mean()
+    step = length * F.normalize(slope.flatten(1)).view_as(h)
+    expected = energy(h) + 3 * (energy(h) - energy(h - step))
+    rule = EDPM(contrast=3, step=0.1)
+    found = rule.harden(network, lambda: F.cross_entropy(network(IDS), Y), at="0")
+    torch.testing.assert_close(
+        *([v, *torch.autograd.grad(v, network.parameters())] for v in (found, expected))
+    )
+    with torch.no_grad():
+        assert rule.harden(network, lambda: F.cross_entropy(network(IDS), Y), "0") == energy(h)
+
+
+@pytest.mark.parametrize(
+    ("at", "message"), [(IDS, "name the embedding"), ("9", "names nothing"), ("0", "never calls")]
+)
+def test_refusals(at, message):
+    network = text()
+    with pytest.raises(InputError, match=message):
+        EDPM().harden(network, lambda *_: network[3].bias.sum(), at)
