@@ -17,6 +17,8 @@ from .datasets.table import TableData as TableData
 from .datasets.text import TextData as TextData
 from .datasets.tox21 import Tox21 as Tox21
 from .datasets.tox21 import Tox21DeepTox as Tox21DeepTox
+from .estimators import AdditiveClassifier as AdditiveClassifier
+from .estimators import AdditiveRegressor as AdditiveRegressor
 from .estimators import BSNNClassifier as BSNNClassifier
 from .estimators import BSNNRegressor as BSNNRegressor
 from .estimators import GroupNetworkClassifier as GroupNetworkClassifier
@@ -31,6 +33,7 @@ from .lightning.find import find_structure as find_structure
 from .lightning.rewire import Rewire as Rewire
 from .lightning.training_module import TrainingModule as TrainingModule
 from .lightning.wire import Wire as Wire
+from .nn.additive import AdditiveNetwork as AdditiveNetwork
 from .nn.baselines import CNN as CNN
 from .nn.baselines import MLP as MLP
 from .nn.bsnn import BSNN as BSNN
@@ -58,5 +61,6 @@ from .search.group.fields import FieldSearch as FieldSearch
 from .search.group.gradient import GradientSearch as GradientSearch
 from .search.group.swarm import BPSO as BPSO
 from .search.group.swarm import MSBPSO as MSBPSO
+from .search.interactions import InteractionSearch as InteractionSearch
 from .search.layers.watched import WatchedLayer as WatchedLayer
 from .search.tree.psa import PSA as PSA

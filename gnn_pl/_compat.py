@@ -15,8 +15,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-REVISION = 2
-"""Of the rules by which data is read, encoded and split. Release 0.1 had revision 1."""
+REVISION = 3
+"""Of the rules by which data is read, encoded and split. Release 0.1 had revision 1.
+
+Revision 2 reads tables as 3 does, but has no cycles of dates, curves, pairs of words or unlabelled
+rows, and keeps a molecule's salts.
+"""
 
 # Import paths.
 
@@ -45,7 +49,8 @@ _MOVED = {
     "data.features": "preprocessing.scaling",
     "data.intake": "preprocessing.preprocessor",
     **_moved("data.table", "tables", "cells dates files header numbers spelling writing"),
-    "data.table.columns": "preprocessing.columns preprocessing.quantities preprocessing.counts",
+    "data.table.columns": "preprocessing.columns preprocessing.quantities preprocessing.counts"
+    " preprocessing.compounds",
     "data.table.kinds": "preprocessing.kinds",
     "data.table.encoder": "_compat",
     "data.table.module": "datasets.table data.columnar",
@@ -149,6 +154,21 @@ class ReleasedData:
         return Intake(self.preprocessor)
 
 
+class SplitSetting:
+    """`split` is a method of release 0.1, and now also a setting, which is kept as `split_by`."""
+
+    split_by: str
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # `dataclasses.replace` passes the other object's method.
+        setting = getattr(getattr(value, "__self__", None), "split_by", value)
+        is_setting = name == "split" and not callable(setting)
+        super().__setattr__(*("split_by", setting) if is_setting else (name, value))
+
+    def _renamed_settings(self) -> dict[str, Any]:
+        return {"split": self.split_by}
+
+
 class ReleasedScaling:
     def describe(self) -> dict[str, Any]:
         name = type(self).__name__
@@ -222,6 +242,7 @@ class Intake:
             {"type": types.get(c.kind, type(c).__name__)} | vars(c) for c in self._whole.columns
         ]
         table = {"columns": columns, "kept": about["columns_kept"]}
+        (about["inputs"] or {}).pop("columns", None)
         return {key: about[key] for key in ("inputs", "kept", "width")} | {
             "features": ReleasedScaling.describe(self.features),
             "encoder": table | {key: about[key] for key in _TABLE_FIELDS} if columns else None,

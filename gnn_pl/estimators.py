@@ -1,4 +1,4 @@
-"""Both networks as scikit-learn estimators. They write no files."""
+"""The networks as scikit-learn estimators. They write no files."""
 
 import os
 from collections.abc import Iterator
@@ -16,6 +16,7 @@ from sklearn.utils import Tags, check_array, check_consistent_length, check_rand
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
+from gnn_pl.analysis.importance import rank_used_inputs
 from gnn_pl.core.errors import InputError, require_choice, without_keys
 from gnn_pl.core.inputs import Inputs, numbered
 from gnn_pl.core.stored import defaults_of
@@ -25,6 +26,7 @@ from gnn_pl.data.columnar import ColumnData, Parsed
 from gnn_pl.data.own import OwnData
 from gnn_pl.data.rows import Rows
 from gnn_pl.lightning.quiet import quiet_lightning
+from gnn_pl.nn.additive import AdditiveNetwork
 from gnn_pl.nn.bsnn import BSNN
 from gnn_pl.nn.catalog import NetworkFactory
 from gnn_pl.nn.edpm import EDPM
@@ -34,11 +36,13 @@ from gnn_pl.preprocessing.kinds import kind_of
 from gnn_pl.runs.run import Run
 from gnn_pl.search.base import Search
 from gnn_pl.search.group.swarm import MSBPSO
+from gnn_pl.search.interactions import InteractionSearch
 from gnn_pl.search.tree.psa import PSA
 from gnn_pl.tables.cells import Cells
 
 _RULES = {"edpm": EDPM, "bp": BP}
 _FEWEST_ROWS = 5
+_MOST_COPIES = 4  # Of an average row. Larger weights are met by drawing rows more or less often.
 
 
 @dataclass(kw_only=True, eq=False)
@@ -56,9 +60,10 @@ class _GivenColumns(_GivenRows, ColumnData):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class _Estimator(BaseEstimator):
-    """What the four share. They take arrays, sparse matrices of counts, and DataFrames."""
+    """What they all share. They take arrays, sparse matrices of counts, and DataFrames."""
 
     rule: str = "bp"
+    ensemble: int = 1
     max_inputs: int | None = None
     max_epochs: int | None = None
     batch_size: int | None = None
@@ -70,16 +75,20 @@ class _Estimator(BaseEstimator):
     def _wiring(self) -> tuple[Search, NetworkFactory]:
         raise NotImplementedError
 
-    def _fit(self, X: Any, y: np.ndarray, task: Task, class_weights: bool = False) -> Self:
+    def _fit(
+        self, X: Any, y: np.ndarray, task: Task, weights: Any, class_weights: bool = False
+    ) -> Self:
         require_choice("rule", self.rule, _RULES)
         x = self._checked(X, reset=True)
         check_consistent_length(X, y)
         with without_keys(), quiet_lightning():
-            return self._fit_rows(x, y, task, class_weights)
+            return self._fit_rows(x, y, task, _weights(weights, len(y)), class_weights)
 
-    def _fit_rows(self, x: Any, y: np.ndarray, task: Task, class_weights: bool) -> Self:
-        if len(y) < _FEWEST_ROWS:
-            raise InputError(f"Fitting needs {_FEWEST_ROWS} rows, but n_samples={len(y)}.")
+    def _fit_rows(
+        self, x: Any, y: np.ndarray, task: Task, weights: np.ndarray | None, class_weights: bool
+    ) -> Self:
+        if (count := len(y) if weights is None else np.count_nonzero(weights)) < _FEWEST_ROWS:
+            raise InputError(f"Fitting needs {_FEWEST_ROWS} rows, but n_samples={count}.")
         if sparse.issparse(x):
             kind, rows = _GivenRows, replace(Rows.from_arrays(x, y, task.kind), task=task)
         else:
@@ -94,6 +103,7 @@ class _Estimator(BaseEstimator):
                 _GivenColumns,
                 Rows(Parsed.of(cells, columns), y, Inputs(()), task),
             )
+        rows = _counted(rows, weights)
         seed = int(check_random_state(self.random_state).randint(2**31))
         data = kind(
             rows=rows,
@@ -104,12 +114,28 @@ class _Estimator(BaseEstimator):
         )
         search, network = self._wiring()
         run = Run(data=data, search=search, max_inputs=self.max_inputs, seed=seed, progress=False)
+        run = replace(run, ensemble=_plain(self.ensemble))
         settings = {
             name: _plain(getattr(self, name)) for name in ("lr", "weight_decay", "max_epochs")
         }
         with _own_seed():
             self.model_ = run.fit(network, _RULES[self.rule](), **settings)
+            self.feature_importances_ = self._importances(data)
         return self
+
+    def _importances(self, data: OwnData) -> np.ndarray:
+        inputs, count = self.model_.preprocessor.inputs, self.n_features_in_
+        data = (
+            data
+            if self.model_.preprocessor.kept is None or not inputs
+            else data.named(inputs.names)
+        )
+        found = rank_used_inputs(self.model_.network, data)[0]
+        names = getattr(self, "feature_names_in_", None) if data.train.inputs.columns else None
+        rises = np.clip(
+            [found.get(n, 0.0) for n in (numbered("x", count) if names is None else names)], 0, None
+        )
+        return np.asarray(rises / (rises.sum() or 1))
 
     def _checked(self, X: Any, reset: bool) -> Any:
         """A CSR matrix, or a dictionary of columns."""
@@ -143,6 +169,31 @@ class _Estimator(BaseEstimator):
         return tags
 
 
+def _weights(weights: Any, rows: int) -> np.ndarray | None:
+    if weights is None:
+        return None
+    weights = np.full(rows, weights) if np.isscalar(weights) else weights
+    weights = check_array(weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weights.shape != (rows,) or (weights < 0).any() or not weights.any():
+        raise InputError(f"sample_weight must be {rows} weights of 0 or more, and not all zero.")
+    return np.asarray(weights)
+
+
+def _counted(rows: Rows, weights: np.ndarray | None) -> Rows:
+    """scikit-learn asks that a whole weight be the same as so many copies, in whatever order."""
+    if weights is not None and (weights % 1 == 0).all() and weights.mean() <= _MOST_COPIES:
+        rows, weights = rows.take(np.repeat(np.arange(len(rows)), weights.astype(int))), None
+    if weights is not None:
+        return replace(rows, weights=weights).take(weights > 0)
+    random = np.random.default_rng(0)
+    if sparse.issparse(rows.x):
+        keys = rows.x @ random.random(rows.x.shape[1])
+    else:
+        each = (np.unique(rows.x.values(name), return_inverse=True)[1] for name in rows.x.columns)
+        keys = sum(random.random() * ranks for ranks in each)
+    return rows.take(np.lexsort([*rows.y.reshape(len(rows), -1).T, keys]))
+
+
 def _plain(setting: Any) -> Any:
     """A grid of settings often holds NumPy's numbers."""
     return setting.item() if isinstance(setting, np.generic) else setting
@@ -165,20 +216,21 @@ def _own_seed() -> Iterator[None]:
 class _Classifier(ClassifierMixin, _Estimator):
     class_weights: bool = False
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Search and train. Returns the estimator.
 
         Args:
             X: `(rows, inputs)`: an array with NaN for gaps, a sparse matrix of counts, or a
                 DataFrame.
             y: `(rows,)` of classes.
+            sample_weight: `(rows,)`, how much each row counts.
         """
         y = column_or_1d(_targets(y, dtype=None), warn=True)
         check_classification_targets(y)
         self.classes_, numbers = np.unique(y, return_inverse=True)
         require_few_classes(len(self.classes_))
         task = Task("classes", tuple(map(str, self.classes_)))
-        return self._fit(X, numbers, task, self.class_weights)
+        return self._fit(X, numbers, task, sample_weight, self.class_weights)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """`(rows, classes)`, in the order of `classes_`.
@@ -203,17 +255,22 @@ class _Classifier(ClassifierMixin, _Estimator):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class _Regressor(RegressorMixin, _Estimator):
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Search and train. Returns the estimator.
 
         Args:
             X: `(rows, inputs)`: an array with NaN for gaps, a sparse matrix of counts, or a
                 DataFrame.
             y: `(rows,)` or `(rows, targets)` of numbers.
+            sample_weight: `(rows,)`, how much each row counts.
         """
         y = _targets(y, dtype=np.float64)
         self._target_shape, y = y.shape[1:], y.reshape(len(y), -1)
-        return self._fit(X, y, Task("regression", numbered("y", y.shape[1])))
+        self._fit(X, y, Task("regression", numbered("y", y.shape[1])), sample_weight)
+        if not isinstance(self, _Group):
+            # In float32 the last digits depend on the batch, which scikit-learn forbids.
+            self.model_.network.double()
+        return self
 
     def predict(self, X: Any) -> np.ndarray:
         """`(rows,)` or `(rows, targets)`, as `y` was.
@@ -264,6 +321,18 @@ class _Tree(_Estimator):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
+class _Terms(_Estimator):
+    members: int = InteractionSearch.members
+    fields: int = InteractionSearch.fields
+    field_size: int = InteractionSearch.field_size
+    width: int = defaults_of(AdditiveNetwork)["width"]
+
+    def _wiring(self) -> tuple[Search, NetworkFactory]:
+        sizes = {name: _plain(getattr(self, name)) for name in ("members", "fields", "field_size")}
+        return InteractionSearch(**sizes), partial(AdditiveNetwork, width=_plain(self.width))
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
 class GroupNetworkClassifier(_Group, _Classifier):
     """A group network wired by MS-BPSO, for classes.
 
@@ -271,6 +340,7 @@ class GroupNetworkClassifier(_Group, _Classifier):
         neurons, generations: As for `MSBPSO`.
         class_weights: Let rare classes count as much in the loss as common ones.
         rule: `edpm` or `bp`.
+        ensemble: How many networks are averaged, each with other validation rows.
         max_inputs: The most inputs that the network reads.
         max_epochs, batch_size, lr, weight_decay: Of the training. `None` follows from the data.
         validation_fraction: The share of the rows on which the epoch is chosen.
@@ -278,6 +348,8 @@ class GroupNetworkClassifier(_Group, _Classifier):
 
     Attributes:
         model_: After `fit`, the `TrainedModel`.
+        feature_importances_: `(inputs,)`, each column's share of the rise in validation loss when
+            columns are shuffled.
 
     >>> x = np.random.default_rng(0).normal(size=(200, 3))
     >>> y = x[:, 0] > 0
@@ -295,6 +367,7 @@ class GroupNetworkRegressor(_Group, _Regressor):
     Args:
         neurons, generations: As for `MSBPSO`.
         rule: `edpm` or `bp`.
+        ensemble: How many networks are averaged, each with other validation rows.
         max_inputs: The most inputs that the network reads.
         max_epochs, batch_size, lr, weight_decay: Of the training. `None` follows from the data.
         validation_fraction: The share of the rows on which the epoch is chosen.
@@ -302,6 +375,8 @@ class GroupNetworkRegressor(_Group, _Regressor):
 
     Attributes:
         model_: After `fit`, the `TrainedModel`.
+        feature_importances_: `(inputs,)`, each column's share of the rise in validation loss when
+            columns are shuffled.
 
     >>> x = np.random.default_rng(0).normal(size=(200, 3))
     >>> y = x[:, 0]
@@ -321,6 +396,7 @@ class BSNNClassifier(_Tree, _Classifier):
         head_width, dropout: As for `BSNN`.
         class_weights: Let rare classes count as much in the loss as common ones.
         rule: `edpm` or `bp`.
+        ensemble: How many networks are averaged, each with other validation rows.
         max_inputs: The most inputs that the network reads.
         max_epochs, batch_size, lr, weight_decay: Of the training. `None` follows from the data.
         validation_fraction: The share of the rows on which the epoch is chosen.
@@ -328,6 +404,8 @@ class BSNNClassifier(_Tree, _Classifier):
 
     Attributes:
         model_: After `fit`, the `TrainedModel`.
+        feature_importances_: `(inputs,)`, each column's share of the rise in validation loss when
+            columns are shuffled.
 
     >>> x = np.random.default_rng(0).normal(size=(200, 3))
     >>> y = x[:, 0] > 0
@@ -344,6 +422,7 @@ class BSNNRegressor(_Tree, _Regressor):
         density: As for `PSA`.
         head_width, dropout: As for `BSNN`.
         rule: `edpm` or `bp`.
+        ensemble: How many networks are averaged, each with other validation rows.
         max_inputs: The most inputs that the network reads.
         max_epochs, batch_size, lr, weight_decay: Of the training. `None` follows from the data.
         validation_fraction: The share of the rows on which the epoch is chosen.
@@ -351,6 +430,8 @@ class BSNNRegressor(_Tree, _Regressor):
 
     Attributes:
         model_: After `fit`, the `TrainedModel`.
+        feature_importances_: `(inputs,)`, each column's share of the rise in validation loss when
+            columns are shuffled.
 
     >>> x = np.random.default_rng(0).normal(size=(200, 3))
     >>> y = x[:, 0]
@@ -358,7 +439,55 @@ class BSNNRegressor(_Tree, _Regressor):
     True
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
-        # In float32 a dense layer's last digits depend on the batch, which scikit-learn forbids.
-        super().fit(X, y).model_.network.double()
-        return self
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class AdditiveClassifier(_Terms, _Classifier):
+    """A sum of small terms, over columns that act together, for classes.
+
+    Args:
+        members, fields, field_size: As for `InteractionSearch`.
+        width: As for `AdditiveNetwork`.
+        class_weights: Let rare classes count as much in the loss as common ones.
+        rule: `edpm` or `bp`.
+        ensemble: How many networks are averaged, each with other validation rows.
+        max_inputs: The most inputs that the network reads.
+        max_epochs, batch_size, lr, weight_decay: Of the training. `None` follows from the data.
+        validation_fraction: The share of the rows on which the epoch is chosen.
+        random_state: Of the split, the search and the training.
+
+    Attributes:
+        model_: After `fit`, the `TrainedModel`.
+        feature_importances_: `(inputs,)`, each column's share of the rise in validation loss when
+            columns are shuffled.
+
+    >>> x = np.random.default_rng(0).normal(size=(200, 3))
+    >>> y = x[:, 0] > 0
+    >>> AdditiveClassifier(max_epochs=10).fit(x, y).score(x, y) > 0.8
+    True
+    """
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class AdditiveRegressor(_Terms, _Regressor):
+    """A sum of small terms, over columns that act together, for one numeric target or several.
+
+    Args:
+        members, fields, field_size: As for `InteractionSearch`.
+        width: As for `AdditiveNetwork`.
+        rule: `edpm` or `bp`.
+        ensemble: How many networks are averaged, each with other validation rows.
+        max_inputs: The most inputs that the network reads.
+        max_epochs, batch_size, lr, weight_decay: Of the training. `None` follows from the data.
+        validation_fraction: The share of the rows on which the epoch is chosen.
+        random_state: Of the split, the search and the training.
+
+    Attributes:
+        model_: After `fit`, the `TrainedModel`.
+        feature_importances_: `(inputs,)`, each column's share of the rise in validation loss when
+            columns are shuffled.
+
+    >>> x = np.random.default_rng(0).normal(size=(200, 3))
+    >>> y = x[:, 0]
+    >>> AdditiveRegressor(max_epochs=10).fit(x, y).score(x, y) > 0.8
+    True
+    """

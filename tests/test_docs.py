@@ -56,6 +56,7 @@ def test_the_tutorial(files_of_the_docs):
     assert (answer["decision"], next(iter(answer["reasons"]))) == ("default", "debt_ratio")
 
 
+@pytest.mark.slow
 def test_a_task_and_a_column_from_one_file(files_of_the_docs):
     random = np.random.default_rng(0)
     bearing = random.uniform(0, 360, 600).round()
@@ -65,7 +66,7 @@ def test_a_task_and_a_column_from_one_file(files_of_the_docs):
     )
     subprocess.run(["sh", "-e", "kinds.sh"], check=True)
     assert np.abs(np.log(pd.read_csv("predictions.csv").prediction / rate)).mean() < 0.15
-    assert "cos(bearing)" in Path("my_run/report.html").read_text()
+    assert pd.read_csv("my_run/inputs.csv").input.tolist() == ["bearing"]
 
 
 @pytest.mark.slow

@@ -16,6 +16,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from gnn_pl import (
+    AdditiveClassifier,
+    AdditiveRegressor,
     BSNNClassifier,
     BSNNRegressor,
     GroupNetworkClassifier,
@@ -34,7 +36,9 @@ QUICK = {"max_epochs": 4, "lr": 0.05}
         GroupNetworkClassifier(generations=5, **QUICK),
         pytest.param(GroupNetworkRegressor(generations=5, **QUICK), marks=pytest.mark.slow),
         pytest.param(BSNNClassifier(**QUICK), marks=pytest.mark.slow),
-        BSNNRegressor(**QUICK),
+        pytest.param(BSNNRegressor(**QUICK), marks=pytest.mark.slow),
+        pytest.param(AdditiveClassifier(fields=2, **QUICK), marks=pytest.mark.slow),
+        pytest.param(AdditiveRegressor(fields=2, **QUICK), marks=pytest.mark.slow),
     ],
     ids=lambda estimator: type(estimator).__name__,
 )

@@ -1,6 +1,8 @@
 _target_: gnn_pl.TextData
 name: ag_news
 words: 10000
+extra: null # pairs of words and rarer words: 40,000, or none with fewer words
+labels: null # use only so many; the other documents are unlabelled
 val_fraction: 0.05
 split_seed: 0
 batch_size: 128

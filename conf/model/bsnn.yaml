@@ -5,8 +5,9 @@ defaults:
 
 model:
   _target_: gnn_pl.BSNN
-  head_width: 100
+  head_width: 100 # 0: the heads give the outputs directly
   dropout: 0.5
   skip_paths: true # false: the backbone only
   dense_backbone: false # true: the same widths, fully connected
+  start: null # of the backbone: mean for text, and otherwise random, as in the paper
   compiled: true

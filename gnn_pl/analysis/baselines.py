@@ -1,8 +1,10 @@
-"""What a network must beat to be worth having: the majority guess, and a linear model."""
+"""What a network must beat to be worth having: the majority guess, a linear model, boosting."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 from torch import Tensor
 
+from gnn_pl.analysis.boosting import boosted, suits_boosting
+from gnn_pl.analysis.forest import bits_of, forest
 from gnn_pl.core.sparse_batch import as_batch, as_matrix
 from gnn_pl.core.tasks import Classes, Labels, Regression, Task
 from gnn_pl.data.module import DataModule
@@ -22,36 +26,55 @@ _LOG_OF_NEVER = -30.0
 
 
 def score_baselines(data: DataModule) -> dict[str, float]:
-    """`majority/<split>/<score>` and `linear/<split>/<score>`, on the network's own inputs.
+    """`majority/<split>/<score>`, and likewise `linear` and `boosting`, on the network's inputs.
+
+    Molecules also get `forest`, on their fingerprints.
 
     Each target's linear model takes the penalty that is best on validation rows: L2 or, with more
     inputs than rows, L1.
     """
     task, splits = data.train.task, {"val": data.val, "test": data.test}
-    x = {
-        name: as_matrix(data.preprocessor.scaling(rows.x))
-        for name, rows in ({"train": data.train} | splits).items()
-    }
-    y = {name: task.encode(getattr(data, name).y) for name in x}
-    fit = _by_scikit_learn if type(task) in (Classes, Labels, Regression) else _by_own_loss
+    parts = {"train": data.train.evened()} | splits
+    x = {name: as_matrix(data.preprocessor.scaling(rows.x)) for name, rows in parts.items()}
+    y = {name: task.encode(rows.y) for name, rows in parts.items()}
+    trees = data.train.inputs.kind != "pixels" and suits_boosting(x["train"], task)
+    ours = type(task) in (Classes, Labels, Regression)
+    fit: Any = partial(_by_scikit_learn, trees=trees) if ours else _by_own_loss
     models = fit(task, *((x[name], y[name]) for name in ("train", "val")))
-    metrics: dict[str, float] = {}
-    for name, parts in models.items():
+    metrics, read = dict[str, float](), dict.fromkeys(models, x)
+    if ours and data.train.fingerprints is not None:
+        read["forest"] = {
+            name: bits_of(np.asarray(rows.fingerprints)) for name, rows in parts.items()
+        }
+        known = (_known(read["forest"]["train"], y["train"][c]) for c in _targets(task))
+        models["forest"] = [
+            forest(task, *pair) if len(pair[1]) else _guess(task, pair[1]) for pair in known
+        ]
+    for name, each in models.items():
         for split in splits:
-            outputs = torch.tensor(np.hstack([predict(x[split]) for predict in parts])).float()
+            outputs = torch.tensor(
+                np.hstack([predict(read[name][split]) for predict in each])
+            ).float()
             scores = task.score(outputs, torch.from_numpy(y[split]))
             metrics |= {f"{name}/{split}/{key}": value for key, value in scores.items()}
     return metrics
 
 
-def _by_scikit_learn(task: Task, train: Part, val: Part) -> dict[str, list[Predict]]:
-    models: dict[str, list[Predict]] = {"majority": [], "linear": []}
-    for column in [...] if task.has_classes else [(..., i) for i in range(len(task.outputs))]:
+def _targets(task: Task) -> list[Any]:
+    """What picks each from `y`."""
+    return [...] if task.has_classes else [(..., i) for i in range(len(task.outputs))]
+
+
+def _by_scikit_learn(task: Task, train: Part, val: Part, trees: bool) -> dict[str, list[Predict]]:
+    models: dict[str, list[Predict]] = defaultdict(list)
+    for column in _targets(task):
         known_train, known_val = (_known(x, y[column]) for x, y in (train, val))
         guess = _guess(task, known_train[1])
         models["majority"].append(guess)
         varied = len(np.unique(known_train[1])) > 1
         models["linear"].append(_best_linear(task, known_train, known_val) if varied else guess)
+        if trees:
+            models["boosting"].append(boosted(task, known_train, known_val) if varied else guess)
     return models
 
 

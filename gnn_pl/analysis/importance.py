@@ -7,36 +7,49 @@ from torch import Tensor, nn
 from gnn_pl.core.sparse_batch import with_values
 from gnn_pl.core.tasks.losses import Energy
 from gnn_pl.data.module import DataModule
+from gnn_pl.inference.explainer import Explainer
 
-MOST_PERMUTED = 1000
+MOST_PERMUTED, _ALWAYS_PERMUTED = 1000, 100
+_MOST_WORK = 20_000_000  # For a table, features times weights.
 _ROWS = 512
 
 
 def rank_used_inputs(network: nn.Module, data: DataModule) -> tuple[dict[str, float], str]:
-    """Each connected input's importance, highest first, and the name of the method.
+    """Each connected feature's importance, highest first, and the name of the method.
 
-    Importance is the rise in the loss when the input's values are shuffled among the rows.
+    A feature is a table's column with all of its inputs, or else an input, such as a word. Its
+    importance is the rise in the loss when its values are shuffled among the rows.
     """
-    names, energy = data.train.inputs.names, data.train.task.loss
-    if len(names) < MOST_PERMUTED:
-        rises, method = _by_permutation(network, energy, data), "permutation"
+    inputs, energy = data.train.inputs, data.train.task.loss
+    names, owners, most = list(inputs.names), np.arange(len(inputs)), MOST_PERMUTED
+    if inputs.columns and inputs.kind != "words":
+        features = Explainer(network, data.train.task, data.preprocessor, None)
+        names, owners = features.names, features.owners
+        weights = sum(weight.numel() for weight in network.parameters())
+        most = min(most, max(_MOST_WORK // weights, _ALWAYS_PERMUTED))
+    if len(names) < most:
+        rises, method = _by_permutation(network, energy, data, owners), "permutation"
     else:
-        rises, method = _by_gradient(network, energy, data), "a gradient estimate"
-    used = getattr(network, "connected_inputs", lambda: np.arange(len(names)))()
+        rises = np.bincount(owners, _by_gradient(network, energy, data))
+        method = "a gradient estimate"
+    used = np.unique(owners[getattr(network, "connected_inputs", lambda: slice(None))()])
     return {names[i]: float(rises[i]) for i in used[np.argsort(-rises[used], stable=True)]}, method
 
 
 @torch.no_grad()
-def _by_permutation(network: nn.Module, energy: Energy, data: DataModule) -> np.ndarray:
+def _by_permutation(
+    network: nn.Module, energy: Energy, data: DataModule, owners: np.ndarray
+) -> np.ndarray:
     # Few rows are repeated, so that each meets several other rows' values.
     random = np.random.default_rng(0)
-    rows = data.val.take(np.resize(random.permutation(len(data.val)), _ROWS))
+    rows = data.val.take(np.resize(data.val.order(random), _ROWS))
     x, y = data.preprocessor.scaling(rows.x).to_dense(), torch.from_numpy(rows.task.encode(rows.y))
     others, plain = x[random.permutation(_ROWS)], energy(network(x), y).mean()
-    rises = np.zeros(x.shape[1])
-    for j in range(x.shape[1]):
-        own, x[:, j] = x[:, j].clone(), others[:, j]
-        rises[j], x[:, j] = energy(network(x), y).mean() - plain, own
+    rises = np.zeros(owners.max() + 1)
+    for feature in range(len(rises)):
+        j = np.flatnonzero(owners == feature)
+        own, x[:, j] = x[:, j], others[:, j]
+        rises[feature], x[:, j] = energy(network(x), y).mean() - plain, own
     return rises
 
 

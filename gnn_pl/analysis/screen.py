@@ -13,8 +13,8 @@ from gnn_pl.core.errors import InputError
 from gnn_pl.data.module import DataModule
 from gnn_pl.data.rows import Rows
 from gnn_pl.nn.baselines import MLP
+from gnn_pl.preprocessing.counts import MOST_WORDS, Words
 
-WIDE = 50
 _MOST_VALUES, _FEWEST_ROWS = 20_000_000, 2000  # Rows are sampled down to the first, if they can be.
 _PERMUTATIONS, _ROUNDS = 15, 3
 _TRIAL_STEPS, _TRIAL_CHECKS = 30, 10
@@ -22,7 +22,7 @@ _SURE = 1.65  # Standard errors: chance gets there one time in twenty.
 log = logging.getLogger(__name__)
 
 
-def screen(data: DataModule, max_inputs: int | None = None) -> DataModule:
+def screen(data: DataModule, max_inputs: int | None = None, wide: int = 50) -> DataModule:
     """The data with only the inputs that are worth a search. It does not depend on the run's seed.
 
     A user's own wide, dense data keeps the inputs that pass `rank_inputs`. That test cannot see a
@@ -31,7 +31,7 @@ def screen(data: DataModule, max_inputs: int | None = None) -> DataModule:
     """
     inputs = len(data.train.inputs)
     most = min(max_inputs or inputs, inputs)
-    automatic = data.own and not data.is_sparse and inputs >= WIDE
+    automatic = data.own and not data.is_sparse and inputs >= wide
     if most == inputs and not automatic:
         return data
     if data.train.inputs.image_shape:
@@ -45,6 +45,22 @@ def screen(data: DataModule, max_inputs: int | None = None) -> DataModule:
     kept = len(chosen.train.inputs)
     log.info("%d of %d inputs passed the screen, and %d are kept.", passed, inputs, kept)
     return chosen
+
+
+def without_extra_words(data: DataModule) -> DataModule:
+    """Only each text's commonest words, for a search whose cost grows with every input."""
+    inputs, texts = (
+        data.train.inputs,
+        [c for c in data.preprocessor.columns if isinstance(c, Words)],
+    )
+    extra = {
+        word if inputs.kind == "words" else name
+        for column in texts
+        for place, (word, name) in enumerate(zip(column.words, column.inputs(), strict=True))
+        if " " in word or place >= getattr(data, "words", MOST_WORDS)
+    }
+    kept = np.flatnonzero([name not in extra for name in inputs.names])
+    return data.keeping(kept) if extra and data.kept is None else data
 
 
 def rank_inputs(rows: Rows) -> tuple[np.ndarray, int]:

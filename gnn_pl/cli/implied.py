@@ -16,7 +16,7 @@ def implied(command: str, arguments: Sequence[str], resumed: RunFolder | None = 
     """`search=bundles` where they are usual and nothing asks for the swarm, or else nothing."""
     typed = {key_of(o): _value_of(o) for o in overrides(arguments)}
     for_swarm = {f"search.{key}" for key in option("search", "msbpso")}
-    for_swarm -= {"search.max_inputs"}
+    for_swarm -= {"search.max_inputs", "search.connections"}
     asks = {"search", "experiment", "contender", "model.triton", "model._target_", *for_swarm}
     if command != "train" or asks & typed.keys() or "data" not in typed:
         return []

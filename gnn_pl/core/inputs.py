@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -13,6 +15,7 @@ class Inputs:
         kind: `pixels` share one scale, `numbers` each have their own, and `counts` are sparse.
             `words` are counts that are named after words.
         image_shape: `(channels, height, width)`, for pixels.
+        columns: For a table, the name of the column that each input comes from.
 
     >>> len(Inputs(("age", "dose")))
     2
@@ -21,9 +24,17 @@ class Inputs:
     names: tuple[str, ...]
     kind: Literal["pixels", "numbers", "counts", "words"] = "numbers"
     image_shape: tuple[int, ...] | None = None
+    columns: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.names)
+
+    def owners(self) -> np.ndarray:
+        """`(inputs,)`, the number of each one's column. Counts without a table are one column."""
+        if not self.columns:
+            return np.arange(len(self)) * (self.kind not in ("counts", "words"))
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(self.columns))}
+        return np.array([numbers[name] for name in self.columns])
 
 
 def numbered(prefix: str, count: int) -> tuple[str, ...]:

@@ -6,7 +6,12 @@ from tqdm.auto import tqdm
 
 
 def progress_bar(
-    name: str, total: int | None, done: int = 0, shown: bool = True, unit: str = "step"
+    name: str,
+    total: int | None,
+    done: int = 0,
+    shown: bool = True,
+    unit: str = "step",
+    delay: float = 0,
 ) -> tqdm:
     # In a log file every redraw is kept, so they come seldom.
     pause = 0.2 if sys.stderr.isatty() else 15
@@ -21,5 +26,6 @@ def progress_bar(
         miniters=1,
         smoothing=0.1,
         dynamic_ncols=True,
+        delay=delay,
         disable=not shown,
     )

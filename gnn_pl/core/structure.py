@@ -28,8 +28,8 @@ class Structure:
     """Which units connect to which, and how that was found.
 
     Args:
-        kind: `group` or `bundles` for a group network, `tree` for a BSNN, `layers` for a pruned
-            MLP.
+        kind: `group` or `bundles` for a group network, `tree` for a BSNN, `terms` for an
+            additive network, `layers` for a pruned MLP.
         blocks: Boolean `(targets, sources)` matrices by name. Layers are in order.
         inputs: The inputs' names.
         outputs: The outputs' names.
@@ -93,6 +93,35 @@ class Structure:
         blocks, neurons = to_blocks(layers, inputs, outputs), tuple(x.neurons for x in layers)
         return cls("bundles", blocks, numbered("x", inputs), numbered("", outputs), neurons=neurons)
 
+    @classmethod
+    def from_terms(cls, owners: np.ndarray, fields: np.ndarray, outputs: int) -> "Structure":
+        """An additive network's structure, with numbered inputs and outputs.
+
+        Args:
+            owners, fields: As `terms()` gives them.
+            outputs: Their number.
+        """
+        members, each, size = fields.shape
+        columns, terms = int(owners.max()) + 1, np.arange(members * each)
+        places = {
+            "columns": ((owners, np.arange(len(owners))), (columns, len(owners))),
+            "fields": ((terms.repeat(size), fields.ravel()), (len(terms), columns)),
+            "members": ((terms // each, terms), (members, len(terms))),
+        }
+        blocks = {
+            name: sparse.csr_array((np.ones(len(pairs[0]), bool), pairs), shape)
+            for name, (pairs, shape) in places.items()
+        }
+        return cls("terms", blocks, numbered("x", len(owners)), numbered("", outputs))
+
+    def terms(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each input's column, `(inputs,)`, and each field's, `(members, fields, field_size)`."""
+        fields, members = self.blocks["fields"], self.blocks["members"].shape[0]
+        owners = self.blocks["columns"].tocsc().indices.astype(np.int64)
+        return owners, fields.indices.astype(np.int64).reshape(
+            members, fields.shape[0] // members, -1
+        )
+
     def __post_init__(self) -> None:
         for block in self.blocks.values():
             block.check_format()  # Kernels trust these indices.
@@ -111,6 +140,8 @@ class Structure:
                 raise InputError("Each layer must read as many units as the one below it has.")
             if self.kind == "bundles":
                 self.layers()
+            elif self.kind == "terms":
+                self.terms()
 
     def layers(self) -> list[Bundles]:
         """For bundles, each layer's `fields`, `neurons` and `pools`, from the inputs up."""
@@ -154,7 +185,7 @@ class Structure:
     def shuffled(self, seed: int = 0) -> "Structure":
         """The control: in each block every unit keeps its number of sources, drawn at random.
 
-        Bundles stay whole: it is their fields and pools that are drawn.
+        Bundles stay whole: it is their fields and pools that are drawn. Of terms, it is the fields.
 
         Args:
             seed: Of the draw.
@@ -163,6 +194,8 @@ class Structure:
         if self.kind == "bundles":
             layers = shuffled_layers(self.layers(), len(self.inputs), random)
             blocks = to_blocks(layers, len(self.inputs), len(self.outputs))
+        elif self.kind == "terms":
+            blocks = self.blocks | {"fields": _shuffled("fields", self.blocks["fields"], random)}
         else:
             blocks = {name: _shuffled(name, block, random) for name, block in self.blocks.items()}
         settings = self.settings | {"shuffle_seed": seed}

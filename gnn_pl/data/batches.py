@@ -44,18 +44,20 @@ class Batches:
     def plan(self) -> tuple[np.random.Generator, list[np.ndarray]]:
         """This epoch's generator for the changes, and the rows of each whole batch."""
         random = np.random.default_rng([self.seed, self.epoch if self.shuffle else 0])
-        order = random.permutation(len(self.rows)) if self.shuffle else np.arange(len(self.rows))
+        order = self.rows.order(random) if self.shuffle else np.arange(len(self.rows))
         return random, [order[i * self.batch_size :][: self.batch_size] for i in range(len(self))]
 
     def __iter__(self) -> Iterator[tuple[Any, torch.Tensor]]:
         random, indices = self.plan()
-        for index in indices:
-            own = index[self.share]
-            # The whole batch is changed, so that the number of processes makes no difference.
-            x = self.change(self.rows.x[index], random)[self.share] if self.change else None
-            y = torch.from_numpy(self.rows.task.encode(self.rows.y[own]))
-            yield self.scaling(self.rows.x[own] if x is None else x), y
+        yield from (self.cut(self.rows, index, random) for index in indices)
         self.epoch += 1
+
+    def cut(self, rows: Rows, index: np.ndarray, random: Any) -> tuple[Any, torch.Tensor]:
+        """This process's share of one batch."""
+        own = index[self.share]
+        # The whole batch is changed, so that the number of processes makes no difference.
+        x = self.change(rows.x[index], random)[self.share] if self.change else rows.x[own]
+        return self.scaling(x), torch.from_numpy(rows.task.encode(rows.y[own]))
 
     @property
     def sampler(self) -> "Batches":

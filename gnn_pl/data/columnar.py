@@ -14,6 +14,7 @@ from gnn_pl.data.audit import audit
 from gnn_pl.data.own import OwnData
 from gnn_pl.data.rows import Rows
 from gnn_pl.preprocessing.columns import Category, Column
+from gnn_pl.preprocessing.compounds import Molecule
 from gnn_pl.preprocessing.counts import Words
 from gnn_pl.preprocessing.preprocessor import Preprocessor
 from gnn_pl.preprocessing.quantities import Clock, Date, Flag, Number
@@ -58,8 +59,11 @@ class ColumnData(OwnData):
         self._spellings = dict(train.x.spellings)
         kinds = {name: kind for name, (kind, _) in train.x.columns.items()}
         threaded = set(kinds.values()) <= {Number, Flag, Date, Clock, Category}  # Others may mind.
+        seen = train.x
+        if self.unlabelled:
+            seen = replace(seen, index=np.r_[seen.index, self.unlabelled.x.index])
         fitted = for_each(
-            lambda name: self._fit_column(kinds[name], name, train.x.values(name)),
+            lambda name: self._fit_column(kinds[name], name, seen.values(name), len(train)),
             kinds,
             len(train) * threaded,
         )
@@ -71,7 +75,9 @@ class ColumnData(OwnData):
                 "Name text in data.text, and molecules in data.smiles."
             )
         names = tuple(name for column in columns for name in column.inputs())
-        inputs = Inputs(names, "counts" if any(c.is_sparse for c in columns) else "numbers")
+        owners = tuple(column.name for column in columns for _ in column.inputs())
+        counts = any(column.is_sparse for column in columns)
+        inputs = Inputs(names, "counts" if counts else "numbers", columns=owners)
         dense = sum(len(column.inputs()) for column in columns if not column.is_sparse)
         if (rows := len(train)) * dense > request.MOST_CELLS:
             widest = max(columns, key=lambda column: len(column.inputs()) * (not column.is_sparse))
@@ -81,11 +87,13 @@ class ColumnData(OwnData):
                 f"{len(widest.inputs())}. Keep fewer rows, or add such columns to data.ignore."
             )
         if len(self._fitted) == 1 and isinstance(columns[0], Words):
-            inputs = Inputs(tuple(columns[0].words), "words")
+            inputs = Inputs(tuple(columns[0].words), "words", columns=owners)
 
         def encoded(rows: Rows) -> Rows:
             x = whole.encode_columns(len(rows), lambda column: rows.x.values(column.name))
-            return replace(rows, x=x, inputs=inputs)
+            molecules = (rows.x.values(c.name) for c in columns if isinstance(c, Molecule))
+            prints = next((values.fingerprints for values in molecules), None)
+            return replace(rows, x=x, inputs=inputs, fingerprints=prints)
 
         return encoded
 
@@ -105,10 +113,17 @@ class ColumnData(OwnData):
             notes[f"Read as {column.kind}" if column else "Left out as constant"].append(name)
         return notes
 
-    def _fit_column(self, kind: type[Column], name: str, values: Any) -> Column | None:
+    def _fit_column(
+        self, kind: type[Column], name: str, values: Any, labelled: int
+    ) -> Column | None:
         if self.rules_revision < 2 and issubclass(kind, Number):
             return kind.fit(name, values, mark_far=False)
-        return kind.fit(name, values)
+        column = kind.fit(name, values)
+        if isinstance(column, Molecule) and self.rules_revision > 2:
+            column.meet(values, labelled)
+        if isinstance(column, Date) and self.rules_revision > 2:
+            column.find_cycles(values)
+        return column
 
     def _whole_preprocessor(self) -> Preprocessor:
         columns = [column for column in self._fitted.values() if column]

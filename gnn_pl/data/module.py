@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import ClassVar, Self, cast
 
 import numpy as np
 import torch
@@ -22,6 +22,7 @@ from gnn_pl.data.batches import Batches, Change
 from gnn_pl.data.resident import ResidentBatches
 from gnn_pl.data.rows import Rows, require_variety
 from gnn_pl.data.splits import in_fold, set_aside
+from gnn_pl.data.spool import Spool, SpooledBatches
 from gnn_pl.preprocessing.preprocessor import Preprocessor
 from gnn_pl.preprocessing.scaling import CountScaling, SparseScaling, StandardScaling, are_counts
 
@@ -51,6 +52,8 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
 
     Attributes:
         epochs: How many suit this data set, where that has been measured.
+        unlabelled: More rows, whose `y` means nothing, if `read` sets it. They are encoded like the
+            others, and a search that reads no target gets them too.
         own: Whether it is a user's own data, which is screened and gets a linear baseline.
         order_seed: Of the training batches' order and augmentation. A `Run` gives its own.
             In a Trainer of your own it is torch's, as for a `DataLoader`.
@@ -68,6 +71,8 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
     epochs: ClassVar[int | None] = None
     own: ClassVar[bool] = False
     rules_revision = _compat.REVISION
+    spool = cast(Spool | None, None)  # More training rows, if the data is too long to hold.
+    unlabelled = cast(Rows | None, None)
 
     data_dir: Path | str | None = None
     val_fraction: float = 0.1
@@ -157,9 +162,14 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
         return bool(sparse.issparse(self.train.x))
 
     @property
+    def training_rows(self) -> int:
+        """Their number, with any that wait on disk."""
+        return len(self.train) + len(self.spool or ())
+
+    @property
     def steps_per_epoch(self) -> int:
         """The number of training batches."""
-        return -(-len(self.train) // self.suited_batch_size())
+        return -(-self.training_rows // self.suited_batch_size())
 
     def suited_batch_size(self) -> int:
         """`batch_size`, or what suits the rows if that is `None`."""
@@ -191,6 +201,7 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
         # Lightning calls this before every stage.
         if isinstance(getattr(self, "preprocessor", None), Preprocessor):
             return
+        self.unlabelled = self.spool = None
         rows, test = self.read()
         if self.folds is not None and self.fold is not None:
             if test is not None:
@@ -206,6 +217,7 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
         self.train, self.val, self.test = (
             replace(prepare(part), task=task) for part in (train, val, test)
         )
+        self.unlabelled = self.unlabelled and replace(prepare(self.unlabelled), task=task)
         self.width = len(self.train.inputs)
         self._fit_preprocessor()
         sizes = f"{len(self.train):,} training, {len(self.val):,} validation and {len(test):,} test"
@@ -221,10 +233,12 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
             rows: Those to divide.
             setting: `val_fraction` or `test_fraction`.
         """
-        aside = set_aside(
-            rows, getattr(self, setting), self.split_seed, setting, self.rules_revision
-        )
+        aside = self._set_aside(rows, setting)
         return rows.take(~aside), rows.take(aside)
+
+    def _set_aside(self, rows: Rows, setting: str) -> np.ndarray:
+        fraction = getattr(self, setting)
+        return set_aside(rows, fraction, self.split_seed, setting, self.rules_revision)
 
     def keeping(self, kept: np.ndarray) -> Self:
         """A copy with only some of the inputs.
@@ -234,7 +248,7 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
         """
         data, data_parts = copy.copy(self), (self.train, self.val, self.test)
         data.train, data.val, data.test = (part.select(kept) for part in data_parts)
-        data.kept = kept
+        data.kept, data.unlabelled = kept, self.unlabelled and self.unlabelled.select(kept)
         data._fit_preprocessor()
         return data
 
@@ -248,7 +262,9 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
 
     def fingerprint(self) -> str:
         """A hash of the training, validation and test rows."""
-        return "-".join(part.fingerprint()[:16] for part in (self.train, self.val, self.test))
+        each = self.train, self.val, self.test, *filter(None, [self.unlabelled])
+        parts = [part.fingerprint()[:16] for part in each]
+        return "-".join(parts + ([f"{self.spool.checksum:x}"] if self.spool else []))
 
     def follow_revision(self, revision: int, rows: str | None = None) -> None:
         """Read and split by an earlier release's rules, as a run that was begun then must.
@@ -272,6 +288,23 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
         data.order_seed = seed
         return data
 
+    def all_inputs(self) -> Rows:
+        """The training rows and the `unlabelled` ones, for what never looks at `y`."""
+        train = replace(self.train.evened(), groups=None)
+        return train.joined(self.unlabelled) if self.unlabelled else train
+
+    def for_member(self, number: int) -> Self:
+        """A copy with other validation rows, for a member of an ensemble.
+
+        Args:
+            number: The member's. The first, 0, has this data's own.
+        """
+        data = copy.copy(self)
+        if number:
+            data.split_seed = self.split_seed + number
+            data.train, data.val = data.split(self.train.joined(self.val), "val_fraction")
+        return data
+
     def _fit_preprocessor(self) -> None:
         kept = None if self.kept is None else self.kept.tolist()
         fitted, inputs = self.fit_preprocessor(self.train), self.train.inputs
@@ -284,6 +317,8 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
         size, scaling = self.suited_batch_size(), self.preprocessor.scaling
         seed = torch.initial_seed() if self.order_seed is None else self.order_seed
         batches = Batches(self.train, scaling, size, self.augmentation(), True, seed)
+        if self.spool:
+            batches = SpooledBatches(**vars(batches), spool=self.spool, kept=self.kept)
         if trainer := self._running_trainer():
             batches.rank, batches.ranks = trainer.global_rank, trainer.world_size
             rule = f"at least the number of processes, {batches.ranks}, which share each batch"
@@ -292,7 +327,7 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
 
     def val_dataloader(self) -> Batches:
         """Clean rows only: noise must play no part in choosing the epoch."""
-        return self._placed(Batches(self.val, self.preprocessor.scaling, EVALUATION_BATCH))
+        return self._placed(Batches(self.val.evened(), self.preprocessor.scaling, EVALUATION_BATCH))
 
     def _running_trainer(self) -> Trainer | None:
         return self.trainer if self.trainer and self.trainer.state.status == "running" else None

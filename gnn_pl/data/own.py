@@ -39,8 +39,9 @@ class OwnData(DataModule):
         )
 
     def suited_batch_size(self) -> int:
-        rows = len(self.train)
-        return self.batch_size or (32 if rows < 2000 else 128 if rows < 200_000 else 512)
+        rows = self.training_rows
+        size = 32 if rows < 2000 else 128 if rows < 200_000 else 512
+        return self.batch_size or (2048 if self.spool and rows >= 2_000_000 else size)
 
     def suited_weight_decay(self) -> float:
         # Decay acts at each step, so a short training needs more of it.

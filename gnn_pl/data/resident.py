@@ -27,9 +27,10 @@ class ResidentBatches(Batches):
 
     @classmethod
     def of(cls, batches: Batches, device: Any) -> Batches:
-        """`batches` themselves if their augmentation is a user's own, which needs NumPy."""
+        """`batches` themselves if they come from disk, or have a user's own augmentation."""
         ours = isinstance(batches.change, ShiftAndFlip) and type(batches.scaling) is PixelScaling
-        return cls(**vars(batches), device=device) if ours or not batches.change else batches
+        fits = type(batches) is Batches and (ours or not batches.change)
+        return cls(**vars(batches), device=device) if fits else batches
 
     def __iter__(self) -> Iterator[tuple[Any, Tensor]]:
         random, indices = self.plan()

@@ -28,6 +28,9 @@ class Rows:
         inputs: The names and the kind of `x`'s columns.
         task: What `y` holds.
         groups: `(rows,)`. Rows with the same number stay together in every split.
+        weights: `(rows,)`, how much each counts in training.
+        lines: `(rows,)`, each one's number in its file.
+        fingerprints: For molecules, `(rows, 256)` of packed bits, which a baseline reads.
 
     >>> rows = Rows.from_arrays(np.eye(4), [0, 1, 0, 1])
     >>> len(rows), rows.inputs.names, rows.task.kind
@@ -39,6 +42,9 @@ class Rows:
     inputs: Inputs
     task: Task
     groups: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    lines: np.ndarray | None = None
+    fingerprints: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -49,8 +55,48 @@ class Rows:
         Args:
             index: Their numbers, a mask of `(rows,)`, or a slice.
         """
-        groups = None if self.groups is None else self.groups[index]
-        return replace(self, x=self.x[index], y=self.y[index], groups=groups)
+        return replace(self, **{name: values[index] for name, values in self._by_row().items()})
+
+    def joined(self, other: "Rows") -> "Rows":
+        """These rows, and then some more.
+
+        Args:
+            other: With the same inputs and task.
+        """
+        pairs = {name: [values, vars(other)[name]] for name, values in self._by_row().items()}
+        return replace(self, **{name: _stacked(pair) for name, pair in pairs.items()})
+
+    def sample(self, most: int, random: np.random.Generator) -> "Rows":
+        """Rows in their order, each drawn as often as its weight deserves, and then without one.
+
+        Args:
+            most: How many, unless there are fewer.
+            random: Draws them.
+        """
+        if self.weights is None and len(self) <= most:
+            return self
+        return replace(self.take(np.sort(self.order(random)[:most])), weights=None)
+
+    def evened(self) -> "Rows":
+        """As many rows without weights, that count as these do. It is always the same draw."""
+        return self.sample(len(self), np.random.default_rng(0))
+
+    def order(self, random: np.random.Generator) -> np.ndarray:
+        """`(rows,)`, an epoch's shuffled row numbers. With weights, some come often and some not.
+
+        Args:
+            random: Draws them.
+        """
+        order = random.permutation(len(self))
+        if self.weights is None:
+            return order
+        edges = self.weights[order].cumsum()
+        places = (np.arange(len(self)) + random.random()) * edges[-1] / len(self)
+        return random.permutation(order[edges[:-1].searchsorted(places, "right")])
+
+    def _by_row(self) -> dict[str, Any]:
+        names = "x", "y", "groups", "weights", "lines", "fingerprints"
+        return {name: vars(self)[name] for name in names if vars(self)[name] is not None}
 
     def select(self, columns: np.ndarray) -> "Rows":
         """All rows, with some of the inputs.
@@ -59,7 +105,9 @@ class Rows:
             columns: Their numbers.
         """
         names = tuple(self.inputs.names[column] for column in columns)
-        return replace(self, x=self.x[:, columns], inputs=Inputs(names, self.inputs.kind))
+        owners = tuple(self.inputs.columns[i] for i in columns) if self.inputs.columns else ()
+        inputs = Inputs(names, self.inputs.kind, columns=owners)
+        return replace(self, x=self.x[:, columns], inputs=inputs)
 
     def fingerprint(self) -> str:
         """A hash of the names and values, which no library's version changes."""
@@ -68,7 +116,7 @@ class Rows:
         stored = (
             [x.data, x.indices.astype("i8"), x.indptr.astype("i8")] if sparse.issparse(x) else [x]
         )
-        for values in (*stored, self.y):
+        for values in (*stored, self.y, *([] if self.weights is None else [self.weights])):
             digest.update(np.ascontiguousarray(values).ravel().data)
         return digest.hexdigest()
 
@@ -84,8 +132,7 @@ class Rows:
         if not batches or any(not isinstance(b, list | tuple) or len(b) != 2 for b in batches):
             raise InputError("Give arrays x and y, or a loader that yields (x, y) batches.")
         x, y = ([_array(batch) for batch in part] for part in zip(*batches, strict=True))
-        stack = sparse.vstack if sparse.issparse(x[0]) else np.concatenate
-        return cls.from_arrays(stack(x), np.concatenate(y), task)
+        return cls.from_arrays(_stacked(x), np.concatenate(y), task)
 
     @classmethod
     def from_arrays(cls, x: Any, y: Any, task: str | None = None) -> "Rows":
@@ -122,6 +169,10 @@ class Rows:
         described, y = TASKS[task or _guess_task(y)].for_array(y)
         require_variety(y)
         return cls(x, y, inputs, described)
+
+
+def _stacked(parts: list[Any]) -> Any:
+    return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
 
 
 def _array(values: Any) -> Any:

@@ -47,6 +47,15 @@ def _by_rows(spare: np.ndarray, labels: np.ndarray, sizes: np.ndarray, wanted: f
     return np.array(chosen or [spare[sizes[spare].argmin()]])
 
 
+def latest(times: np.ndarray, fraction: float, setting: str) -> np.ndarray:
+    """Which rows are the latest, as near to that share as keeping equal times together allows."""
+    values, counts = np.unique(times, return_counts=True)
+    if len(values) < 2:
+        raise InputError(f"data.time has too few different values to set {setting} aside.")
+    later = len(times) - counts.cumsum()[:-1]
+    return np.asarray(times > values[np.abs(later - fraction * len(times)).argmin()])
+
+
 def in_fold(rows: Rows, folds: int, fold: int, seed: int, revision: int) -> np.ndarray:
     """Which rows are in one of `folds` parts. Each row is in exactly one."""
     unit_of_row, order, labels = _units(rows, seed)

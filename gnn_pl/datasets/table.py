@@ -2,19 +2,32 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
-from gnn_pl.core.errors import InputError, require, some
+from gnn_pl import _compat
+from gnn_pl.core.errors import InputError, require, require_choice, require_count, some
+from gnn_pl.core.files import can_cache_in
 from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.tasks import TASKS, Task
 from gnn_pl.core.threads import for_each
 from gnn_pl.data.columnar import ColumnData, Parsed
 from gnn_pl.data.rows import Rows
+from gnn_pl.data.splits import latest
+from gnn_pl.data.spool import Spool
+from gnn_pl.datasets.table_roles import (
+    group_numbers,
+    read_times,
+    read_weights,
+    scaffold_numbers,
+    time_column,
+)
 from gnn_pl.preprocessing.columns import COLUMNS, Category, Column
-from gnn_pl.preprocessing.counts import EnglishWords, Molecule, Words
+from gnn_pl.preprocessing.compounds import Molecule
+from gnn_pl.preprocessing.counts import EnglishWords, Words
 from gnn_pl.preprocessing.doubts import Tally
 from gnn_pl.preprocessing.kinds import (
     could_be_groups,
@@ -26,11 +39,13 @@ from gnn_pl.preprocessing.kinds import (
 from gnn_pl.preprocessing.preprocessor import Preprocessor
 from gnn_pl.preprocessing.quantities import Number
 from gnn_pl.preprocessing.targets import kind_of_columns
-from gnn_pl.tables.cells import Cells, is_text
+from gnn_pl.tables.cells import Cells, appended, is_text
+from gnn_pl.tables.chemical import chemical_format
 from gnn_pl.tables.files import read_table
 from gnn_pl.tables.labels import Targets
 from gnn_pl.tables.numbers import plain_numbers
 from gnn_pl.tables.request import Request
+from gnn_pl.tables.sample import read_sample, with_progress
 from gnn_pl.tables.spelling import Spelling, listed
 
 Names = Sequence[str] | str | None
@@ -44,21 +59,30 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(kw_only=True, eq=False)
-class TableData(Spelling, ColumnData):
-    """Your own table, from a CSV, TSV, Parquet, Excel or ARFF file.
+class TableData(_compat.SplitSetting, Spelling, ColumnData):
+    """Your own table, from a CSV, TSV, Parquet, Excel, ARFF, SD or SMILES file.
 
     Args:
         path: The training table.
         test_path: A table of test rows. Without it they are split off.
-        target: The column to predict, or several. Rows without a target are left out. Only a
-            search that reads no target, such as PSA, can do without.
+        unlabelled_path: A table of more rows, without targets. With any rows of `path` that have
+            none, they help to fit the columns, and PSA searches on them too.
+        target: The column to predict, or several. Only a search that reads no target, such as
+            PSA, can do without.
         task: `classes`, `labels` or `regression`. By default it follows from the target.
         text, smiles: Columns of free text, and of molecules.
         categorical, numeric: Columns to read that way, whatever they look like.
         kinds: Columns by the `Column.kind` to read them as, for kinds of your own.
         ignore: Columns to leave out.
         group: A column, such as the patient, whose rows stay on one side of every split.
-        cache_dir: Where molecules' features are kept.
+        weight: A column that says how much each row counts in training.
+        split: `random`, `time` to validate and test on the latest rows, or `scaffold` to keep
+            the molecules of each scaffold on one side.
+        time: For a split by time, the column of dates or numbers. By default the only one of dates.
+        max_rows: The most rows that are held in memory. Of a longer file they are a sample, and
+            the other rows train from disk. By default a table of up to 25 million cells is held
+            whole, and of a longer one 250,000 rows.
+        cache_dir: Where molecules' features are kept, and the rows that wait on disk.
         separator: `comma`, `semicolon`, `tab`, `pipe` or `space`. By default, as the file has.
         decimal: `point` or `comma`, where the file leaves that open.
         day_first: Whether 01/02/2024 is in February, where the file leaves that open.
@@ -83,6 +107,7 @@ class TableData(Spelling, ColumnData):
 
     path: Path | str | None = None
     test_path: Path | str | None = None
+    unlabelled_path: Path | str | None = None
     target: Names = None
     task: str | None = None
     text: Names = None
@@ -92,28 +117,49 @@ class TableData(Spelling, ColumnData):
     kinds: Mapping[str, Names] | None = None
     ignore: Names = None
     group: str | None = None
+    weight: str | None = None
+    # With a plain default, this would hide the method of the same name.
+    split: Any = field(default_factory=lambda: "random", repr=False)
+    time: str | None = None
+    max_rows: int | None = None
     cache_dir: Path | str | None = None
 
     def __post_init__(self) -> None:
         ColumnData.__post_init__(self)
         Spelling.__post_init__(self)
         require(isinstance(self.path, Path | str), "path", self.path, "a table's file")
+        for name in ("test_path", "unlabelled_path"):
+            require(
+                isinstance(vars(self)[name], Path | str | None), name, vars(self)[name], "a file"
+            )
+        for name in ("group", "weight", "time"):
+            require(len(listed(vars(self)[name])) < 2, name, vars(self)[name], "one column")
+        require_choice("split", self.split_by, ("random", "time", "scaffold"))
         require(
-            isinstance(self.test_path, Path | str | None), "test_path", self.test_path, "a file"
+            self.time is None or self.split_by == "time", "split", self.split_by, "time, with time"
         )
-        require(len(listed(self.group)) < 2, "group", self.group, "one column")
+        for name in {"time": ("group", "folds"), "scaffold": ("group",)}.get(self.split_by, ()):
+            require(
+                not vars(self)[name], name, vars(self)[name], f"null, with split={self.split_by}"
+            )
+        if self.max_rows is not None:
+            require_count("max_rows", self.max_rows, least=100)
         if self.task is not None:
             TASKS.require(self.task)
         rule = "kinds with their columns, such as {dates: [visit]}"
         require(isinstance(self.kinds, Mapping | None), "kinds", self.kinds, rule)
 
     def read(self) -> tuple[Rows, Rows | None]:
-        spelling = Spelling(**{field.name: getattr(self, field.name) for field in fields(Spelling)})
-        paths = [Path(path) for path in (self.path, self.test_path) if path is not None]
-        parts = [
-            read_table(Request(path, listed(self.target), spelling, revision=self.rules_revision))
-            for path in paths
-        ]
+        request, total = self._request(self.path), None
+        # Texts and molecules are sparse or slow to encode, and are held whole.
+        whole = self.text or self._smiles() or self.kinds or self.unlabelled_path
+        if self.rules_revision > 2 and self.target and not whole:
+            first, total = read_sample(request, self.max_rows)
+        else:
+            rule = "null without a target, or with text, molecules, unlabelled_path or own kinds"
+            require(self.max_rows is None, "data.max_rows", self.max_rows, rule)
+            first = read_table(request)
+        parts = [first, *([read_table(self._request(self.test_path))] if self.test_path else [])]
         roles = self._roles(parts[0])
         targets = [name for name, role in roles.items() if role == "target"]
         for cells in parts[1:]:
@@ -125,12 +171,25 @@ class TableData(Spelling, ColumnData):
             numeric = [name for name, kind in kinds.items() if kind is Number]
             kind = TASKS[self.task or kind_of_columns(parts[0], targets, numeric)]
             task = kind.for_table(Targets(parts), tuple(targets))
-        rows = [self._rows(cells, kinds, task) for cells in parts]
+        if self.unlabelled_path:
+            more = read_table(replace(self._request(self.unlabelled_path), names=list(kinds)))
+            first = parts[0] = appended(first, more, list(kinds))
+        self._keeps_unlabelled = not total and self.rules_revision > 2
+        rows = [self._rows(cells, kinds, task, cells is first) for cells in parts]
+        self._sample, self._total = first if total else None, total
+        if self.split_by == "time":
+            name = time_column(first, self.time and listed(self.time)[0], kinds)
+            self._time = name, kind_of(first, name)
+            needed = np.isin(np.arange(len(first)), rows[0].x.index)
+            self._lines, self._times = first.lines, read_times(first, *self._time, needed)
         self._usual, self._names = dict(parts[0].known.settled), tuple(parts[0].columns)
         self._test = (parts[1], rows[1].x) if parts[1:] else None
         self._column_warnings = list(self._units(parts[0], kinds, task))
-        if self.group is not None:
-            rows[0] = self._grouped(rows[0], parts)
+        if self.split_by == "scaffold":
+            rows[0] = replace(rows[0], groups=scaffold_numbers(rows[0].x))
+        elif self.group is not None:
+            groups = group_numbers(listed(self.group)[0], parts, rows[0].x.index)
+            rows[0] = replace(rows[0], groups=groups)
         else:
             self._column_warnings += list(self._repeated_identifiers(parts[0], rows[0].x))
         return rows[0], rows[1] if self.test_path is not None else None
@@ -154,7 +213,63 @@ class TableData(Spelling, ColumnData):
             log.info("%s: %s.", how, some(names))
         if train.task.outputs:
             log.info("%s Set data.task to change that.", train.task.summary())
+        if self._sample:
+            folder = Path(self.cache_dir).expanduser() if self.cache_dir else None
+            folder = folder if folder and can_cache_in(folder) else None
+            self.spool = Spool(
+                encoded(train), map(encoded, self._rest(self._sample, train)), folder
+            )
+            log.info(
+                "The file is long, so %s more training rows wait on disk.", f"{len(self.spool):,}"
+            )
+            self._sample = None
         return encoded
+
+    def for_member(self, number: int) -> Self:
+        # The rows on disk keep clear of only these validation rows' groups.
+        return super().for_member(0 if self.spool and self.group else number)
+
+    def _set_aside(self, rows: Rows, setting: str) -> np.ndarray:
+        if self.split_by != "time":
+            return super()._set_aside(rows, setting)
+        return latest(self._times_of(rows), getattr(self, setting), setting)
+
+    def _times_of(self, rows: Rows) -> np.ndarray:
+        return np.asarray(self._times[np.searchsorted(self._lines, np.asarray(rows.lines))])
+
+    def _request(self, path: Any) -> Request:
+        spelling = Spelling(**{field.name: getattr(self, field.name) for field in fields(Spelling)})
+        request = Request(Path(path), listed(self.target), spelling, revision=self.rules_revision)
+        return replace(request, molecule=next(iter(self._smiles()), request.molecule))
+
+    def _smiles(self) -> list[str]:
+        return listed(self.smiles) or ["smiles"] * bool(chemical_format(Path(self.path or "")))
+
+    def _rest(self, sample: Cells, train: Rows) -> Iterator[Rows]:
+        """The file's other rows, but for those of a held-out group or time."""
+        kinds = {name: train.x.columns[name][0] for name, fit in self._fitted.items() if fit}
+        groups, held_out = listed(self.group), set[str]()
+        for name in groups:
+            held_out = {*sample.labels(name)} - {*sample.labels(name)[train.x.index], ""}
+        request = replace(self._request(self.path), quiet=True, choose=lambda header: header.names)
+        for block in with_progress("Encoding", request, self._total):
+            block = replace(block, usual=self._usual)
+            y, kept = train.task.read(Targets([block]))
+            kept &= ~np.isin(block.lines, sample.lines)
+            for name in groups:
+                kept &= [label not in held_out for label in block.labels(name)]
+            if self.split_by == "time":
+                kept &= read_times(block, *self._time, kept) <= self._times_of(train).max()
+            columns = {name: (kind, kind.parse(block, name)) for name, kind in kinds.items()}
+            x = Parsed(columns, np.arange(len(block)))
+            yield self._weighted(Rows(x, y, Inputs(()), train.task), block, kept)
+
+    def _weighted(self, rows: Rows, cells: Cells, kept: np.ndarray) -> Rows:
+        """The rows that are `kept`, but for those that count for nothing."""
+        if self.weight is None:
+            return rows.take(kept)
+        weights = read_weights(cells, listed(self.weight)[0], kept)
+        return replace(rows, weights=weights).take(kept & (weights > 0))
 
     def fit_preprocessor(self, train: Rows) -> Preprocessor:
         return replace(
@@ -170,6 +285,7 @@ class TableData(Spelling, ColumnData):
         left_out = {
             "Left out as identifiers (or see data.text, data.smiles, data.categorical)": self._ids,
             "Ignored": listed(self.ignore),
+            "Read as the rows' weights": listed(self.weight),
         }
         return super().column_notes() | {how: names for how, names in left_out.items() if names}
 
@@ -177,7 +293,8 @@ class TableData(Spelling, ColumnData):
         roles: dict[str, str] = {}
         for name in listed(self.verbatim):
             cells.header.find(name, "data.verbatim")
-        named = {role: getattr(self, role) for role in ("target", *_FORCED, "ignore")}
+        named = {role: getattr(self, role) for role in ("target", *_FORCED, "ignore", "weight")}
+        named["smiles"] = self._smiles() if self.rules_revision > 2 else self.smiles
         named |= {f"kinds.{kind}": names for kind, names in (self.kinds or {}).items()}
         for role, names in (named | {"group": self.group}).items():
             for asked in listed(names):
@@ -209,7 +326,7 @@ class TableData(Spelling, ColumnData):
                 kinds[name] = kind
         return kinds
 
-    def _rows(self, cells: Cells, kinds: dict[str, type[Column]], task: Task) -> Rows:
+    def _rows(self, cells: Cells, kinds: dict[str, type[Column]], task: Task, trains: bool) -> Rows:
         y, known = np.zeros((len(cells), 0)), np.ones(len(cells), bool)
         if task.outputs:
             y, known = task.read(Targets([cells]))
@@ -217,26 +334,30 @@ class TableData(Spelling, ColumnData):
             raise InputError(f"{cells.header.source} has no row with a target.")
         if not known.all():
             source = cells.header.source
-            log.warning("%d rows of %s have no target, and are left out.", (~known).sum(), source)
+            log.warning(
+                "%d rows of %s have no target, and are left out%s.",
+                (~known).sum(),
+                source,
+                " of training" * trains,
+            )
             written = cells[task.target_columns[0]].filter(~known).unique().drop_null().to_pylist()
             if words := [word for word in written if isinstance(word, str) and word.strip()]:
                 log.warning("They have %s. If that is a label, set data.verbatim.", some(words))
         cache = Path(self.cache_dir).expanduser() if self.cache_dir else None
-        columns = {n: (kind, kind.parse_for_training(cells, n, cache)) for n, kind in kinds.items()}
-        return Rows(Parsed.of(cells, columns), y, Inputs(()), task).take(known)
-
-    def _grouped(self, rows: Rows, parts: list[Cells]) -> Rows:
-        (name,) = listed(self.group)
-        labels = parts[0].labels(name)[rows.x.index]
-        for cells in parts[1:]:
-            if cells.header.get(name) and (both := set(labels) & set(cells.labels(name)) - {""}):
-                raise InputError(
-                    f'{name} "{min(both)}" has rows in both data.path and data.test_path. Move '
-                    "them to one side, or leave out data.group."
-                )
-        # A row with a gap is a group of its own.
-        codes = np.unique(labels, return_inverse=True)[1]
-        return replace(rows, groups=np.where(labels == "", -1 - np.arange(len(rows)), codes))
+        columns = {
+            # A file of test rows must keep the pairs of words that are rare in it.
+            n: (
+                kind,
+                kind.parse(cells, n)
+                if kind is Words and not trains
+                else kind.parse_for_training(cells, n, cache),
+            )
+            for n, kind in kinds.items()
+        }
+        rows = Rows(Parsed.of(cells, columns), y, Inputs(()), task, lines=cells.lines)
+        if trains and self._keeps_unlabelled and not known.all():
+            self.unlabelled = rows.take(~known)
+        return self._weighted(rows, cells, known) if trains else rows.take(known)
 
     def _units(self, cells: Cells, kinds: dict[str, type[Column]], task: Task) -> Iterator[str]:
         labels = [name for name, kind in kinds.items() if kind is Category]

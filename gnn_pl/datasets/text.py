@@ -16,8 +16,8 @@ from gnn_pl.core.tasks import Task
 from gnn_pl.data.module import DataModule
 from gnn_pl.data.rows import Rows
 from gnn_pl.datasets.download import download_members
-from gnn_pl.preprocessing.counted import Counted, count_english_words
-from gnn_pl.preprocessing.counts import EnglishWords
+from gnn_pl.preprocessing.counted import LEAST_ROWS, Counted, count_english_words
+from gnn_pl.preprocessing.counts import MOST_EXTRA, MOST_WORDS, EnglishWords
 from gnn_pl.preprocessing.preprocessor import Preprocessor
 from gnn_pl.preprocessing.scaling import CountScaling
 
@@ -40,6 +40,10 @@ class TextData(DataModule):
     Args:
         name: The data set, and its folder in `data_dir`.
         words: How many to keep: those in the most training documents, after English stop words.
+        extra: How many pairs of neighbouring words, and rarer words, to keep beside those. By
+            default 40,000, or none if `words` is below 10,000.
+        labels: Use only so many training documents' labels, those for validation among them. The
+            other documents are `unlabelled`.
         data_dir, val_fraction, test_fraction, split_seed: As for `DataModule`.
         batch_size, folds, fold, class_weights: Likewise.
 
@@ -52,27 +56,41 @@ class TextData(DataModule):
 
     name: str = "ag_news"
     words: int = 10_000
+    extra: int | None = None
+    labels: int | None = None
     val_fraction: float = 0.05
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_choice("name", self.name, CHECKSUMS)
         require_count("words", self.words)
+        for name, least in {"extra": 0, "labels": 10}.items():
+            if vars(self)[name] is not None:
+                require_count(name, vars(self)[name], least)
+
+    def _extra(self) -> int:
+        usual = MOST_EXTRA * (self.words >= MOST_WORDS and self.rules_revision > 2)
+        return usual if self.extra is None else self.extra
 
     def read(self) -> tuple[Rows, Rows]:
         folder, url = self.folder(self.name), f"{MIRROR}{self.name}_csv.tgz"
         download_members(folder, FILES, url, CHECKSUMS[self.name], optional=["classes.txt"])
         labels: dict[str, list[int]] = {name: [] for name in FILES}
         documents = chain(*(self._documents(folder / name, labels[name]) for name in FILES))
-        counted = count_english_words(documents)
+        counted = count_english_words(documents, LEAST_ROWS * bool(self._extra()))
         y = np.concatenate(list(labels.values())) - 1
         inputs = Inputs(tuple(counted.names), "words")
         rows = Rows(counted.x, y, inputs, Task("classes", _class_names(folder, y)))
         cut = len(labels[FILES[0]])
-        return rows.take(slice(cut)), rows.take(slice(cut, None))
+        train = rows.take(slice(cut))
+        if self.labels and self.labels < cut:
+            known = np.random.default_rng(self.split_seed).permutation(cut) < self.labels
+            train, self.unlabelled = train.take(known), train.take(~known)
+        return train, rows.take(slice(cut, None))
 
     def fit_inputs(self, train: Rows) -> Callable[[Rows], Rows]:
-        words = tuple(Counted(train.x, train.inputs.names).commonest(self.words))
+        seen = train.joined(self.unlabelled) if self.unlabelled else train
+        words = tuple(Counted(seen.x, seen.inputs.names).vocabulary(self.words, self._extra()))
         if not words:
             raise InputError(
                 f"The vocabulary is empty: the training documents in {self.folder(self.name)} hold "
@@ -83,7 +101,7 @@ class TextData(DataModule):
         )
 
     def fit_preprocessor(self, train: Rows) -> Preprocessor:
-        scaling = CountScaling.fit(train.x)
+        scaling = CountScaling.fit((train.joined(self.unlabelled) if self.unlabelled else train).x)
         words = EnglishWords("text", list(train.inputs.names), scaling.rarity)
         return Preprocessor(scaling=scaling, columns=[words])
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import ClassVar, TextIO, cast
 
 import numpy as np
+import torch
 from scipy import io, sparse
 from sklearn.impute import SimpleImputer
 
@@ -21,10 +22,11 @@ from gnn_pl.core.tasks import Task
 from gnn_pl.data.module import DataModule
 from gnn_pl.data.rows import Rows
 from gnn_pl.datasets.download import download
+from gnn_pl.preprocessing.compounds import Molecule
 from gnn_pl.preprocessing.counted import Counted
-from gnn_pl.preprocessing.counts import Molecule
 from gnn_pl.preprocessing.preprocessor import Preprocessor
 from gnn_pl.preprocessing.scaling import StandardScaling, signed_log
+from gnn_pl.preprocessing.similarity import Described
 
 MIRRORS = ("http://bioinf.jku.at/research/DeepTox/",)
 CHECKSUMS = {
@@ -85,10 +87,11 @@ class Tox21Data(DataModule):
             y: `(compounds, 12)` of 0, 1 and NaN.
         """
         x = sparse.csr_array((signed_log(x.data), x.indices, x.indptr), x.shape, np.float32)
+        rows = Rows(x, y, Inputs(names), Task("labels", ASSAYS), lines=np.arange(len(y)))
         if self.target is None:
-            return Rows(x, y, Inputs(names), Task("labels", ASSAYS))
+            return rows
         y = y[:, [ASSAYS.index(self.target)]]
-        return Rows(x, y, Inputs(names), Task("labels", (self.target,))).take(~np.isnan(y[:, 0]))
+        return replace(rows, y=y, task=Task("labels", (self.target,))).take(~np.isnan(y[:, 0]))
 
     def file(self, name: str) -> Path:
         """The path of one of the files, which is downloaded if it is missing.
@@ -117,10 +120,23 @@ class Tox21(Tox21Data):
 
     cache_dir: Path | str | None = None
 
+    def fit_inputs(self, train: Rows) -> Callable[[Rows], Rows]:
+        filled = super().fit_inputs(train)
+        features = list(filled(train.take(slice(1))).inputs.names)
+        self._molecule = Molecule("smiles", features, torch.zeros(0), torch.zeros(0))
+        if self.rules_revision > 2:
+            described = Described(train.x, train.inputs.names, self._records[train.lines])
+            self._molecule.meet(described, len(train))
+        inputs = Inputs(self._molecule.labels or tuple(features))
+        return lambda rows: replace(filled(rows), inputs=inputs)
+
     def fit_preprocessor(self, train: Rows) -> Preprocessor:
         fitted = super().fit_preprocessor(train)
         scaling = cast(StandardScaling, fitted.scaling)
-        molecule = Molecule("smiles", list(train.inputs.names), scaling.mean, scaling.scale)
+        molecule = replace(self._molecule, mean=scaling.mean, scale=scaling.scale)
+        for name in ("features", "labels", "patterns") if self.kept is not None else ():
+            if whole := getattr(molecule, name):
+                setattr(molecule, name, type(whole)(whole[i] for i in np.asarray(self.kept)))
         return replace(fitted, columns=[molecule])
 
     def read(self) -> tuple[Rows, Rows]:
@@ -141,14 +157,15 @@ class Tox21(Tox21Data):
                 f"{structures.name} has {len(records):,} molecules. One of them is cut off. {CURE}"
             )
         cache = Path(self.cache_dir).expanduser() if self.cache_dir else None
-        x, names = describe_molecules(records, cache)
+        x, names = describe_molecules(records, cache, parent=self.rules_revision > 2)
         if rejected := np.count_nonzero(np.diff(x.indptr) == 0):
             log.warning(
                 "RDKit rejected %d of %d molecules. They get mean features.", rejected, len(y)
             )
-        return self.compounds(x[~in_test], names, y[~in_test]), self.compounds(
-            x[in_test], names, y[in_test]
-        )
+        self._records = np.array(records, object)
+        rows = self.compounds(x, names, y)
+        in_test = in_test[np.asarray(rows.lines)]
+        return rows.take(~in_test), rows.take(in_test)
 
 
 @dataclass(kw_only=True, eq=False)

@@ -97,6 +97,14 @@ def add_to_checkpoint(path: Path, task: Task, held_out: HeldOut) -> None:
     write_checkpoint(path, checkpoint | {KEY: about})
 
 
+def write_ensemble(path: Path, first: Path, state: dict[str, Any], members: int) -> None:
+    """From its `first` member's checkpoint, without what only that member's training needs."""
+    checkpoint = read_checkpoint(first)
+    checkpoint[KEY]["network"]["ensemble"] = members
+    kept = {name: checkpoint[name] for name in (KEY, "pytorch-lightning_version")}
+    write_checkpoint(path, kept | {"state_dict": state})
+
+
 def description(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """What `describe_model` wrote, in today's format."""
     require_format(checkpoint[KEY]["format_version"], FORMAT_VERSION)

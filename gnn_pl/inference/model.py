@@ -1,5 +1,6 @@
 """A trained network with its preprocessor and task, read back from a checkpoint."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -25,6 +26,7 @@ from gnn_pl.inference.intervals import Intervals
 from gnn_pl.inference.reasons import Explanation
 from gnn_pl.inference.thresholds import find_thresholds
 from gnn_pl.nn.catalog import NETWORKS, NetworkFactory, build_network
+from gnn_pl.nn.ensemble import Ensemble
 from gnn_pl.nn.swapping import accept_wiring
 from gnn_pl.preprocessing.doubts import Tally
 from gnn_pl.preprocessing.preprocessor import Preprocessor
@@ -251,5 +253,7 @@ def untrained(about: dict[str, Any], network: nn.Module | NetworkFactory | None)
                 raise
             raise InputError(f"The given network cannot be built from it: {error}") from error
         network = network if name is None else network.float()  # Whatever torch's default is.
+    if (members := about["network"].get("ensemble")) and not isinstance(network, Ensemble):
+        network = Ensemble([network, *(copy.deepcopy(network) for _ in range(members - 1))])
     held_out = HeldOut.described(about["held_out"]) if "held_out" in about else None
     return TrainedModel(accept_wiring(network), task, preprocessor, held_out)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,13 @@ from gnn_pl.core.sparse_batch import as_batch, as_matrix
 from gnn_pl.inference import pictures
 from gnn_pl.inference.decisions import Decisions
 from gnn_pl.inference.model import TrainedModel, trained
+from gnn_pl.preprocessing.compounds import REJECTED, Molecule
 from gnn_pl.preprocessing.doubts import Tally
 from gnn_pl.preprocessing.kinds import named_like_identifier
 from gnn_pl.tables.cells import Cells, Header
-from gnn_pl.tables.files import read_blocks
 from gnn_pl.tables.labels import Targets
 from gnn_pl.tables.request import Request
+from gnn_pl.tables.sample import with_progress
 from gnn_pl.tables.spelling import Spelling, listed
 from gnn_pl.tables.writing import write_table
 
@@ -147,7 +149,10 @@ def _blocks(
     layouts = [names, [name for name in names if name not in targets]] if names else []
     unnamed = {len(layout): layout for layout in layouts}
     revision = model.preprocessor.revision
-    return read_blocks(Request(Path(source), needed, spelling, choose, unnamed, revision))
+    request = Request(Path(source), needed, spelling, choose, unnamed, revision)
+    molecules = (c.name for c in model.preprocessor.columns if isinstance(c, Molecule))
+    request = replace(request, molecule=next(molecules, request.molecule))
+    return with_progress("Predicting", request, None)
 
 
 def _identifiers(model: TrainedModel, header: Header) -> list[str]:
@@ -167,7 +172,10 @@ def _predictions(
         x, notes = model.preprocessor.from_cells(cells, tally)
         marked += int(np.count_nonzero(notes["warning"]))
         notes["warning"] = pa.array(notes["warning"], pa.string())
-        ours = decisions.columns(cells, x) | notes
+        ours = decisions.columns(cells, x)
+        if REJECTED in notes and model.preprocessor.revision > 2:
+            ours = {name: pa.array(values, mask=notes[REJECTED]) for name, values in ours.items()}
+        ours |= notes
         theirs = {f"input_{name}" if name in ours else name: cells[name] for name in carried}
         yield pa.table(theirs | ours)
     if tally.widespread() - tally.confirmed:

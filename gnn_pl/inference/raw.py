@@ -14,7 +14,7 @@ from gnn_pl.inference.graph import Graph
 from gnn_pl.preprocessing import scaling
 from gnn_pl.preprocessing.columns import Category, Column
 from gnn_pl.preprocessing.preprocessor import Preprocessor
-from gnn_pl.preprocessing.quantities import FARTHEST, Clock, Date, Flag, Number
+from gnn_pl.preprocessing.quantities import CYCLES, FARTHEST, Clock, Date, Flag, Number
 from gnn_pl.tables.cells import Cells
 from gnn_pl.tables.spelling import FLAGS, GAPS, NUMERIC_GAPS
 
@@ -119,14 +119,20 @@ class RawColumns:
     def _date(self, column: Date) -> list[str]:
         text, gap = self._text_and_gap(column)
         day_first = self.preprocessor.usual.get(column.name)
-        return self._standardized(column, raw_times.days(self.graph, text, gap, day_first), gap)
+        days = raw_times.days(self.graph, text, gap, day_first)
+        turns = (part for cycle in column.cycles for part in self._dial(days, CYCLES[cycle], gap))
+        return [*self._standardized(column, days, gap), *turns]
 
     def _clock(self, column: Clock) -> list[str]:
-        add, cast, (text, gap) = self.graph.add, self.graph.cast, self._text_and_gap(column)
+        text, gap = self._text_and_gap(column)
         hours = raw_times.hours(self.graph, text, gap)
-        angle = cast(add("Mul", hours, 2 * np.pi / 24), np.float32)
-        dial = [add("Where", gap, 0.0, cast(add(f, angle), np.float64)) for f in ("Sin", "Cos")]
-        return [*self._standardized(column, hours, gap), *dial]
+        return [*self._standardized(column, hours, gap), *self._dial(hours, 24.0, gap)]
+
+    def _dial(self, values: str, period: float, gap: str) -> list[str]:
+        add, cast = self.graph.add, self.graph.cast
+        # Runtimes have a cosine only in float32, so whole turns go first.
+        angle = cast(add("Mul", add("Mod", values, period, fmod=1), 2 * np.pi / period), np.float32)
+        return [add("Where", gap, 0.0, cast(add(f, angle), np.float64)) for f in ("Sin", "Cos")]
 
 
 def _spellings(labels: list[str], cases: bool = True) -> list[str]:

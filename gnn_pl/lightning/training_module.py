@@ -32,6 +32,7 @@ from gnn_pl.inference.model import untrained
 from gnn_pl.lightning.metric import Scores
 from gnn_pl.nn.bundle_network import BundleNetwork
 from gnn_pl.nn.catalog import build_rule, describe_rule
+from gnn_pl.nn.ensemble import EachMember, over_members
 from gnn_pl.nn.muon import Muon, hidden_matrices
 from gnn_pl.nn.rules import BP, Rule
 from gnn_pl.preprocessing.preprocessor import Preprocessor
@@ -113,8 +114,24 @@ class TrainingModule(LightningModule):
         # Under mixed precision, Lightning refuses to clip for a fused optimiser.
         fused = not (self.trainer.gradient_clip_val and "mixed" in self.trainer.precision)
         return torch.optim.AdamW(
-            self.parameters(), self.lr, weight_decay=self.weight_decay, fused=fused
+            self._groups(), self.lr, weight_decay=self.weight_decay, fused=fused
         )
+
+    def _groups(self) -> list[dict[str, Any]]:
+        """A module's `rate_factors` multiply the rate and the decay of its weights."""
+        factors = {
+            weight: tuple(part.rate_factors[name] for name in ("lr", "weight_decay"))
+            for part in cast(Any, self.modules())
+            if hasattr(part, "rate_factors")
+            for weight in part.parameters()
+        }
+        groups = defaultdict(list)
+        for weight in self.parameters():
+            groups[factors.get(weight, (1, 1))].append(weight)
+        return [
+            {"params": weights, "lr": self.lr * rate, "weight_decay": self.weight_decay * decay}
+            for (rate, decay), weights in groups.items()
+        ]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[KEY] = self._description
@@ -176,7 +193,10 @@ class TrainingModule(LightningModule):
         return cast(Self, module)
 
     def training_step(self, batch: tuple[Tensor, Tensor], batch_index: int) -> Tensor:
-        loss, values = self.rule(self.network, self.task.loss, *batch)
+        if hasattr(self.network, "each_member"):
+            loss, values = self.rule(EachMember(self.network), over_members(self.task.loss), *batch)
+        else:
+            loss, values = self.rule(self.network, self.task.loss, *batch)
         self._recent.append({name: v.detach() for name, v in {"loss": loss, **values}.items()})
         if len(self._recent) == _STEPS_BETWEEN_CHECKS:
             self._check_recent()

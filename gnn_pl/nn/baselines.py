@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from gnn_pl.core.errors import InputError, require, require_choice, require_count, require_number
 from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.tasks import Task
+from gnn_pl.nn.adapted import Adapted
 from gnn_pl.nn.layers import DenseLinear, relu_dropout
 
 
-class Layered(nn.Module):
+class Layered(Adapted):
     """Linear layers, with ReLU and dropout between them."""
 
     def __init__(self, layers: Sequence[nn.Module], dropout: float) -> None:
@@ -23,7 +24,7 @@ class Layered(nn.Module):
         self.dropout = dropout
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.layers[-1](self.top_units(x))
+        return self._linked(self.layers[-1](self.top_units(x)))
 
     def top_units(self, x: Tensor) -> Tensor:
         """`(rows, units)`, the values of the last hidden layer.
@@ -31,7 +32,7 @@ class Layered(nn.Module):
         Args:
             x: `(rows, inputs)`.
         """
-        x = x.flatten(1)
+        x = self._encoded(x.flatten(1))
         for layer in list(self.layers)[:-1]:
             x = relu_dropout(layer(x), self.dropout, self.training)
         return x

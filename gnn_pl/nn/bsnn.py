@@ -1,24 +1,40 @@
 """The Backbone-Skippath network."""
 
+from typing import Any, cast
+
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gnn_pl.core.errors import InputError, require_count, require_flag, require_number
+from gnn_pl.core.errors import (
+    InputError,
+    require_choice,
+    require_count,
+    require_flag,
+    require_number,
+)
 from gnn_pl.core.structure import Structure
+from gnn_pl.nn.adapted import Adapted
 from gnn_pl.nn.layers import DenseLinear, StructureLinear, relu_dropout
 
+_BACKBONE_RATE, _PLENTY = 0.1, 40_000  # The share of the rate that it gets, from so many labels.
 
-class BSNN(nn.Module):
+
+class BSNN(Adapted):
     """Sparse layers wired by PSA, with a narrow dense head from the input and from each layer.
 
     Args:
         structure: The backbone's wiring, of kind `tree`.
-        head_width: The units in each head. The output layer reads all heads.
+        head_width: The units in each head. The output layer reads all heads. With 0, each head
+            gives the outputs directly, and they are summed.
         skip_paths: Without them, only the top layer has a head: the paper's "backbone only".
         dense_backbone: Keep the widths and connect everything: the paper's BSNN-FC.
         compiled: Use the kernels for float32 on the CPU. Turn it off for second derivatives.
         dropout: The share of each hidden layer's values that training drops.
+        start: `random`, as in the paper. Or `mean`, for counts: each unit starts as the mean of its
+            sources and changes slowly, and each level has length 1. By default a `Run` takes
+            `mean` for text.
 
     Shape:
         `(rows, in_features)`, dense or torch sparse, to `(rows, out_features)`.
@@ -39,10 +55,11 @@ class BSNN(nn.Module):
         skip_paths: bool = True,
         dense_backbone: bool = False,
         compiled: bool = True,
+        start: str | None = None,
     ) -> None:
         super().__init__()
         structure.require_kind("tree", "A BSNN", "search=psa")
-        require_count("head_width", head_width)
+        require_count("head_width", head_width, least=0)
         require_number("dropout", dropout, most=0.95)
         require_flag("skip_paths", skip_paths)
         require_flag("dense_backbone", dense_backbone)
@@ -56,14 +73,48 @@ class BSNN(nn.Module):
         )
         widths = [self.in_features, *(block.shape[0] for block in blocks)]
         self.heads = nn.ModuleList(
-            DenseLinear(width, head_width) for width in (widths if skip_paths else widths[-1:])
+            DenseLinear(width, head_width or self.out_features)
+            for width in (widths if skip_paths else widths[-1:])
         )
-        self.output = DenseLinear(len(self.heads) * head_width, self.out_features)
+        joined = len(self.heads) * head_width
+        self.output = DenseLinear(joined, self.out_features) if head_width else None
+        if start is not None:
+            require_choice("start", start, ("random", "mean")[: 2 - dense_backbone])
+        self.start = start
+        if start == "mean":
+            self._start_from_means()
+
+    def suit(self, rows: int, is_text: bool) -> None:
+        """Settle `start` and the backbone's rate, before training. A `Run` does so.
+
+        Args:
+            rows: How many have labels.
+            is_text: Whether the inputs are words.
+        """
+        if self.start is None and is_text and not self.dense_backbone:
+            self._start_from_means()
+        if self.start == "mean":
+            # Few labels would only spoil what the wiring has learned from many rows.
+            rate = _BACKBONE_RATE * min(rows / _PLENTY, 1) ** 2
+            cast(Any, self.backbone).rate_factors = {"lr": rate, "weight_decay": 1}
+
+    @torch.no_grad()
+    def _start_from_means(self) -> None:
+        """A source that many units read counts for less in each. Units keep a bias of 0."""
+        self.start, backbone = "mean", cast(Any, self.backbone)
+        backbone.rate_factors = {"lr": _BACKBONE_RATE, "weight_decay": 1}
+        for layer in backbone:
+            sources = layer.places // layer.out_features
+            weight = sources.bincount()[sources].rsqrt()
+            layer.weight.copy_(weight * layer.out_features**0.5 / weight.norm())
+            layer.bias.requires_grad_(False)
 
     def forward(self, x: Tensor) -> Tensor:
         levels = self._levels(x)[-len(self.heads) :]
         heads = [head(level) for head, level in zip(self.heads, levels, strict=True)]
-        return self.output(self._activate(torch.cat(heads, dim=1)))
+        if self.output is None:
+            return self._linked(torch.stack(heads).sum(0))
+        return self._linked(self.output(self._activate(torch.cat(heads, dim=1))))
 
     def top_units(self, x: Tensor) -> Tensor:
         """`(rows, units)`, the values of the backbone's last layer.
@@ -82,9 +133,12 @@ class BSNN(nn.Module):
     def _levels(self, x: Tensor) -> list[Tensor]:
         if x.ndim < 2 or x.shape[1:].numel() != self.in_features:
             raise InputError(f"x must be (rows, {self.in_features}), but is {tuple(x.shape)}.")
-        levels = [x.flatten(1)]
+        levels = [self._encoded(x.flatten(1))]
         for layer in self.backbone:
-            levels.append(self._activate(layer(levels[-1])))
+            sums = layer(levels[-1])
+            levels.append(
+                F.normalize(sums.relu()) if self.start == "mean" else self._activate(sums)
+            )
         return levels
 
     def _activate(self, sums: Tensor) -> Tensor:

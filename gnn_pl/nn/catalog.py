@@ -12,10 +12,13 @@ from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.stored import settings_of, to_stored
 from gnn_pl.core.structure import Structure
 from gnn_pl.core.tasks import Task
+from gnn_pl.nn.adapted import Curves
+from gnn_pl.nn.additive import AdditiveNetwork
 from gnn_pl.nn.baselines import CNN, MLP
 from gnn_pl.nn.bsnn import BSNN
 from gnn_pl.nn.bundle_network import BundleNetwork
 from gnn_pl.nn.edpm import EDPM
+from gnn_pl.nn.ensemble import Ensemble
 from gnn_pl.nn.group import GroupNetwork
 from gnn_pl.nn.pruned import PrunableMLP, SparseMLP
 from gnn_pl.nn.resnet import ResNet
@@ -24,14 +27,17 @@ from gnn_pl.nn.rules import BP, Rule
 NetworkFactory = Callable[..., nn.Module]
 NETWORKS: dict[str, NetworkFactory] = {
     kind.__name__: kind
-    for kind in (GroupNetwork, BundleNetwork, BSNN, MLP, PrunableMLP, SparseMLP, CNN, ResNet)
+    for kind in (
+        *(GroupNetwork, BundleNetwork, BSNN, AdditiveNetwork),
+        *(MLP, PrunableMLP, SparseMLP, CNN, ResNet),
+    )
 }
 _RULES: dict[str, Callable[..., Rule]] = {"BP": BP, "EDPM": EDPM}
 GIVEN_BY_RUN = ("inputs", "task", "structure")
 _NO_WIRES = (
     *(nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm),
     *(nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d),
-    *(nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.PReLU),
+    *(nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.PReLU, Curves),
 )
 log = logging.getLogger(__name__)
 
@@ -56,6 +62,8 @@ def build_network(
 
 def describe_network(network: nn.Module, given: dict[str, Any]) -> dict[str, Any]:
     """The name and settings that rebuild one of our networks. A user's own has no name."""
+    if isinstance(network, Ensemble):
+        return describe_network(network.networks[0], given) | {"ensemble": len(network.networks)}
     if type(network) not in NETWORKS.values():
         stored = {}
         for name, value in given.items():
@@ -81,7 +89,7 @@ def build_rule(about: dict[str, Any]) -> Rule:
 
 
 def count_connections(network: nn.Module) -> int:
-    """Weights without biases, norms' scales or activations' slopes, as the papers count them."""
+    """Weights without biases, norms' scales, slopes or curves, as the papers count them."""
     others = {id(p) for m in network.modules() if isinstance(m, _NO_WIRES) for p in m.parameters()}
     return sum(
         parameter.numel()

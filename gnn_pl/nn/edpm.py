@@ -12,6 +12,8 @@ from gnn_pl.core import ranks
 from gnn_pl.core.errors import require, require_choice, require_count, require_flag, require_number
 from gnn_pl.core.sparse_batch import with_values
 from gnn_pl.core.tasks.losses import Energy, full_precision
+from gnn_pl.nn.adapted import Adapted
+from gnn_pl.nn.ensemble import EachMember, over_members
 from gnn_pl.nn.rules import Rule
 from gnn_pl.nn.sites import AtInput, AtSubmodule
 from gnn_pl.nn.swapping import named
@@ -83,8 +85,12 @@ class EDPM(Rule):
     def forward(
         self, network: nn.Module, energy: Energy, x: Tensor, y: Tensor
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        energy = squared_error if self.energy == "squared" else energy
-        site = AtInput(lambda x: energy(network(x), y), x)
+        energy = over_members(squared_error) if self.energy == "squared" else energy
+        site: AtInput | AtSubmodule = AtInput(lambda x: energy(network(x), y), x)
+        inner = network.network if isinstance(network, EachMember) else network
+        # Where values crowd, a curve is steep, and a step before it would leap over most rows.
+        if isinstance(inner, Adapted) and inner.curves:
+            site = AtSubmodule(lambda: energy(network(x), y), inner.after_curves, len(y))
         return self._flattened(
             network, site, 20 if y.ndim == 1 and not y.is_floating_point() else 1
         )

@@ -10,13 +10,14 @@ from torch import Tensor, nn
 
 from gnn_pl.core.errors import InputError, require, require_choice, require_flag
 from gnn_pl.core.structure import Structure
+from gnn_pl.nn.adapted import Adapted
 from gnn_pl.nn.bundle_network import BundleNetwork
 from gnn_pl.nn.wired import WiredModule, kernels_fit
 from gnn_pl.ops.group_kernels import ACTIVATIONS
 from gnn_pl.ops.group_pass import CompiledPass, PortablePass
 
 
-class GroupNetwork(WiredModule):
+class GroupNetwork(WiredModule, Adapted):
     """Neurons in a fixed order, each reading chosen inputs and earlier neurons.
 
     `weight` holds one value for each connection, in the row order of `structure.mask`. An absent
@@ -83,12 +84,12 @@ class GroupNetwork(WiredModule):
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim < 2 or x.shape[1:].numel() != self.in_features:
             raise InputError(f"x must be (rows, {self.in_features}), but is {tuple(x.shape)}.")
-        x = x.to_dense().flatten(1)
+        x = self._encoded(x.to_dense().flatten(1))
         if self.compiled and kernels_fit(x, self.weight):
-            return self._compiled_pass(x, self.weight, self.bias)
+            return self._linked(self._compiled_pass(x, self.weight, self.bias))
         runs_triton = x.is_cuda or os.environ.get("TRITON_INTERPRET") == "1"
         triton = self.triton and runs_triton and self.weight.dtype == torch.float32
-        return self._portable_pass(x, self.weight, self.bias, triton)
+        return self._linked(self._portable_pass(x, self.weight, self.bias, triton))
 
     def dense_weight(self) -> Tensor:
         """The weights in the mask's shape, with exact zeros where there is no connection."""

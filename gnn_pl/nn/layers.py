@@ -65,8 +65,8 @@ class SparseLinear(nn.Module):
     types than float32, and under `torch.export`, it spreads its weights out for a dense product.
 
     Args:
-        mask: `(out_features, in_features)`, true where a connection exists. A tensor, or a NumPy
-            or SciPy array.
+        block: The mask, `(out_features, in_features)`, true where a connection exists. A tensor,
+            or a NumPy or SciPy array.
         compiled: Use the kernels for float32 on the CPU. Turn it off for second derivatives.
         bias: Whether each unit has one.
 
@@ -81,9 +81,9 @@ class SparseLinear(nn.Module):
     places: Tensor  # Ascending, of `source * out_features + unit`.
     stores_wiring = True
 
-    def __init__(self, mask: Any, compiled: bool = True, bias: bool = True) -> None:
+    def __init__(self, block: Any, compiled: bool = True, bias: bool = True) -> None:
         nn.Module.__init__(self)
-        mask = mask.bool().numpy(force=True) if isinstance(mask, Tensor) else mask
+        mask = block.bool().numpy(force=True) if isinstance(block, Tensor) else block
         require(np.ndim(mask) == 2, "mask's shape", np.shape(mask), "(out_features, in_features)")
         self.out_features, self.in_features = map(int, np.shape(mask))
         self.compiled, (units, sources) = compiled, sparse.csr_array(mask).nonzero()

@@ -75,6 +75,7 @@ class PrunableMLP(MLP):
             f"layer_{i + 1}": sparse.csr_array(mask.T.numpy()) for i, mask in enumerate(masks)
         }
         network = SparseMLP(Structure("layers", blocks, *self._names), self.dropout)
+        network.curves, network.link = self.curves, self.link
         for new, old, mask in zip(network.layers, self.layers, masks, strict=True):
             new.weight.copy_(old.weight[mask])
             new.bias.copy_(old.bias)

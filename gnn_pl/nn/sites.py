@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.sparse_batch import is_sparse, with_values
+from gnn_pl.core.tasks.losses import full_precision
 
 
 class AtInput:
@@ -46,10 +47,8 @@ class AtSubmodule:
     The step is added to the output, so that the layers before it learn from both passes.
     """
 
-    rows = 1  # Not known before a pass, so all processes count alike.
-
-    def __init__(self, loss: Callable[[], Tensor], submodule: nn.Module) -> None:
-        self.loss, self.submodule = loss, submodule
+    def __init__(self, loss: Callable[[], Tensor], submodule: nn.Module, rows: int = 1) -> None:
+        self.loss, self.submodule, self.rows = loss, submodule, rows
         self.values: list[Tensor] = []
         self.leaves: list[Tensor] = []
 
@@ -71,7 +70,7 @@ class AtSubmodule:
     def _new_leaf(self, output: Any) -> Tensor:
         if not (isinstance(output, Tensor) and output.is_floating_point() and output.ndim > 1):
             raise InputError("The submodule that at names must return one tensor of floats.")
-        self.values.append(output.detach().float())
+        self.values.append(output.detach().to(full_precision(output)))
         self.leaves.append(torch.zeros_like(self.values[-1], requires_grad=True))
         return self.leaves[-1]
 

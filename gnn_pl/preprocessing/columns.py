@@ -117,7 +117,7 @@ class Column(ABC):
         yield from ()
 
     def notes(self, values: Any) -> dict[str, np.ndarray]:
-        """Columns of true and false, `(rows,)` each, to write beside the predictions.
+        """Columns of `(rows,)` to write beside the predictions. True and false merge by name.
 
         Args:
             values: What `parse` gave for new rows.

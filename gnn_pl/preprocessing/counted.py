@@ -2,17 +2,17 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import count, islice, pairwise
 
 import numpy as np
 import regex
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
-
-from gnn_pl.core.errors import InputError
 
 # A letter first, then letters or digits: Sogou's pinyin marks its tones with digits.
 _ENGLISH_WORD = r"\b[^\W\d_]\w+"
@@ -27,6 +27,7 @@ _WORD = regex.compile(
 _SIGN = regex.compile(r".\p{M}*")
 # Tags, also escaped ones, and entities, also those that have lost their ampersand.
 _MARKUP = re.compile(r"(?:<|&lt;)/?[a-z][^<>]{0,500}?(?:>|&gt;)|\b(?:quot|amp|lt|gt|nbsp);")
+LEAST_ROWS = 3  # That a pair of words, or a word beyond the commonest, must be in.
 FRAGMENT = re.compile(r"[a-z]+_[0-9]+")
 
 
@@ -47,10 +48,16 @@ class Counted:
     def _rows_with(self) -> np.ndarray:
         return np.bincount(self.x.indices, minlength=len(self.names))
 
-    def commonest(self, count: int) -> list[str]:
-        """The names that are in the most rows."""
-        count = min(count, int(np.count_nonzero(self._rows_with)))
-        return [self.names[i] for i in np.argsort(-self._rows_with, kind="stable")[:count]]
+    def vocabulary(self, words: int, extra: int) -> list[str]:
+        """The words that are in the most rows, and then the `extra` pairs or words that are."""
+        order = np.argsort(-self._rows_with, kind="stable")[: np.count_nonzero(self._rows_with)]
+        first = dict.fromkeys(
+            islice((i for i in order.tolist() if " " not in self.names[i]), words)
+        )
+        common = order[self._rows_with[order] >= LEAST_ROWS].tolist()
+        return [
+            self.names[i] for i in (*first, *islice((i for i in common if i not in first), extra))
+        ]
 
     def descriptors_and_common_fragments(self, min_share: float) -> list[str]:
         common = self._rows_with > min_share * self.x.shape[0]
@@ -70,19 +77,22 @@ class Counted:
         return x
 
 
-def count_words(documents: Iterable[str]) -> Counted:
+def count_words(documents: Iterable[str], pairs: int = 0) -> Counted:
     """Without markup and letter case, in any script.
+
+    Args:
+        pairs: Unless it is 0, neighbouring words count as a pair too, if they do so this often.
 
     >>> count_words(["Not <b>bad</b>", "很好", "अच्छा है"]).names
     ('bad', 'not', 'अच्छा', 'है', '好', '很', '很好')
     """
-    return _count(documents, CountVectorizer(analyzer=_words, dtype=np.float32))
+    return _count(documents, _words, pairs)
 
 
-def count_english_words(documents: Iterable[str]) -> Counted:
+def count_english_words(documents: Iterable[str], pairs: int = 0) -> Counted:
     """Without markup, letter case and English stop words."""
-    counter = CountVectorizer(token_pattern=_ENGLISH_WORD, stop_words="english", dtype=np.float32)
-    return _count(documents, counter)
+    counter = CountVectorizer(token_pattern=_ENGLISH_WORD, stop_words="english")
+    return _count(documents, counter.build_analyzer(), pairs)
 
 
 def _words(document: str) -> list[str]:
@@ -93,18 +103,24 @@ def _words(document: str) -> list[str]:
     return words
 
 
-def _count(documents: Iterable[str], counter: CountVectorizer) -> Counted:
-    rows = 0
-
-    def plain(document: str) -> str:
-        nonlocal rows
-        rows += 1
-        return _MARKUP.sub(" ", unicodedata.normalize("NFC", document).lower())
-
-    try:
-        x = sparse.csr_array(counter.fit_transform(map(plain, documents)))
-    except InputError:
-        raise
-    except ValueError:  # There was no word at all.
-        return Counted(sparse.csr_array((rows, 0), dtype=np.float32), ())
-    return Counted(x, tuple(counter.get_feature_names_out()))
+def _count(documents: Iterable[str], words_of: Callable[[str], list[str]], pairs: int) -> Counted:
+    numbers: dict[str, int] = defaultdict(count().__next__)
+    found, ends = array("i"), [0]
+    for document in documents:
+        plain = _MARKUP.sub(" ", unicodedata.normalize("NFC", document).lower())
+        found.extend(map(numbers.__getitem__, words_of(plain)))
+        ends.append(len(found))
+    words, columns = list(numbers), np.array(found, np.int32)
+    rows, names = np.repeat(np.arange(len(ends) - 1, dtype=np.int32), np.diff(ends)), list(numbers)
+    if pairs:  # As numbers, since most occur once and are never worth a name.
+        first = np.flatnonzero(rows[1:] == rows[:-1])
+        keys = columns[first].astype(np.int64) * len(words) + columns[first + 1]
+        keys, places, times = np.unique(keys, return_inverse=True, return_counts=True)
+        kept = times >= pairs
+        names += [f"{words[k // len(words)]} {words[k % len(words)]}" for k in keys[kept].tolist()]
+        own = (len(words) - 1 + kept.cumsum())[places[kept[places]]]
+        rows, columns = np.r_[rows, rows[first[kept[places]]]], np.r_[columns, own]
+    order = sorted(range(len(names)), key=names.__getitem__)
+    content = np.ones(len(rows), np.float32), (rows, np.argsort(order).astype(np.int32)[columns])
+    x = sparse.csr_array(content, shape=(len(ends) - 1, len(names)))
+    return Counted(x, tuple(names[i] for i in order))

@@ -15,6 +15,8 @@ import torch
 from filelock import FileLock
 from rdkit import Chem, rdBase
 from rdkit.Chem import Descriptors, rdFingerprintGenerator, rdMolDescriptors
+from rdkit.Chem.MolStandardize import rdMolStandardize
+from rdkit.Chem.Scaffolds import MurckoScaffold
 from scipy import sparse
 from sklearn.feature_extraction import DictVectorizer
 
@@ -36,15 +38,20 @@ log = logging.getLogger(__name__)
 Described = tuple[sparse.csr_array, tuple[str, ...]]
 
 
-def describe_molecules(records: Sequence[str], cache_dir: Path | None = None) -> Described:
+def describe_molecules(
+    records: Sequence[str], cache_dir: Path | None = None, parent: bool = False
+) -> Described:
     """A row of descriptors and fragment counts for each molecule, and the columns' names.
 
     A record is SMILES, or a mol block if it has several lines. A descriptor that cannot be
-    computed is NaN. A molecule that RDKit rejects has an empty row.
+    computed is NaN. A molecule that RDKit rejects has an empty row. With `parent`, salts are
+    stripped first.
     """
     if cache_dir is None or not can_cache_in(cache_dir / "molecules"):
-        return _compute(records)
-    key = joblib.hash((list(records), rdkit.__version__, Path(__file__).read_bytes()), "sha1")
+        return _compute(records, parent)
+    key = joblib.hash(
+        (list(records), parent, rdkit.__version__, Path(__file__).read_bytes()), "sha1"
+    )
     path = cache_dir / "molecules" / f"{key}.npz"
     with FileLock(path.with_suffix(".lock")):
         try:
@@ -53,7 +60,7 @@ def describe_molecules(records: Sequence[str], cache_dir: Path | None = None) ->
                 content = stored["data"], stored["indices"], stored["indptr"]
                 return sparse.csr_array(content, shape=(len(records), len(names))), names
         except (OSError, EOFError, BadZipFile, ZlibError, KeyError, ValueError):
-            x, names = _compute(records)
+            x, names = _compute(records, parent)
         with write_whole(path) as file:
             np.savez_compressed(file, names=names, data=x.data, indices=x.indices, indptr=x.indptr)
         return x, names
@@ -67,7 +74,7 @@ def probe(features: Sequence[str]) -> tuple[float, ...]:
 
 @cache
 def _probed() -> list[dict[str, float]]:
-    return _describe_chunk(_PROBES)
+    return _describe_chunk(_PROBES, parent=False)
 
 
 def no_longer_described(features: Sequence[str]) -> list[str]:
@@ -76,13 +83,15 @@ def no_longer_described(features: Sequence[str]) -> list[str]:
     return [name for name in features if name not in known and not FRAGMENT.fullmatch(name)]
 
 
-def _compute(records: Sequence[str]) -> Described:
+def _compute(records: Sequence[str], parent: bool) -> Described:
     chunks = [records[start : start + _CHUNK] for start in range(0, len(records), _CHUNK)]
     workers = joblib.Parallel(min(torch.get_num_threads(), len(chunks)), return_as="generator")
 
     def rows() -> Any:
         with progress_bar("Describing molecules", len(records), shown=len(chunks) > 1) as bar:
-            for chunk in workers(joblib.delayed(_describe_chunk)(chunk) for chunk in chunks):
+            for chunk in workers(
+                joblib.delayed(_describe_chunk)(chunk, parent) for chunk in chunks
+            ):
                 bar.update(len(chunk))
                 yield from chunk
 
@@ -90,24 +99,62 @@ def _compute(records: Sequence[str]) -> Described:
     return sparse.csr_array(columns.fit_transform(rows())), tuple(columns.feature_names_)
 
 
-def _describe_chunk(records: Sequence[str]) -> list[dict[str, float]]:
+def generators() -> dict[str, Any]:
     by_role = rdFingerprintGenerator.GetMorganFeatureAtomInvGen()
-    fragments = {
+    return {
         "morgan": rdFingerprintGenerator.GetMorganGenerator(radius=2),
         "feature": rdFingerprintGenerator.GetMorganGenerator(2, atomInvariantsGenerator=by_role),
         "path": rdFingerprintGenerator.GetRDKitFPGenerator(maxPath=6, numBitsPerFeature=1),
         "pair": rdFingerprintGenerator.GetAtomPairGenerator(),
         "torsion": rdFingerprintGenerator.GetTopologicalTorsionGenerator(),
     }
+
+
+def _describe_chunk(records: Sequence[str], parent: bool) -> list[dict[str, float]]:
     with rdBase.BlockLogs():
-        molecules = [_parse(record) for record in records]
+        molecules, fragments = [parsed(record, parent) for record in records], generators()
         return [_describe(m, fragments) if m and m.GetNumAtoms() else {} for m in molecules]
 
 
-def _parse(record: str) -> Any:
+def parsed(record: str, parent: bool) -> Any:
+    """The molecule, or `None`. Its `parent` is its largest organic part, made neutral if it can be.
+
+    >>> Chem.MolToSmiles(parsed("[Na+].CC(=O)[O-]", parent=True))
+    'CC(=O)O'
+    """
+    molecule = _parse(record)
+    if not (parent and molecule and molecule.GetNumAtoms()):
+        return molecule
+    largest = rdMolStandardize.LargestFragmentChooser(preferOrganic=True).choose(molecule)
+    neutral = rdMolStandardize.Uncharger().uncharge(largest)
+    return molecule if Chem.SanitizeMol(neutral, catchErrors=True) else neutral
+
+
+def fault(record: str) -> str:
+    """Why RDKit rejects it.
+
+    >>> fault("C1CC"), fault("")
+    ('It is not SMILES.', 'It is empty.')
+    """
+    with rdBase.BlockLogs():
+        if not (molecule := _parse(record, sanitize=False)):
+            return "It is not SMILES."
+        problems = Chem.DetectChemistryProblems(molecule)
+    return " ".join(problems[0].Message().split()) + "." if problems else "It is empty."
+
+
+def scaffolds(records: Sequence[str]) -> list[str]:
+    """Bemis and Murcko's, of each parent. Molecules without a ring share the empty one."""
+    with rdBase.BlockLogs():
+        molecules = (parsed(record, parent=True) for record in records)
+        return [MurckoScaffold.MurckoScaffoldSmiles(mol=m) if m else "" for m in molecules]
+
+
+def _parse(record: str, sanitize: bool = True) -> Any:
     if "\n" in record:
-        return Chem.MolFromMolBlock(record)
+        return Chem.MolFromMolBlock(record, sanitize)
     settings = Chem.SmilesParserParams()
+    settings.sanitize = settings.removeHs = sanitize
     settings.parseName = False  # Or "C is for cat" would be methane.
     return Chem.MolFromSmiles(record, settings)
 

@@ -16,7 +16,7 @@ from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.kinds import Kinds
 from gnn_pl.core.sparse_batch import as_batch
 from gnn_pl.core.stored import to_stored, with_attributes
-from gnn_pl.preprocessing import counts, quantities  # noqa: F401  A checkpoint may name their kinds.
+from gnn_pl.preprocessing import compounds, counts, quantities  # noqa: F401  For their kinds.
 from gnn_pl.preprocessing.columns import COLUMNS, Column
 from gnn_pl.preprocessing.doubts import Doubt, Tally
 from gnn_pl.preprocessing.ranges import FAR, WIDTHS
@@ -108,7 +108,11 @@ class Preprocessor:
 
             def values(column: Column) -> Any:
                 parsed = column.parse(cells, column.name)
-                notes.update({k: v | notes.get(k, False) for k, v in column.notes(parsed).items()})
+                for key, own in column.notes(parsed).items():
+                    if own.dtype == bool:
+                        notes[key] = own | notes.get(key, False)
+                    else:
+                        notes[f"{column.name}_{key}" if key in notes else key] = own
                 doubts.extend((column.name, d) for d in (column.doubts(parsed) if tally else ()))
                 return parsed
 

@@ -15,6 +15,7 @@ from gnn_pl.tables.dates import read_dates
 from gnn_pl.tables.numbers import look_like_numbers, read_numbers
 from gnn_pl.tables.spelling import FLAGS, NUMERIC_GAPS, folded
 
+CYCLES = {"day": 1.0, "week": 7.0, "year": 365.2425}  # In days.
 FARTHEST = 1e4  # In deviations. A wilder value could overflow the network.
 
 
@@ -106,8 +107,29 @@ class Flag(Number):
 
 
 class Date(Number):
+    """The day and, for each of its `cycles`, its place in that as a sine and a cosine."""
+
     kind = "dates"
     room = 365  # Days.
+    cycles: tuple[str, ...] = ()
+
+    def find_cycles(self, values: np.ndarray) -> None:
+        """A cycle counts if the training dates span it, and differ in their places in it."""
+        known = values[~np.isnan(values)]
+        self.cycles = tuple(
+            cycle
+            for cycle, days in CYCLES.items()
+            if np.ptp(known) >= 1.5 * days and abs(np.exp(2j * np.pi * known / days).mean()) < 0.99
+        )
+
+    def inputs(self) -> list[str]:
+        turns = (f"{f} of {self.name} in the {c}" for c in self.cycles for f in ("sine", "cosine"))
+        return [*super().inputs(), *turns]
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        angles = (values * (2 * np.pi / CYCLES[cycle]) for cycle in self.cycles)
+        turns = (np.nan_to_num(f(angle)) for angle in angles for f in (np.sin, np.cos))
+        return np.column_stack([super().encode(values), *turns])
 
     @staticmethod
     def parse(cells: Cells, name: str) -> np.ndarray:

@@ -47,7 +47,7 @@ def picture(draw: Callable[..., None]) -> Callable[..., bytes]:
     return png
 
 
-def _short(names: Sequence[str]) -> list[str]:
+def short(names: Sequence[str]) -> list[str]:
     return [name if len(name) <= 24 else name[:23] + "…" for name in map(_one_line, names)]
 
 
@@ -83,7 +83,7 @@ def confusion(figure: Figure, y: np.ndarray, predicted: np.ndarray, names: Seque
     shown = np.sort(np.argsort(-np.bincount(y, minlength=len(names)), stable=True)[:MOST_CLASSES])
     counts = sparse.coo_array((np.ones(len(y), int), (y, predicted)), (len(names),) * 2).toarray()
     shares = (counts / counts.sum(1, keepdims=True).clip(min=1))[shown][:, shown]
-    axes, labels = figure.subplots(), _short([names[i] for i in shown])
+    axes, labels = figure.subplots(), short([names[i] for i in shown])
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
     for (row, column), count in np.ndenumerate(counts[shown][:, shown]):
         color, size = "white" if shares[row, column] > 0.6 else "black", min(9, 90 / len(shown) - 1)
@@ -103,7 +103,7 @@ def roc(figure: Figure, pairs: Pairs) -> None:
     ]
     axes.plot([0, 1], [0, 1], ":", color="grey")
     axes.set(xlabel="false positive rate", ylabel="true positive rate")
-    figure.legend(lines, _short(shown), loc="outside right upper", fontsize=8)
+    figure.legend(lines, short(shown), loc="outside right upper", fontsize=8)
 
 
 @picture
@@ -113,7 +113,7 @@ def precision_against_recall(figure: Figure, pairs: Pairs) -> None:
         precision, recall, _ = precision_recall_curve(*pairs[name])
         lines += axes.step(recall, precision, "-" if i < 10 else "--", where="post", linewidth=1.2)
     axes.set(xlabel="recall", ylabel="precision", ylim=(0, 1.03))
-    figure.legend(lines, _short(shown), loc="outside right upper", fontsize=8)
+    figure.legend(lines, short(shown), loc="outside right upper", fontsize=8)
 
 
 @picture
@@ -125,7 +125,7 @@ def reliability(figure: Figure, curves: Mapping[str, Sequence[np.ndarray]]) -> N
         axes.scatter(claimed, true, 4 + 150 * rows / rows.sum(), color=lines[-1].get_color())
     axes.plot([0, 1], [0, 1], ":", color="grey")
     axes.set(xlabel="probability", ylabel="share that came true")
-    figure.legend(lines, _short(shown), loc="outside right upper", fontsize=8)
+    figure.legend(lines, short(shown), loc="outside right upper", fontsize=8)
 
 
 @picture
@@ -136,7 +136,7 @@ def predicted_against_true(figure: Figure, pairs: Pairs) -> None:
         truth, predicted = (values[:5000] for values in pairs[name])
         axes.scatter(truth, predicted, s=8, alpha=0.5, linewidths=0)
         axes.axline((truth[0], truth[0]), slope=1, linestyle=":", color="grey")
-        axes.set(xlabel="true", ylabel="predicted", title=_short([name])[0])
+        axes.set(xlabel="true", ylabel="predicted", title=short([name])[0])
 
 
 @picture
@@ -187,12 +187,12 @@ def relevance_and_density(figure: Figure, structure: Structure, inputs: Inputs) 
                 axes.imshow(image.reshape(inputs.image_shape).mean(0), cmap="magma")
                 axes.set(xticks=[], yticks=[])
             row[0].set_ylabel(name)
-        for axes, name in zip(grid[0], _short(structure.outputs), strict=False):
+        for axes, name in zip(grid[0], short(structure.outputs), strict=False):
             axes.set_title(name)
         return
     top = np.argsort(-maps["relevance"].mean(0), stable=True)[:TOP_INPUTS]
     for axes, (name, values) in zip(figure.subplots(1, 2, sharey=True), maps.items(), strict=True):
         axes.barh(range(len(top)), values.mean(0)[top])
-        axes.set_yticks(range(len(top)), _short([inputs.names[i] for i in top]), fontsize=7)
+        axes.set_yticks(range(len(top)), short([inputs.names[i] for i in top]), fontsize=7)
         axes.set(title=name, ylim=(len(top) - 0.5, -0.5))
         axes.xaxis.set_major_locator(MaxNLocator(3))

@@ -11,6 +11,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from torch import Tensor
 
+from gnn_pl.analysis.effects import Effects, shown_outputs
 from gnn_pl.analysis.noise import ROWS
 from gnn_pl.core.files import write_whole
 from gnn_pl.core.structure import Structure
@@ -19,10 +20,11 @@ from gnn_pl.core.tasks.chances import reliability, with_truths
 from gnn_pl.core.tasks.ranking import log_odds
 from gnn_pl.data.module import DataModule
 from gnn_pl.nn.bundle_network import BundleNetwork
-from gnn_pl.report import fields, figures
+from gnn_pl.report import columns, fields, figures
+from gnn_pl.report.groups import Group, drawings, tree_of
 from gnn_pl.report.table import fact_rows, score_rows
 
-_SHOWN_INPUTS = 20
+_SHOWN_INPUTS, _DRAWN_GROUPS, _DRAWN = 20, 60, 8
 
 
 @dataclass
@@ -30,6 +32,7 @@ class Picture:
     title: str
     caption: str
     png: bytes
+    wide: bool = False
 
     @property
     def address(self) -> str:
@@ -44,7 +47,7 @@ class Report:
     data: DataModule
     metrics: Mapping[str, float]
     pictures: list[Picture] = field(default_factory=list)
-    tree: list[Any] = field(default_factory=list)
+    tree: list[Group] = field(default_factory=list)
     importance: Mapping[str, float] = field(default_factory=dict)
     importance_method: str = ""
     advice: Sequence[str] = ()
@@ -77,7 +80,9 @@ class Report:
             caption = "How many bundles read each pixel, and what a few of each layer see. The "
             caption += "search was not told where any pixel lies."
             self._add("Fields", caption, fields.fields(structure.layers(), shape))
-        else:
+        elif structure.kind == "terms":
+            self._add_terms(structure)
+        elif any(block.nnz < np.prod(block.shape) for block in structure.blocks.values()):
             caption = f"Blue where the structure has its {structure.connections:,} connections."
             self._add("Mask", caption, figures.mask(structure))
         if {"relevance", "density"} <= structure.findings.keys():
@@ -86,8 +91,32 @@ class Report:
                 "Relevance is what an input tells about an output in the data. Density is its "
                 "share of the wiring before training. Density is not importance.",
                 figures.relevance_and_density(structure, self.data.train.inputs),
+                wide=bool(self.data.train.inputs.image_shape),
             )
-        self.tree = _tree(structure) if structure.parents else []
+        self.tree = tree_of(structure, self.data) if structure.parents else []
+
+    def add_effects(self, effects: Effects) -> None:
+        task = self.data.train.task
+        chances = isinstance(task, Classes | Labels)
+        if effects.curves:
+            caption = "The mean prediction when training rows are all given one value, for the "
+            caption += "most important columns. It shows the model, and need not be a cause."
+            unit = "probability" if chances else "prediction"
+            png = columns.curves(effects, shown_outputs(self.data), unit)
+            self._add("Each column's effect", caption, png, wide=True)
+        if effects.pairs:
+            caption = "What two of the most important columns add together, beyond their own "
+            caption += "curves. Red raises the " + ("log odds." if chances else "prediction.")
+            self._add("The strongest pairs", caption, columns.pairs(effects), wide=True)
+
+    def _add_terms(self, structure: Structure) -> None:
+        inputs, terms = self.data.train.inputs, structure.terms()[1]
+        names = list(dict.fromkeys(inputs.columns or inputs.names))
+        if 1 < terms.shape[2] < structure.blocks["columns"].shape[0]:
+            caption = "The columns that most terms read. A line is thicker, the more terms read "
+            caption += "both of its ends."
+            png = columns.wired_together(terms.reshape(-1, terms.shape[2]), names)
+            self._add("Wired together", caption, png)
 
     def add_filters(self, network: Any) -> None:
         if isinstance(network, BundleNetwork) and (shape := self.data.train.inputs.image_shape):
@@ -101,8 +130,11 @@ class Report:
         templates = Environment(
             loader=PackageLoader("gnn_pl.report", "."), autoescape=True, undefined=StrictUndefined
         )
+        top = list(self.importance)[:_SHOWN_INPUTS]
+        drawn = [name for group in self.tree[:_DRAWN_GROUPS] for name in group.names[:_DRAWN]]
         page = templates.get_template("page.html").render(
             report=self,
+            drawings=drawings(self.data, top + drawn),
             scores=score_rows(self.metrics),
             facts=fact_rows(self.metrics),
             top_inputs=list(self.importance.items())[:_SHOWN_INPUTS],
@@ -111,8 +143,8 @@ class Report:
         with write_whole(path) as file:
             file.write(page.encode())
 
-    def _add(self, title: str, caption: str, png: bytes) -> None:
-        self.pictures.append(Picture(title, caption, png))
+    def _add(self, title: str, caption: str, png: bytes, wide: bool = False) -> None:
+        self.pictures.append(Picture(title, caption, png, wide))
 
 
 @singledispatch
@@ -172,18 +204,3 @@ def _probabilities(task: Task, outputs: Tensor, y: Tensor) -> list[Picture]:
         Picture("Reliability", honest, figures.reliability(curves)),
         Picture("Precision against recall", traded, figures.precision_against_recall(ranked)),
     ]
-
-
-def _tree(structure: Structure) -> list[Any]:
-    """The top level's groups, largest first. Each has the `names` beneath it, and its `parts`."""
-    level: list[Any] = []
-    places = {name: place for place, name in enumerate(structure.inputs)}
-    for parents, groups in zip(structure.parents, structure.groups(), strict=True):
-        # In the inputs' order, so that the commonest words stand for their group.
-        above: list[Any] = [
-            {"names": sorted(g, key=places.__getitem__), "parts": []} for g in groups
-        ]
-        for part, parent in zip(level, parents, strict=False):
-            above[parent]["parts"].append(part)
-        level = above
-    return sorted(level, key=lambda group: -len(group["names"]))

@@ -11,9 +11,11 @@ _HEADINGS = {
     "val/": "Validation",
     "test/": "Test",
     "linear/test/": "Linear",
+    "boosting/test/": "Boosting",
+    "forest/test/": "Forest",
     "majority/test/": "Majority",
 }
-_SCORED = ("val/", "test/", "linear/", "majority/")
+_SCORED = ("val/", "test/", "linear/", "boosting/", "forest/", "majority/")
 
 
 def score_rows(metrics: Mapping[str, float]) -> list[list[str]]:
@@ -62,4 +64,6 @@ def _show(key: str, value: float | None) -> str:
         return f"{value:,}"
     if key.endswith("accuracy"):
         return f"{value:.2%}"
+    if key.endswith(("mae", "rmse")):
+        return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
     return f"{value:.1f}" if key.endswith("seconds") else f"{value:.4f}"

@@ -12,7 +12,7 @@ from gnn_pl.core.errors import InputError, in_short
 from gnn_pl.core.files import ERROR, METRICS, remove_partial, write_whole
 from gnn_pl.runs.spec import NAME, RunSpec
 
-STRUCTURE = "structure.npz"
+STRUCTURE, TESTED, MEMBERS = "structure.npz", "test_predictions.csv", "members"
 # The spec of a run that will replace the folder's own, once it has passed its checks.
 _NEXT = "next.json"
 _PATIENCE = 5  # Seconds. A process that was just killed may take a moment to go.
@@ -26,6 +26,7 @@ RESULTS = (
     "groups.json",
     "units.json",
     "inputs.csv",
+    TESTED,
     "report.html",
 )
 
@@ -89,6 +90,9 @@ class RunFolder:
             # A training carries on from a search with its structure.
             for name in (METRICS, "report.html") if earlier else RESULTS:
                 (self.path / name).unlink(missing_ok=True)
+            for name in () if earlier else ("last.ckpt", "model.ckpt"):
+                for path in self.path.glob(f"{MEMBERS}/*/{name}"):
+                    path.unlink()
             spec.save(self.path)
         (self.path / _NEXT).unlink(missing_ok=True)
 

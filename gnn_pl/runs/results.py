@@ -10,6 +10,7 @@ import pyarrow as pa
 from pytorch_lightning.loggers import Logger
 
 from gnn_pl.analysis.baselines import score_baselines
+from gnn_pl.analysis.effects import Effects
 from gnn_pl.analysis.embeddings import Embed, load_embeddings
 from gnn_pl.analysis.importance import rank_used_inputs
 from gnn_pl.analysis.noise import noise_curves, outputs_of
@@ -24,7 +25,10 @@ from gnn_pl.inference.model import TrainedModel
 from gnn_pl.inference.thresholds import missed_classes
 from gnn_pl.lightning.tracking import log_pictures
 from gnn_pl.nn.catalog import NetworkFactory, class_attribute, count_connections
+from gnn_pl.nn.ensemble import Ensemble
 from gnn_pl.report.page import Report
+from gnn_pl.runs.folder import TESTED
+from gnn_pl.runs.tested import tested_table
 from gnn_pl.runs.training import Fitted
 from gnn_pl.tables.writing import write_table
 
@@ -83,17 +87,21 @@ class Results:
         return load_embeddings(source)
 
     def _describe_units(self, network: Any, data: DataModule, embed: Embed | None) -> Metrics:
+        network = network.networks[0] if isinstance(network, Ensemble) else network
         if not hasattr(network, "top_units"):
             return {}
         names = data.train.inputs.names
         units = describe_units(correlations(network.top_units, data.val_dataloader()), names)
+        silent = {"units/silent": sum(not inputs for inputs in units) / len(units)}
         if self.folder:
             write_json(self.folder / "units.json", units)
-        return embedding_scores(units, names, embed) if embed else {}
+        return silent | (embedding_scores(units, names, embed) if embed else {})
 
     def _explain(self, fitted: Fitted, metrics: Metrics, advice: list[str], folder: Path) -> None:
         network, data = fitted.module.network, fitted.data
-        report = Report(f"{type(network).__name__} on {self.data.title}", data, metrics)
+        kind = type(fitted.members[0].module.network if fitted.members else network).__name__
+        kind = f"An ensemble of {len(fitted.members)} of {kind}" if fitted.members else kind
+        report = Report(f"{kind} on {self.data.title}", data, metrics)
         report.advice = advice
         tested = outputs_of(network, data.evaluation("test")[""])
         report.add_training(
@@ -105,6 +113,10 @@ class Results:
         report.importance, report.importance_method = rank_used_inputs(network, data)
         names, values = list(report.importance), np.array([*report.importance.values()], "f4")
         write_table(folder / "inputs.csv", [pa.table({"input": names, "importance": values})])
+        if data.train.inputs.columns:
+            report.add_effects(Effects(network, data, names))
+        if data.own:
+            write_table(folder / TESTED, [tested_table(fitted.module.task, data.test, tested[0])])
         self._publish(report, folder)
 
     def _publish(self, report: Report, folder: Path) -> None:

@@ -35,11 +35,14 @@ class Run:
     Args:
         data: The data set.
         folder: Receives the structure, the checkpoints and the results. Without it, nothing does.
-        search: By default the model's own: `PSA` for a BSNN, and for a group network `MSBPSO`,
-            or `BundleSearch` to train on CIFAR-10, MNIST, or a folder or an array of images.
+        search: By default the model's own: `PSA` for a BSNN, `InteractionSearch` for an additive
+            network, and for a group network `MSBPSO`, or `BundleSearch` to train on CIFAR-10,
+            MNIST, or a folder or an array of images.
         max_inputs: The most inputs that the search is given.
         structure: A file to use instead of searching.
         shuffle_structure: Draw each unit's sources again at random, as a control.
+        ensemble: How many networks to train on the structure, each with other validation rows.
+            The model is their mean.
         seed: Of the search, the first weights and the batches.
         cache_dir: Where searches keep their results. Without it, each run searches.
         logger: A Lightning logger, or `False` for none. By default `logs/metrics.csv` in `folder`.
@@ -61,6 +64,7 @@ class Run:
     max_inputs: int | None = None
     structure: Path | str | None = None
     shuffle_structure: bool = False
+    ensemble: int = 1
     seed: int = 0
     cache_dir: Path | str | None = None
     logger: Logger | Literal[False] | None = None
@@ -74,6 +78,8 @@ class Run:
         require(self.seed < 2**32, "seed", self.seed, "below 2**32")
         if self.max_inputs is not None:
             require_count("search.max_inputs", self.max_inputs)
+        require_count("ensemble", self.ensemble)
+        require(self.ensemble <= 100, "ensemble", self.ensemble, "at most 100")
         require_flag("shuffle_structure", self.shuffle_structure)
         require_flag("report", self.report)
         require_flag("resume", self.resume)
@@ -127,7 +133,7 @@ class Run:
         return self._stages(self._plan())[0].finished(None if self.record else known)
 
     def _plan(self, others: dict[str, Any] | None = None, **parts: Any) -> Plan:
-        names = "seed", "cache_dir", "structure", "shuffle_structure", "report"
+        names = "seed", "cache_dir", "structure", "shuffle_structure", "ensemble", "report"
         others = {name: getattr(self, name) for name in names} | (others or {})
         return Plan(
             data=self.data, search=self.search, max_inputs=self.max_inputs, others=others, **parts
@@ -168,6 +174,7 @@ class Run:
             lr=plan.optimizer.get("lr"),
             weight_decay=plan.optimizer.get("weight_decay"),
             batching=plan.batching,
+            ensemble=self.ensemble,
         )
 
     def _stages(self, plan: Plan) -> tuple[Stages, Plan]:

@@ -78,7 +78,7 @@ class Stages:
             if not fitted.module.trainer.is_global_zero:
                 return {}
             model = training.finish(fitted, self.results.folder)
-            scores = training.test(fitted)
+            scores = training.test(fitted, model)
             if self.folder and fitted.structure and not needs_structure(training.network):
                 self.wiring.save(fitted.structure, self.folder)  # Pruning has made one.
             return self.results.of_training(fitted, model, scores, embed)

@@ -1,11 +1,18 @@
-"""The rate, the decay and the epochs that apply where neither a recipe nor the user gives any."""
+"""What follows from the data and the network, where neither a recipe nor the user says."""
 
 from typing import NamedTuple
 
+import numpy as np
 from torch import nn
 
 from gnn_pl.data.module import DataModule
+from gnn_pl.nn.adapted import Adapted, Link
+from gnn_pl.nn.additive import AdditiveNetwork
+from gnn_pl.nn.bsnn import BSNN
 from gnn_pl.nn.bundle_network import BundleNetwork
+
+_MOST_CURVED, _SAMPLE = 1000, 20_000  # Inputs, and rows.
+_STEPS = 1200, 20_000  # The fewest and the most for a table.
 
 
 class Suited(NamedTuple):
@@ -14,9 +21,41 @@ class Suited(NamedTuple):
     epochs: int
 
 
+def is_table(data: DataModule) -> bool:
+    """Whether it is a user's own table of measurements and categories, and not a very wide one."""
+    plain = data.train.inputs.kind == "numbers" and len(data.train.inputs) <= _MOST_CURVED
+    return data.own and plain and not data.is_sparse and data.rules_revision > 2
+
+
+def prepare(network: nn.Module, data: DataModule) -> None:
+    """Fit a new network to its data, and this training's own copy of the data to the network."""
+    if not isinstance(network, Adapted):
+        return
+    if is_table(data) or isinstance(network, AdditiveNetwork):
+        rows = data.train.sample(_SAMPLE, np.random.default_rng(0))
+        network.adapt(data.preprocessor.scaling(rows.x), rows.y, rows.task)
+    elif data.own and data.rules_revision > 2:
+        network.link = Link.fit(data.train.y, data.train.task)
+    if is_table(data) and data.batch_size is None:
+        data.batch_size = max(data.suited_batch_size(), min(len(data.train) // 4, 128))
+    if isinstance(network, BSNN):
+        network.suit(len(data.train), data.train.inputs.kind == "words" and data.rules_revision > 2)
+
+
 def suited(data: DataModule, network: nn.Module, optimizer: str) -> Suited:
-    if not isinstance(network, BundleNetwork):
+    if isinstance(network, BundleNetwork):
+        return _for_bundles(data, optimizer)
+    if not (is_table(data) and isinstance(network, Adapted)):
         return Suited(data.suited_lr(), data.suited_weight_decay(), data.suited_epochs())
+    batches = data.steps_per_epoch
+    epochs = min(max(20, -(-_STEPS[0] // batches)), max(_STEPS[1] // batches, 2), 200)
+    if isinstance(network, AdditiveNetwork):
+        return Suited(0.015, 0.1, epochs)
+    # Decay acts at each step, so a short training needs more of it.
+    return Suited(data.suited_lr(), min(max(200 / (epochs * batches), 0.1), 1), epochs)
+
+
+def _for_bundles(data: DataModule, optimizer: str) -> Suited:
     # Norms make the rate independent of the inputs' number. It follows the gradients' noise.
     lr = (0.016 if optimizer == "muon" else 0.008) * (data.suited_batch_size() / 512) ** 0.5
     epochs = max(30 if data.augmentation() else 15, min(1000 // data.steps_per_epoch, 100))

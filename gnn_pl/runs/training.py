@@ -3,7 +3,8 @@
 import copy
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +13,28 @@ from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import nn
 
+from gnn_pl.core import ranks
 from gnn_pl.core.errors import InputError, require_choice
 from gnn_pl.core.structure import Structure
 from gnn_pl.data.module import DataModule
-from gnn_pl.inference.checkpoint import DAMAGE, description, read_checkpoint, stored_structure
+from gnn_pl.inference.checkpoint import (
+    DAMAGE,
+    description,
+    read_checkpoint,
+    stored_structure,
+    write_ensemble,
+)
 from gnn_pl.inference.model import TrainedModel
-from gnn_pl.lightning.epochs import BEST, Epochs
+from gnn_pl.lightning.epochs import BEST, LAST, Epochs
 from gnn_pl.lightning.trainers import Trainers
 from gnn_pl.lightning.training_module import TrainingModule, check_optimizer, usual_optimizer
-from gnn_pl.nn.catalog import NetworkFactory, build_network
+from gnn_pl.nn.catalog import NetworkFactory, build_network, class_attribute
+from gnn_pl.nn.ensemble import Ensemble
 from gnn_pl.nn.pruned import PrunableMLP, SparseMLP
 from gnn_pl.nn.rules import Rule
 from gnn_pl.runs.calibration import calibrated_model
-from gnn_pl.runs.suited import suited
+from gnn_pl.runs.folder import MEMBERS
+from gnn_pl.runs.suited import prepare, suited
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +47,7 @@ class Fitted:
     epochs: Epochs
     data: DataModule
     structure: Structure | None
+    members: Sequence["Fitted"] = ()  # Of an ensemble.
 
 
 @dataclass(kw_only=True)
@@ -58,10 +69,13 @@ class Training:
     callbacks: Sequence[Callback]
     seed: int
     logger: Logger | None
+    ensemble: int = 1
 
     def check(self, data: DataModule) -> None:
         """Refuse what can be refused before a search takes its time."""
         check_optimizer(1 if self.lr is None else self.lr, self.weight_decay or 0, self.optimizer)
+        if self.ensemble > 1 and class_attribute(self.network, "pruned"):
+            raise InputError("An ensemble shares one structure, so it cannot be of pruned MLPs.")
         score = data.train.task.score_name
         require_choice("monitor", self.monitor, ("val/loss", "val/score", f"val/{score}"))
         self._trainers(1).fitting(None, self._epochs(data, None), self.callbacks)
@@ -75,10 +89,13 @@ class Training:
             folder: Receives the checkpoints.
             last: A checkpoint to carry on from.
         """
+        if self.ensemble > 1:
+            return self._fit_members(data, structure, folder)
         seed_everything(self.seed, verbose=False)
         data = data.seeded(self.seed)
         vars(data).update(self.batching)
         network = build_network(self.network, data.train.inputs, data.train.task, structure)
+        prepare(network, data)
         if last:
             network = _as_saved(network, last)
         module, epochs = self._fit(network, data, structure, self._epochs(data, folder), last)
@@ -87,16 +104,45 @@ class Training:
             module, epochs = self._fit(network.pruned(), data, structure, again, None)
         return Fitted(module, epochs, data, getattr(module.network, "structure", structure))
 
+    def _fit_members(
+        self, data: DataModule, structure: Structure | None, folder: Path | None
+    ) -> Fitted:
+        """One after another, each with other validation rows. The first one's epochs are logged."""
+        members = []
+        for number in range(self.ensemble):
+            own = folder and folder / MEMBERS / str(number)
+            last = ranks.from_first(partial(_existing, own and own / LAST))
+            seed, logger = (self.seed + 7919 * number) % 2**32, None if number else self.logger
+            single = replace(self, ensemble=1, seed=seed, logger=logger)
+            members.append(single.fit(data.for_member(number), structure, own, last))
+        first, network = members[0].module, Ensemble([m.module.network for m in members])
+        module = TrainingModule(network, first.rule, first.task)
+        module.trainer, whole = first.trainer, replace(members[0], module=module, members=members)
+        whole.epochs.seconds = sum(member.epochs.seconds for member in members)
+        return whole
+
     def finish(self, fitted: Fitted, folder: Path | None) -> TrainedModel:
         """Calibrate. Of several processes, only the first has a `folder`."""
-        model = calibrated_model(fitted.module.network, fitted.data, folder and folder / BEST)
+        if fitted.members and folder:
+            state = fitted.module.state_dict()
+            write_ensemble(folder / BEST, folder / MEMBERS / "0" / BEST, state, self.ensemble)
+        parts = [(member.module.network, member.data) for member in fitted.members]
+        model = calibrated_model(
+            fitted.module.network, fitted.data, folder and folder / BEST, parts
+        )
         fitted.module.task = model.task
         return model
 
-    def test(self, fitted: Fitted) -> dict[str, float]:
+    def test(self, fitted: Fitted, model: TrainedModel) -> dict[str, float]:
         """The scores on validation and test rows, and on their variants."""
         trainer = self.trainers.scoring(self.logger, self.callbacks)
-        results = trainer.validate(fitted.module, fitted.data.evaluation("val"), verbose=False)
+        if fitted.members and model.held_out:  # Each member has trained on the others' rows.
+            scores = model.task.score(model.held_out.outputs, model.held_out.y)
+            results: list[Any] = [{f"val/{name}": value for name, value in scores.items()}]
+            for logger in trainer.loggers:
+                logger.log_metrics(results[0])
+        else:
+            results = trainer.validate(fitted.module, fitted.data.evaluation("val"), verbose=False)
         results += trainer.test(fitted.module, fitted.data.evaluation("test"), verbose=False)
         return {name: value for result in results for name, value in result.items()}
 
@@ -136,6 +182,10 @@ class Training:
         return module, epochs
 
 
+def _existing(path: Path | None) -> Path | None:
+    return path if path and path.exists() else None
+
+
 def _as_saved(network: nn.Module, last: Path) -> nn.Module:
     """The network that the checkpoint is of, which may have been pruned."""
     try:
@@ -150,5 +200,7 @@ def _as_saved(network: nn.Module, last: Path) -> nn.Module:
             "it to train from the start."
         ) from error
     if isinstance(network, PrunableMLP) and structure:
-        return SparseMLP(structure, network.dropout)
+        pruned = SparseMLP(structure, network.dropout)
+        pruned.curves, pruned.link = network.curves, network.link
+        return pruned
     return network

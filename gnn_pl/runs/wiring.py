@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pytorch_lightning.loggers import Logger
 
-from gnn_pl.analysis.screen import screen
+from gnn_pl.analysis.screen import screen, without_extra_words
 from gnn_pl.core.errors import InputError, require
 from gnn_pl.core.files import write_json
 from gnn_pl.core.structure import Structure
@@ -46,7 +46,8 @@ class Wiring:
         if self.file is None and all(kinds) and not suited:
             raise InputError(
                 f"This model needs a {kinds[0]} structure, and the search finds a {kinds[1]}. "
-                "search=psa goes with model=bsnn, and the other searches with model=gnn."
+                "search=psa goes with model=bsnn, interactions with additive, and the other "
+                "searches with model=gnn."
             )
 
     def require_targets(self) -> None:
@@ -72,11 +73,15 @@ class Wiring:
         assert self.search
         if self.search.needs_targets or self.max_inputs:
             self.require_targets()
-        data = screen(self.data, self.max_inputs) if self.data.train.task.outputs else self.data
+        data = self.data
+        if data.train.task.outputs:
+            data = screen(data, self.max_inputs, self.search.screened_from)
+        if self.search.kind in ("group", "bundles"):
+            data = without_extra_words(data)
         uncached = self.cache_dir is None or getattr(self.search, "objective", None)
         structure = find_structure(
             self.search,
-            data.train,
+            data.train.evened() if self.search.needs_targets else data.all_inputs(),
             seed=self.seed,
             cache_dir=self.cache_dir,
             logger=self.logger,

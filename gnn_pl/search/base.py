@@ -22,6 +22,7 @@ class Search(Given, ABC):
     Attributes:
         kind: Of the structure, so that a network that cannot use it is refused at once.
         needs_targets: False if it never looks at `y`, and so can search a table without one.
+        screened_from: The width from which a user's dense data is screened first.
         steps: How often `step` is called. `start` may set it.
         stage_starts: The steps before which `split` is called.
 
@@ -39,6 +40,7 @@ class Search(Given, ABC):
 
     kind: str | None = None
     needs_targets: bool = True
+    screened_from: int = 50
     steps: int = 1
     stage_starts: tuple[int, ...] = ()
 

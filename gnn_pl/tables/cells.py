@@ -124,6 +124,10 @@ class Cells:
         columns = {name: column[rows] for name, column in self.columns.items()}
         return replace(self, columns=columns, lines=self.lines[rows])
 
+    def where(self, kept: np.ndarray) -> "Cells":
+        columns = {name: column.filter(kept) for name, column in self.columns.items()}
+        return replace(self, columns=columns, lines=self.lines[kept])
+
     def all_blocks(self) -> Iterable["Cells"]:
         """The whole file that these cells are a block of."""
         if self.known.blocks is None:
@@ -210,6 +214,21 @@ def joined(blocks: Sequence[Cells]) -> Cells:
         for name in blocks[0].columns
     }
     return replace(blocks[0], columns=columns, lines=np.concatenate([b.lines for b in blocks]))
+
+
+def appended(first: Cells, second: Cells, needed: Sequence[str]) -> Cells:
+    """With the `needed` columns of the second table's rows beneath, and gaps in the others."""
+    columns, needed_set = {}, set(needed)
+    for name in first.columns:
+        parts = [first[name], pa.nulls(len(second), first[name].type)]
+        if name in needed_set:
+            parts[1] = second[name]
+        if parts[0].type != parts[1].type:
+            parts = [part.cast(pa.string()) for part in parts]
+        columns[name] = pa.chunked_array([*chunks(parts[0]), *chunks(parts[1])], parts[0].type)
+    source = f"{first.header.source} followed by {second.header.source}"
+    lines = np.r_[first.lines, first.lines[-1] + second.lines]
+    return replace(first, header=Header(columns, source), columns=columns, lines=lines)
 
 
 def chunks(column: Any) -> list[pa.Array]:

@@ -41,7 +41,7 @@ def with_separator(request: Request) -> Request:
 
 
 def all_rows(request: Request) -> Iterator[Numbered]:
-    with _opened(request) as file:
+    with opened(request) as file:
         yield from _rows(request, _Lines(file))
 
 
@@ -49,7 +49,7 @@ def delimited_blocks(request: Request) -> Iterator[Cells]:
     if not (sample := _sample(request)):
         return
     header, first = request.locate(sample)
-    with _opened(request) as file:
+    with opened(request) as file:
         source = _Lines(file)
         # A stray quotation mark in the header can swallow rows, so that is read strictly too.
         list(islice(_rows(request, source), first))
@@ -149,7 +149,7 @@ def _block(request: Request, rows: Iterable[Numbered], header: Header) -> Cells 
 
 
 def _sample(request: Request) -> list[Numbered]:
-    with _opened(request) as file:
+    with opened(request) as file:
         rows, sample = _rows(request, _Lines(file), strict=False), list[Numbered]()
         for line, row in islice(rows, _MOST_COMMENTS):
             sample.append((line, row))
@@ -193,7 +193,7 @@ def _rows(
 
 
 @contextmanager
-def _opened(request: Request) -> Iterator[TextIO]:
+def opened(request: Request) -> Iterator[TextIO]:
     path, encoding = request.path, request.spelling.encoding
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:

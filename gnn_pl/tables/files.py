@@ -1,6 +1,6 @@
 """Reading any table's file as blocks of cells."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.tables.cells import Cells, Known, arrow_column, is_text, joined
+from gnn_pl.tables.chemical import chemical_blocks, chemical_format, has_header
 from gnn_pl.tables.delimited import all_rows, delimited_blocks, with_separator
 from gnn_pl.tables.header import SAMPLE_ROWS, Shape, found
 from gnn_pl.tables.numbers import look_like_numbers
@@ -47,12 +48,19 @@ def read_blocks(request: Request) -> Iterator[Cells]:
     return _whole_rows(request, known)
 
 
-def read_table(request: Request) -> Cells:
-    request, blocks, cells = _prepared(request), [], 0
+class TooLong(Exception):
+    """The table does not fit, by the caller's own measure."""
+
+
+def read_table(request: Request, fits: Callable[[int, int], bool] | None = None) -> Cells:
+    """All rows, as long as `fits(rows, columns)`."""
+    request, blocks, rows = _prepared(request), [], 0
     for block in _blocks(request):
         blocks.append(block)
-        cells += len(block) * len(block.columns)
-        request.require_room(cells)
+        rows += len(block)
+        if fits and not fits(rows, len(block.columns)):
+            raise TooLong
+        request.require_room(rows * len(block.columns))
     if not blocks:
         raise InputError(f"{request.path} has no rows under a header.")
     table = replace(joined(blocks), spelling=request.spelling, known=Known(request.revision))
@@ -68,7 +76,14 @@ def _prepared(request: Request) -> Request:
             f"{request.path} is a {suffix} file, which is not read. Save it as CSV or Parquet."
         )
     typed = suffix in (*PARQUET, *_WORKBOOKS, ".arff") or request.path.is_dir()
-    return request if typed else with_separator(request)
+    return request if typed or _is_chemical(request) else with_separator(request)
+
+
+def _is_chemical(request: Request) -> bool:
+    kind = chemical_format(request.path)
+    return kind == "sdf" or (
+        kind == "smi" and request.spelling.header is None and not has_header(request)
+    )
 
 
 def _whole_rows(request: Request, known: Known) -> Iterator[Cells]:
@@ -101,14 +116,15 @@ def _blocks(request: Request) -> Iterator[Cells]:
                 block.lines[copies][0],
                 request.path.name,
             )
-            columns = {name: column.filter(~copies) for name, column in block.columns.items()}
-            block = replace(block, columns=columns, lines=block.lines[~copies])
+            block = block.where(~copies)
         if len(block):
             yield block
 
 
 def _stored_blocks(request: Request) -> Iterator[Cells]:
     suffix, turned = request.path.suffix.lower(), request.spelling.transpose
+    if _is_chemical(request):
+        return chemical_blocks(request)
     if suffix in _WORKBOOKS:
         return _from_grid(request, workbook_grid(request))
     if suffix in (*PARQUET, ".arff") or request.path.is_dir():

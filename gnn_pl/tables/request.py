@@ -28,6 +28,7 @@ class Request:
         choose: The columns that are needed. Others may be left unread.
         unnamed: For a model whose training file had no header: the columns' names, by their number.
         revision: Of the rules by which to read.
+        molecule: The name for the structures of a chemist's file, which gives them none.
     """
 
     path: Path
@@ -37,6 +38,7 @@ class Request:
     unnamed: Mapping[int, Sequence[str]] = field(default_factory=dict)
     revision: int = _compat.REVISION
     quiet: bool = False
+    molecule: str = "smiles"
 
     def locate(self, sample: Sequence[Numbered]) -> tuple[Header, int]:
         """The header, and the place in `sample` of the first row of data."""

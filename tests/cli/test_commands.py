@@ -110,6 +110,7 @@ def test_pruning_keeps_the_count_that_was_asked_for(cli):
     assert metrics["test/accuracy"] > 0.9
 
 
+@pytest.mark.slow
 def test_the_mlp_grid_is_a_sweep(cli):
     cli("experiment=mlp_grid data=toy model.width=8 trainer.max_epochs=1 hydra.sweep.dir=sweep")
     shapes = {tuple(load_model(p).network.hidden) for p in Path("sweep").glob("*/model.ckpt")}
@@ -118,6 +119,6 @@ def test_the_mlp_grid_is_a_sweep(cli):
 
 def test_help_does_not_wait_for_torch():
     done = run_process([sys.executable, "-X", "importtime", ROOT / "train.py", "--help"])
-    assert "search: bpso, bundles, dense, fields, gradient, msbpso" in done.stdout
+    assert "search: bpso, bundles, dense, fields, gradient, interactions, msbpso" in done.stdout
     assert "hydra" in done.stderr
     assert "torch" not in done.stderr

@@ -22,6 +22,7 @@ def logs():
 
 
 @pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
+@pytest.mark.slow
 def test_parallel_jobs_search_once_and_share_the_cores(launcher, monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     run_command("train", f"hydra/launcher={launcher}", "rule=bp,edpm", *sorted(SWEEP, reverse=True))
@@ -47,6 +48,7 @@ def test_a_job_returns_its_validation_score_and_a_failed_one_stops_no_other(cli,
     assert "turned NaN" in Path("sweep/0/error.txt").read_text()
 
 
+@pytest.mark.slow
 def test_ddp_in_a_sweep_has_one_folder_and_one_search_for_each_job(cli):
     alone = cli(f"{QUICK} cache_dir=null")
     cli(f"-m {QUICK} trainer=ddp cache_dir=null hydra.sweep.dir=sweep")

@@ -25,6 +25,7 @@ LONG = "search.neurons=32 trainer.max_epochs=15 cache_dir=null"
         (signal.SIGKILL, 20, "last.ckpt", -signal.SIGKILL, "with training after epoch"),
     ],
 )
+@pytest.mark.slow
 def test_resume_carries_on_after_a_kill(cli, capsys, stop, generations, when, status, carries_on):
     settings = f"{LONG} search.generations={generations}"
     cli(settings, folder="whole")

@@ -19,6 +19,7 @@ def test_each_column_is_read_by_its_kind_and_logged(caplog):
     assert data.train.inputs.names == (
         *("age", "dose", "dose is missing", "city=oslo", "city=são paulo", "city=zürich"),
         *("smoker", "visit"),
+        *(f"{f} of visit in the {c}" for c in ("week", "year") for f in ("sine", "cosine")),
     )
     for line in ("numbers: age, dose.", "dates: visit.", "constant: site.", "): patient_id."):
         assert line in caplog.text
@@ -115,8 +116,11 @@ def test_text_beside_numbers_stays_sparse():
     rows = table(note=["The cat sat", "a dog", ""] * 20, x=noise(60), y=[0, 1, 1] * 20)
     data = table_data(rows, "y", text="note")
     assert sparse.issparse(data.train.x)
-    assert set(data.train.inputs.names) == {"note: cat", "note: sat", "note: dog", "note: the", "x"}
-    assert set(np.linalg.norm(data.train.x[:, :4].toarray(), axis=1).round(5)) == {0, 1}
+    assert set(data.train.inputs.names) == {
+        "x",
+        *(f"note: {w}" for w in ("cat", "sat", "dog", "the", "the cat", "cat sat")),
+    }
+    assert set(np.linalg.norm(data.train.x[:, :6].toarray(), axis=1).round(5)) == {0, 1}
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def test_features_come_from_training_rows_and_a_rejected_molecule_stays(folder, 
     assert "RDKit rejected 1 of 27 molecules" in caplog.text
     np.testing.assert_allclose(data.test.x[0], data.train.x.mean(0), rtol=1e-4, atol=1e-5)
     assert np.expm1(data.test.x[1, names.index("MolWt")]) == pytest.approx(173.835, abs=0.01)
-    assert "maccs_103" in names and "maccs_46" not in names  # Chlorine, and bromine.
+    assert "MACCS Cl" in names and "MACCS Br" not in names
     x, _ = next(iter(data.test_dataloader()[""]))
     assert x.abs().max() <= 1
 

@@ -90,9 +90,8 @@ def test_rejected_molecules_keep_their_rows_and_are_marked():
     predict_file(model, "table.csv", "out.csv")
     found = read_csv("out.csv")
     assert [row["molecule_rejected"] for row in found] == ["false"] * 24 + ["true"] * 2
-    assert {row["O_prediction"] for row in found} == {"yes", "no"}
-    alone = model.predict_proba({"smiles": ["?!"]})
-    assert alone[0, 0] == pytest.approx(float(found[-1]["O_probability"]), abs=1e-6)
+    assert {row["O_prediction"] for row in found[:24]} == {"yes", "no"}
+    assert {row["O_prediction"] + row["O_probability"] for row in found[24:]} == {""}
 
 
 def test_a_model_of_a_text_set_reads_a_column_of_text():

@@ -36,6 +36,7 @@ def values(items):
     return [("/".join(item.nested_key) or item.key, json.loads(item.value_json)) for item in items]
 
 
+@pytest.mark.slow
 def test_each_job_of_a_sweep_is_a_whole_run_and_a_failed_one_is_closed_as_failed():
     line = "seed=0,1", "optimizer.lr=1e30,0.01", *QUICK, "hydra.sweep.dir=sweep"
     run_command("train", "-m", *line, check=False)

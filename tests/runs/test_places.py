@@ -93,6 +93,7 @@ def test_ctrl_c_stays_a_keyboard_interrupt():
         Run(data=Toy(), search=DenseSearch(neurons=2)).fit(GroupNetwork, callbacks=[Press()])
 
 
+@pytest.mark.slow
 def test_a_slurm_task_in_an_ascii_locale_logs_its_chinese_targets():
     x = np.random.default_rng(0).normal(size=(3, 60))
     write_csv("a.csv", table(x=x[0], 价格=x[1], 重量=x[2]))

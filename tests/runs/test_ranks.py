@@ -55,6 +55,7 @@ def rank_main(rank, port):
     torch.distributed.destroy_process_group()
 
 
+@pytest.mark.slow
 def test_two_ranks_give_the_gradients_and_scores_of_one():
     alone = measure()
     assert alone["accuracy"] == pytest.approx(16 / 17)

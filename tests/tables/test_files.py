@@ -167,4 +167,6 @@ def test_a_workbooks_times_and_durations():
     frame.to_parquet("a.parquet")
     for name in ("a.xlsx", "a.parquet"):
         rows = table_data(Path(name), "y", numeric="wait").train
-        np.testing.assert_allclose(rows.x, rows.task.encode(rows.y).repeat(2, 1), atol=1e-5)
+        np.testing.assert_allclose(
+            rows.x[:, [0, -1]], rows.task.encode(rows.y).repeat(2, 1), atol=1e-5
+        )

@@ -11,14 +11,15 @@ from gnn_pl.core.errors import InputError, require, require_count, require_numbe
 from gnn_pl.core.structure import Structure
 from gnn_pl.data.rows import Rows
 from gnn_pl.search.base import Search, require_memory
-from gnn_pl.search.tree.binary import binarize
-from gnn_pl.search.tree.expansion import expand
+from gnn_pl.search.tree.binary import binarize, column_counts
+from gnn_pl.search.tree.expansion import adopt, expand
 from gnn_pl.search.tree.islands import MOST_MEMBERS, find_islands
 from gnn_pl.search.tree.latent_tree import LatentTree
 
 MOST_INPUTS = 50_000  # The table of pairs then takes 10 GB.
 MOST_ROWS = 2**24  # float32 holds counts up to here exactly.
 _LEAST_SOURCES = 16
+_MOST_PAIRED = 10_000  # Of sparse inputs. The rarer ones join the latents of these.
 
 
 @dataclass(kw_only=True, eq=False)
@@ -61,13 +62,15 @@ class PSA(Search):
         require_count("em_steps", self.em_steps, least=0)
 
     def start(self, rows: Rows, seed: int) -> None:
-        inputs = len(rows.inputs)
-        require_room(rows.x)
+        self._level, self._rare = binarize(rows.x), np.zeros(len(rows.inputs), bool)
+        if sparse.issparse(rows.x) and len(rows.inputs) > _MOST_PAIRED:
+            self._rare[np.argsort(-column_counts(self._level), stable=True)[_MOST_PAIRED:]] = True
+        inputs = int((~self._rare).sum())
+        require_room(rows.x[:, ~self._rare] if self._rare.any() else rows.x)
         self._top = self.choose_setting("top", min(max(inputs // 4, 1), 500))
         # Each level at least halves the width. Steps that are not needed do nothing.
         self.steps = max((inputs // self._top).bit_length(), 1)
         self._names = rows.inputs.names, rows.task.outputs
-        self._level = binarize(rows.x)
         self._parents: list[np.ndarray] = []
         self._blocks: list[sparse.csr_array] = []
 
@@ -75,13 +78,18 @@ class PSA(Search):
         x = self._level
         if self._blocks and x.shape[1] <= self._top:
             return
+        rare = None if self._blocks or not self._rare.any() else x[:, self._rare]
+        x = x if rare is None else x[:, ~self._rare]
         tree = LatentTree.link(find_islands(x, self.delta, self.max_island), x)
         tree.refine(x, self.em_steps)
         self._level = tree.complete(x)
         wanted = max(int(round(self.density * x.shape[1], 6)), _LEAST_SOURCES)
         sources = min(wanted, self.max_sources, x.shape[1])
-        self._blocks.append(expand(x, self._level, tree.parents, sources))
-        self._parents.append(tree.parents)
+        block, parents = expand(x, self._level, tree.parents, sources), tree.parents
+        if rare is not None:
+            block, parents = adopt(block, parents, self._level, rare, self._rare)
+        self._blocks.append(block)
+        self._parents.append(parents)
 
     def result(self) -> Structure:
         blocks = {f"layer_{i + 1}": block for i, block in enumerate(self._blocks)}

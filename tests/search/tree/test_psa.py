@@ -89,7 +89,7 @@ def test_a_search_carries_on_from_its_state(tmp_path):
 
 def test_too_many_columns_are_refused_with_the_limit():
     with pytest.raises(InputError, match=r"up to 50,000 inputs.*has 50,001"):
-        find(sparse.csr_array((4, 50_001)))
+        find(np.zeros((4, 50_001)))
 
 
 def test_real_words_fall_into_topics(real_data):

@@ -1,0 +1,141 @@
+"""What a network makes of a table's columns, alone and in pairs: partial dependence.
+
+Some training rows are all given the same value of a column, and their predictions are averaged.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import combinations, islice, product
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import nn
+
+from gnn_pl.data.module import DataModule
+from gnn_pl.preprocessing.columns import Category, Column
+from gnn_pl.preprocessing.quantities import Date, Flag, Number
+from gnn_pl.tables.cells import Cells
+
+MOST_CURVES, _PAIRED, _MOST_PAIRS = 12, 6, 4
+_ROWS, _POINTS, _PAIR_POINTS, _LEVELS = 48, 32, 8, 12
+_FAINT = 0.03  # Of the outputs' deviation. A pair that adds less is not shown.
+
+
+@dataclass
+class Grid:
+    """Values of one column: as a reader knows them, and as the inputs at `places`."""
+
+    name: str
+    values: np.ndarray
+    places: np.ndarray
+    encoded: np.ndarray
+
+    @property
+    def has_levels(self) -> bool:
+        return self.values.dtype.kind == "U"
+
+    def coarse(self) -> "Grid":
+        count = min(len(self.values), _PAIR_POINTS)
+        last = count - 1 if self.has_levels else len(self.values) - 1
+        kept = np.linspace(0, last, count).round().astype(int)
+        return Grid(self.name, self.values[kept], self.places, self.encoded[kept])
+
+
+class Effects:
+    """Of the first few of `names` that are numbers, dates or categories.
+
+    Attributes:
+        curves: For each column, its grid and `(values, outputs)` of predictions.
+        pairs: For the strongest, both grids, an output, and what they add to it together beyond
+            what each does alone. That is in the target's units, or in log odds.
+    """
+
+    @torch.no_grad()
+    def __init__(self, network: nn.Module, data: DataModule, names: Iterable[str]) -> None:
+        self.network, self.data, random = network, data, np.random.default_rng(0)
+        self._sample = data.train.sample(5000, random).x
+        rows = self._sample[random.permutation(self._sample.shape[0])[:_ROWS]]
+        self._rows, task = data.preprocessor.scaling(rows).to_dense(), data.train.task
+        columns = {column.name: column for column in data.preprocessor.columns}
+        found = (self._grid(columns[name]) for name in names if name in columns)
+        grids = list(islice(filter(None, found), MOST_CURVES))
+        self.curves = []
+        for grid in grids:
+            outputs = self._outputs([grid])
+            each = task.decode(task.activate(outputs.flatten(0, 1)).numpy()).reshape(outputs.shape)
+            self.curves.append((grid, each.mean(1)))
+        pairs = [self._pair(a.coarse(), b.coarse()) for a, b in combinations(grids[:_PAIRED], 2)]
+        least = _FAINT * self._centred(network(self._rows).numpy()).std(0).max()
+        pairs.sort(key=lambda pair: -pair[3].std())
+        self.pairs = [pair for pair in pairs[:_MOST_PAIRS] if pair[3].std() > least]
+
+    def _pair(self, first: Grid, second: Grid) -> tuple[Grid, Grid, int, np.ndarray]:
+        means = self._centred(self._outputs([first, second]).mean(1).numpy())
+        means = means.reshape(len(first.values), len(second.values), -1)
+        means = means - means.mean(0)
+        means = means - means.mean(1, keepdims=True)
+        two = self.data.train.task.has_classes and means.shape[2] == 2
+        output = shown_outputs(self.data)[0] if two else int(means.std((0, 1)).argmax())
+        return first, second, output, means[..., output] * (1 + two)
+
+    def _centred(self, outputs: np.ndarray) -> np.ndarray:
+        task = self.data.train.task
+        return (
+            outputs - outputs.mean(1, keepdims=True) if task.has_classes else task.decode(outputs)
+        )
+
+    def _outputs(self, grids: Sequence[Grid]) -> torch.Tensor:
+        """`(combinations of values, rows, outputs)`."""
+        choices = np.array(list(product(*(range(len(grid.values)) for grid in grids))))
+        outputs = []
+        for some in np.array_split(choices, -(-len(choices) // 16)):
+            x = self._rows.repeat(len(some), 1, 1)
+            for grid, chosen in zip(grids, some.T, strict=True):
+                x[:, :, grid.places] = torch.from_numpy(grid.encoded[chosen])[:, None]
+            outputs.append(self.network(x.flatten(0, 1)).view(*x.shape[:2], -1))
+        return torch.cat(outputs)
+
+    def _grid(self, column: Column) -> Grid | None:
+        inputs, own = self.data.train.inputs, column.inputs()
+        places = np.flatnonzero(np.array(inputs.columns) == column.name)
+        kept = [own.index(inputs.names[place]) for place in places]
+        seen = self._sample[:, places]
+        seen = seen.toarray() if sparse.issparse(seen) else seen
+        if isinstance(column, Category):
+            common = np.argsort(-seen.sum(0), stable=True)[:_LEVELS]
+            values = np.array([column.levels[kept[i]] for i in common], object)
+            shown = np.array([self._as_written(column, level) for level in values])
+        elif isinstance(column, Flag):
+            values = np.arange(2.0)
+            shown = np.array([self._as_written(column, flag, f"{flag:g}") for flag in values])
+        elif isinstance(column, Number) and kept[:1] == [0]:
+            shares = np.linspace(0.02, 0.98, _POINTS)
+            standard = np.unique(np.quantile(seen[:, 0].astype(float), shares, method="nearest"))
+            shown = values = column.mean + column.scale * standard
+            if isinstance(column, Date):
+                shown = np.round(values * 1440).astype("datetime64[m]")
+        else:
+            return None
+        encoded = np.asarray(column.encode(values), np.float32)[:, kept]
+        return Grid(column.name, shown, places, encoded) if len(values) > 1 else None
+
+    def _as_written(self, column: Column, value: object, otherwise: str = "") -> str:
+        preprocessor = self.data.preprocessor
+        if texts := preprocessor.spellings.get(column.name):
+            parsed = column.parse(
+                preprocessor.informed(Cells.of({column.name: texts})), column.name
+            )
+            otherwise = next(
+                (t for t, p in zip(texts, parsed, strict=True) if p == value), otherwise
+            )
+        return otherwise or str(value) or "(missing)"
+
+
+def shown_outputs(data: DataModule, most: int = 6) -> list[int]:
+    """Of two classes the rarer, of more the commonest, and otherwise the first few."""
+    task = data.train.task
+    if not task.has_classes:
+        return list(range(len(task.outputs)))[:most]
+    order = np.argsort(-np.bincount(data.train.y, minlength=len(task.outputs)), stable=True)
+    return [int(i) for i in (order[1:] if len(order) == 2 else order[:most])]

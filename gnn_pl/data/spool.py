@@ -1,0 +1,95 @@
+"""Encoded training rows that wait on disk, and batches that mix them with those in memory."""
+
+import tempfile
+import weakref
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from gnn_pl.data.batches import Batches
+from gnn_pl.data.rows import Rows
+
+_PIECES, _WINDOW_BYTES = 256, 64_000_000
+
+
+class Spool:
+    """Rows in a file that goes when the process does, however that ends.
+
+    It is read in pieces, and never mapped: the pages of a mapped file count as memory in use.
+
+    Args:
+        like: Rows of the same inputs and task.
+        parts: What it is to hold.
+        folder: For the file. By default the system's.
+
+    Attributes:
+        piece: The rows that are read at a time.
+        masses: The weight of each piece, which without weights is its number of rows.
+    """
+
+    def __init__(self, like: Rows, parts: Iterable[Rows], folder: Path | None) -> None:
+        fields = [("x", "f4", like.x.shape[1:]), ("y", like.y.dtype, like.y.shape[1:])]
+        self.record = np.dtype(fields + [("weights", "f8", ())] * (like.weights is not None))
+        self.piece = max(min(_WINDOW_BYTES // self.record.itemsize, len(like)) // _PIECES, 1)
+        self.file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        weakref.finalize(self, self.file.close)
+        self.rows, self.checksum, self.masses = 0, 0, np.zeros(0)
+        for part in filter(len, parts):
+            records = np.empty(len(part), self.record)
+            for name in self.record.names or ():
+                records[name] = getattr(part, name)
+            self.file.write(content := records.tobytes())
+            masses = np.bincount((self.rows + np.arange(len(part))) // self.piece, part.weights)
+            self.masses = np.pad(self.masses, (0, len(masses) - len(self.masses))) + masses
+            self.rows, self.checksum = self.rows + len(part), zlib.crc32(content, self.checksum)
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def read(self, number: int) -> np.ndarray:
+        self.file.seek(number * self.piece * self.record.itemsize)
+        return np.frombuffer(self.file.read(self.piece * self.record.itemsize), self.record)
+
+
+@dataclass(kw_only=True)
+class SpooledBatches(Batches):
+    """Shuffled batches of `rows` and of the spool's. They are cut from one window at a time.
+
+    A window is many pieces from all over the file, so a sorted file trains like a shuffled one.
+
+    Args:
+        kept: The places of the inputs that a screen has kept.
+    """
+
+    spool: Spool
+    kept: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return max((len(self.rows) + len(self.spool)) // self.batch_size, 1)
+
+    def __iter__(self) -> Iterator[tuple[Any, Tensor]]:
+        random, count = np.random.default_rng([self.seed, self.epoch]), len(self.spool.masses)
+        windows = -(-count // _PIECES)
+        pieces = np.array_split(random.permutation(count), windows)
+        own = np.array_split(random.permutation(len(self.rows)), windows)
+        weights = np.ones(len(self.rows)) if self.rows.weights is None else self.rows.weights
+        masses = [
+            self.spool.masses[p].sum() + weights[o].sum() for p, o in zip(pieces, own, strict=True)
+        ]
+        ends = np.round(np.cumsum(masses) / sum(masses) * len(self)).astype(int)
+        for numbers, index, left in zip(pieces, own, np.diff(ends, prepend=0), strict=True):
+            window = self._window(numbers).joined(self.rows.take(index))
+            order = np.resize(window.order(random), (left, self.batch_size))
+            yield from (self.cut(window, rows, random) for rows in order)
+        self.epoch += 1
+
+    def _window(self, numbers: np.ndarray) -> Rows:
+        records = np.concatenate([self.spool.read(number) for number in numbers])
+        x = records["x"] if self.kept is None else records["x"][:, self.kept]
+        weights = None if self.rows.weights is None else records["weights"]
+        return replace(self.rows, x=x, y=records["y"], weights=weights, groups=None, lines=None)

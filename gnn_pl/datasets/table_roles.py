@@ -1,0 +1,65 @@
+"""A table's columns that say how rows count and are split: groups, weights and times."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from gnn_pl.core.errors import InputError, some
+from gnn_pl.data.columnar import Parsed
+from gnn_pl.preprocessing.columns import Column
+from gnn_pl.preprocessing.compounds import Molecule
+from gnn_pl.preprocessing.kinds import kind_of
+from gnn_pl.preprocessing.quantities import Date, Number
+from gnn_pl.tables.cells import Cells
+from gnn_pl.tables.numbers import read_numbers
+
+
+def group_numbers(name: str, parts: Sequence[Cells], index: np.ndarray) -> np.ndarray:
+    """Of these rows of the first part. A row with a gap is a group of its own."""
+    labels = parts[0].labels(name)[index]
+    for cells in parts[1:]:
+        if cells.header.get(name) and (both := set(labels) & set(cells.labels(name)) - {""}):
+            raise InputError(
+                f'{name} "{min(both)}" has rows in both data.path and data.test_path. Move '
+                "them to one side, or leave out data.group."
+            )
+    codes = np.unique(labels, return_inverse=True)[1]
+    return np.where(labels == "", -1 - np.arange(len(index)), codes)
+
+
+def scaffold_numbers(x: Parsed) -> np.ndarray:
+    """Of the first column of molecules."""
+    name = next((name for name, (kind, _) in x.columns.items() if kind is Molecule), None)
+    if name is None:
+        raise InputError("data.split=scaffold needs molecules. Name their column in data.smiles.")
+    from gnn_pl.preprocessing.molecules import scaffolds
+
+    return np.unique(scaffolds(x.values(name).records), return_inverse=True)[1]
+
+
+def read_weights(cells: Cells, name: str, needed: np.ndarray) -> np.ndarray:
+    weights = read_numbers(cells, name)
+    if (bad := needed & ~(weights >= 0)).any():
+        raise cells.refusal(name, bad.argmax(), "and a weight must be 0 or more. Mend it.")
+    return weights
+
+
+def time_column(cells: Cells, asked: str | None, kinds: Mapping[str, type[Column]]) -> str:
+    """The one that was asked for, or else the only one of dates."""
+    if asked is None:
+        if len(dates := [name for name, kind in kinds.items() if kind is Date]) != 1:
+            found = f"several: {some(dates)}" if dates else "none"
+            raise InputError(
+                f"data.split=time needs one column of dates, and there are {found}. Set data.time."
+            )
+        return dates[0]
+    if (kind := kind_of(cells, name := cells.find(asked, "data.time"))) not in (Date, Number):
+        raise InputError(f'data.time="{name}" holds {kind.kind}. It must hold dates or numbers.')
+    return name
+
+
+def read_times(cells: Cells, name: str, kind: type[Column], needed: np.ndarray) -> np.ndarray:
+    times = np.asarray(kind.parse(cells, name))
+    if (bad := needed & np.isnan(times)).any():
+        raise cells.refusal(name, bad.argmax(), "and data.split=time needs every row's. Mend it.")
+    return times

@@ -1,0 +1,220 @@
+"""Each of our networks as nodes of an ONNX graph."""
+
+from functools import partial, singledispatch
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from gnn_pl.core.errors import InputError
+from gnn_pl.inference.graph import Graph
+from gnn_pl.nn.adapted import SOFT_LIMIT, Adapted, Curves
+from gnn_pl.nn.additive import AdditiveNetwork
+from gnn_pl.nn.baselines import CNN, Layered
+from gnn_pl.nn.bsnn import BSNN
+from gnn_pl.nn.bundle_network import BundleNetwork
+from gnn_pl.nn.ensemble import Ensemble
+from gnn_pl.nn.group import GroupNetwork
+from gnn_pl.nn.layers import SparseLinear
+from gnn_pl.nn.resnet import ResNet
+from gnn_pl.ops.group_pass import order_by_depth
+
+
+def matrix_info(name: str, width: int = 0) -> Any:
+    return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", width or None])
+
+
+@singledispatch
+def translate(network: Any, graph: Graph, x: str) -> str:
+    """Add the network's nodes to the graph, and return the name of its output."""
+    raise InputError(f"{type(network).__name__} is a network of your own. Use torch.onnx for it.")
+
+
+@translate.register
+def _group(network: GroupNetwork, graph: Graph, x: str) -> str:
+    """One loop over the depths, so the graph has the same few nodes for any group."""
+    inputs, x = network.in_features, _encoded(network, graph, x)
+    order, widths = order_by_depth(network.structure.mask, inputs)
+    units, neurons = len(order), len(order) - network.out_features
+    weight = network.dense_weight()[order].T
+    sums = graph.add("Gemm", x, graph.matrix(weight[:inputs]), network.bias[order])
+    outgoing = graph.matrix(weight[inputs:][order[:neurons]])
+    edges = np.cumsum([0, *widths[1:]])[:, None]
+
+    body = graph.inner()
+    depth, going, before = map(graph.free, ("depth", "going", "sums"))
+    low, high = (body.add("Gather", bounds, depth) for bounds in (edges[:-1], edges[1:]))
+    values = body.add(network.activation.capitalize(), body.add("Slice", before, low, high, [1]))
+    sent = body.add("MatMul", values, body.add("Slice", outgoing, low, high, [0]))
+    after, still_going = body.add("Add", before, sent), body.add("Identity", going)
+    scalar = partial(helper.make_tensor_value_info, shape=[])
+    starts = [
+        scalar(depth, TensorProto.INT64),
+        scalar(going, TensorProto.BOOL),
+        matrix_info(before, units),
+    ]
+    ends = [scalar(still_going, TensorProto.BOOL), matrix_info(after, units)]
+    if neurons:
+        loop = helper.make_graph(body.nodes, "one_depth", starts, ends)
+        sums = graph.add("Loop", len(widths) - 1, True, sums, body=loop)
+    return _linked(network, graph, graph.add("Slice", sums, [neurons], [units], [1]))
+
+
+@translate.register
+def _bundles(network: BundleNetwork, graph: Graph, x: str) -> str:
+    """The norms and the whitening are folded into the weights."""
+    x = graph.add("Transpose", x)
+    layer: Any
+    for layer in network.layers:
+        (weight, bias), wiring = layer.folded(), layer.wiring
+        sums = graph.add("MatMul", weight, graph.add("Gather", x, wiring.fields))
+        x = graph.add(network.activation.capitalize(), graph.add("Add", sums, bias))
+        if wiring.pools is not None:
+            x = graph.add("ReduceMean", graph.add("Gather", x, wiring.pools), axes=[1], keepdims=0)
+        x = graph.add("Flatten", x, axis=2)
+    return graph.add("Gemm", x, network.output.weight, network.output.bias, transA=1, transB=1)
+
+
+@translate.register
+def _bsnn(network: BSNN, graph: Graph, x: str) -> str:
+    levels = [_encoded(network, graph, x)]
+    for layer in network.backbone:
+        levels.append(graph.add("Relu", _linear(layer, graph, levels[-1])))
+        if network.start == "mean":
+            length = graph.add(
+                "Max", graph.add("ReduceL2", levels[-1], axes=[1]), np.float32(1e-12)
+            )
+            levels[-1] = graph.add("Div", levels[-1], length)
+    pairs = zip(network.heads, levels[-len(network.heads) :], strict=True)
+    each = [_linear(head, graph, level) for head, level in pairs]
+    if network.output is None:
+        return _linked(network, graph, graph.add("Sum", *each))
+    heads = graph.add("Concat", *each, axis=1)
+    return _linked(network, graph, _linear(network.output, graph, graph.add("Relu", heads)))
+
+
+@translate.register
+def _layered(network: Layered, graph: Graph, x: str) -> str:
+    x = _encoded(network, graph, x)
+    for layer in list(network.layers)[:-1]:
+        x = graph.add("Relu", _linear(layer, graph, x))
+    return _linked(network, graph, _linear(network.layers[-1], graph, x))
+
+
+@translate.register
+def _ensemble(network: Ensemble, graph: Graph, x: str) -> str:
+    return graph.add("Mean", *(translate(member, graph, x) for member in network.networks))
+
+
+@translate.register
+def _additive(network: AdditiveNetwork, graph: Graph, x: str) -> str:
+    add, members, rows_last = graph.add, network.members, graph.add("Transpose", x)
+
+    def shaped(values: str, *sizes: int) -> str:
+        return add(
+            "Reshape",
+            values,
+            add("Concat", list(sizes), add("Shape", x, end=1), axis=0),
+            allowzero=1,
+        )
+
+    def products(layer: Any, values: str) -> str:
+        values = shaped(values, *layer.weight.shape[::2])
+        return add("Add", add("MatMul", layer.weight, values), layer.bias)
+
+    def silu(values: str) -> str:
+        return add("Mul", values, add("Sigmoid", values))
+
+    parts = add("Mul", network.encoding, add("Unsqueeze", _soft_clip(graph, rows_last), [1]))
+    if network.curves is not None and len(network.curves.places):
+        parts = _with_curves(network.curves, graph, rows_last, parts)
+    owners, size = network.owners.numpy(), network.encoding.shape[1]
+    empty = add(
+        "ConstantOfShape", add("Concat", [network.columns, size], add("Shape", x, end=1), axis=0)
+    )
+    values = add("ScatterND", empty, owners[:, None], parts, reduction="add")
+    fields = add(
+        "Gather", shaped(values, network.columns * members, network.values), network.reads.numpy()
+    )
+    hidden = silu(products(network.second, silu(products(network.first, fields))))
+    own = add(
+        "Transpose", shaped(values, network.columns, members, network.values), perm=[1, 0, 2, 3]
+    )
+    sums = add("Add", products(network.output, hidden), products(network.own, own))
+    sums = add("Transpose", sums, perm=[0, 2, 1])
+    if network.direct is not None:
+        sums = add("Add", sums, _linear(network.direct, graph, x))
+    # ReduceMean takes its axes otherwise in the opset that dates need.
+    total = add("ReduceSum", _linked(network, graph, sums), [0], keepdims=0)
+    return add("Div", total, np.float32(members))
+
+
+@translate.register
+def _cnn(network: CNN, graph: Graph, x: str) -> str:
+    x = graph.add("Reshape", x, [-1, *network.image_shape])
+    for layer in list(network.convolutions)[::3]:
+        x = graph.add("Conv", x, layer.weight, layer.bias, pads=[2] * 4)
+        x = graph.add("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1)
+        x = graph.add("Relu", x)
+    return translate(network.head, graph, graph.add("Flatten", x))
+
+
+@translate.register
+def _resnet(network: ResNet, graph: Graph, x: str) -> str:
+    x = graph.add("Reshape", x, [-1, *network.image_shape])
+    x = graph.add("Relu", _normalized_convolution(network.stem, graph, x))
+    block: Any
+    for block in network.body:
+        inner = graph.add("Relu", _normalized_convolution(block.first, graph, x))
+        if block.added:
+            x = graph.add("MaxPool", x, kernel_shape=[1, 1], strides=[block.stride] * 2)
+            x = graph.add("Pad", x, [0, 0, 0, 0, 0, block.added, 0, 0])
+        x = graph.add("Add", x, _normalized_convolution(block.second, graph, inner))
+        x = graph.add("Relu", x)
+    return _linear(network.output, graph, graph.add("ReduceMean", x, axes=[2, 3], keepdims=0))
+
+
+def _normalized_convolution(layers: Any, graph: Graph, x: str) -> str:
+    convolution, norm = layers
+    x = graph.add("Conv", x, convolution.weight, pads=[1] * 4, strides=convolution.stride)
+    statistics = norm.weight, norm.bias, norm.running_mean, norm.running_var
+    return graph.add("BatchNormalization", x, *statistics, epsilon=norm.eps)
+
+
+def _soft_clip(graph: Graph, x: str) -> str:
+    square = graph.add("Mul", graph.add("Mul", x, x), np.float32(SOFT_LIMIT**-2))
+    return graph.add("Div", x, graph.add("Sqrt", graph.add("Add", square, np.float32(1))))
+
+
+def _with_curves(curves: Curves, graph: Graph, rows_last: str, values: str) -> str:
+    """`values`, `(inputs, width, rows)`, plus the curves of `(inputs, rows)`."""
+    add, places = graph.add, curves.places.numpy()[:, None]
+    ramps = add("Mul", add("Sub", add("Gather", rows_last, places), curves.middles), curves.slopes)
+    bent = add("MatMul", curves.weight, add("Clip", ramps, np.float32(-1), np.float32(1)))
+    return add("ScatterND", values, places, bent, reduction="add")
+
+
+def _encoded(network: Adapted, graph: Graph, x: str) -> str:
+    if network.curves is None:
+        return x
+    if not len(network.curves.places):
+        return _soft_clip(graph, x)
+    rows_last = graph.add("Transpose", x)
+    clipped = graph.add("Unsqueeze", _soft_clip(graph, rows_last), [1])
+    values = _with_curves(network.curves, graph, rows_last, clipped)
+    return graph.add("Transpose", graph.add("Squeeze", values, [1]))
+
+
+def _linked(network: Adapted, graph: Graph, sums: str) -> str:
+    if (link := network.link) is None:
+        return sums
+    add, below = graph.add, graph.add("Min", sums, link.limits)
+    growth = add("Exp", add("Mul", below, link.bends))
+    bent = add("Div", add("Sub", growth, np.float32(1)), link.bends.clamp(min=1e-12))
+    bent = add("Add", bent, add("Mul", growth, add("Sub", sums, below)))
+    return add("Where", link.bends.numpy() > 0, bent, sums)
+
+
+def _linear(layer: Any, graph: Graph, x: str) -> str:
+    weight = layer.dense_weight() if isinstance(layer, SparseLinear) else layer.weight
+    return graph.add("Gemm", x, graph.matrix(weight), layer.bias)

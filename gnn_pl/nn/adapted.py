@@ -1,0 +1,141 @@
+"""What fits any network to a table: a curve for each number, and a link for a skewed target."""
+
+from typing import Any, Self
+
+import numpy as np
+import torch
+from scipy import sparse, stats
+from torch import Tensor, nn
+
+from gnn_pl.core.sparse_batch import as_matrix, is_sparse
+from gnn_pl.core.tasks import Regression, Task
+
+SOFT_LIMIT = 3.0  # In deviations.
+_SKEWED = 1.0
+
+
+def soft_clip(x: Tensor) -> Tensor:
+    """So that one far value cannot swamp a unit."""
+    return x * (1 + (x / SOFT_LIMIT).square()).rsqrt()
+
+
+class Curves(nn.Module):
+    """Piecewise-linear functions of some inputs, between their quantiles (Gorishniy et al. 2022).
+
+    Args:
+        places: `(numbers,)`, those of the inputs.
+        middles, slopes: `(numbers, pieces, 1)`, of the ramps from -1 to 1 that the curves sum.
+        width: How many curves each input has.
+    """
+
+    places: Tensor
+    middles: Tensor
+    slopes: Tensor
+
+    def __init__(self, places: Tensor, middles: Tensor, slopes: Tensor, width: int) -> None:
+        super().__init__()
+        for name, values in {"places": places, "middles": middles, "slopes": slopes}.items():
+            self.register_buffer(name, values.clone())
+        self.weight = nn.Parameter(torch.zeros(len(places), width, middles.shape[1]))
+        if width > 1:  # Many curves of one input could fit each piece's few rows.
+            self.rate_factors = {"lr": 1 / 3, "weight_decay": 10}
+
+    @classmethod
+    def fit(cls, x: Tensor, places: np.ndarray, width: int) -> Self:
+        values = as_matrix(x)[:, places]
+        values = values.toarray() if sparse.issparse(values) else values
+        numbers = ((values > values.min(0)) & (values < values.max(0))).any(0)
+        pieces = int(np.clip(len(values) ** 0.5 / 3, 4, 48))
+        shares = np.linspace(0, 1, pieces + 1)
+        knots = np.quantile(values[:, numbers], shares, axis=0, method="nearest").T[..., None]
+        middles, halves = (knots[:, 1:] + knots[:, :-1]) / 2, np.diff(knots, axis=1) / 2
+        slopes = 1 / np.where(halves > 1e-6, halves, np.inf)  # Tied knots give no ramp.
+        ramps = torch.tensor(middles).float(), torch.tensor(slopes).float()
+        return cls(torch.from_numpy(places[numbers]), *ramps, width)
+
+    def forward(self, numbers: Tensor) -> Tensor:
+        """From `(numbers, rows)` to `(numbers, width, rows)`."""
+        ramps = ((numbers[:, None] - self.middles) * self.slopes).clamp(-1, 1)
+        return self.weight @ ramps
+
+
+class Link(nn.Module):
+    """Makes effects multiply, as in a log link, while the loss stays in the target's own units.
+
+    Args:
+        bends: `(outputs,)`, the target's deviation over its mean, or 0 for no link.
+        limits: `(outputs,)`, the sum that gives the largest target. Beyond it the link is straight.
+    """
+
+    bends: Tensor
+    limits: Tensor
+
+    def __init__(self, bends: Tensor, limits: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("bends", bends.clone())
+        self.register_buffer("limits", limits.clone())
+
+    @classmethod
+    def fit(cls, y: np.ndarray, task: Task) -> Self | None:
+        """For targets that are never negative and have a long tail."""
+        if type(task) is not Regression or not task.scale:
+            return None
+        bends, limits = np.zeros((2, y.shape[1]), np.float32)
+        for i, known in enumerate(column[~np.isnan(column)] for column in y.T):
+            if len(np.unique(known)) > 2 and known.min() >= 0 and stats.skew(known) > _SKEWED:
+                bends[i] = min(task.scale[i] / task.center[i], 2)
+                largest = (known.max() - task.center[i]) / task.scale[i]
+                limits[i] = np.log1p(bends[i] * largest) / bends[i]
+        return cls(torch.from_numpy(bends), torch.from_numpy(limits)) if bends.any() else None
+
+    def forward(self, sums: Tensor) -> Tensor:
+        below = sums.minimum(self.limits)
+        growth = (below * self.bends).exp()
+        bent = (growth - 1) / self.bends.clamp(min=1e-12) + growth * (sums - below)
+        return bent.where(self.bends > 0, sums)
+
+
+class Adapted(nn.Module):
+    """A network that can have `curves` and a `link`. A state that holds them brings them along."""
+
+    curves: Curves | None
+    link: Link | None
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_module("curves", None)
+        self.register_module("link", None)
+        self.after_curves = nn.Identity()  # Where EDPM takes its step.
+
+    def adapt(self, x: Tensor, y: np.ndarray, task: Task) -> None:
+        """Fit the network to a table, before training. A `Run` does so on your own data.
+
+        Args:
+            x: `(rows, inputs)`, a sample of the training rows as the network reads them.
+            y: Their targets, in their own units.
+            task: The data's, once it is fitted.
+        """
+        self.link = Link.fit(y, task)
+        if not is_sparse(x):
+            self.curves = Curves.fit(x, np.arange(x.shape[1]), 1)
+
+    def _encoded(self, x: Tensor) -> Tensor:
+        if self.curves is None:
+            return x
+        x = x.to_dense()
+        bent = self.curves(x.T[self.curves.places])[:, 0].T
+        return self.after_curves(soft_clip(x).index_add(1, self.curves.places, bent.to(x.dtype)))
+
+    def _linked(self, sums: Tensor) -> Tensor:
+        return sums if self.link is None else self.link(sums)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
+        like = next(self.parameters())
+        if self.curves is None and (weight := state.get(f"{prefix}curves.weight")) is not None:
+            parts = {
+                name: state[f"{prefix}curves.{name}"] for name in ("places", "middles", "slopes")
+            }
+            self.curves = Curves(**parts, width=weight.shape[1]).to(like)
+        if self.link is None and f"{prefix}link.bends" in state:
+            self.link = Link(state[f"{prefix}link.bends"], state[f"{prefix}link.limits"]).to(like)
+        super()._load_from_state_dict(state, prefix, *others)

@@ -1,0 +1,104 @@
+"""Pictures of a table's columns: their effects, alone and in pairs, and which share a field."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from gnn_pl.analysis.effects import Effects, Grid
+from gnn_pl.report.figures import picture, short
+
+_MOST_NODES, _MOST_EDGES = 16, 30
+
+
+def _panels(figure: Figure, count: int, height: float, **shared: Any) -> list[Any]:
+    rows = -(-count // 4)
+    figure.set_size_inches(11, rows * height + 0.3)
+    panels = list(figure.subplots(rows, 4, squeeze=False, **shared).flat)
+    for spare in panels[count:]:
+        spare.remove()
+    return panels[:count]
+
+
+def _labels(grid: Grid) -> list[str]:
+    if grid.values.dtype.kind == "f":
+        return [f"{v:,.0f}" if abs(v) >= 1000 else f"{round(v, 6):.3g}" for v in grid.values]
+    return short(
+        [
+            str(value).partition("T")[0] if not grid.has_levels else str(value)
+            for value in grid.values
+        ]
+    )
+
+
+@picture
+def curves(figure: Figure, effects: Effects, outputs: Sequence[int], unit: str) -> None:
+    panels, names = (
+        _panels(figure, len(effects.curves), 2.3, sharey=True),
+        effects.data.train.task.outputs,
+    )
+    for axes, (grid, means) in zip(panels, effects.curves, strict=True):
+        if grid.has_levels:
+            lines = axes.plot(means[:, outputs], "o")
+            slanted: Any = {"rotation": 40, "ha": "right"} if len("".join(grid.values)) > 20 else {}
+            axes.set_xticks(range(len(means)), _labels(grid), fontsize=7, **slanted)
+            axes.set_xlim(-0.5, len(means) - 0.5)
+        else:
+            lines = axes.plot(grid.values, means[:, outputs], ".-", markersize=3)
+            axes.xaxis.set_major_locator(MaxNLocator(4))
+            if grid.values.dtype.kind == "M":
+                axes.xaxis.set_major_locator(dates := AutoDateLocator(minticks=2, maxticks=5))
+                axes.xaxis.set_major_formatter(ConciseDateFormatter(dates))
+        axes.set_title(short([grid.name])[0])
+        axes.grid(axis="y", color="0.92")
+    figure.supylabel(unit, fontsize=9)
+    shown = short([names[i] for i in outputs])
+    figure.legend(lines, shown, loc="outside upper left", ncols=len(shown))
+
+
+@picture
+def pairs(figure: Figure, effects: Effects) -> None:
+    names = effects.data.train.task.outputs
+    for axes, (first, second, output, added) in zip(
+        _panels(figure, len(effects.pairs), 2.5), effects.pairs, strict=True
+    ):
+        top = np.abs(added).max()
+        image = axes.imshow(
+            added, cmap="RdBu_r", vmin=-top, vmax=top, origin="lower", aspect="auto"
+        )
+        axes.set_yticks(range(len(added)), _labels(first), fontsize=7)
+        axes.set_xticks(range(added.shape[1]), _labels(second), fontsize=7, rotation=45, ha="right")
+        ylabel, xlabel, title = short([first.name, second.name, names[output]])
+        axes.set(xlabel=xlabel, ylabel=ylabel, title=title)
+        figure.colorbar(image, ax=axes).ax.tick_params(labelsize=7)
+
+
+@picture
+def wired_together(figure: Figure, fields: np.ndarray, names: Sequence[str]) -> None:
+    """From `(fields, field_size)` of columns."""
+    reads = np.zeros((len(fields), len(names)))
+    np.put_along_axis(reads, fields, 1, 1)
+    shown = np.argsort(-reads.sum(0), stable=True)[: min(_MOST_NODES, reads.any(0).sum())]
+    shared = reads[:, shown].T @ reads[:, shown]
+    angles = 2 * np.pi * np.arange(len(shown)) / len(shown)
+    x, y, axes = np.sin(angles), np.cos(angles), figure.subplots()
+    edges = np.triu(shared, 1)
+    for edge in np.argsort(-edges, axis=None, stable=True)[: min(_MOST_EDGES, (edges > 0).sum())]:
+        ends, share = list(divmod(edge, len(shown))), edges.flat[edge] / edges.max()
+        axes.plot(x[ends], y[ends], color="C0", linewidth=4 * share**2, alpha=0.2 + 0.6 * share)
+    axes.scatter(x, y, 150 * shared.diagonal() / len(fields) + 5, color="C1", zorder=3)
+    for name, right, up in zip(short([names[i] for i in shown]), x, y, strict=True):
+        side = "center" if abs(right) < 0.1 else "left" if right > 0 else "right"
+        axes.text(
+            1.1 * right,
+            (1.16 if side == "center" else 1.08) * up,
+            name,
+            ha=side,
+            va="center",
+            fontsize=7,
+        )
+    axes.set(xlim=(-2, 2), ylim=(-1.25, 1.25), aspect="equal")
+    axes.set_axis_off()

@@ -1,0 +1,22 @@
+"""A run's test rows with their predictions, as a table."""
+
+import numpy as np
+import pyarrow as pa
+from torch import Tensor
+
+from gnn_pl.core.tasks import Labels, Task
+from gnn_pl.data.rows import Rows
+
+
+def tested_table(task: Task, rows: Rows, outputs: Tensor) -> pa.Table:
+    """Each row's number in its file if that is known, its targets, and what was predicted."""
+    truths = rows.y.reshape(len(rows), -1).T
+    columns = {} if rows.lines is None else {"row": rows.lines}
+    for place, (name, truth) in enumerate(zip(task.target_columns, truths, strict=False)):
+        labels: tuple[str, ...] | None
+        labels = task.answers[place] if isinstance(task, Labels) and task.answers else None
+        labels = task.outputs if task.has_classes else labels
+        gaps = np.isnan(truth)
+        values = np.array(labels)[np.nan_to_num(truth).astype(int)] if labels else truth
+        columns[f"true_{name}"] = pa.array(values, mask=gaps)
+    return pa.table(columns | task.prediction_columns(outputs))
