@@ -186,8 +186,8 @@ def _counted(rows: Rows, weights: np.ndarray | None) -> Rows:
     if weights is not None:
         return replace(rows, weights=weights).take(weights > 0)
     random = np.random.default_rng(0)
-    if sparse.issparse(rows.x):
-        keys = rows.x @ random.random(rows.x.shape[1])
+    if not isinstance(rows.x, Parsed):
+        keys = sparse.csr_array(rows.x) @ random.random(rows.x.shape[1])
     else:
         each = (np.unique(rows.x.values(name), return_inverse=True)[1] for name in rows.x.columns)
         keys = sum(random.random() * ranks for ranks in each)

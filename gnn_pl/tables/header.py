@@ -69,8 +69,15 @@ class Shape:
                 break
             if numeric and all(self.rows[place][i].strip().lower() in GAPS for i in numeric):
                 break  # A real row may have rare labels and no numbers.
+            if self._recurs(place, header):
+                break
             place += 1
         return place
+
+    def _recurs(self, place: int, header: int) -> bool:
+        """Whether the same row comes again, other than as far below a copy of the header."""
+        again = (i for i in range(header + 4, len(self.rows)) if self.rows[i] == self.rows[place])
+        return any(self.rows[i - (place - header)] != self.rows[header] for i in again)
 
     def _is_numbered(self, top: Row, names: Sequence[str]) -> bool:
         """Years, wavelengths and pandas' own names rise in even steps."""

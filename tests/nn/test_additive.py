@@ -73,12 +73,12 @@ def test_the_link_is_a_log_link_up_to_the_largest_target():
 
 
 @pytest.mark.parametrize("form", [np.asarray, lambda x: x + 1e9])
-def test_the_search_finds_each_pair_that_acts_together(form):
+def test_the_search_finds_the_columns_that_act(form):
     x = np.random.default_rng(0).normal(size=(1500, 12))
     y = x[:, 1] * (x[:, 7] > 0) + np.abs(x[:, 3]) * (x[:, 10] > 0)
-    search = InteractionSearch(members=1, fields=4, field_size=2, trees=30)
+    search = InteractionSearch(members=1, fields=1, field_size=4, trees=30)
     found = find_structure(search, form(x), y, progress=False).terms()[1][0].tolist()
-    assert [1, 7] in found and [3, 10] in found
+    assert found == [[1, 3, 7, 10]]  # 7 has no effect of its own.
 
 
 def test_counts_are_one_column():

@@ -105,7 +105,7 @@ def test_topics_name_their_classes(visit):
     Run(data=data, folder="run").train(BSNN, max_epochs=1)
     lines = visit("run").locator("#tree > details > summary").all_inner_texts()
     named = [line for line in lines if "%" in line]
-    assert named and all(("Arts" in line) == line.startswith("a") for line in named)
+    assert named and all(("Arts" in v) == (v.count("aw") > v.count("bw")) for v in named)
 
 
 def test_molecules_are_drawn_and_have_a_forest(visit):

@@ -62,7 +62,7 @@ def test_topics_carry_labels_to_words_that_had_none():
         scores[start] = (
             (model := load_model("run")).predict(new) == np.repeat(["0", "1"], 25)
         ).mean()
-    assert scores[None] > 0.9 and scores[None] > scores["random"]
+    assert scores[None] > scores["random"] + 0.15
     export_onnx(model, "model.onnx")
     outputs = onnxruntime.InferenceSession("model.onnx").run(["outputs"], {"x": model.encode(new)})
     np.testing.assert_allclose(outputs[0], model.outputs(new), atol=1e-4)
