@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from sklearn.metrics import hinge_loss
 from sklearn.svm import LinearSVC
 
 from gnn_pl import BSNN, PSA, DataModule, PrunableMLP, Run, TableData, TextData
@@ -38,12 +39,17 @@ def linear(data: DataModule) -> float:
         (as_matrix(data.preprocessor.scaling(rows.x)), rows.y)
         for rows in (data.train, data.val, data.test)
     )
-    fits = [LinearSVC(C=c).fit(*train) for c in (0.3, 1, 0.1, 3)]
-    return float(max(fits, key=lambda fit: fit.score(*val)).score(*test))
+    fits = [LinearSVC(C=c, class_weight="balanced").fit(*train) for c in (0.3, 1, 3)]
+    return float(
+        min(
+            fits,
+            key=lambda fit: hinge_loss(val[1], fit.decision_function(val[0]), labels=fit.classes_),
+        ).score(*test)
+    )
 
 
 def against_labels(repeats: int) -> Iterator[Point]:
-    for labels in (300, 1000, 5000):
+    for labels in (1000, 300, 5000):
         for seed in range(repeats):
             data = TextData(labels=labels, split_seed=seed)
             psa, connections = scored(data, BSNN, {})
@@ -98,6 +104,7 @@ def main() -> None:
         print(f"{model:<20}{place:>9,}{score:9.4f}", flush=True)
     axes = (figure := Figure((5, 3.4), dpi=130, layout="constrained")).subplots()
     for model, curve in scores.items():
+        curve = dict(sorted(curve.items()))
         axes.semilogx(list(curve), [np.mean(each) for each in curve.values()], "o-", label=model)
         print(
             model,

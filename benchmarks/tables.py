@@ -4,7 +4,7 @@
     python -m benchmarks.tables FOLDER --models lightgbm additive shuffled --tables churn ames
 
 The folder has <name>_train.csv and <name>_test.csv, each with a column called target. The loss is
-the log loss or, for a numeric target, the RMSE. Every model has its defaults, sets its own
+the log loss or, for a numeric target, the RMSE. No model is tuned. Each sets its own
 validation rows aside, and gets as many threads as torch has.
 """
 
@@ -95,7 +95,10 @@ def ebm(table: Table) -> np.ndarray:
 
 
 def tabm(table: Table) -> np.ndarray:
-    """With piecewise-linear embeddings and the training that its authors' README advises."""
+    """With piecewise-linear embeddings, and a quarter of its usual members at half their width.
+
+    At its own size it takes over five minutes on one core for a table of 2,000 rows.
+    """
     torch.manual_seed(0)
     whole, (val, train) = pd.concat([table.x, table.new]), table.split(0)
     numbers, levels = whole.select_dtypes("number"), whole.select_dtypes("category")
@@ -116,6 +119,8 @@ def tabm(table: Table) -> np.ndarray:
         cat_cardinalities=[len(levels[name].cat.categories) + 1 for name in levels],
         d_out=1 if table.numeric else len(table.classes),
         num_embeddings=embeddings,
+        k=8,
+        d_block=256,
     )
     mean, scale = table.y.mean(), table.y.std()
     y = (

@@ -4,4 +4,4 @@ defaults:
   - _self_
 
 model:
-  connections: 1888574 # as many as the BSNN has
+  connections: 1888574 # as many as the BSNN has with data.extra=0

@@ -19,7 +19,7 @@ from gnn_pl.tables.cells import Cells
 
 MOST_CURVES, _PAIRED, _MOST_PAIRS = 12, 6, 4
 _ROWS, _POINTS, _PAIR_POINTS, _LEVELS = 48, 32, 8, 12
-_FAINT = 0.03  # Of the outputs' deviation. A pair that adds less is not shown.
+_FAINT = 0.01  # Of the outputs' deviation. A pair that adds less is not shown.
 
 
 @dataclass

@@ -68,6 +68,14 @@ class TextData(DataModule):
             if vars(self)[name] is not None:
                 require_count(name, vars(self)[name], least)
 
+    def suited_batch_size(self) -> int:
+        few = self.labels and len(self.train) < 2000
+        return min(super().suited_batch_size(), 32) if few else super().suited_batch_size()
+
+    def suited_epochs(self) -> int:
+        # Few labels need as many steps as a user's own texts get.
+        return max(self.epochs, min(400 // self.steps_per_epoch, 100) if self.labels else 0)
+
     def _extra(self) -> int:
         usual = MOST_EXTRA * (self.words >= MOST_WORDS and self.rules_revision > 2)
         return usual if self.extra is None else self.extra

@@ -61,6 +61,8 @@ def rehearse(trainer: Any, twin: Any, names: Sequence[str], rows: int) -> Taps:
             callbacks=[_Watch(taps, names, rows, twin)],
             max_epochs=trainer.max_epochs or 1,
             max_steps=trainer.max_steps or -1,
+            limit_train_batches=trainer.limit_train_batches,
+            accumulate_grad_batches=trainer.accumulate_grad_batches,
             limit_val_batches=0,
             default_root_dir=trainer.default_root_dir,
             enable_checkpointing=False,

@@ -16,7 +16,14 @@ from gnn_pl.lightning.either import EitherCallback
 from gnn_pl.lightning.rehearsal import rehearse, twin_of
 from gnn_pl.lightning.taps import Taps
 from gnn_pl.nn.layers import SparseLinear, weight_of
-from gnn_pl.nn.swapping import LINEAR, accept_wiring, named, put_in_place, require_plain
+from gnn_pl.nn.swapping import (
+    LINEAR,
+    accept_wiring,
+    accepts_wiring,
+    named,
+    put_in_place,
+    require_plain,
+)
 from gnn_pl.search.layers.choice import next_masks, scorer_for
 from gnn_pl.search.layers.watched import WatchedLayer
 
@@ -68,8 +75,10 @@ class Wire(EitherCallback):
         return self._generate_state_key(layers=self.layers)
 
     def setup(self, trainer: Any, module: Any, stage: str) -> None:
-        accept_wiring(module)
         strategy = trainer.strategy
+        spawned = "MultiProcessing" in type(strategy.launcher).__name__
+        self._hands_back_dense = spawned and not accepts_wiring(module)
+        accept_wiring(module)
         if stage != "fit":
             return
         if strategy.restore_checkpoint_after_setup:
@@ -85,6 +94,16 @@ class Wire(EitherCallback):
             then(trainer)
 
         strategy.setup = wire_first
+
+    def teardown(self, trainer: Any, module: Any, stage: str) -> None:
+        # The process that spawned this one loads its state, into a module that we never saw.
+        if self._hands_back_dense:
+            log.warning(
+                "Your module gets dense layers with zeros. For sparse ones, see accept_wiring."
+            )
+            for layer in named(module, self.layers, (SparseLinear, *LINEAR)).values():
+                if isinstance(layer, SparseLinear):
+                    put_in_place(module, layer, layer.to_linear())
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
         vars(trainer.strategy).pop("setup", None)

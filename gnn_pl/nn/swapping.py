@@ -87,8 +87,14 @@ def accept_wiring(module: Module) -> Module:
     >>> fresh[0]
     SparseLinear(in_features=3, out_features=3, connections=3)
     """
-    module.register_load_state_dict_pre_hook(_follow_state)
+    if not accepts_wiring(module):
+        module.register_load_state_dict_pre_hook(_follow_state)
+        vars(module)["_accepts_wiring"] = True
     return module
+
+
+def accepts_wiring(module: nn.Module) -> bool:
+    return "_accepts_wiring" in vars(module)
 
 
 def _follow_state(module: nn.Module, state: dict[str, Any], prefix: str, *_: Any) -> None:

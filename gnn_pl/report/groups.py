@@ -28,7 +28,7 @@ class Group:
 
 
 def tree_of(structure: Structure, data: DataModule) -> list[Group]:
-    """The top level's groups, largest first."""
+    """The top level's groups, largest first, but those that speak for a class before the rest."""
     level, uses = list[Group](), _uses(data)
     places = {name: place for place, name in enumerate(structure.inputs)}
     totals = uses.sum(0).clip(min=1)
@@ -43,7 +43,11 @@ def tree_of(structure: Structure, data: DataModule) -> list[Group]:
         ):
             above[parent].parts.append(part)
         level = above
-    return sorted(level, key=lambda group: -len(group.names))
+    return sorted(level, key=lambda group: (not _is_clear(group), -len(group.names)))
+
+
+def _is_clear(group: Group) -> bool:
+    return any(share > 0.5 for _, share in group.classes)
 
 
 def _uses(data: DataModule) -> np.ndarray:

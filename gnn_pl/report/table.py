@@ -64,6 +64,6 @@ def _show(key: str, value: float | None) -> str:
         return f"{value:,}"
     if key.endswith("accuracy"):
         return f"{value:.2%}"
-    if key.endswith(("mae", "rmse")):
+    if key.endswith(("mae", "rmse", "/width")):
         return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
     return f"{value:.1f}" if key.endswith("seconds") else f"{value:.4f}"

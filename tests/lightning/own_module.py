@@ -69,7 +69,24 @@ def module_class(lightning=pytorch_lightning):
 
 Own = module_class()
 
-if __name__ == "__main__":
+
+class Plain(Own):
+    def __init__(self):
+        pytorch_lightning.LightningModule.__init__(self)
+        self.body, self.losses = nn.Sequential(nn.Linear(48, 4)), []
+
+
+if __name__ == "__main__" and sys.argv[1] == "spawn":
+    trainer = pytorch_lightning.Trainer(
+        strategy="ddp_spawn",
+        devices=2,
+        max_epochs=1,
+        callbacks=gnn_pl.Wire("body.0", 0.25),
+        **QUIET,
+    )
+    trainer.fit(module := Plain(), DataLoader(TensorDataset(*rows()), 128))
+    print("weights:", int(module.body[0].weight.count_nonzero()))
+elif __name__ == "__main__":
     callbacks = [gnn_pl.Wire(["body.0", "body.2"], 0.15), gnn_pl.Rewire(every=2)]
     trainer = pytorch_lightning.Trainer(
         strategy="ddp", devices=2, max_epochs=4, callbacks=callbacks, **QUIET

@@ -228,3 +228,9 @@ def test_from_our_command(cli):
 def test_all_ranks_have_one_wiring():
     run_process([sys.executable, ROOT / "tests/lightning/own_module.py", "rank"])
     torch.testing.assert_close(torch.load("rank0.pt"), torch.load("rank1.pt"), atol=0, rtol=0)
+
+
+@pytest.mark.slow
+def test_spawned_ranks_hand_back_what_the_module_can_take():
+    done = run_process([sys.executable, ROOT / "tests/lightning/own_module.py", "spawn"])
+    assert "weights: 48" in done.stdout
