@@ -161,7 +161,7 @@ MODELS: dict[str, Callable[[Table], np.ndarray]] = {
     "bagged": partial(boosting, bags=InteractionSearch.members),
     "additive": ours,
     "shuffled": partial(ours, shuffle_structure=True),
-    "ensemble": partial(ours, ensemble=3),
+    "single": partial(ours, ensemble=1),
     "gnn": partial(ours, network=GroupNetwork),
     "ebm": ebm,
     "tabm": tabm,

@@ -8,7 +8,7 @@ data_dir: ${oc.env:GNN_PL_DATA,'~/.cache/gnn_pl'}
 cache_dir: ${oc.env:GNN_PL_CACHE,'${data_dir}/cache'}
 structure: null # a structure.npz to use instead of searching
 shuffle_structure: false # the control: each unit's sources are drawn again at random
-ensemble: 1 # networks, each with other validation rows; the model is their mean
+ensemble: null # networks to average, each with other validation rows: 1, or 3 additive ones on a small table
 resume: null # a run's folder, alone; or true, for whatever is in this job's own folder
 imports: [] # modules of your own, for their kinds of task and column
 

@@ -63,7 +63,7 @@ class _Estimator(BaseEstimator):
     """What they all share. They take arrays, sparse matrices of counts, and DataFrames."""
 
     rule: str = "bp"
-    ensemble: int = 1
+    ensemble: int | None = None
     max_inputs: int | None = None
     max_epochs: int | None = None
     batch_size: int | None = None
@@ -340,7 +340,7 @@ class GroupNetworkClassifier(_Group, _Classifier):
         neurons, generations: As for `MSBPSO`.
         class_weights: Let rare classes count as much in the loss as common ones.
         rule: `edpm` or `bp`.
-        ensemble: How many networks are averaged, each with other validation rows.
+        ensemble: How many networks are averaged, as for `Run`.
         max_inputs: The most inputs that the network reads.
         max_epochs, batch_size, lr, weight_decay: Of the training. `None` follows from the data.
         validation_fraction: The share of the rows on which the epoch is chosen.
@@ -367,7 +367,7 @@ class GroupNetworkRegressor(_Group, _Regressor):
     Args:
         neurons, generations: As for `MSBPSO`.
         rule: `edpm` or `bp`.
-        ensemble: How many networks are averaged, each with other validation rows.
+        ensemble: How many networks are averaged, as for `Run`.
         max_inputs: The most inputs that the network reads.
         max_epochs, batch_size, lr, weight_decay: Of the training. `None` follows from the data.
         validation_fraction: The share of the rows on which the epoch is chosen.
@@ -396,7 +396,7 @@ class BSNNClassifier(_Tree, _Classifier):
         head_width, dropout: As for `BSNN`.
         class_weights: Let rare classes count as much in the loss as common ones.
         rule: `edpm` or `bp`.
-        ensemble: How many networks are averaged, each with other validation rows.
+        ensemble: How many networks are averaged, as for `Run`.
         max_inputs: The most inputs that the network reads.
         max_epochs, batch_size, lr, weight_decay: Of the training. `None` follows from the data.
         validation_fraction: The share of the rows on which the epoch is chosen.
@@ -422,7 +422,7 @@ class BSNNRegressor(_Tree, _Regressor):
         density: As for `PSA`.
         head_width, dropout: As for `BSNN`.
         rule: `edpm` or `bp`.
-        ensemble: How many networks are averaged, each with other validation rows.
+        ensemble: How many networks are averaged, as for `Run`.
         max_inputs: The most inputs that the network reads.
         max_epochs, batch_size, lr, weight_decay: Of the training. `None` follows from the data.
         validation_fraction: The share of the rows on which the epoch is chosen.
@@ -449,7 +449,7 @@ class AdditiveClassifier(_Terms, _Classifier):
         width: As for `AdditiveNetwork`.
         class_weights: Let rare classes count as much in the loss as common ones.
         rule: `edpm` or `bp`.
-        ensemble: How many networks are averaged, each with other validation rows.
+        ensemble: How many networks are averaged, as for `Run`.
         max_inputs: The most inputs that the network reads.
         max_epochs, batch_size, lr, weight_decay: Of the training. `None` follows from the data.
         validation_fraction: The share of the rows on which the epoch is chosen.
@@ -475,7 +475,7 @@ class AdditiveRegressor(_Terms, _Regressor):
         members, fields, field_size: As for `InteractionSearch`.
         width: As for `AdditiveNetwork`.
         rule: `edpm` or `bp`.
-        ensemble: How many networks are averaged, each with other validation rows.
+        ensemble: How many networks are averaged, as for `Run`.
         max_inputs: The most inputs that the network reads.
         max_epochs, batch_size, lr, weight_decay: Of the training. `None` follows from the data.
         validation_fraction: The share of the rows on which the epoch is chosen.

@@ -37,8 +37,8 @@ QUICK = {"max_epochs": 4, "lr": 0.05}
         pytest.param(GroupNetworkRegressor(generations=5, **QUICK), marks=pytest.mark.slow),
         pytest.param(BSNNClassifier(**QUICK), marks=pytest.mark.slow),
         pytest.param(BSNNRegressor(**QUICK), marks=pytest.mark.slow),
-        pytest.param(AdditiveClassifier(fields=2, **QUICK), marks=pytest.mark.slow),
-        pytest.param(AdditiveRegressor(fields=2, **QUICK), marks=pytest.mark.slow),
+        pytest.param(AdditiveClassifier(fields=2, ensemble=2, **QUICK), marks=pytest.mark.slow),
+        pytest.param(AdditiveRegressor(fields=2, ensemble=1, **QUICK), marks=pytest.mark.slow),
     ],
     ids=lambda estimator: type(estimator).__name__,
 )

@@ -56,7 +56,7 @@ def run_job(job: Job) -> float:
         search=build("search", search),
         structure=settings["structure"],
         shuffle_structure=settings["shuffle_structure"],
-        ensemble=settings.get("ensemble", 1),
+        ensemble=settings.get("ensemble"),
         seed=settings["seed"],
         cache_dir=settings["cache_dir"],
         report=settings["report"],

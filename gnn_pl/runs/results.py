@@ -100,7 +100,7 @@ class Results:
     def _explain(self, fitted: Fitted, metrics: Metrics, advice: list[str], folder: Path) -> None:
         network, data = fitted.module.network, fitted.data
         kind = type(fitted.members[0].module.network if fitted.members else network).__name__
-        kind = f"An ensemble of {len(fitted.members)} of {kind}" if fitted.members else kind
+        kind = f"{kind} (the mean of {len(fitted.members)})" if fitted.members else kind
         report = Report(f"{kind} on {self.data.title}", data, metrics)
         report.advice = advice
         tested = outputs_of(network, data.evaluation("test")[""])

@@ -42,7 +42,7 @@ class Run:
         structure: A file to use instead of searching.
         shuffle_structure: Draw each unit's sources again at random, as a control.
         ensemble: How many networks to train on the structure, each with other validation rows.
-            The model is their mean.
+            The model is their mean. By default 1, or 3 additive ones below 50,000 training rows.
         seed: Of the search, the first weights and the batches.
         cache_dir: Where searches keep their results. Without it, each run searches.
         logger: A Lightning logger, or `False` for none. By default `logs/metrics.csv` in `folder`.
@@ -64,7 +64,7 @@ class Run:
     max_inputs: int | None = None
     structure: Path | str | None = None
     shuffle_structure: bool = False
-    ensemble: int = 1
+    ensemble: int | None = None
     seed: int = 0
     cache_dir: Path | str | None = None
     logger: Logger | Literal[False] | None = None
@@ -78,8 +78,9 @@ class Run:
         require(self.seed < 2**32, "seed", self.seed, "below 2**32")
         if self.max_inputs is not None:
             require_count("search.max_inputs", self.max_inputs)
-        require_count("ensemble", self.ensemble)
-        require(self.ensemble <= 100, "ensemble", self.ensemble, "at most 100")
+        if self.ensemble is not None:
+            require_count("ensemble", self.ensemble)
+            require(self.ensemble <= 100, "ensemble", self.ensemble, "at most 100")
         require_flag("shuffle_structure", self.shuffle_structure)
         require_flag("report", self.report)
         require_flag("resume", self.resume)

@@ -10,8 +10,10 @@ from gnn_pl.nn.adapted import Adapted, Link
 from gnn_pl.nn.additive import AdditiveNetwork
 from gnn_pl.nn.bsnn import BSNN
 from gnn_pl.nn.bundle_network import BundleNetwork
+from gnn_pl.nn.catalog import NetworkFactory
 
 _MOST_CURVED, _SAMPLE = 1000, 20_000  # Inputs, and rows.
+_SMALL = 50_000  # Rows.
 _STEPS = 1200, 20_000  # The fewest and the most for a table.
 
 
@@ -25,6 +27,12 @@ def is_table(data: DataModule) -> bool:
     """Whether it is a user's own table of measurements and categories, and not a very wide one."""
     plain = data.train.inputs.kind == "numbers" and len(data.train.inputs) <= _MOST_CURVED
     return data.own and plain and not data.is_sparse and data.rules_revision > 2
+
+
+def suited_ensemble(network: NetworkFactory, data: DataModule) -> int:
+    """On a small table, which rows happen to be for validation decides much of the error."""
+    additive = getattr(network, "func", network) is AdditiveNetwork
+    return 3 if additive and is_table(data) and data.training_rows < _SMALL else 1
 
 
 def prepare(network: nn.Module, data: DataModule) -> None:

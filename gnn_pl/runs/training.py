@@ -34,7 +34,7 @@ from gnn_pl.nn.pruned import PrunableMLP, SparseMLP
 from gnn_pl.nn.rules import Rule
 from gnn_pl.runs.calibration import calibrated_model
 from gnn_pl.runs.folder import MEMBERS
-from gnn_pl.runs.suited import prepare, suited
+from gnn_pl.runs.suited import prepare, suited, suited_ensemble
 
 log = logging.getLogger(__name__)
 
@@ -69,12 +69,12 @@ class Training:
     callbacks: Sequence[Callback]
     seed: int
     logger: Logger | None
-    ensemble: int = 1
+    ensemble: int | None = None
 
     def check(self, data: DataModule) -> None:
         """Refuse what can be refused before a search takes its time."""
         check_optimizer(1 if self.lr is None else self.lr, self.weight_decay or 0, self.optimizer)
-        if self.ensemble > 1 and class_attribute(self.network, "pruned"):
+        if (self.ensemble or 1) > 1 and class_attribute(self.network, "pruned"):
             raise InputError("An ensemble shares one structure, so it cannot be of pruned MLPs.")
         score = data.train.task.score_name
         require_choice("monitor", self.monitor, ("val/loss", "val/score", f"val/{score}"))
@@ -89,8 +89,8 @@ class Training:
             folder: Receives the checkpoints.
             last: A checkpoint to carry on from.
         """
-        if self.ensemble > 1:
-            return self._fit_members(data, structure, folder)
+        if (count := self.ensemble or suited_ensemble(self.network, data)) > 1:
+            return self._fit_members(count, data, structure, folder)
         seed_everything(self.seed, verbose=False)
         data = data.seeded(self.seed)
         vars(data).update(self.batching)
@@ -105,11 +105,11 @@ class Training:
         return Fitted(module, epochs, data, getattr(module.network, "structure", structure))
 
     def _fit_members(
-        self, data: DataModule, structure: Structure | None, folder: Path | None
+        self, count: int, data: DataModule, structure: Structure | None, folder: Path | None
     ) -> Fitted:
         """One after another, each with other validation rows. The first one's epochs are logged."""
         members = []
-        for number in range(self.ensemble):
+        for number in range(count):
             own = folder and folder / MEMBERS / str(number)
             last = ranks.from_first(partial(_existing, own and own / LAST))
             seed, logger = (self.seed + 7919 * number) % 2**32, None if number else self.logger
@@ -125,7 +125,7 @@ class Training:
         """Calibrate. Of several processes, only the first has a `folder`."""
         if fitted.members and folder:
             state = fitted.module.state_dict()
-            write_ensemble(folder / BEST, folder / MEMBERS / "0" / BEST, state, self.ensemble)
+            write_ensemble(folder / BEST, folder / MEMBERS / "0" / BEST, state, len(fitted.members))
         parts = [(member.module.network, member.data) for member in fitted.members]
         model = calibrated_model(
             fitted.module.network, fitted.data, folder and folder / BEST, parts

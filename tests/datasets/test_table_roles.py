@@ -55,7 +55,7 @@ def test_a_weight_counts_as_so_many_copies():
 def test_an_estimator_follows_its_weights_and_names_what_matters():
     x = np.random.default_rng(0).normal(size=(400, 3))
     honest = np.arange(400) % 2 == 0
-    model = AdditiveClassifier(max_epochs=10, fields=2)
+    model = AdditiveClassifier(max_epochs=10, fields=2, ensemble=1)
     model.fit(x, (x[:, 1] > 0) == honest, sample_weight=np.where(honest, 1, 0.02))
     assert model.score(x, x[:, 1] > 0) > 0.9 and model.feature_importances_[1] > 0.9
 

@@ -79,7 +79,7 @@ def test_a_table_shows_its_columns_as_the_user_wrote_them(visit):
     others = {f"noise {i}": random.normal(size=600) for i in range(2)}
     price = size * np.where(city == "New York", 3, 1)
     data = table_data(table(Size=size, City=city, **others, price=price), "price")
-    run = Run(data=data, search=InteractionSearch(field_size=2, trees=10), folder="run")
+    run = Run(data=data, search=InteractionSearch(field_size=2, trees=10), folder="run", ensemble=1)
     metrics, page = run.train(AdditiveNetwork, max_epochs=40), visit("run")
     titles = page.locator("img").evaluate_all("all => all.map(i => i.alt)")
     assert titles[:2] == ["Each column's effect", "The strongest pairs"]
