@@ -112,7 +112,9 @@ class Effects:
         elif isinstance(column, Number) and kept[:1] == [0]:
             shares = np.linspace(0.02, 0.98, _POINTS)
             standard = np.unique(np.quantile(seen[:, 0].astype(float), shares, method="nearest"))
-            shown = values = column.mean + column.scale * standard
+            values = column.mean + column.scale * standard
+            # Inputs are float32, so a 0 comes back as a speck.
+            shown = np.where(np.abs(values) < 1e-6 * abs(column.mean), 0, values)
             if isinstance(column, Date):
                 shown = np.round(values * 1440).astype("datetime64[m]")
         else:

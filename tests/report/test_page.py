@@ -75,7 +75,7 @@ def test_a_tree_folds_open_and_names_stay_text(visit):
 
 def test_a_table_shows_its_columns_as_the_user_wrote_them(visit):
     random = np.random.default_rng(0)
-    size, city = random.uniform(20, 120, 600), random.choice(["New York", "ZÜRICH"], 600)
+    size, city = random.uniform(-9, 120, 600).clip(0), random.choice(["New York", "ZÜRICH"], 600)
     others = {f"noise {i}": random.normal(size=600) for i in range(2)}
     price = size * np.where(city == "New York", 3, 1)
     data = table_data(table(Size=size, City=city, **others, price=price), "price")
@@ -86,6 +86,7 @@ def test_a_table_shows_its_columns_as_the_user_wrote_them(visit):
     assert "Wired together" in titles and "Mask" not in titles
     assert page.locator("#importance td").first.inner_text() in ("City", "Size")
     assert "Boosting" in page.locator("#scores").inner_text()
+    assert page.locator("#scores").evaluate("part => part.scrollWidth <= part.clientWidth")
     assert metrics["boosting/test/rmse"] < metrics["linear/test/rmse"] / 2
     tested = pd.read_csv("run/test_predictions.csv")
     np.testing.assert_allclose(tested.true_price, price[tested.row - 2])
@@ -97,6 +98,7 @@ def test_a_table_shows_its_columns_as_the_user_wrote_them(visit):
     by_city = dict(zip(cities.values, means[:, 0], strict=True))
     assert by_city["New York"] / by_city["ZÜRICH"] == pytest.approx(3, rel=0.1)
     assert (first.name, second.name) == ("City", "Size")
+    assert second.values[0] == 0
 
 
 def test_topics_name_their_classes(visit):

@@ -255,6 +255,11 @@ def test_a_header_of_rising_numbers_is_one(header):
     assert rows_read([header, *BODY], str(header[-1])) == 60
 
 
+def test_first_rows_whose_labels_always_go_together_are_kept():
+    rows = [["colour", "kind"], *[["red", "oak"], ["blue", "ash"]] * 20]
+    assert read(write_csv("table.csv", rows)) == rows
+
+
 def test_a_target_may_be_named_like_one_of_its_labels():
     mails = [[f"a note about w{i}", ["spam", "ham"][i % 2]] for i in range(40)]
     assert rows_read([["text", "spam"], *mails], "spam", text="text") == 40
