@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gnn_pl.core.errors import InputError, require_count, require_number
+from gnn_pl.lightning.averages import followers
 from gnn_pl.lightning.either import EitherCallback
 from gnn_pl.lightning.taps import Taps
 from gnn_pl.lightning.wire import layer_names
@@ -95,7 +96,8 @@ class Rewire(EitherCallback):
             slopes = trainer.strategy.reduce(slopes, reduce_op="sum")
             # In float16 the gradients overflow now and then, and that step is skipped.
             if layer.weight.requires_grad and slopes.isfinite().all():
-                _swap(layer, slopes.abs_().flatten(), share, trainer.optimizers)
+                copies = [copy for _, copy in followers(trainer, trainer.lightning_module, layer)]
+                _swap([layer, *copies], slopes.abs_().flatten(), share, trainer.optimizers)
 
     def on_exception(self, *_: Any, **__: Any) -> None:
         self._taps.remove()
@@ -105,7 +107,11 @@ class Rewire(EitherCallback):
 
 
 @torch.no_grad()
-def _swap(layer: SparseLinear, slopes: Tensor, share: float, optimizers: Sequence[Any]) -> None:
+def _swap(
+    layers: Sequence[SparseLinear], slopes: Tensor, share: float, optimizers: Sequence[Any]
+) -> None:
+    """The first layer decides, and the others follow it."""
+    layer = layers[0]
     places, sizes = layer.places.long(), layer.weight.abs()
     units = places % layer.out_features
     largest = sizes.new_zeros(layer.out_features).scatter_reduce(0, units, sizes, "amax")
@@ -114,9 +120,10 @@ def _swap(layer: SparseLinear, slopes: Tensor, share: float, optimizers: Sequenc
     count = min(int(share * len(places)), int(spare.sum()), int(slopes.count_nonzero()))
     dropped = sizes.where(spare, math.inf).topk(count, largest=False, sorted=False).indices
     places, order = places.index_put((dropped,), slopes.topk(count, sorted=False).indices).sort()
-    layer.connect(places)
-    for values in _along_weight(layer, optimizers):
-        values.copy_(values.index_fill(0, dropped, 0)[order])
+    for layer in layers:
+        layer.connect(places)
+        for values in _along_weight(layer, optimizers):
+            values.copy_(values.to(order.device).index_fill(0, dropped, 0)[order])
 
 
 def _along_weight(layer: SparseLinear, optimizers: Sequence[Any]) -> Iterator[Tensor]:

@@ -30,7 +30,7 @@ class Taps:
 
     def __init__(self, layers: Mapping[str, nn.Module], most_rows: int | None = None) -> None:
         self.calls: dict[str, list[Call]] = {}
-        self.most_rows = most_rows
+        self.most_rows, self.batches = most_rows, 0
         self._hooks = [
             layer.register_forward_hook(partial(self._record, name), with_kwargs=True)
             for name, layer in layers.items()

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from gnn_pl.core import ranks
 from gnn_pl.core.errors import InputError, require, require_count, require_number
+from gnn_pl.lightning.averages import averages, followers
 from gnn_pl.lightning.either import EitherCallback
 from gnn_pl.lightning.rehearsal import rehearse, twin_of
 from gnn_pl.lightning.taps import Taps
@@ -23,6 +24,7 @@ from gnn_pl.nn.swapping import (
     named,
     put_in_place,
     require_plain,
+    sparsify,
 )
 from gnn_pl.search.layers.choice import next_masks, scorer_for
 from gnn_pl.search.layers.watched import WatchedLayer
@@ -78,7 +80,8 @@ class Wire(EitherCallback):
         strategy = trainer.strategy
         spawned = "MultiProcessing" in type(strategy.launcher).__name__
         self._hands_back_dense = spawned and not accepts_wiring(module)
-        accept_wiring(module)
+        for each in (module, *averages(trainer, module)):
+            accept_wiring(each)
         if stage != "fit":
             return
         if strategy.restore_checkpoint_after_setup:
@@ -116,6 +119,11 @@ class Wire(EitherCallback):
             self._connections(name, layer)
         if not dense:
             return
+        if trainer.ckpt_path:
+            raise InputError(
+                f'"{min(dense)}" is dense in {trainer.ckpt_path}, so that fit cannot be resumed. '
+                "To wire a trained module, use load_from_checkpoint, and fit without ckpt_path."
+            )
         random = np.random.default_rng(int(torch.randint(2**62, ())))
         twin, masks = twin_of(module), dict[str, np.ndarray]()
         while left := [name for name in dense if name not in masks]:
@@ -124,8 +132,9 @@ class Wire(EitherCallback):
             for name in masks.keys() & left:
                 _thin(twin.get_submodule(name), masks[name])
         for name, layer in dense.items():
-            _thin(layer, masks[name])
-            put_in_place(module, layer, SparseLinear.from_linear(layer, masks[name]))
+            for owner, each in ((module, layer), *followers(trainer, module, layer)):
+                _thin(each, masks[name])
+                sparsify(owner, each, masks[name])
             log.info("%s keeps %d of %d connections.", name, masks[name].sum(), masks[name].size)
 
     def _connections(self, name: str, layer: Any) -> int:
@@ -140,6 +149,10 @@ class Wire(EitherCallback):
     def _search(
         self, twin: nn.Module, names: list[str], taps: Taps, random: np.random.Generator
     ) -> dict[str, np.ndarray]:
+        if not taps.batches:
+            raise InputError(
+                "Wire has no batch to watch. Check the loader and limit_train_batches."
+            )
         if unseen := [name for name in names if not taps.rows(name)]:
             raise InputError(
                 f'"{unseen[0]}" was never called in training_step, so it cannot be wired. Its '

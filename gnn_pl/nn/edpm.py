@@ -102,11 +102,11 @@ class EDPM(Rule):
         20 suits a cross entropy.
 
         Args:
-            module: Holds all the weights that the loss should train: usually `self`.
+            module: What the loss runs: usually `self`.
             loss: Computes a scalar, or one value for each row.
-            at: Where the step is taken. Either the input, `(rows, ...)` of floats, which `loss`
-                takes as its argument. Or the name of a submodule, such as an embedding, whose
-                output is moved. `loss` then takes no argument.
+            at: Where the step is taken. Either a tensor such as the input, `(rows, ...)` of floats,
+                which `loss` takes as its argument. Or the name of a submodule, such as an
+                embedding, whose output is moved. `loss` then takes no argument.
 
         >>> text = nn.Sequential(nn.Embedding(50, 4), nn.Flatten(), nn.Linear(12, 2))
         >>> ids, y = torch.randint(50, (8, 3)), torch.arange(8) % 2
@@ -121,10 +121,16 @@ class EDPM(Rule):
             require(len(submodules) == 1, "at", at, "the name of one submodule")
             site = AtSubmodule(loss, *submodules.values())
         # A step that training and validation share has no slope to follow in the second.
-        return self._flattened(module, site, 1)[0] if torch.is_grad_enabled() else site.plain()
+        if not torch.is_grad_enabled():
+            return site.plain()
+        return self._flattened(module, site, 1, own_loss=True)[0]
 
     def _flattened(
-        self, network: nn.Module, site: AtInput | AtSubmodule, suited_contrast: float
+        self,
+        network: nn.Module,
+        site: AtInput | AtSubmodule,
+        suited_contrast: float,
+        own_loss: bool = False,
     ) -> tuple[Tensor, dict[str, Tensor]]:
         every, self._turn = self.every or getattr(network, "contrast_every", 1), self._turn + 1
         self.batches.add_(1)
@@ -132,16 +138,19 @@ class EDPM(Rule):
             observed = site.plain()
             self._contrast(observed.detach(), site.rows, suited_contrast)
             return self.anchor * observed, {"energy": observed}
-        parameters = [p for p in network.parameters() if p.requires_grad]
+        parameters: list[Tensor] = [p for p in network.parameters() if p.requires_grad]
         device = (parameters[0] if parameters else self.batches).device
         # The generator is put back afterwards, so that both passes drop the same units.
         with torch.random.fork_rng([device] * (device.type != "cpu"), device_type=device.type):
             observed = site.watched()
         contrast = self._contrast(observed.detach(), site.rows, suited_contrast)
         weight = contrast + self.anchor
+        if own_loss:  # It may reach any weights, also through values that the second pass shares.
+            moving = set(site.leaves)
+            parameters = [leaf for leaf in _leaves_under(observed) if leaf not in moving]
         # One backward pass gives both the step and the weights' gradient at x.
         found = torch.autograd.grad(
-            observed, [*site.leaves, *parameters], weight, materialize_grads=True
+            observed, [*site.leaves, *parameters], weight, own_loss, materialize_grads=True
         )
         observed, gradients = observed.detach(), found[len(site.leaves) :]
         steps = [self._step_down(*pair, weight) for pair in zip(site.values, found, strict=False)]
@@ -186,7 +195,17 @@ class EDPM(Rule):
 def _row_norms(x: Tensor) -> Tensor:
     if x.is_sparse:
         return x.values().new_zeros(len(x)).index_add_(0, x.indices()[0], x.values() ** 2).sqrt()
-    return torch.linalg.vector_norm(x.flatten(1), dim=1)
+    return torch.linalg.vector_norm(x.reshape(len(x), -1), dim=1)
+
+
+def _leaves_under(loss: Tensor) -> list[Tensor]:
+    seen: dict[Any, None] = {None: None}  # In order, so that all ranks agree.
+    waiting: list[Any] = [loss.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) not in seen:
+            seen[node] = None
+            waiting += [below for below, _ in node.next_functions]
+    return [node.variable for node in seen if hasattr(node, "variable")]
 
 
 class _Loss(torch.autograd.Function):

@@ -67,7 +67,8 @@ class SparseLinear(nn.Module):
     Args:
         block: The mask, `(out_features, in_features)`, true where a connection exists. A tensor,
             or a NumPy or SciPy array.
-        compiled: Use the kernels for float32 on the CPU. Turn it off for second derivatives.
+        compiled: Use the kernels for float32 on the CPU. Turn it off for `torch.func`, and for
+            second derivatives on a sparse batch.
         bias: Whether each unit has one.
 
     Shape:
@@ -78,7 +79,8 @@ class SparseLinear(nn.Module):
     (torch.Size([4, 5, 2]), torch.Size([3]))
     """
 
-    places: Tensor  # Ascending, of `source * out_features + unit`.
+    # Ascending, of `source * out_features + unit`. As a buffer, an EMA would average it.
+    places: Tensor
     stores_wiring = True
 
     def __init__(self, block: Any, compiled: bool = True, bias: bool = True) -> None:
@@ -139,8 +141,7 @@ class SparseLinear(nn.Module):
             raise InputError(f"This is no wiring of {self.in_features} by {self.out_features}.")
         self._forwards, self._backwards = reads_of(found, self.in_features, self.out_features)
         kind = torch.int32 if size < 2**31 else torch.int64
-        own = places.to(self.weight.device, kind, copy=True)
-        self.register_buffer("places", own, persistent=self.stores_wiring)
+        self.places = places.to(self.weight.device, kind, copy=True)
         if len(found) != len(self.weight):
             self.weight.data, self.weight.grad = self.weight.new_zeros(len(found)), None
 
@@ -182,9 +183,20 @@ class SparseLinear(nn.Module):
         flat = values.new_zeros(self.in_features * self.out_features)
         return flat.scatter(0, self.places.long(), values).view(self.in_features, -1)
 
+    def _apply(self, *arguments: Any, **named: Any) -> Self:
+        super()._apply(*arguments, **named)
+        self.places = self.places.to(self.weight.device)
+        return self
+
+    def _save_to_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
+        super()._save_to_state_dict(state, prefix, *others)
+        if self.stores_wiring:
+            state[f"{prefix}places"] = self.places.clone()
+
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
         if self.stores_wiring and f"{prefix}places" in state:
             self.connect(state[f"{prefix}places"])
+            state = {key: value for key, value in state.items() if key != f"{prefix}places"}
         super()._load_from_state_dict(state, prefix, *others)
 
 

@@ -35,9 +35,11 @@ class AtInput:
         x = self.x.detach().to_sparse_coo().coalesce() if is_sparse(self.x) else self.x.detach()
         leaf = (x.values() if x.is_sparse else x).detach().requires_grad_()
         self.values, self.leaves = [x], [leaf]
-        return self.loss(with_values(x, leaf) if x.is_sparse else leaf).mean()
+        return self.moved([with_values(x, leaf) if x.is_sparse else leaf])
 
     def moved(self, values: list[Tensor]) -> Tensor:
+        if self.x.grad_fn:  # The layers that made it learn too.
+            return self.loss(values[0] + (self.x - self.x.detach())).mean()
         return self.loss(values[0]).mean()
 
 

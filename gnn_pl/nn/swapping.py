@@ -57,8 +57,19 @@ def require_plain(module: nn.Module, name: str, linear: Any) -> None:
             )
 
 
+def sparsify(module: nn.Module, linear: Any, mask: Any) -> None:
+    """The new layer takes over the parameters themselves, so a list of them stays good."""
+    layer = SparseLinear.from_linear(linear, mask)
+    # A graph that is still alive remembers the weight's shape, until its type changes.
+    linear.weight.grad, linear.weight.data = None, linear.weight.new_empty(0, dtype=torch.cfloat)
+    linear.weight.data = layer.weight.data
+    layer.weight, layer.bias = linear.weight, linear.bias
+    put_in_place(module, linear, layer)
+
+
 def put_in_place(module: nn.Module, old: nn.Module, new: nn.Module) -> None:
-    """Under every name that `old` has."""
+    """Under every name that `old` has, and with its forward and backward hooks."""
+    vars(new).update({k: v for k, v in vars(old).items() if fnmatchcase(k, "_*ward_*hook*")})
     for name, layer in list(module.named_modules(remove_duplicate=False)):
         if layer is old:
             module.set_submodule(name, new)
@@ -100,5 +111,4 @@ def accepts_wiring(module: nn.Module) -> bool:
 def _follow_state(module: nn.Module, state: dict[str, Any], prefix: str, *_: Any) -> None:
     for name, layer in list(module.named_modules()):
         if isinstance(layer, LINEAR) and f"{prefix}{name}.places" in state:
-            unwired = torch.zeros(weight_of(layer).shape, dtype=torch.bool)
-            put_in_place(module, layer, SparseLinear.from_linear(layer, unwired))
+            sparsify(module, layer, torch.zeros(weight_of(layer).shape, dtype=torch.bool))

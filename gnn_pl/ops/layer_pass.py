@@ -95,13 +95,16 @@ class DenseProduct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, forwards: Reads, backwards: Reads) -> Tensor:
         tiles = _OPS.to_tiles(x)
-        ctx.save_for_backward(tiles, weight, *backwards)
+        ctx.save_for_backward(x, tiles, weight, *backwards)
         return _OPS.weighted_sums(tiles, weight, x.shape[0], *forwards)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, errors: Tensor) -> tuple[Tensor | None, ...]:
-        tiles, weight, *backwards = ctx.saved_tensors
+        x, tiles, weight, *backwards = ctx.saved_tensors
+        if torch.is_grad_enabled():  # A second derivative will follow, so torch must do it.
+            at = torch.repeat_interleave(backwards[0].diff()), backwards[1].long()
+            dense = weight.new_zeros(x.shape[1], errors.shape[1]).index_put(at, weight)
+            return errors @ dense.T, (x.T @ errors)[at], None, None
         of_x, of_weight, error_tiles = None, None, _OPS.to_tiles(errors)
         if ctx.needs_input_grad[1]:
             of_weight = _OPS.weight_gradient(error_tiles, tiles, *backwards[:2])

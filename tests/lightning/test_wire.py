@@ -1,4 +1,5 @@
 import sys
+from pathlib import Path
 
 import lightning
 import numpy as np
@@ -7,6 +8,8 @@ import pytorch_lightning as pl
 import torch
 from lightning.pytorch.cli import LightningCLI
 from torch import nn
+from torch.optim.swa_utils import AveragedModel
+from torchmetrics import SumMetric
 
 from gnn_pl import MSBPSO, FieldSearch, InputError, Rewire, SparseLinear, Wire, load_model
 from gnn_pl.search.layers import rivals
@@ -58,6 +61,72 @@ def test_watching_leaves_no_trace():
     plain, wired = (fit(*c, data=loader(shuffle=True)) for c in ([], [Wire(BOTH, density=1)]))
     assert wired.losses == pytest.approx(plain.losses, rel=1e-3)
     assert wired.body[3].num_batches_tracked == 4
+
+
+def test_metrics_hooks_lambdas_and_lists_of_weights_stay_the_modules_own():
+    class Busy(Own):
+        def __init__(self):
+            super().__init__()
+            self.count, self.seen, self.kept = SumMetric(), torch.zeros(()), {}
+            self.weights, self.step = (
+                list(self.parameters()),
+                lambda b: Own.training_step(self, b, 0),
+            )
+            self.body[0].register_forward_hook(lambda _, __, y: self.kept.update(h=y.clone()))
+
+        def training_step(self, batch, index):
+            self.count.update(len(batch[1]))
+            self.seen += len(batch[1])
+            return self.step(batch) + 0.01 * self.kept["h"].abs().mean()
+
+        def configure_optimizers(self):
+            return torch.optim.Adam(self.weights, 0.02)
+
+    module = fit(Wire(BOTH, 0.2), module=fit(module=Busy()))
+    assert module.count.compute() == module.seen == 128 * len(module.losses) == 1024
+    assert list(map(id, module.weights)) == list(map(id, module.parameters()))
+
+
+@pytest.mark.parametrize("held_by", ["ema", "swa", "module"])
+def test_an_average_of_the_weights_follows_the_wiring(held_by):
+    class Averaging(Own):
+        def __init__(self):
+            super().__init__()
+            self.average = AveragedModel(self.body, use_buffers=True)
+
+        def on_train_batch_start(self, *_):
+            self.average.update_parameters(self.body)
+
+    module, others = {
+        "ema": (Own(), [pl.callbacks.EMAWeightAveraging(decay=0.8)]),
+        "swa": (Own(), [pl.callbacks.StochasticWeightAveraging(0.02, 2)]),
+        "module": (Averaging(), []),
+    }[held_by]
+    fit(*others, Wire(BOTH, 0.2), Rewire(every=5), module=module, max_epochs=8)
+    module.trainer.save_checkpoint("last.ckpt")
+    loaded, (x, y) = type(module).load_from_checkpoint("last.ckpt").eval(), rows()
+    averaged = getattr(loaded, "average", loaded)
+    assert torch.equal(getattr(averaged, "module", loaded.body)[0].mask, module.body[0].mask)
+    assert (averaged(x).argmax(1) == y).float().mean() > 0.8
+
+
+def test_what_cannot_be_watched_says_why():
+    fit().trainer.save_checkpoint("dense.ckpt")
+    with pytest.raises(InputError, match="is dense in"):
+        fit(Wire(BOTH), path="dense.ckpt", max_epochs=2)
+    with pytest.raises(InputError, match="no batch"):
+        fit(Wire(BOTH), limit_train_batches=0)
+    (frozen := Own()).body[0].requires_grad_(False)
+    with pytest.raises(InputError, match="No gradient reaches"):
+        fit(Wire(BOTH, search="snip"), module=frozen)
+
+    class Nosy(Own):
+        def on_train_start(self):
+            Path(self.logger.log_dir, "note").touch()
+            return self.trainer.checkpoint_callback.dirpath
+
+    with pytest.raises(AttributeError, match=r"(?s)dirpath.*a copy of the module"):
+        fit(Wire(BOTH), module=Nosy(), enable_checkpointing=True)
 
 
 def test_a_search_of_ones_own_sees_the_inputs_and_the_errors():

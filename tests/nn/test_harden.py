@@ -22,7 +22,8 @@ def test_on_the_input_it_is_the_rule():
     torch.testing.assert_close(*(torch.autograd.grad(v, network.parameters()) for v in losses))
 
 
-def test_at_a_submodule_it_follows_the_formula():
+@pytest.mark.parametrize("by_name", [True, False])
+def test_inside_the_network_it_follows_the_formula(by_name):
     network = text()
 
     def energy(h):
@@ -34,12 +35,21 @@ def test_at_a_submodule_it_follows_the_formula():
     step = length * F.normalize(slope.flatten(1)).view_as(h)
     expected = energy(h) + 3 * (energy(h) - energy(h - step))
     rule = EDPM(contrast=3, step=0.1)
-    found = rule.harden(network, lambda: F.cross_entropy(network(IDS), Y), at="0")
+    if by_name:
+        found = rule.harden(network, lambda: F.cross_entropy(network(IDS), Y), at="0")
+    else:  # The weights are found from the loss, wherever they are.
+        found = rule.harden(network[1], energy, at=network[0](IDS))
     torch.testing.assert_close(
         *([v, *torch.autograd.grad(v, network.parameters())] for v in (found, expected))
     )
     with torch.no_grad():
         assert rule.harden(network, lambda: F.cross_entropy(network(IDS), Y), "0") == energy(h)
+
+
+def test_weights_that_the_loss_does_not_use_get_no_gradient():
+    used, spare = both = nn.ModuleList([nn.Linear(1, 1), nn.Linear(1, 1)])
+    EDPM().harden(both, lambda x: used(x[:, None]).square(), torch.randn(8)).backward()
+    assert used.weight.grad.any() and spare.weight.grad is None
 
 
 @pytest.mark.parametrize(

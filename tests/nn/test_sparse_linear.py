@@ -57,3 +57,16 @@ def test_it_exports():
     torch.onnx.export(layer, (x[:3],), "layer.onnx", dynamic_shapes=shapes)
     (found,) = onnxruntime.InferenceSession("layer.onnx").run(None, {"x": x.numpy()})
     torch.testing.assert_close(torch.from_numpy(found), linear(x))
+
+
+def test_second_derivatives_are_those_of_the_dense_layer():
+    layer, x = SparseLinear(torch.rand(6, 5) < 0.5), torch.randn(7, 5, requires_grad=True)
+
+    def curved(each):
+        slopes = torch.autograd.grad(each(x).tanh().sum(), (x, each.weight), create_graph=True)
+        of_weight = slopes[1] if each is layer else slopes[1] * layer.mask
+        penalty = slopes[0].square().sum() + of_weight.square().sum()
+        return torch.autograd.grad(penalty, (x, each.weight))
+
+    ours, dense = curved(layer), curved(layer.to_linear())
+    torch.testing.assert_close(ours, (dense[0], dense[1].T[layer.mask.T]), atol=1e-4, rtol=1e-4)
