@@ -181,7 +181,11 @@ def _weights(weights: Any, rows: int) -> np.ndarray | None:
 
 def _counted(rows: Rows, weights: np.ndarray | None) -> Rows:
     """scikit-learn asks that a whole weight be the same as so many copies, in whatever order."""
-    if weights is not None and (weights % 1 == 0).all() and weights.mean() <= _MOST_COPIES:
+    if (
+        weights is not None
+        and not (weights % 1).any()
+        and weights[weights > 0].mean() <= _MOST_COPIES
+    ):
         rows, weights = rows.take(np.repeat(np.arange(len(rows)), weights.astype(int))), None
     if weights is not None:
         return replace(rows, weights=weights).take(weights > 0)
@@ -191,7 +195,13 @@ def _counted(rows: Rows, weights: np.ndarray | None) -> Rows:
     else:
         each = (np.unique(rows.x.values(name), return_inverse=True)[1] for name in rows.x.columns)
         keys = sum(random.random() * ranks for ranks in each)
-    return rows.take(np.lexsort([*rows.y.reshape(len(rows), -1).T, keys]))
+    keys = np.c_[keys, rows.y]
+    distinct, groups = np.unique(keys, axis=0, return_inverse=True)
+    # Copies among the validation rows would reward learning by heart. Many are just a common case.
+    enough = max(len(rows) / _MOST_COPIES, 10, 2 * len(rows.task.outputs))
+    if enough <= len(distinct) < len(rows):
+        rows = replace(rows, groups=groups)
+    return rows.take(np.argsort(groups, kind="stable"))
 
 
 def _plain(setting: Any) -> Any:

@@ -68,8 +68,9 @@ def _giveaways(train: Rows, columns: Mapping[str, Any], groups: bool) -> Iterato
         named = f'"{target}"' if train.task.columns else "the target"
         if shared and not found:
             yield (
-                f"Rows with the same {some(shared, 3)} have the same {named}. If they belong "
-                "together, as a patient's do, the scores are too high: set data.group."
+                f"Rows with the same {some(shared, 3)} have the same {named.removeprefix('the ')}. "
+                "If they belong together, as a patient's do, the scores are too high: set "
+                "data.group."
             )
         if found:
             yield (

@@ -213,7 +213,9 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
         train, val = self.split(rows, "val_fraction")
         if train.task.outputs:
             require_variety(train.y)
-        prepare, task = self.fit_inputs(train), train.task.fitted(train.y, self.class_weights)
+        weighted = self.class_weights and train.weights is not None
+        counted = train.y[train.order(np.random.default_rng(0))] if weighted else train.y
+        prepare, task = self.fit_inputs(train), train.task.fitted(counted, self.class_weights)
         self.train, self.val, self.test = (
             replace(prepare(part), task=task) for part in (train, val, test)
         )

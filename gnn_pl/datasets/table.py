@@ -154,7 +154,7 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
         # Texts and molecules are sparse or slow to encode, and are held whole.
         whole = self.text or self._smiles() or self.kinds or self.unlabelled_path
         if self.rules_revision > 2 and self.target and not whole:
-            first, total = read_sample(request, self.max_rows)
+            first, drawn, total = read_sample(request, self.max_rows)
         else:
             rule = "null without a target, or with text, molecules, unlabelled_path or own kinds"
             require(self.max_rows is None, "data.max_rows", self.max_rows, rule)
@@ -171,6 +171,10 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
             numeric = [name for name, kind in kinds.items() if kind is Number]
             kind = TASKS[self.task or kind_of_columns(parts[0], targets, numeric)]
             task = kind.for_table(Targets(parts), tuple(targets))
+            if not task.outputs:
+                raise InputError(f"{first.header.source} has no row with a target.")
+            if total and not task.has_classes:  # Every rare value would flood the test rows.
+                first = parts[0] = first.where(drawn)
         if self.unlabelled_path:
             more = read_table(replace(self._request(self.unlabelled_path), names=list(kinds)))
             first = parts[0] = appended(first, more, list(kinds))
@@ -178,7 +182,9 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
         rows = [self._rows(cells, kinds, task, cells is first) for cells in parts]
         self._sample, self._total = first if total else None, total
         if self.split_by == "time":
-            name = time_column(first, self.time and listed(self.time)[0], kinds)
+            ignored = {n: kind_of(first, n) for n, role in roles.items() if role == "ignore"}
+            name = time_column(first, self.time and listed(self.time)[0], kinds | ignored)
+            log.info('The rows that are latest in "%s" are held out.', name)
             self._time = name, kind_of(first, name)
             needed = np.isin(np.arange(len(first)), rows[0].x.index)
             self._lines, self._times = first.lines, read_times(first, *self._time, needed)

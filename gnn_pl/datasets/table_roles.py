@@ -54,7 +54,14 @@ def time_column(cells: Cells, asked: str | None, kinds: Mapping[str, type[Column
             )
         return dates[0]
     if (kind := kind_of(cells, name := cells.find(asked, "data.time"))) not in (Date, Number):
-        raise InputError(f'data.time="{name}" holds {kind.kind}. It must hold dates or numbers.')
+        raise InputError(
+            f'data.time="{name}" holds {kind.kind}, such as "{cells.strings(name)[0]}". It must '
+            "hold numbers, or dates such as 2020-03-01."
+        )
+    if kind is Number:
+        years, months = np.modf(read_numbers(cells, name))
+        if ((months >= 1) & (months <= 12) & (abs(years - 0.2) < 0.01)).all():
+            raise cells.refusal(name, 0, "which seems to be month.year. Write it as 2020-01-01.")
     return name
 
 

@@ -111,8 +111,19 @@ class AdditiveNetwork(WiredModule, Adapted):
             values = parts.new_zeros(self.columns, count, rows).index_add(0, self.owners, parts)
         if self.curves is None:
             return values
-        bent = self.curves(x.index_select(1, self.curves.places).to_dense().T.contiguous())
+        bent = self.curves(_picked(x, self.curves.places))
         return values.index_add(0, self.owners[self.curves.places], bent.to(values.dtype))
+
+
+def _picked(x: Tensor, places: Tensor) -> Tensor:
+    """`(places, rows)`, dense."""
+    if not x.is_sparse:
+        return x.index_select(1, places).T.contiguous()
+    # torch has no gradient for selecting from a sparse tensor. All other entries go to a spare row.
+    slots = places.new_full(x.shape[1:], len(places))
+    slots[places], (row, source) = torch.arange(len(places)).to(places), x.indices()
+    picked = x.values().new_zeros(len(places) + 1, len(x))
+    return picked.index_put((slots[source], row), x.values())[:-1]
 
 
 class _Products(nn.Module):

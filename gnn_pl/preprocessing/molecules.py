@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -35,6 +35,27 @@ _PROBES = (
     "C[C@H](Cl)C(F)(Br)CC[N+](=O)[O-]",
 )
 log = logging.getLogger(__name__)
+# The usual ones that may be larger than the compound itself.
+_COUNTER_IONS = {
+    Chem.CanonSmiles(smiles)
+    for smiles in (
+        "Cc1ccc(cc1)S(=O)(=O)O",  # tosylate
+        "OS(=O)(=O)c1ccccc1",  # besylate
+        "OS(=O)(=O)C(F)(F)F",  # triflate
+        "CS(=O)(=O)O",  # mesylate
+        "OC(=O)C(F)(F)F",  # trifluoroacetate
+        "OC(=O)C(=O)O",  # oxalate
+        "OC(=O)C=CC(=O)O",  # maleate and fumarate
+        "OC(=O)CCC(=O)O",  # succinate
+        "OC(=O)CC(O)C(=O)O",  # malate
+        "OC(=O)C(O)C(O)C(=O)O",  # tartrate
+        "OC(=O)CC(O)(CC(=O)O)C(=O)O",  # citrate
+        "OCC(O)C(O)C(O)C(O)C(=O)O",  # gluconate
+        "OC(=O)c1cc2ccccc2c(Cc2c(O)c(C(=O)O)cc3ccccc23)c1O",  # pamoate
+        "CNCC(O)C(O)C(O)C(O)CO",  # meglumine
+        "C1CCC(CC1)NC1CCCCC1",  # dicyclohexylamine
+    )
+}
 Described = tuple[sparse.csr_array, tuple[str, ...]]
 
 
@@ -117,17 +138,34 @@ def _describe_chunk(records: Sequence[str], parent: bool) -> list[dict[str, floa
 
 
 def parsed(record: str, parent: bool) -> Any:
-    """The molecule, or `None`. Its `parent` is its largest organic part, made neutral if it can be.
+    """The molecule, or `None`. Its `parent` is without salts, and made neutral if it can be.
 
     >>> Chem.MolToSmiles(parsed("[Na+].CC(=O)[O-]", parent=True))
     'CC(=O)O'
+    >>> Chem.MolToSmiles(parsed("NCc1ccncc1.Cc1ccc(cc1)S(=O)(=O)O", parent=True))
+    'NCc1ccncc1'
+    >>> Chem.MolToSmiles(parsed("[Na+].CS(=O)(=O)[O-]", parent=True))
+    'CS(=O)(=O)O'
     """
     molecule = _parse(record)
     if not (parent and molecule and molecule.GetNumAtoms()):
         return molecule
-    largest = rdMolStandardize.LargestFragmentChooser(preferOrganic=True).choose(molecule)
-    neutral = rdMolStandardize.Uncharger().uncharge(largest)
+    neutral = rdMolStandardize.Uncharger().uncharge(_main_part(molecule))
     return molecule if Chem.SanitizeMol(neutral, catchErrors=True) else neutral
+
+
+def _main_part(molecule: Any) -> Any:
+    largest = rdMolStandardize.LargestFragmentChooser(preferOrganic=True).choose
+    if len(parts := Chem.GetMolFrags(molecule, asMols=True, sanitizeFrags=False)) > 1:
+        own = [part for part in parts if _is_own(part)]
+        molecule = reduce(Chem.CombineMols, own) if own else molecule
+    return largest(molecule)
+
+
+def _is_own(part: Any) -> bool:
+    neutral = rdMolStandardize.Uncharger().uncharge(part)
+    organic = any(atom.GetSymbol() == "C" for atom in part.GetAtoms())
+    return organic and Chem.MolToSmiles(neutral, isomericSmiles=False) not in _COUNTER_IONS
 
 
 def fault(record: str) -> str:

@@ -132,7 +132,10 @@ class Preprocessor:
         """
         if self.inputs:
             if self.columns and isinstance(self.scaling, NoScaling):
-                raise InputError("This model reads columns by name. Give it a table, not an array.")
+                raise InputError(
+                    "This model reads columns by name. Give it a table, not an array. It needs "
+                    f"{some([column.name for column in self.columns])}."
+                )
             width = self.width or len(self.inputs)
             if x.shape[1:] != self.inputs.image_shape and np.prod(x.shape[1:]) != width:
                 raise InputError(f"x must be (rows, {width}), but is {x.shape}.")

@@ -17,7 +17,9 @@ from gnn_pl.tables.spelling import folded_name
 TITLE = "molecule id"
 _FIELD = re.compile(r">.*?<(.*)>")
 _BLOCK = 2000
-Record = tuple[int, dict[str, str]]  # A molecule's number or line, and its cells.
+Record = tuple[
+    int, dict[str, str]
+]  # A number or a line, and cells by folded name. "" is the molecule.
 
 
 def chemical_format(path: Path) -> str | None:
@@ -25,37 +27,66 @@ def chemical_format(path: Path) -> str | None:
     return {".sdf": "sdf", ".sd": "sdf", ".smi": "smi", ".smiles": "smi"}.get(suffix)
 
 
-def has_header(request: Request) -> bool:
-    """Whether a list of SMILES names its columns. It is then a table like any other."""
-    with opened(request) as file:
-        first = next((line for line in file if line.strip() and line[0] != "#"), "")
-    return "smiles" in first.lower() or request.molecule.lower() in first.lower().split()
+def is_delimited(request: Request) -> bool:
+    """Whether a list of SMILES is really a CSV file, and so a table like any other."""
+    return any(set(name) & set(',;"') for name in _named(request))
 
 
 def chemical_blocks(request: Request) -> Iterator[Cells]:
-    names, records = [request.molecule, TITLE], _listed(request)
     if chemical_format(request.path) == "sdf":
         require_extra("chem", "rdkit")
-        # A field may be missing from any record, so all are looked at first.
-        fields = dict.fromkeys(name for _, cells in _stored(request) for name in cells)
-        names += [n for n in fields if folded_name(n) not in map(folded_name, names)]
-        records = (
-            (n, c | {request.molecule: _smiles(c[request.molecule])}) for n, c in _stored(request)
-        )
+        names, records = _fields(request), _stored(request)
+        records = ((number, c | {"": _smiles(c[""])}) for number, c in records)
+    else:
+        names, records = _named(request), _listed(request)
+        names = names or [request.molecule, TITLE]
     header = request.header(names)
+    keys = ["" if name == request.molecule else folded_name(name) for name in names]
     while block := list(islice(records, _BLOCK)):
-        columns = (
-            pa.array([cells.get(name, "") for _, cells in block], pa.string()) for name in names
-        )
+        columns = (pa.array([c.get(key, "") for _, c in block], pa.string()) for key in keys)
         lines = np.array([number for number, _ in block])
         yield Cells(header, dict(zip(header.names, columns, strict=True)), lines)
 
 
-def _listed(request: Request) -> Iterator[Record]:
+def _lines(request: Request) -> Iterator[tuple[int, str]]:
     with opened(request) as file:
         for number, line in enumerate(file, 1):
-            if (words := line.split(maxsplit=1)) and words[0][0] != "#":
-                yield number, {request.molecule: words[0], TITLE: "".join(words[1:]).strip()}
+            if line.strip()[:1] not in ("", "#"):
+                yield number, line.rstrip("\r\n")
+
+
+def _named(request: Request) -> list[str]:
+    """The columns of a list of SMILES, if its first line names them."""
+    first = next(_lines(request), (0, ""))[1]
+    names = [name.strip() for name in first.rstrip().split("\t" if "\t" in first else None)]
+    for sought in (re.escape(request.molecule), "smiles", ".*smiles(?![_ ]?\\d).*"):
+        for place, name in enumerate(names):
+            if re.fullmatch(sought, name, re.IGNORECASE):
+                plain = not set(name) & set(',;"')
+                return [*names[:place], request.molecule if plain else name, *names[place + 1 :]]
+    return []
+
+
+def _listed(request: Request) -> Iterator[Record]:
+    names = _named(request)
+    keys = [
+        "" if n == request.molecule else folded_name(n) for n in names or [request.molecule, TITLE]
+    ]
+    for number, line in islice(_lines(request), bool(names), None):
+        # An extension between bars holds nothing that the features use.
+        line = re.sub(r" \|[^|\s]*\|(?=\s|$)", "", line, count=1)
+        tabbed = "\t" in line and (names or " " not in line.partition("\t")[0].strip())
+        cells = line.split("\t" if tabbed else None, len(keys) - 1)
+        yield number, dict(zip(keys, map(str.strip, cells), strict=False))
+
+
+def _fields(request: Request) -> list[str]:
+    """The columns of an SD file. A field may be missing from any record, so all are looked at."""
+    names = {folded_name(name): name for name in (request.molecule, TITLE)}
+    with opened(request) as file:
+        for found in filter(None, map(_FIELD.match, file)):
+            names.setdefault(folded_name(found[1]), found[1].strip())
+    return list(names.values())
 
 
 def _stored(request: Request) -> Iterator[Record]:
@@ -66,16 +97,23 @@ def _stored(request: Request) -> Iterator[Record]:
                 raise InputError(
                     f'Record {number} of {request.path} has no "M  END". It is cut off.'
                 )
+            if any(line[:6] == "M  END" for line in lines[end + 1 :]):
+                raise InputError(
+                    f"Record {number} of {request.path} has several molecules. Put a line of $$$$ "
+                    "after each."
+                )
             fields, name = dict[str, str](), None
             for line in lines[end + 1 :]:
                 if name is None and (found := _FIELD.match(line)):
-                    fields[name := found[1].strip()] = ""
+                    fields[name := folded_name(found[1])] = ""
                 elif name is not None and line.strip():
                     fields[name] = f"{fields[name]} {line}".strip()
                 else:
                     name = None
-            block = "\n".join(lines[: end + 1])
-            yield number, fields | {request.molecule: block, TITLE: lines[0].strip()}
+            # A title may be blank, so only the line of counts shows where the block starts.
+            counts = (i for i in range(3, end) if lines[i].rstrip().endswith(("V2000", "V3000")))
+            block = lines[next(counts, 3) - 3 : end + 1]
+            yield number, {folded_name(TITLE): block[0].strip()} | fields | {"": "\n".join(block)}
 
 
 def _records(file: Iterable[str]) -> Iterator[list[str]]:

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.tables.cells import Cells, Known, arrow_column, is_text, joined
-from gnn_pl.tables.chemical import chemical_blocks, chemical_format, has_header
+from gnn_pl.tables.chemical import chemical_blocks, chemical_format, is_delimited
 from gnn_pl.tables.delimited import all_rows, delimited_blocks, with_separator
 from gnn_pl.tables.header import SAMPLE_ROWS, Shape, found
 from gnn_pl.tables.numbers import look_like_numbers
@@ -82,7 +82,7 @@ def _prepared(request: Request) -> Request:
 def _is_chemical(request: Request) -> bool:
     kind = chemical_format(request.path)
     return kind == "sdf" or (
-        kind == "smi" and request.spelling.header is None and not has_header(request)
+        kind == "smi" and request.spelling.header is None and not is_delimited(request)
     )
 
 

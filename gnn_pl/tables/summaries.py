@@ -5,13 +5,14 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from gnn_pl import _compat
 from gnn_pl.core.errors import InputError
-from gnn_pl.tables.cells import Cells, Known, joined
+from gnn_pl.tables.cells import Cells, Known, is_text, joined
 from gnn_pl.tables.numbers import look_like_numbers, read_numbers
 from gnn_pl.tables.request import Request
 from gnn_pl.tables.spelling import folded
@@ -19,12 +20,9 @@ from gnn_pl.tables.spelling import folded
 MOST_SUMMARIES = 12
 _COLUMNS_CHECKED = 12
 _Statistic = Callable[..., Any]
+_TOTAL = "(grand |sub)?totals?|totale|summ?e?|suma|somme|gesamt|totaal|合計|合计|总计|итого"
 _STATISTICS: dict[str, tuple[_Statistic, ...]] = {
-    "(grand |sub)?totals?|totale|summ?e?|suma|somme|gesamt|totaal|合計|合计|总计|итого": (
-        np.sum,
-        np.mean,
-        len,
-    ),
+    _TOTAL: (np.sum, np.mean, len),
     "means?|averages?|avg|mittelwert|moyenne|media|promedio|平均": (np.mean,),
     r"s\.?d|st(an)?d(ard)?\.? ?(dev(iation)?)?|stdev": (np.std, partial(np.std, ddof=1)),
     r"s\.?e(\.?m)?|std\.? err(or)?": (lambda x: np.std(x, ddof=1) / len(x) ** 0.5,),
@@ -50,6 +48,16 @@ def without_summaries(end: Cells, whole: Callable[[], Iterable[Cells]], request:
     labels: dict[int, tuple[str, str]] = {}
     for row in range(len(end) - 1, max(len(end) - 1 - MOST_SUMMARIES, 0), -1):
         name = next((name for name, column in end.columns.items() if column[row].as_py()), "")
+        if request.revision > 2:  # A total's label may stand in any column, among its sums.
+            texts = ((n, str(c[row].as_py())) for n, c in end.columns.items() if is_text(c))
+            name = next(
+                (
+                    n
+                    for n, text in islice(texts, _COLUMNS_CHECKED)
+                    if re.fullmatch(_TOTAL, _word(text))
+                ),
+                name,
+            )
         label = str(end[name][row].as_py()) if name else ""
         if not (name and (_statistics(label) or _is_note(end, row, label))):
             break

@@ -10,6 +10,8 @@ from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
 from gnn_pl import MLP, InputError, Run, predict_file
 from gnn_pl.preprocessing.counted import FRAGMENT
 from gnn_pl.preprocessing.substructures import drawing
+from gnn_pl.tables.files import read_table
+from gnn_pl.tables.request import Request
 from tests.helpers import table, table_data
 
 RINGS = "c1ccccc1", "C1CCCCC1", "c1ccncc1", "C1CCOC1", "c1ccsc1", "C1CC1", "C1CCNCC1", "c1ccoc1"
@@ -39,6 +41,41 @@ def test_an_sd_file_is_the_table_and_scaffolds_stay_on_one_side():
     Path("set.sdf").write_text(Path("set.sdf").read_text()[:-400])
     with pytest.raises(InputError, match=r"Record 24 .* cut off"):
         table_data(Path("set.sdf"), "acid")
+
+
+def read(path):
+    cells = read_table(Request(Path(path)))
+    return {name: list(cells.strings(name)) for name in cells.columns}
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "ids"),
+    [
+        ("CCO smiles_0\r\n\r\nCN  b c\r\n", "molecule id", ["smiles_0", "b c"]),
+        ("CCO |&1:1,r|\ta\nCN\n", "molecule id", ["a", ""]),
+        ("canonical_smiles\tchembl_id\nCCO\ta\nCN\tb\n", "chembl_id", ["a", "b"]),
+        ("# Mine\nSMILES Name\nCCO plain alcohol\n# More\nCN\n", "Name", ["plain alcohol", ""]),
+        ("id\tsmiles\na b\tCCO\n\tCN\n", "id", ["a b", ""]),
+        ("smiles,id\nCCO,a\nCN,b\n", "id", ["a", "b"]),
+    ],
+)
+def test_lists_of_smiles_as_chemists_save_them(text, name, ids):
+    Path("a.smi").write_bytes(text.encode())
+    assert read("a.smi") == {"smiles": ["CCO", "CN"], name: ids}
+
+
+def test_a_name_is_never_taken_for_a_missing_molecule():
+    Path("a.smi").write_text("CCO\tA\n\tCO\n")
+    assert read("a.smi") == {"smiles": ["CCO", ""], "molecule id": ["A", "CO"]}
+
+
+def test_sd_files_as_chemists_save_them():
+    text = write_sdf("a.sdf", ["CCO", "CN"], logp="12", Molecule_ID="ab").read_text()
+    Path("a.sdf").write_text(text.replace("<logp>", "<LogP>", 1).replace("$$$$", "$$$$\n"))
+    assert read("a.sdf") == {"smiles": ["CCO", "CN"], "molecule id": [*"ab"], "LogP": [*"12"]}
+    Path("a.sdf").write_text(text.replace("$$$$\n", "", 1))
+    with pytest.raises(InputError, match="several molecules"):
+        read("a.sdf")
 
 
 def test_names_and_predictions_are_a_chemists():

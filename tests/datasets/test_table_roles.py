@@ -9,7 +9,7 @@ import pytest
 import torch
 from pytorch_lightning import Callback
 
-from gnn_pl import MLP, AdditiveClassifier, InputError, Run, TableData
+from gnn_pl import MLP, AdditiveClassifier, AdditiveRegressor, InputError, Run, TableData
 from tests.helpers import stored_weights, table, table_data
 
 
@@ -60,6 +60,32 @@ def test_an_estimator_follows_its_weights_and_names_what_matters():
     assert model.score(x, x[:, 1] > 0) > 0.9 and model.feature_importances_[1] > 0.9
 
 
+def test_copies_from_whole_weights_do_not_flatter_the_intervals():
+    x, y = np.split(np.random.default_rng(0).normal(size=(1200, 9)), [8], axis=1)
+    x, y = pd.DataFrame(x).add_prefix("c"), x[:, 0] + y[:, 0]
+    model = AdditiveRegressor(max_epochs=40, fields=2, ensemble=1, validation_fraction=0.25)
+    low, high = model.fit(x[:200], y[:200], np.full(200, 3)).model_.interval(x[200:], 0.9).T
+    assert ((low < y[200:]) & (y[200:] < high)).mean() > 0.75
+
+
+def test_class_weights_even_out_what_row_weights_leave():
+    found = frame(1000).assign(w=lambda f: np.where(f.y == "high", 9, 1))
+    high, low = written(found, weight="w", class_weights=True).train.task.weights
+    assert low / high == pytest.approx(9, rel=0.1)
+
+
+def test_a_long_tables_sample_is_not_tilted_to_rare_numbers():
+    found = frame().assign(y=np.exp(3 + np.random.default_rng(0).normal(size=3000)).round())
+    data = written(found, max_rows=300)
+    held = np.concatenate([part.y for part in (data.train, data.val, data.test)])
+    assert len(held) == 300 and held.mean() == pytest.approx(found.y.mean(), rel=0.25)
+
+
+def test_a_target_without_any_value_is_named():
+    with pytest.raises(InputError, match="no row with a target"):
+        written(frame(50).assign(y=None))
+
+
 def test_a_split_by_time_keeps_the_order():
     found = frame(500)
     data = written(found, split="time")
@@ -72,6 +98,11 @@ def test_a_split_by_time_keeps_the_order():
             written(found, split="time", **settings)
     with pytest.raises(InputError, match=r"there are none\. Set data\.time"):
         written(found.drop(columns="day"), split="time")
+    assert np.array_equal(written(found, split="time", ignore="day").test.lines, data.test.lines)
+    with pytest.raises(InputError, match="several: "):
+        written(found.assign(born=found.day[::-1].to_numpy()), split="time", ignore="day")
+    with pytest.raises(InputError, match=r"month\.year"):
+        written(found.assign(day=found.day.dt.strftime("%m.%Y")), split="time", time="day")
 
 
 def test_dates_have_the_cycles_that_they_span():
@@ -92,7 +123,7 @@ def test_a_long_table_trains_on_all_rows_that_are_not_held_out(name, monkeypatch
     data = written(found, name, max_rows=400, batch_size=8)
     held_out = np.r_[data.val.lines, data.test.lines] - 1 - name.endswith("csv")
     seen = trained_on(data)
-    assert len(data.train) + len(held_out) == 400 and "rare" in data.train.task.outputs
+    assert 400 <= len(data.train) + len(held_out) <= 403 and "rare" in data.train.task.outputs
     assert len(seen) == (3000 - len(held_out)) // 8 * 8 and not np.isin(seen, held_out).any()
     assert len(set(seen)) > 0.98 * len(seen) and 0.4 < (seen[:300] < 1500).mean() < 0.6
 

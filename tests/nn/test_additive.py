@@ -121,3 +121,17 @@ def test_an_adapted_ensemble_loads_and_exports_as_it_trained(network, search):
         for i in session.get_inputs()
     }
     np.testing.assert_allclose(session.run(["predictions"], fed)[0], expected, rtol=1e-3, atol=1e-2)
+
+
+def test_a_sparse_batch_has_the_slopes_of_the_dense_one():
+    x = torch.randn(200, 5) * (torch.rand(200, 5) < 0.6)
+    y = x[:, :1].double().numpy()
+    network = AdditiveNetwork(Structure.from_terms(np.arange(5), np.array([[[0, 3]]]), 1))
+    network.adapt(x, y, Task("regression", ("y",)).fitted(y, False))
+    for weight in network.curves.parameters():
+        weight.data.normal_()
+    entries = x.to_sparse()
+    values = entries.values().requires_grad_()
+    network(torch.sparse_coo_tensor(entries.indices(), values, x.shape)).sum().backward()
+    network(x.requires_grad_()).sum().backward()
+    torch.testing.assert_close(values.grad, x.grad[x != 0], atol=1e-4, rtol=1e-4)

@@ -148,6 +148,8 @@ def closing(label, statistic, kind=""):
     [
         ("width", [closing("Mean", np.mean), closing("SD", np.std)], 0),
         ("name", [closing("Median", np.median, "oak"), closing("Total:", np.sum, "oak")], 0),
+        ("width", [[f"{TREES.width.sum():.2f}", f"{TREES.depth.sum():.2f}", "Total"]], 0),
+        ("width", [["0.5", "0.25", "total"]], 1),
         ("name", [["Max", "0.25", "oak"]], 1),
         ("name", [["total", "0.25", "oak"]], 1),
         ("name", [["total", "0.25", "oak"], closing("Average", np.mean)], 1),
