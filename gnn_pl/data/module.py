@@ -20,7 +20,7 @@ from gnn_pl.core.errors import InputError, require, require_count, require_flag
 from gnn_pl.core.given import Given
 from gnn_pl.data.batches import Batches, Change
 from gnn_pl.data.resident import ResidentBatches
-from gnn_pl.data.rows import Rows, require_variety
+from gnn_pl.data.rows import Rows, require_variety, weighted_targets
 from gnn_pl.data.splits import in_fold, set_aside
 from gnn_pl.data.spool import Spool, SpooledBatches
 from gnn_pl.preprocessing.preprocessor import Preprocessor
@@ -213,8 +213,7 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
         train, val = self.split(rows, "val_fraction")
         if train.task.outputs:
             require_variety(train.y)
-        weighted = self.class_weights and train.weights is not None
-        counted = train.y[train.order(np.random.default_rng(0))] if weighted else train.y
+        counted = weighted_targets(train) if self.class_weights else train.y
         prepare, task = self.fit_inputs(train), train.task.fitted(counted, self.class_weights)
         self.train, self.val, self.test = (
             replace(prepare(part), task=task) for part in (train, val, test)

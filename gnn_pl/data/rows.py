@@ -203,3 +203,13 @@ def require_variety(y: np.ndarray) -> None:
             "The training rows hold a single class or value, so there is nothing to learn. Check "
             "the targets."
         )
+
+
+def weighted_targets(rows: Rows) -> np.ndarray:
+    """As many targets, among which each class has its share of the rows' weights."""
+    if rows.weights is None:
+        return rows.y
+    order = np.lexsort(rows.y.reshape(len(rows), -1).T)
+    edges = rows.weights[order].cumsum()
+    places = (np.arange(len(rows)) + 0.5) * edges[-1] / len(rows)
+    return np.asarray(rows.y[order[edges.searchsorted(places)]])

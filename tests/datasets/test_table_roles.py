@@ -71,7 +71,7 @@ def test_copies_from_whole_weights_do_not_flatter_the_intervals():
 def test_class_weights_even_out_what_row_weights_leave():
     found = frame(1000).assign(w=lambda f: np.where(f.y == "high", 9, 1))
     high, low = written(found, weight="w", class_weights=True).train.task.weights
-    assert low / high == pytest.approx(9, rel=0.1)
+    assert low / high == pytest.approx(9, rel=0.02)
 
 
 def test_a_long_tables_sample_is_not_tilted_to_rare_numbers():
