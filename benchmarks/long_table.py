@@ -18,7 +18,7 @@ BLOCK = 100_000
 
 
 def block(seed: int) -> pa.Table:
-    """18 numbers and two categories. No model can pass an R² of 0.8."""
+    """18 numbers and two categories. The best possible R² is 0.8."""
     random = np.random.default_rng(seed)
     x, shop = random.normal(size=(18, BLOCK)).round(3), random.integers(4, size=BLOCK)
     y = x[0] * x[1] + x[2] * (2 * (shop < 2) - 1) + x[3] + x[4] + random.normal(size=BLOCK)

@@ -102,20 +102,21 @@ def tabm(table: Table) -> np.ndarray:
     torch.manual_seed(0)
     whole, (val, train) = pd.concat([table.x, table.new]), table.split(0)
     numbers, levels = whole.select_dtypes("number"), whole.select_dtypes("category")
-    numbers = numbers.fillna(numbers.iloc[train].median()).loc[:, numbers.iloc[train].nunique() > 1]
+    numbers = numbers.fillna(numbers.iloc[train].median())
     x, embeddings = [None, None], None
     if numbers.shape[1]:
         normal = QuantileTransformer(
             n_quantiles=len(train) // 30 + 10, output_distribution="normal"
         )
         x[0] = torch.tensor(normal.fit(numbers.iloc[train]).transform(numbers), dtype=torch.float32)
+        x[0] = x[0][:, (x[0][train] != x[0][train[0]]).any(0)]  # Its bins need two values.
         embeddings = PiecewiseLinearEmbeddings(
             compute_bins(x[0][train]), 16, activation=False, version="B"
         )
     if levels.shape[1]:
         x[1] = torch.tensor(levels.apply(lambda column: column.cat.codes + 1).to_numpy()).long()
     network = TabM.make(
-        n_num_features=numbers.shape[1],
+        n_num_features=0 if x[0] is None else x[0].shape[1],
         cat_cardinalities=[len(levels[name].cat.categories) + 1 for name in levels],
         d_out=1 if table.numeric else len(table.classes),
         num_embeddings=embeddings,
