@@ -1,7 +1,7 @@
-"""Both networks with no settings, beside scikit-learn's linear model and MLP on the same splits.
+"""Our networks with no settings, beside scikit-learn's linear model and MLP on the same splits.
 
 The peers are standardised and train on the validation rows too. The linear model's penalty is
-cross-validated. `--molecules FILE` takes MoleculeNet's Tox21 table in place of the small ones.
+cross-validated.
 """
 
 import argparse
@@ -13,27 +13,22 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import torch
 from sklearn import datasets
 from sklearn.linear_model import LogisticRegressionCV, RidgeCV
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.preprocessing import StandardScaler
 
-from gnn_pl import BP, BSNN, EDPM, MSBPSO, PSA, GroupNetwork, Run
-from gnn_pl.analysis.baselines import score_baselines
+from gnn_pl import BSNN, AdditiveNetwork, GroupNetwork, Run
 from gnn_pl.datasets.table import TableData
 
 TABLES = ("iris", "wine", "breast_cancer", "digits", "diabetes")
-MODELS = {"gnn": (MSBPSO, GroupNetwork, EDPM), "bsnn": (PSA, BSNN, BP)}
+MODELS = {"additive": AdditiveNetwork, "gnn": GroupNetwork, "bsnn": BSNN}
 
 
 def ours(data: TableData, seed: int) -> dict[str, float]:
     key = f"test/{data.train.task.score_name}"
     shared: dict[str, Any] = {"data": data, "seed": seed, "report": False, "progress": False}
-    return {
-        name: Run(search=search(), **shared).train(network, rule())[key]
-        for name, (search, network, rule) in MODELS.items()
-    }
+    return {name: Run(**shared).train(network)[key] for name, network in MODELS.items()}
 
 
 def peers(data: TableData, seed: int) -> dict[str, float]:
@@ -41,14 +36,6 @@ def peers(data: TableData, seed: int) -> dict[str, float]:
     x = scaler.fit_transform(np.r_[data.train.x, data.val.x])
     y, truth = task.encode(np.r_[data.train.y, data.val.y]), task.encode(data.test.y)
     test = scaler.transform(data.test.x)
-    if task.kind == "labels":
-        # scikit-learn's MLP takes no gaps, so it is told that those assays were negative. A linear
-        # model cross-validated for each label would take hours, so ours stands in.
-        chances = (
-            MLPClassifier(random_state=seed, early_stopping=True).fit(x, y == 1).predict_proba(test)
-        )
-        mlp = task.score(torch.tensor(chances), torch.tensor(truth))["auc"]
-        return {"linear": score_baselines(data)["linear/test/auc"], "mlp": mlp}
     if task.kind == "classes":
         models = LogisticRegressionCV(max_iter=1000), MLPClassifier(random_state=seed)
     else:
@@ -64,29 +51,13 @@ def small_tables(folder: Path) -> Iterator[dict[str, Any]]:
         yield {"path": path, "target": "target"}
 
 
-def molecules(path: Path) -> dict[str, Any]:
-    with path.open() as file:
-        targets = [
-            name for name in file.readline().strip().split(",") if name[:3] in ("NR-", "SR-")
-        ]
-    return {
-        "path": path,
-        "target": targets,
-        "smiles": "smiles",
-        "cache_dir": "~/.cache/gnn_pl/cache",
-    }
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--splits", type=int, default=10)
-    parser.add_argument("--molecules", type=Path)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     with TemporaryDirectory() as folder:
-        for table in (
-            [molecules(arguments.molecules)] if arguments.molecules else small_tables(Path(folder))
-        ):
+        for table in small_tables(Path(folder)):
             scores = defaultdict(list)
             for seed in range(arguments.splits):
                 data = TableData(**table, split_seed=seed)
