@@ -19,6 +19,7 @@ _MOST_VALUES, _FEWEST_ROWS = 20_000_000, 2000  # Rows are sampled down to the fi
 _PERMUTATIONS, _ROUNDS = 15, 3
 _TRIAL_STEPS, _TRIAL_CHECKS = 30, 10
 _SURE = 1.65  # Standard errors: chance gets there one time in twenty.
+_MANY = 8  # By chance about one input passes.
 log = logging.getLogger(__name__)
 
 
@@ -40,7 +41,9 @@ def screen(data: DataModule, max_inputs: int | None = None, wide: int = 50) -> D
     chosen = data if most == inputs else data.keeping(np.sort(order[:most]))
     if automatic and 0 < passed < most:
         fewer = data.keeping(np.sort(order[:passed]))
-        if _gains(fewer, chosen):
+        # Nothing is learnt from all of so wide a table, and its few validation rows prove little.
+        plain = passed >= _MANY and most > 10 * len(data.train) and data.rules_revision > 2
+        if _gains(fewer, chosen, 0 if plain else _SURE):
             chosen = fewer
     kept = len(chosen.train.inputs)
     log.info("%d of %d inputs passed the screen, and %d are kept.", passed, inputs, kept)
@@ -119,13 +122,13 @@ def _scores(bases: list[Any], targets: np.ndarray) -> np.ndarray:
     return np.max([np.square(basis.T @ targets).sum(1) for basis in bases], axis=0)
 
 
-def _gains(fewer: DataModule, more: DataModule) -> bool:
+def _gains(fewer: DataModule, more: DataModule, sure: float) -> bool:
     """Whether the `fewer` inputs beat the `more`, and a network that reads none, beyond chance."""
     ours, theirs = _trial_losses(fewer), _trial_losses(more)
     if fewer.rules_revision < 2:
         return bool(ours.sum() < theirs.sum())
     gains = [rival - ours for rival in (theirs, _trial_losses(fewer, blind=True))]
-    return len(ours) > 1 and all(g.mean() > _SURE * g.std(ddof=1) / len(g) ** 0.5 for g in gains)
+    return len(ours) > 1 and all(g.mean() > sure * g.std(ddof=1) / len(g) ** 0.5 for g in gains)
 
 
 def _trial_losses(data: DataModule, blind: bool = False) -> np.ndarray:

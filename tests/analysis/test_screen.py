@@ -39,6 +39,14 @@ def test_on_labels_that_are_noise_the_screen_seldom_stands():
     assert sum(screen(array_data(x[:, 1:], x[:, 0] > 0)).kept is not None for x in draws) <= 1
 
 
+def test_on_a_very_wide_table_many_finds_need_no_proof_from_few_rows(monkeypatch):
+    monkeypatch.setattr("gnn_pl.analysis.screen._SURE", np.inf)
+    x, y = normal(200, 2000), np.arange(200) % 2
+    x[:, :10] += 1.5 * y[:, None]
+    assert set(range(10)) <= set(screen(array_data(x, y)).kept)
+    assert screen(array_data(x[:, :200], y)).kept is None
+
+
 def test_sparse_inputs_are_ranked():
     x = sparse.csr_array((normal(400, 300) > 1.3).astype(np.float32))
     assert rank_inputs(Rows.from_arrays(x, x[:, [17]].toarray()[:, 0] > 0))[0][0] == 17
