@@ -59,6 +59,12 @@ def test_it_exports():
     torch.testing.assert_close(torch.from_numpy(found), linear(x))
 
 
+def test_a_stored_state_keeps_its_meaning():
+    layer = SparseLinear(torch.ones(2, 3), bias=False)
+    layer.load_state_dict({"weight": torch.tensor([1.0, 2, 3]), "places": torch.tensor([0, 3, 4])})
+    assert layer.to_linear().weight.tolist() == [[1, 0, 3], [0, 2, 0]]
+
+
 def test_second_derivatives_are_those_of_the_dense_layer():
     layer, x = SparseLinear(torch.rand(6, 5) < 0.5), torch.randn(7, 5, requires_grad=True)
 

@@ -12,7 +12,13 @@ from tests.helpers import FIXTURES, RELEASE
 
 
 @pytest.mark.parametrize(
-    ("name", "table", "asked"), [("table", "clinic", "threshold=f1"), ("quirks", "stays", "")]
+    ("name", "table", "asked"),
+    [
+        ("table", "clinic", "threshold=f1"),
+        ("quirks", "stays", ""),
+        ("additive", "clinic", ""),
+        ("topics", "clinic", ""),
+    ],
 )
 def test_it_opens_and_decides_as_it_did(cli, name, table, asked):
     shutil.copytree(FIXTURES / "v2" / "release", ".", dirs_exist_ok=True)
