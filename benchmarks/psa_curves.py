@@ -70,20 +70,16 @@ def against_connections(path: Path) -> Iterator[Point]:
     """One sparse layer that feeds the outputs, which was the best use of few connections."""
     targets = [name for name in path.read_text().partition("\n")[0].split(",") if name[2:3] == "-"]
     small, training = partial(BSNN, skip_paths=False, head_width=0, dropout=0.3), {"lr": 0.005}
-    places: dict[int, int] = {}  # The folds differ a little in their numbers of connections.
-    for fold in range(5):
-        columns = {"smiles": "smiles", "ignore": "mol_id", "target": targets}
-        data = TableData(path=path, folds=5, fold=fold, cache_dir=CACHE, **columns)
-        for sources in (2, 16, 100):
-            search = PSA(top=2000, max_sources=sources)
-            psa, connections = scored(data, small, training, search=search)
-            place = places.setdefault(sources, connections)
+    columns = {"smiles": "smiles", "ignore": "mol_id", "target": targets}
+    folds = [TableData(path=path, folds=5, fold=i, cache_dir=CACHE, **columns) for i in range(5)]
+    for sources in (2, 16, 100):
+        search = PSA(top=2000, max_sources=sources)
+        found = [scored(data, small, training, search=search) for data in folds]
+        place = round(np.mean([connections for _, connections in found]))  # The folds differ.
+        for data, (psa, connections) in zip(folds, found, strict=True):
             yield "PSA", place, psa
-            yield (
-                "Shuffled",
-                place,
-                scored(data, small, training, search=search, shuffle_structure=True)[0],
-            )
+            shuffled = scored(data, small, training, search=search, shuffle_structure=True)[0]
+            yield "Shuffled", place, shuffled
             pruned = partial(PrunableMLP, hidden=[128], dropout=0.3, connections=connections)
             yield "Pruned MLP", place, scored(data, pruned, {"max_epochs": 10})[0]
 

@@ -63,6 +63,7 @@ def test_a_stored_state_keeps_its_meaning():
     layer = SparseLinear(torch.ones(2, 3), bias=False)
     layer.load_state_dict({"weight": torch.tensor([1.0, 2, 3]), "places": torch.tensor([0, 3, 4])})
     assert layer.to_linear().weight.tolist() == [[1, 0, 3], [0, 2, 0]]
+    assert torch.nn.Sequential(layer).to("meta")[0].places.is_meta
 
 
 def test_second_derivatives_are_those_of_the_dense_layer():
