@@ -17,9 +17,8 @@ from gnn_pl.tables.spelling import folded_name
 TITLE = "molecule id"
 _FIELD = re.compile(r">.*?<(.*)>")
 _BLOCK = 2000
-Record = tuple[
-    int, dict[str, str]
-]  # A number or a line, and cells by folded name. "" is the molecule.
+_MOLECULE = "MOLECULE"  # No name folds to this.
+Record = tuple[int, dict[str, str]]  # A molecule's number or line, and its cells by `_keys`.
 
 
 def chemical_format(path: Path) -> str | None:
@@ -36,16 +35,20 @@ def chemical_blocks(request: Request) -> Iterator[Cells]:
     if chemical_format(request.path) == "sdf":
         require_extra("chem", "rdkit")
         names, records = _fields(request), _stored(request)
-        records = ((number, c | {"": _smiles(c[""])}) for number, c in records)
+        records = ((number, c | {_MOLECULE: _smiles(c[_MOLECULE])}) for number, c in records)
     else:
         names, records = _named(request), _listed(request)
         names = names or [request.molecule, TITLE]
     header = request.header(names)
-    keys = ["" if name == request.molecule else folded_name(name) for name in names]
+    keys = _keys(names, request)
     while block := list(islice(records, _BLOCK)):
         columns = (pa.array([c.get(key, "") for _, c in block], pa.string()) for key in keys)
         lines = np.array([number for number, _ in block])
         yield Cells(header, dict(zip(header.names, columns, strict=True)), lines)
+
+
+def _keys(names: list[str], request: Request) -> list[str]:
+    return [_MOLECULE if name == request.molecule else folded_name(name) for name in names]
 
 
 def _lines(request: Request) -> Iterator[tuple[int, str]]:
@@ -69,14 +72,18 @@ def _named(request: Request) -> list[str]:
 
 def _listed(request: Request) -> Iterator[Record]:
     names = _named(request)
-    keys = [
-        "" if n == request.molecule else folded_name(n) for n in names or [request.molecule, TITLE]
-    ]
+    keys = _keys(names or [request.molecule, TITLE], request)
+    plain = len(keys) <= 2 and keys[0] == _MOLECULE  # All that follows it is then one cell.
     for number, line in islice(_lines(request), bool(names), None):
         # An extension between bars holds nothing that the features use.
         line = re.sub(r" \|[^|\s]*\|(?=\s|$)", "", line, count=1)
         tabbed = "\t" in line and (names or " " not in line.partition("\t")[0].strip())
         cells = line.split("\t" if tabbed else None, len(keys) - 1)
+        if not (tabbed or plain) and len(line.split()) != len(keys):
+            raise InputError(
+                f"Line {number} of {request.path} has {len(line.split())} cells for {len(keys)} "
+                "columns. With spaces between them it is unclear which is which, so use tabs."
+            )
         yield number, dict(zip(keys, map(str.strip, cells), strict=False))
 
 
@@ -113,7 +120,10 @@ def _stored(request: Request) -> Iterator[Record]:
             # A title may be blank, so only the line of counts shows where the block starts.
             counts = (i for i in range(3, end) if lines[i].rstrip().endswith(("V2000", "V3000")))
             block = lines[next(counts, 3) - 3 : end + 1]
-            yield number, {folded_name(TITLE): block[0].strip()} | fields | {"": "\n".join(block)}
+            yield (
+                number,
+                {folded_name(TITLE): block[0].strip()} | fields | {_MOLECULE: "\n".join(block)},
+            )
 
 
 def _records(file: Iterable[str]) -> Iterator[list[str]]:

@@ -49,15 +49,9 @@ def without_summaries(end: Cells, whole: Callable[[], Iterable[Cells]], request:
     for row in range(len(end) - 1, max(len(end) - 1 - MOST_SUMMARIES, 0), -1):
         name = next((name for name, column in end.columns.items() if column[row].as_py()), "")
         if request.revision > 2:  # A total's label may stand in any column, among its sums.
-            texts = ((n, str(c[row].as_py())) for n, c in end.columns.items() if is_text(c))
-            name = next(
-                (
-                    n
-                    for n, text in islice(texts, _COLUMNS_CHECKED)
-                    if re.fullmatch(_TOTAL, _word(text))
-                ),
-                name,
-            )
+            texts = islice((n for n in end.columns if is_text(end[n])), _COLUMNS_CHECKED)
+            words = {n: _word(str(end[n][row].as_py())) for n in texts}
+            name = next((n for n in words if re.fullmatch(_TOTAL, words[n])), name)
         label = str(end[name][row].as_py()) if name else ""
         if not (name and (_statistics(label) or _is_note(end, row, label))):
             break

@@ -67,6 +67,9 @@ def test_lists_of_smiles_as_chemists_save_them(text, name, ids):
 def test_a_name_is_never_taken_for_a_missing_molecule():
     Path("a.smi").write_text("CCO\tA\n\tCO\n")
     assert read("a.smi") == {"smiles": ["CCO", ""], "molecule id": ["A", "CO"]}
+    Path("a.smi").write_text("smiles name logp\nCCO ethanol 1\nCN 2\n")
+    with pytest.raises(InputError, match=r"Line 3 .* 2 cells for 3"):
+        read("a.smi")
 
 
 def test_sd_files_as_chemists_save_them():
