@@ -114,8 +114,11 @@ def test_the_archive_is_downloaded_with_its_class_names(server, tmp_path, monkey
     ("name", "test_rows", "classes"), [("ag_news", 7600, 4), ("dbpedia", None, 14)]
 )
 def test_real_files(real_data, name, test_rows, classes):
-    data = TextData(data_dir=real_data(name), name=name)
+    data, usual = (TextData(data_dir=real_data(name), name=name, extra=n) for n in (0, None))
     data.setup()
+    usual.setup()
+    words = {*usual.train.inputs.names}
+    assert {*data.train.inputs.names} < words and "new york" in words and len(words) <= 50_000
     assert (len(data.train.inputs), len(data.train.task.outputs)) == (10_000, classes)
     assert test_rows in (None, len(data.test))
     assert not {"the", "quot", "href"} & set(data.train.inputs.names)
