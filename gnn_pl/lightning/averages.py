@@ -18,7 +18,8 @@ def averages(trainer: Any, module: nn.Module) -> list[nn.Module]:
 def followers(trainer: Any, module: nn.Module, layer: nn.Module) -> Iterator[tuple[nn.Module, Any]]:
     """Each average that has a copy of the layer, and that copy."""
     for average in averages(trainer, module):
-        alike = (part for part in module.modules() if _outline(part) == _outline(average))
+        outline = _outline(average)
+        alike = (part for part in module.modules() if _outline(part) == outline)
         for name, part in next(alike, average).named_modules():
             if part is layer and (copy := average.get_submodule(name)) is not layer:
                 yield average, copy

@@ -150,7 +150,11 @@ class EDPM(Rule):
             parameters = [leaf for leaf in _leaves_under(observed) if leaf not in moving]
         # One backward pass gives both the step and the weights' gradient at x.
         found = torch.autograd.grad(
-            observed, [*site.leaves, *parameters], weight, own_loss, materialize_grads=True
+            observed,
+            [*site.leaves, *parameters],
+            weight,
+            retain_graph=own_loss,
+            materialize_grads=True,
         )
         observed, gradients = observed.detach(), found[len(site.leaves) :]
         steps = [self._step_down(*pair, weight) for pair in zip(site.values, found, strict=False)]

@@ -37,8 +37,9 @@ def chemical_blocks(request: Request) -> Iterator[Cells]:
         names, records = _fields(request), _stored(request)
         records = ((number, c | {_MOLECULE: _smiles(c[_MOLECULE])}) for number, c in records)
     else:
-        names, records = _named(request), _listed(request)
-        names = names or [request.molecule, TITLE]
+        named = _named(request)
+        names = named or [request.molecule, TITLE]
+        records = _listed(request, _keys(names, request), has_header=bool(named))
     header = request.header(names)
     keys = _keys(names, request)
     while block := list(islice(records, _BLOCK)):
@@ -70,14 +71,12 @@ def _named(request: Request) -> list[str]:
     return []
 
 
-def _listed(request: Request) -> Iterator[Record]:
-    names = _named(request)
-    keys = _keys(names or [request.molecule, TITLE], request)
+def _listed(request: Request, keys: list[str], has_header: bool) -> Iterator[Record]:
     plain = len(keys) <= 2 and keys[0] == _MOLECULE  # All that follows it is then one cell.
-    for number, line in islice(_lines(request), bool(names), None):
+    for number, line in islice(_lines(request), has_header, None):
         # An extension between bars holds nothing that the features use.
         line = re.sub(r" \|[^|\s]*\|(?=\s|$)", "", line, count=1)
-        tabbed = "\t" in line and (names or " " not in line.partition("\t")[0].strip())
+        tabbed = "\t" in line and (has_header or " " not in line.partition("\t")[0].strip())
         cells = line.split("\t" if tabbed else None, len(keys) - 1)
         if not (tabbed or plain) and len(line.split()) != len(keys):
             raise InputError(
