@@ -27,6 +27,10 @@ hydra:
     handlers:
       file:
         encoding: utf-8
+        delay: true # The log is opened only once the job holds the folder.
+  callbacks:
+    sweep_folder:
+      _target_: gnn_pl.cli.sweep_folder.SweepFolder
   output_subdir: null # The job writes .hydra itself, once it holds the folder.
   # The microseconds keep apart commands that start together.
   run:

@@ -4,6 +4,7 @@ decimal: null # point or comma
 day_first: null # true if 01/02/2024 is in February
 encoding: utf-8-sig
 missing: [] # more spellings of a gap, such as [unknown,-999]
+not_missing: [] # targets that look like a code for a gap and are real, such as [-999]
 verbatim: [] # columns in which letter case matters, and NA is not a gap
 quotes: true # false if a quotation mark is only ever part of the text
 sheet: null

@@ -15,12 +15,18 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-REVISION = 3
+REVISION = 4
 """Of the rules by which data is read, encoded and split. Release 0.1 had revision 1.
 
 Revision 2 reads tables as 3 does, but has no cycles of dates, curves, pairs of words or unlabelled
 rows, and keeps a molecule's salts.
+
+Revision 3, of release 0.2, lets copies of a row fall on both sides of a split, fits what single
+rows hold, keeps 200 levels of a category, and reads no units, subtotals or stereochemistry.
 """
+
+NEXT_SPEC = "next.json"
+"""Up to release 0.2, the spec of a run that was about to replace the one in its folder."""
 
 # Import paths.
 

@@ -33,15 +33,18 @@ from gnn_pl.nn.edpm import EDPM
 from gnn_pl.nn.group import GroupNetwork
 from gnn_pl.nn.rules import BP
 from gnn_pl.preprocessing.kinds import kind_of
+from gnn_pl.preprocessing.scaling import MOST_MADE_DENSE, are_counts
 from gnn_pl.runs.run import Run
 from gnn_pl.search.base import Search
 from gnn_pl.search.group.swarm import MSBPSO
 from gnn_pl.search.interactions import InteractionSearch
 from gnn_pl.search.tree.psa import PSA
-from gnn_pl.tables.cells import Cells
+from gnn_pl.tables.cells import Cells, require_distinct_names
+from gnn_pl.tables.request import MOST_CELLS
 
 _RULES = {"edpm": EDPM, "bp": BP}
 _FEWEST_ROWS = 5
+_WIDEST_TABLE = 1000  # Columns. A sparse matrix with more may hold the counts of words.
 _MOST_COPIES = 4  # Of an average row. Larger weights are met by drawing rows more or less often.
 
 
@@ -60,7 +63,7 @@ class _GivenColumns(_GivenRows, ColumnData):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class _Estimator(BaseEstimator):
-    """What they all share. They take arrays, sparse matrices of counts, and DataFrames."""
+    """What they all share. They take arrays, sparse matrices and DataFrames."""
 
     rule: str = "bp"
     ensemble: int | None = None
@@ -111,6 +114,7 @@ class _Estimator(BaseEstimator):
             split_seed=seed,
             batch_size=_plain(self.batch_size),
             class_weights=class_weights,
+            not_missing=getattr(self, "not_missing", None),
         )
         search, network = self._wiring()
         run = Run(data=data, search=search, max_inputs=self.max_inputs, seed=seed, progress=False)
@@ -143,6 +147,7 @@ class _Estimator(BaseEstimator):
             check_is_fitted(self)
         by_name = reset or bool(self.model_.preprocessor.columns)
         if hasattr(X, "columns") and by_name:
+            require_distinct_names(map(str, getattr(X, "column_names", X.columns)))
             validate_data(self, X, reset=reset, skip_check_array=True)
             is_arrow = isinstance(X, pa.Table | pa.RecordBatch)
             columns = X.columns if is_arrow else [X[name] for name in X.columns]
@@ -152,9 +157,9 @@ class _Estimator(BaseEstimator):
                 validate_data(self, X, reset=False, dtype=None, ensure_all_finite=False).T
             )
         else:
-            finite: Any = "allow-nan" if by_name and not sparse.issparse(X) else True
+            finite: Any = "allow-nan" if by_name else True
             X = validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=finite)
-            if not by_name or (reset and sparse.issparse(X)):
+            if not by_name or (reset and sparse.issparse(X) and _stays_sparse(X)):
                 return X
             columns = list((X.toarray() if sparse.issparse(X) else X).T)
         names = getattr(self, "feature_names_in_", numbered("x", len(columns)))
@@ -167,6 +172,13 @@ class _Estimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
+
+
+def _stays_sparse(X: Any) -> bool:
+    """A sparse matrix is read as the dense one would be, unless it is too large, or holds words."""
+    if X.shape[1] <= _WIDEST_TABLE:
+        return bool(X.shape[0] * X.shape[1] > MOST_CELLS)
+    return X.shape[0] * X.shape[1] > MOST_MADE_DENSE or are_counts(sparse.csr_array(X))
 
 
 def _weights(weights: Any, rows: int) -> np.ndarray | None:
@@ -196,12 +208,7 @@ def _counted(rows: Rows, weights: np.ndarray | None) -> Rows:
         each = (np.unique(rows.x.values(name), return_inverse=True)[1] for name in rows.x.columns)
         keys = sum(random.random() * ranks for ranks in each)
     keys = np.c_[keys, rows.y]
-    distinct, groups = np.unique(keys, axis=0, return_inverse=True)
-    # Copies among the validation rows would reward learning by heart. Many are just a common case.
-    enough = max(len(rows) / _MOST_COPIES, 10, 2 * len(rows.task.outputs))
-    if enough <= len(distinct) < len(rows):
-        rows = replace(rows, groups=groups)
-    return rows.take(np.argsort(groups, kind="stable"))
+    return rows.take(np.argsort(np.unique(keys, axis=0, return_inverse=True)[1], kind="stable"))
 
 
 def _plain(setting: Any) -> Any:
@@ -230,8 +237,7 @@ class _Classifier(ClassifierMixin, _Estimator):
         """Search and train. Returns the estimator.
 
         Args:
-            X: `(rows, inputs)`: an array with NaN for gaps, a sparse matrix of counts, or a
-                DataFrame.
+            X: `(rows, inputs)`: an array with NaN for gaps, a sparse matrix, or a DataFrame.
             y: `(rows,)` of classes.
             sample_weight: `(rows,)`, how much each row counts.
         """
@@ -265,12 +271,13 @@ class _Classifier(ClassifierMixin, _Estimator):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class _Regressor(RegressorMixin, _Estimator):
+    not_missing: Any = None
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Search and train. Returns the estimator.
 
         Args:
-            X: `(rows, inputs)`: an array with NaN for gaps, a sparse matrix of counts, or a
-                DataFrame.
+            X: `(rows, inputs)`: an array with NaN for gaps, a sparse matrix, or a DataFrame.
             y: `(rows,)` or `(rows, targets)` of numbers.
             sample_weight: `(rows,)`, how much each row counts.
         """
@@ -376,6 +383,7 @@ class GroupNetworkRegressor(_Group, _Regressor):
 
     Args:
         neurons, generations: As for `MSBPSO`.
+        not_missing: Targets such as -999 that look like a code for a gap, and are real.
         rule: `edpm` or `bp`.
         ensemble: How many networks are averaged, as for `Run`.
         max_inputs: The most inputs that the network reads.
@@ -431,6 +439,7 @@ class BSNNRegressor(_Tree, _Regressor):
     Args:
         density: As for `PSA`.
         head_width, dropout: As for `BSNN`.
+        not_missing: Targets such as -999 that look like a code for a gap, and are real.
         rule: `edpm` or `bp`.
         ensemble: How many networks are averaged, as for `Run`.
         max_inputs: The most inputs that the network reads.
@@ -484,6 +493,7 @@ class AdditiveRegressor(_Terms, _Regressor):
     Args:
         members, fields, field_size: As for `InteractionSearch`.
         width: As for `AdditiveNetwork`.
+        not_missing: Targets such as -999 that look like a code for a gap, and are real.
         rule: `edpm` or `bp`.
         ensemble: How many networks are averaged, as for `Run`.
         max_inputs: The most inputs that the network reads.

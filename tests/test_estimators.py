@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
+from scipy import sparse
 from sklearn.datasets import load_iris
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.model_selection import GridSearchCV
@@ -69,7 +70,11 @@ def test_a_dataframe_with_gaps_categories_and_dates():
 
 
 def test_counts_of_words():
-    texts, y = [f"{word} filler{i % 7}" for i in range(50) for word in ("cat", "dog")], [3, 8] * 50
+    random, y = np.random.default_rng(0), [3, 8] * 100
+    fillers = (
+        " ".join(f"w{n}" for n in random.integers(1500, size=5 + i % 40)) for i in range(200)
+    )
+    texts = [f"{word} {filler}" for word, filler in zip(["cat", "dog"] * 100, fillers, strict=True)]
     pipeline = make_pipeline(CountVectorizer(), BSNNClassifier(max_epochs=20)).fit(texts, y)
     assert pipeline.predict(["dog", "cat"]).tolist() == [8, 3]
     assert pipeline[1].model_.preprocessor.inputs.kind == "counts"
@@ -121,3 +126,15 @@ def test_a_frames_values_an_arrow_table_and_the_export():
     np.testing.assert_allclose(found, expected, atol=1e-5)
     with pytest.raises(InputError, match=r"'old' in row 1, .*\. Mend or drop it in X\.$"):
         fitted.predict(frame.assign(age="old"))
+
+
+@pytest.mark.parametrize("towns", [12, 1100])
+def test_a_sparse_matrix_gives_what_the_dense_one_gives(towns):
+    random = np.random.default_rng(0)
+    x = np.c_[np.eye(towns)[random.integers(towns, size=400)], random.integers(18, 90, 400)]
+    y = x[:, -1] / 10 + x[:, 0]
+    fits = [
+        AdditiveRegressor(max_epochs=10, ensemble=1).fit(v, y) for v in (x, sparse.csr_array(x))
+    ]
+    np.testing.assert_array_equal(fits[0].predict(x), fits[1].predict(sparse.csr_array(x)))
+    assert fits[1].score(x, y) > 0.9

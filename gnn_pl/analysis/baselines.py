@@ -4,7 +4,6 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,15 +12,17 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 from torch import Tensor
 
-from gnn_pl.analysis.boosting import boosted, suits_boosting
+from gnn_pl.analysis.boosting import boosted, for_boosting
 from gnn_pl.analysis.forest import bits_of, forest
 from gnn_pl.core.sparse_batch import as_batch, as_matrix
 from gnn_pl.core.tasks import Classes, Labels, Regression, Task
+from gnn_pl.core.tasks.scoring import weighted_scores
 from gnn_pl.data.module import DataModule
 
 Predict = Callable[[Any], np.ndarray]
 Part = tuple[Any, np.ndarray]  # Encoded rows, and their encoded targets.
 _STRENGTHS = (1e-3, 1e-2, 0.1, 1, 10, 100)  # scikit-learn's C, from the strongest penalty.
+_MOST_IMAGES = 10_000  # That the linear model is fitted to.
 _LOG_OF_NEVER = -30.0
 
 
@@ -34,14 +35,26 @@ def score_baselines(data: DataModule) -> dict[str, float]:
     inputs than rows, L1.
     """
     task, splits = data.train.task, {"val": data.val, "test": data.test}
-    parts = {"train": data.train.evened()} | splits
+    is_image = data.train.inputs.kind == "pixels"
+    train = data.train.sample(
+        _MOST_IMAGES if is_image else len(data.train), np.random.default_rng(0)
+    )
+    parts = {"train": train, "tuning": data.val.evened()} | splits
     x = {name: as_matrix(data.preprocessor.scaling(rows.x)) for name, rows in parts.items()}
     y = {name: task.encode(rows.y) for name, rows in parts.items()}
-    trees = data.train.inputs.kind != "pixels" and suits_boosting(x["train"], task)
     ours = type(task) in (Classes, Labels, Regression)
-    fit: Any = partial(_by_scikit_learn, trees=trees) if ours else _by_own_loss
-    models = fit(task, *((x[name], y[name]) for name in ("train", "val")))
+    fit = _by_scikit_learn if ours else _by_own_loss
+    models = fit(task, (x["train"], y["train"]), (x["tuning"], y["tuning"]))
     metrics, read = dict[str, float](), dict.fromkeys(models, x)
+    if ours and not is_image and (dense := for_boosting(x, y["train"], data.train.inputs, task)):
+        read["boosting"], models["boosting"] = dense, []
+        for target in _targets(task):
+            train_part, tuning = (
+                _known(dense[name], y[name][target]) for name in ("train", "tuning")
+            )
+            varied = len(np.unique(train_part[1])) > 1
+            each = boosted(task, train_part, tuning) if varied else _guess(task, train_part[1])
+            models["boosting"].append(each)
     if ours and data.train.fingerprints is not None:
         read["forest"] = {
             name: bits_of(np.asarray(rows.fingerprints)) for name, rows in parts.items()
@@ -50,12 +63,12 @@ def score_baselines(data: DataModule) -> dict[str, float]:
         models["forest"] = [
             forest(task, *pair) if len(pair[1]) else _guess(task, pair[1]) for pair in known
         ]
-    for name, each in models.items():
-        for split in splits:
+    for name, fitted in models.items():
+        for split, rows in splits.items():
             outputs = torch.tensor(
-                np.hstack([predict(read[name][split]) for predict in each])
+                np.hstack([predict(read[name][split]) for predict in fitted])
             ).float()
-            scores = task.score(outputs, torch.from_numpy(y[split]))
+            scores = weighted_scores(task, outputs, torch.from_numpy(y[split]), rows.weights)
             metrics |= {f"{name}/{split}/{key}": value for key, value in scores.items()}
     return metrics
 
@@ -65,7 +78,7 @@ def _targets(task: Task) -> list[Any]:
     return [...] if task.has_classes else [(..., i) for i in range(len(task.outputs))]
 
 
-def _by_scikit_learn(task: Task, train: Part, val: Part, trees: bool) -> dict[str, list[Predict]]:
+def _by_scikit_learn(task: Task, train: Part, val: Part) -> dict[str, list[Predict]]:
     models: dict[str, list[Predict]] = defaultdict(list)
     for column in _targets(task):
         known_train, known_val = (_known(x, y[column]) for x, y in (train, val))
@@ -73,8 +86,6 @@ def _by_scikit_learn(task: Task, train: Part, val: Part, trees: bool) -> dict[st
         models["majority"].append(guess)
         varied = len(np.unique(known_train[1])) > 1
         models["linear"].append(_best_linear(task, known_train, known_val) if varied else guess)
-        if trees:
-            models["boosting"].append(boosted(task, known_train, known_val) if varied else guess)
     return models
 
 
@@ -113,7 +124,7 @@ def _known(x: Any, y: np.ndarray) -> tuple[Any, np.ndarray]:
 
 def _guess(task: Task, y: np.ndarray) -> Predict:
     if isinstance(task, Regression):
-        row = np.zeros(1)  # The targets are centred.
+        row = np.array([y.mean() if len(y) else 0])
     elif isinstance(task, Labels):
         row = np.log([(y.sum() + 0.5) / (len(y) - y.sum() + 0.5)])
     else:

@@ -93,15 +93,15 @@ class Effects:
             x = self._rows.repeat(len(some), 1, 1)
             for grid, chosen in zip(grids, some.T, strict=True):
                 x[:, :, grid.places] = torch.from_numpy(grid.encoded[chosen])[:, None]
-            outputs.append(self.network(x.flatten(0, 1)).view(*x.shape[:2], -1))
+            rows = x.flatten(0, 1).to_sparse() if self.data.is_sparse else x.flatten(0, 1)
+            outputs.append(self.network(rows).view(*x.shape[:2], -1))
         return torch.cat(outputs)
 
     def _grid(self, column: Column) -> Grid | None:
-        inputs, own = self.data.train.inputs, column.inputs()
+        inputs, own = self.data.train.inputs, {name: i for i, name in enumerate(column.inputs())}
         places = np.flatnonzero(np.array(inputs.columns) == column.name)
-        kept = [own.index(inputs.names[place]) for place in places]
-        seen = self._sample[:, places]
-        seen = seen.toarray() if sparse.issparse(seen) else seen
+        kept, seen = [own[inputs.names[place]] for place in places], self._sample[:, places]
+        seen = seen.toarray() if sparse.issparse(seen) and isinstance(column, Number) else seen
         if isinstance(column, Category):
             common = np.argsort(-seen.sum(0), stable=True)[:_LEVELS]
             values = np.array([column.levels[kept[i]] for i in common], object)
@@ -119,7 +119,7 @@ class Effects:
                 shown = np.round(values * 1440).astype("datetime64[m]")
         else:
             return None
-        encoded = np.asarray(column.encode(values), np.float32)[:, kept]
+        encoded = sparse.csr_array(column.encode(values), dtype=np.float32)[:, kept].toarray()
         return Grid(column.name, shown, places, encoded) if len(values) > 1 else None
 
     def _as_written(self, column: Column, value: object, otherwise: str = "") -> str:

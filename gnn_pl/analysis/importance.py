@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from gnn_pl.core.sparse_batch import with_values
 from gnn_pl.core.tasks.losses import Energy
+from gnn_pl.data.batches import Batches
 from gnn_pl.data.module import DataModule
 from gnn_pl.inference.explainer import Explainer
 
@@ -44,12 +45,16 @@ def _by_permutation(
     random = np.random.default_rng(0)
     rows = data.val.take(np.resize(data.val.order(random), _ROWS))
     x, y = data.preprocessor.scaling(rows.x).to_dense(), torch.from_numpy(rows.task.encode(rows.y))
-    others, plain = x[random.permutation(_ROWS)], energy(network(x), y).mean()
+
+    def loss() -> Tensor:
+        return energy(network(x.to_sparse() if data.is_sparse else x), y).mean()
+
+    others, plain = x[random.permutation(_ROWS)], loss()
     rises = np.zeros(owners.max() + 1)
     for feature in range(len(rises)):
         j = np.flatnonzero(owners == feature)
         own, x[:, j] = x[:, j], others[:, j]
-        rises[feature], x[:, j] = energy(network(x), y).mean() - plain, own
+        rises[feature], x[:, j] = loss() - plain, own
     return rises
 
 
@@ -57,7 +62,7 @@ def _by_permutation(
 def _by_gradient(network: nn.Module, energy: Energy, data: DataModule) -> np.ndarray:
     """To second order, with the squared gradient for the curvature. A word is taken out instead."""
     total = torch.zeros(len(data.train.inputs))
-    for x, y in data.val_dataloader():
+    for x, y in Batches(data.val.evened(), data.preprocessor.scaling, _ROWS):
         values: Tensor = (x.values() if x.is_sparse else x).requires_grad_()
         outputs = network(with_values(x, values) if x.is_sparse else values)
         (slope,) = torch.autograd.grad(energy(outputs, y).sum(), values)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from gnn_pl.core.sparse_batch import with_values
+from gnn_pl.core.tasks.scoring import weighted_scores
 from gnn_pl.data.batches import Batches
 from gnn_pl.data.corruptions import CORRUPTION_SEED
 from gnn_pl.data.images import ImageData, corrupt
@@ -41,7 +42,7 @@ def noise_curves(network: nn.Module, data: DataModule) -> dict[str, dict[float, 
         else:
             generator = torch.Generator().manual_seed(CORRUPTION_SEED)
             noisy = ((_disturbed(x, level, generator), y) for x, y in batches())
-        scores = rows.task.score(*outputs_of(network, noisy), detailed=False)
+        scores = weighted_scores(rows.task, *outputs_of(network, noisy), rows.weights, False)
         return scores.get(rows.task.score_name, np.nan)
 
     other = (

@@ -8,7 +8,7 @@ _NAMES = re.compile(
     r"run|runs|input|output|keep|positive|structure|resume|data_dir|cache_dir|hydra\.(run|sweep)\.dir"
     r"|interpret\.embeddings|logger\.(name|group|project|entity|tags)"
     r"|data\.(path|test_path|target|text|smiles|categorical|numeric|ignore|group|verbatim|sheet"
-    r"|missing|weight|time|unlabelled_path|kinds\..+)"
+    r"|missing|not_missing|weight|time|unlabelled_path|kinds\..+)"
 )
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _PIECE = re.compile(rf"(?:^|(?<=[][{{,: ]))(?:{_QUOTED})|.", re.DOTALL)

@@ -23,10 +23,10 @@ from gnn_pl.cli.messages import CURABLE, explain
 from gnn_pl.cli.resume import with_resume
 from gnn_pl.cli.settings import plain
 from gnn_pl.cli.start import is_follower, start_job
+from gnn_pl.cli.sweep_folder import LOCKS
 from gnn_pl.core.alerts import DataWarning
 from gnn_pl.runs.defaults import CONF
 
-log = logging.getLogger(__name__)
 _JOBS = ("train", "search")
 _WITHOUT_FILES = ("hydra.run.dir=.", "hydra/job_logging=disabled", "~hydra.job_logging.handlers")
 
@@ -46,14 +46,10 @@ def launch(command: str) -> None:
                 sys.argv[1:] = with_overrides(sys.argv[1:], implied(command, sys.argv[1:]))
             if is_follower():
                 sys.argv[1:] = with_overrides(sys.argv[1:], _WITHOUT_FILES)
-        with _text_as_help():
+        with _text_as_help(), LOCKS:
             hydra.main(str(CONF), command, version_base="1.3")(_job)()
     except CURABLE as error:
         sys.exit(f"Error: {explain(error)}")
-    except ValueError as error:
-        if not isinstance(error.__cause__, OSError):
-            raise
-        sys.exit(f"Error: {explain(error.__cause__)}")  # Hydra could not open the job's log.
 
 
 @contextmanager
@@ -77,7 +73,7 @@ def _job(config: DictConfig) -> float | None:
     except Exception as error:
         if HydraConfig.get().mode == RunMode.MULTIRUN:
             # Hydra goes on with the other jobs, and in the end raises only the first error.
-            log.error("Job %s failed: %s", HydraConfig.get().job.num, explain(error))
+            print(f"Job {HydraConfig.get().job.num} failed: {explain(error)}")
         elif isinstance(error, CURABLE):
             sys.exit(f"Error: {explain(error)}")
         raise

@@ -24,7 +24,7 @@ from gnn_pl.cli.settings import plain, require_known_classes
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.files import write_whole
 from gnn_pl.runs.defaults import GROUPS
-from gnn_pl.runs.folder import RunFolder
+from gnn_pl.runs.folder import HYDRA_FILES, RunFolder
 from gnn_pl.runs.spec import RunSpec
 
 
@@ -44,10 +44,11 @@ def start_job(config: DictConfig) -> float:
     _share_cores()
     with ExitStack() as stack:
         if not is_follower():
-            claim = job.folder.claimed(job.spec, job.settings["resume"], explain)
+            own_files = f"{job.spec.command}.log", *HYDRA_FILES
+            claim = job.folder.claimed(job.spec, job.settings["resume"], explain, own_files)
             job.folder = stack.enter_context(claim)
             stack.enter_context(_stopping_with_a_cure(job))
-            if not isinstance(config.resume, str):
+            if not (job.settings["resume"] and job.folder.started()):
                 _save_config(config, job.folder.path)
         with chdir(job.spec.cwd):
             return float(import_heavy("gnn_pl.cli.job").run_job(job))
@@ -113,9 +114,9 @@ def _stopping_with_a_cure(job: Job) -> Iterator[None]:
 def _save_config(config: DictConfig, folder: Path) -> None:
     """As Hydra would have, but only once the folder is ours: it may hold a run that is going on."""
     hydra = HydraConfig.get()
-    files = {"config": config, "hydra": {"hydra": hydra}, "overrides": hydra.overrides.task}
-    for name, content in files.items():
-        with write_whole(folder / ".hydra" / f"{name}.yaml") as file:
+    contents = config, {"hydra": hydra}, hydra.overrides.task
+    for name, content in zip(HYDRA_FILES, contents, strict=True):
+        with write_whole(folder / name) as file:
             file.write(OmegaConf.to_yaml(content).encode())
 
 

@@ -8,7 +8,8 @@ from omegaconf import OmegaConf
 
 from gnn_pl.cli.settings import build, check_keys, import_own, plain, require_known_classes
 from gnn_pl.core.errors import InputError, require, require_extra
-from gnn_pl.core.files import write_json
+from gnn_pl.core.files import as_json
+from gnn_pl.core.ownership import require_replaceable, write_output
 from gnn_pl.inference.model import TrainedModel, load_model
 from gnn_pl.inference.predict import evaluate_data, evaluate_file, predict_file
 from gnn_pl.nn.catalog import NetworkFactory
@@ -33,6 +34,7 @@ def evaluate(settings: dict[str, Any]) -> None:
     asked = {key: settings[key] for key in _DECISIONS}
     if (output := settings["output"]) is not None:
         require(str(output).endswith(".json"), "output", output, "a .json file")
+        require_replaceable(output, "evaluate")
     if settings["input"] is None:
         data, spec = _data_of(Path(settings["run"]).expanduser())
         with chdir(spec.cwd if Path(spec.cwd).is_dir() else "."):  # Its paths may be relative.
@@ -47,7 +49,8 @@ def evaluate(settings: dict[str, Any]) -> None:
         metrics = evaluate_file(model, str(settings["input"]), **asked, **_spelling(settings))
     print_facts(metrics)
     if output is not None:
-        write_json(Path(output).expanduser(), metrics)
+        with write_output(output, "evaluate") as file:
+            file.write(as_json(metrics))
 
 
 def export(settings: dict[str, Any]) -> None:

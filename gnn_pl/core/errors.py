@@ -44,7 +44,9 @@ def for_caller(message: str) -> str:
     """
     if _HAS_KEYS.get():
         return message
-    message = re.sub(r"\b(search|trainer|model)\.(?=[a-z])|\bdata\.(?=batch_size)", "", message)
+    message = re.sub(
+        r"\b(search|trainer|model)\.(?=[a-z])|\bdata\.(?=batch_size|not_missing)", "", message
+    )
     first, *rest = re.split(
         r"(?<=\.) (?=[A-Z])", message.replace("val_fraction", "validation_fraction")
     )

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,17 +13,24 @@ from gnn_pl.core.errors import InputError
 
 # In a run's folder: why it failed, if it did, and its results, which are written last.
 ERROR, METRICS = "error.txt", "metrics.json"
+# Also there: what it was asked to do, and the fingerprints that a shared model must not hold.
+SPEC, MOLECULES = "run.json", "training_molecules.npz"
 log = logging.getLogger(__name__)
 
 
 @contextmanager
 def write_whole(path: Path | str) -> Iterator[BinaryIO]:
-    """Open a file for writing. It takes its name only once the block has ended without error."""
+    """Open a file for writing. It takes its name only once the block has ended without error.
+
+    It keeps the permissions of the file that it replaces.
+    """
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
+            if path.exists():
+                shutil.copymode(path, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -38,7 +46,11 @@ def write_whole(path: Path | str) -> Iterator[BinaryIO]:
 
 def write_json(path: Path, content: Any) -> None:
     with write_whole(path) as file:
-        file.write(json.dumps(content, indent=2, ensure_ascii=False).encode() + b"\n")
+        file.write(as_json(content))
+
+
+def as_json(content: Any) -> bytes:
+    return json.dumps(content, indent=2, ensure_ascii=False).encode() + b"\n"
 
 
 def copy_whole(source: Path, path: Path) -> None:
@@ -49,7 +61,8 @@ def copy_whole(source: Path, path: Path) -> None:
 def remove_partial(folder: Path, prefix: str = "") -> None:
     """Remove what killed writers left. No other process may be writing files with this prefix."""
     for path in folder.glob(f".{prefix}*.partial"):
-        path.unlink()
+        if path.suffixes[-2:-1] and path.suffixes[-2][1:].isdecimal():  # The writer's process id.
+            path.unlink()
 
 
 def can_cache_in(folder: Path) -> bool:

@@ -52,6 +52,7 @@ def from_first(work: Callable[[], Result]) -> Result:
         except InputError as error:
             outcome = [error]
     dist.broadcast_object_list(outcome, group=patient)
+    dist.destroy_process_group(patient)
     if isinstance(outcome[0], InputError):
         raise outcome[0]
     return outcome[0]

@@ -19,7 +19,12 @@ _MOST_COMPARED = 20_000, 60  # Rows and columns, among which near copies are sou
 
 
 def audit(
-    train: Rows, val: Rows, test: Rows, columns: Mapping[str, Any], dates: Collection[str] = ()
+    train: Rows,
+    val: Rows,
+    test: Rows,
+    columns: Mapping[str, Any],
+    dates: Collection[str] = (),
+    real: Collection[str] = (),
 ) -> list[str]:
     """What is wrong, in a sentence or two each.
 
@@ -27,14 +32,15 @@ def audit(
         train, val, test: Encoded.
         columns: The training rows' values before that: numbers, text or counts, by name.
         dates: Those whose numbers are days.
+        real: Values that look like a code for a gap, and are known not to be.
     """
     repeats = [*_repeats(train, test if len(test) else val, columns)] or [
         *_near_copies(train, columns)
     ]
     return [
-        *_giveaways(train, columns, groups=not repeats and train.groups is None),
+        *_giveaways(train, columns, groups=not repeats and train.groups is train.copies is None),
         *repeats,
-        *odd_values(train, columns, dates),
+        *odd_values(train, columns, dates, real),
         *_untrained_classes(train, test),
     ]
 
@@ -93,6 +99,9 @@ def _near_copies(train: Rows, columns: Mapping[str, Any]) -> Iterator[str]:
     """Rows that are equal but for one column, such as a replicate's number or a time stamp."""
     if not (train.y.size and train.groups is None and 2 < len(columns) <= _MOST_COMPARED[1]):
         return
+    if train.copies is not None:
+        firsts = np.sort(np.unique(train.copies, return_index=True)[1])
+        train, columns = train.take(firsts), {name: v[firsts] for name, v in columns.items()}
     rows, random = np.arange(min(len(train), _MOST_COMPARED[0])), np.random.default_rng(0)
     values = [_codes(v[rows]) for v in (*columns.values(), np.nan_to_num(train.y, nan=0.5))]
     codes = np.array([np.unique(v, return_inverse=True)[1] for v in values])
@@ -126,11 +135,10 @@ def _repeats(train: Rows, held_out: Rows, columns: Mapping[str, Any]) -> Iterato
         keys += random.random() * random.permutation(
             np.unique(_codes(values), return_inverse=True)[1]
         )
-    if train.inputs.image_shape or 1 - len(np.unique(keys)) / len(keys) < share / 4:
-        cure = "" if train.inputs.image_shape else ", or keep them together with data.group"
+    if 1 - len(np.unique(keys)) / len(keys) < share / 4:
         yield (
-            f"{share:.0%} of the held-out rows repeat a training row, so the scores may be too "
-            f"high. Drop the copies{cure}."
+            f"{share:.0%} of the held-out rows repeat a training row, and were taken for common "
+            "cases. If they are copies, the scores are too high: drop them, or set data.group."
         )
 
 

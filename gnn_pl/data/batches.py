@@ -52,6 +52,12 @@ class Batches:
         yield from (self.cut(self.rows, index, random) for index in indices)
         self.epoch += 1
 
+    def with_weights(self) -> Iterator[tuple[Any, torch.Tensor, np.ndarray | None]]:
+        """Each batch, with its rows' weights if they have any."""
+        weights = self.rows.weights
+        for index, (x, y) in zip(self.plan()[1], self, strict=True):
+            yield x, y, None if weights is None else weights[index[self.share]]
+
     def cut(self, rows: Rows, index: np.ndarray, random: Any) -> tuple[Any, torch.Tensor]:
         """This process's share of one batch."""
         own = index[self.share]

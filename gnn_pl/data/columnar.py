@@ -1,16 +1,19 @@
 """Data sets whose inputs come from a table's columns."""
 
+import inspect
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.inputs import Inputs
+from gnn_pl.core.privacy import FEWEST_ROWS
 from gnn_pl.core.threads import for_each
 from gnn_pl.data.audit import audit
+from gnn_pl.data.copies import RowIdentity, hashes
 from gnn_pl.data.own import OwnData
 from gnn_pl.data.rows import Rows
 from gnn_pl.preprocessing.columns import Category, Column
@@ -21,17 +24,25 @@ from gnn_pl.preprocessing.quantities import Clock, Date, Flag, Number
 from gnn_pl.tables import request
 from gnn_pl.tables.cells import Cells, is_text
 from gnn_pl.tables.numbers import plain_numbers
-
-_MOST_SPELLINGS = 2000
+from gnn_pl.tables.spelling import listed
 
 
 @dataclass(frozen=True)
 class Parsed:
-    """Each column's kind and values. It stands in for `x` until the training rows are known."""
+    """Each column's kind and values. It stands in for `x` until the training rows are known.
+
+    Args:
+        index: The numbers of these rows, among the columns' values.
+        texts: For columns of labels, the different cells, and each row's place among them.
+        usual, units: What the table has shown of each column's decimal mark or order of dates,
+            and of its unit.
+    """
 
     columns: Mapping[str, tuple[type[Column], Any]]
     index: np.ndarray
-    spellings: Mapping[str, list[str]] = field(default_factory=dict)
+    texts: Mapping[str, tuple[list[str], np.ndarray]] = field(default_factory=dict)
+    usual: Mapping[str, Any] = field(default_factory=dict)
+    units: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, cells: Cells, columns: Mapping[str, tuple[type[Column], Any]]) -> "Parsed":
@@ -41,8 +52,8 @@ class Parsed:
             if kind is Category
             or (kind is Flag and is_text(cells[name]) and plain_numbers(cells, name) is None)
         )
-        spellings = {name: cells.distinct(name)[0][:_MOST_SPELLINGS] for name in worded}
-        return cls(columns, np.arange(len(cells)), spellings)
+        texts = {name: cells.distinct(name) for name in worded}
+        return cls(columns, np.arange(len(cells)), texts, cells.known.settled, cells.known.units)
 
     def __getitem__(self, index: np.ndarray | slice) -> "Parsed":
         return replace(self, index=self.index[index])
@@ -56,18 +67,16 @@ class ColumnData(OwnData):
     """A data set whose `read` gives `Parsed` columns, which are then fitted and encoded."""
 
     def fit_inputs(self, train: Rows) -> Callable[[Rows], Rows]:
-        self._spellings = dict(train.x.spellings)
+        self._usual, self._units = dict(train.x.usual), dict(train.x.units)
         kinds = {name: kind for name, (kind, _) in train.x.columns.items()}
         threaded = set(kinds.values()) <= {Number, Flag, Date, Clock, Category}  # Others may mind.
-        seen = train.x
-        if self.unlabelled:
-            seen = replace(seen, index=np.r_[seen.index, self.unlabelled.x.index])
         fitted = for_each(
-            lambda name: self._fit_column(kinds[name], name, seen.values(name), len(train)),
+            lambda name: self._fit_column(kinds[name], name, train),
             kinds,
             len(train) * threaded,
         )
         self._fitted = dict(zip(kinds, fitted, strict=True))
+        self._spellings = {name: self._shared_spellings(name, train) for name in train.x.texts}
         whole = self._whole_preprocessor()
         if not (columns := whole.columns):
             raise InputError(
@@ -76,7 +85,7 @@ class ColumnData(OwnData):
             )
         names = tuple(name for column in columns for name in column.inputs())
         owners = tuple(column.name for column in columns for _ in column.inputs())
-        counts = any(column.is_sparse for column in columns)
+        counts = any(c.is_sparse and not isinstance(c, Category) for c in columns)
         inputs = Inputs(names, "counts" if counts else "numbers", columns=owners)
         dense = sum(len(column.inputs()) for column in columns if not column.is_sparse)
         if (rows := len(train)) * dense > request.MOST_CELLS:
@@ -101,11 +110,14 @@ class ColumnData(OwnData):
         whole = self._whole_preprocessor()
         return whole if self.kept is None else whole.keeping(self.kept)
 
+    def identity(self, rows: Rows) -> RowIdentity:
+        return RowIdentity([rows.x.values(name) for name in rows.x.columns], rows.y)
+
     def find_warnings(self, train: Rows) -> list[str]:
         used = [name for name, column in self._fitted.items() if column]
         dates = [name for name in used if isinstance(self._fitted[name], Date)]
         values = dict(zip(used, for_each(train.x.values, used, len(train)), strict=True))
-        return audit(self.train, self.val, self.test, values, dates)
+        return audit(self.train, self.val, self.test, values, dates, listed(self.not_missing))
 
     def column_notes(self) -> dict[str, list[str]]:
         notes = defaultdict(list)
@@ -113,18 +125,44 @@ class ColumnData(OwnData):
             notes[f"Read as {column.kind}" if column else "Left out as constant"].append(name)
         return notes
 
-    def _fit_column(
-        self, kind: type[Column], name: str, values: Any, labelled: int
-    ) -> Column | None:
-        if self.rules_revision < 2 and issubclass(kind, Number):
-            return kind.fit(name, values, mark_far=False)
-        column = kind.fit(name, values)
+    def _fit_column(self, kind: type[Column], name: str, train: Rows) -> Column | None:
+        # Copies of a row must not pass for several rows that share a level or a word.
+        own = _counted_once(train, name) if kind in (Category, Words, Molecule) else train.x
+        index = np.r_[own.index, self.unlabelled.x.index] if self.unlabelled else own.index
+        values, fit = replace(own, index=index).values(name), cast(Any, kind.fit)
+        if "revision" in inspect.signature(fit).parameters:
+            column = fit(name, values, revision=self.rules_revision)
+        else:
+            column = fit(name, values)
         if isinstance(column, Molecule) and self.rules_revision > 2:
-            column.meet(values, labelled)
+            column.meet(values, len(own.index))
         if isinstance(column, Date) and self.rules_revision > 2:
             column.find_cycles(values)
-        return column
+        return cast(Column | None, column)
+
+    def _shared_spellings(self, name: str, train: Rows) -> list[str]:
+        """The ways in which several training rows write a level, or yes or no."""
+        rows, (texts, places) = _counted_once(train, name), train.x.texts[name]
+        found, firsts, counts = np.unique(places[rows.index], True, return_counts=True)
+        shared = (found >= 0) & (counts >= FEWEST_ROWS)
+        if isinstance(column := self._fitted[name], Category):
+            shared &= column.places(rows.values(name)[firsts]) >= 0
+        return [texts[place] for place in found[shared]] if column else []
 
     def _whole_preprocessor(self) -> Preprocessor:
         columns = [column for column in self._fitted.values() if column]
-        return Preprocessor(columns=columns, spellings=self._spellings)
+        return Preprocessor(
+            columns=columns,
+            spellings=self._spellings,
+            usual=self._usual,
+            units=self._units,
+            not_missing=listed(self.not_missing),
+        )
+
+
+def _counted_once(rows: Rows, name: str) -> Parsed:
+    """The rows, less those whose value in one column is that of an earlier copy."""
+    if rows.copies is None:
+        return cast(Parsed, rows.x)
+    pairs = np.c_[rows.copies.astype(np.uint64), hashes(rows.x.values(name))]
+    return cast(Parsed, rows.x[np.sort(np.unique(pairs, return_index=True, axis=0)[1])])

@@ -4,10 +4,10 @@ import copy
 import logging
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import torch
@@ -18,11 +18,14 @@ from gnn_pl import _compat
 from gnn_pl.core.alerts import alert
 from gnn_pl.core.errors import InputError, require, require_count, require_flag
 from gnn_pl.core.given import Given
+from gnn_pl.core.privacy import safe_class_names
 from gnn_pl.data.batches import Batches, Change
+from gnn_pl.data.copies import RowIdentity
 from gnn_pl.data.resident import ResidentBatches
 from gnn_pl.data.rows import Rows, require_variety, weighted_targets
 from gnn_pl.data.splits import in_fold, set_aside
 from gnn_pl.data.spool import Spool, SpooledBatches
+from gnn_pl.preprocessing.counted import Counted
 from gnn_pl.preprocessing.preprocessor import Preprocessor
 from gnn_pl.preprocessing.scaling import CountScaling, SparseScaling, StandardScaling, are_counts
 
@@ -54,7 +57,7 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
         epochs: How many suit this data set, where that has been measured.
         unlabelled: More rows, whose `y` means nothing, if `read` sets it. They are encoded like the
             others, and a search that reads no target gets them too.
-        own: Whether it is a user's own data, which is screened and gets a linear baseline.
+        own: Whether it is a user's own data, which is audited and screened.
         order_seed: Of the training batches' order and augmentation. A `Run` gives its own.
             In a Trainer of your own it is torch's, as for a `DataLoader`.
 
@@ -122,10 +125,13 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
         Args:
             train: The training rows, after `fit_inputs` and any screen.
         """
+        revision = self.rules_revision
         if not sparse.issparse(train.x):
-            return Preprocessor(scaling=StandardScaling.fit(train.x))
-        counts = self.rules_revision < 2 or are_counts(train.x)
-        return Preprocessor(scaling=(CountScaling if counts else SparseScaling).fit(train.x))
+            scaling = StandardScaling.fit(train.x)
+            return Preprocessor(scaling=scaling.made_safe(train.x) if revision > 3 else scaling)
+        if are_counts(train.x, revision):
+            return Preprocessor(scaling=CountScaling.fit(train.x))
+        return Preprocessor(scaling=SparseScaling.fit(train.x, revision))
 
     def augmentation(self) -> Change | None:
         """What alters each training batch before its scaling: `(x, generator)` to a new `x`."""
@@ -147,6 +153,14 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
         """
         return []
 
+    def row_names(self, rows: Rows) -> dict[str, Any]:
+        """Columns of `(rows,)` by which a reader of `test_predictions.csv` finds each row.
+
+        Args:
+            rows: The test rows.
+        """
+        return {} if rows.lines is None else {"row": rows.lines}
+
     def column_notes(self) -> dict[str, list[str]]:
         """For the log and the report: a table's columns, by how they were read."""
         return {}
@@ -155,6 +169,11 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
     def title(self) -> str:
         """What the log and the report call it."""
         return Path(getattr(self, "path", None) or self.name or type(self).__name__).name
+
+    @property
+    def has_baselines(self) -> bool:
+        """Whether a run scores simple models too, and lists its test predictions."""
+        return self.own
 
     @property
     def is_sparse(self) -> bool:
@@ -203,6 +222,9 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
             return
         self.unlabelled = self.spool = None
         rows, test = self.read()
+        if self.rules_revision > 3:
+            self.check_targets([rows] if test is None else [rows, test])
+            rows, test = self._with_copies_together(rows, test)
         if self.folds is not None and self.fold is not None:
             if test is not None:
                 raise InputError("folds cannot be used with test rows of their own. Leave one out.")
@@ -226,6 +248,55 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
         self.warnings = self.find_warnings(train)
         for message in self.warnings:
             alert(message)
+        if self.own and task.has_classes and self.rules_revision > 3:
+            self._hide_rare_classes()
+
+    def check_targets(self, parts: Sequence[Rows]) -> None:
+        """Refuse targets that would make every score false.
+
+        Args:
+            parts: What `read` gave.
+        """
+
+    def identity(self, rows: Rows) -> RowIdentity:
+        """What tells whether rows are copies of each other. By default, all of their inputs.
+
+        Args:
+            rows: As `read` gave them.
+        """
+        words = rows.inputs.kind == "words"
+        x = Counted(rows.x, rows.inputs.names) if words else rows.x
+        return RowIdentity([x], rows.y, never_by_chance=bool(rows.inputs.image_shape))
+
+    def _with_copies_together(self, rows: Rows, test: Rows | None) -> tuple[Rows, Rows | None]:
+        """Mark the copies among `rows`, and leave out those of the given `test` rows."""
+        identity = self.identity(rows)
+        rows = replace(rows, copies=identity.copies())
+        if rows.copies is not None:
+            message = "%d rows are copies of others, and stay with them in every split."
+            log.info(message, len(rows) - len(np.unique(rows.copies)))
+        if not test or not (copied := identity.copied_in(self.identity(test))).any():
+            return rows, test
+        if copied.mean() > 0.5:
+            log.warning(
+                "The test rows are copies of most training rows, so they cannot test the model. "
+                "Other test rows are split off."
+            )
+            return rows, None
+        log.warning("%d training rows are copies of test rows, and are left out.", copied.sum())
+        return rows.take(~copied), test
+
+    def _hide_rare_classes(self) -> None:
+        """The model stores a class's name only if several rows outside the test rows have it."""
+        task, y = self.train.task, np.r_[self.train.without_copies().y, self.val.without_copies().y]
+        rows = np.bincount(y, minlength=len(task.outputs))
+        if self.spool:
+            rows = rows + self.spool.class_counts
+        task = replace(task, outputs=safe_class_names(task.outputs, rows))
+        self.train, self.val, self.test = (
+            replace(part, task=task) for part in (self.train, self.val, self.test)
+        )
+        self.unlabelled = self.unlabelled and replace(self.unlabelled, task=task)
 
     def split(self, rows: Rows, setting: str) -> tuple[Rows, Rows]:
         """The rows that stay, and those set aside evenly from each class.
@@ -328,7 +399,7 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
 
     def val_dataloader(self) -> Batches:
         """Clean rows only: noise must play no part in choosing the epoch."""
-        return self._placed(Batches(self.val.evened(), self.preprocessor.scaling, EVALUATION_BATCH))
+        return self._placed(Batches(self.val, self.preprocessor.scaling, EVALUATION_BATCH))
 
     def _running_trainer(self) -> Trainer | None:
         return self.trainer if self.trainer and self.trainer.state.status == "running" else None

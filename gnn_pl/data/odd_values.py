@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gnn_pl.core.errors import some
+from gnn_pl.core.errors import InputError, some
+from gnn_pl.core.tasks import Task
 from gnn_pl.data.rows import Rows
 from gnn_pl.preprocessing.ranges import sample, usual_span
 
@@ -17,13 +18,44 @@ _MOST_CODES = 4  # Surveys have several: refused, not known, not asked.
 _CODE = re.compile(r"-[1-9]|9|-?9+[5-9](\.9+)?|-?(7{2,}|8{2,})|32767|-32768|65535")
 
 
-def odd_values(train: Rows, columns: Mapping[str, Any], dates: Collection[str]) -> Iterator[str]:
+def require_real_targets(y: np.ndarray, task: Task, real: Collection[str]) -> None:
+    """Refuse numeric targets that hold a code such as -999, unless it is among the `real` ones."""
+    if task.has_classes or y.dtype != np.float64:
+        return
+    for name, values in zip(task.target_columns, y.reshape(len(y), -1).T, strict=False):
+        known = values[~np.isnan(values)]
+        found = (f"{code:.15g}" for code in (_gap_codes(known) if len(known) >= 20 else ()))
+        if codes := [code for code in found if _CODE.fullmatch(code) and code not in _spelt(real)]:
+            rows, listed = np.isin(known, list(map(float, codes))).sum(), ",".join(codes)
+            target = f'The target "{name}"' if task.columns else "The target"
+            cure = f"set data.missing=[{listed}]" if task.columns else "leave those rows out"
+            raise InputError(
+                f"{target} is {listed} in {rows:,} rows, far from its other values, as a code for "
+                f"a gap would be. If it is one, {cure}. If it is real, set "
+                f"data.not_missing=[{listed}]."
+            )
+
+
+def _spelt(values: Collection[str]) -> set[str]:
+    return {value.removesuffix(".0") for value in values}
+
+
+def _gap_codes(known: np.ndarray) -> list[float]:
+    return _stand_ins(known) or [-code for code in _stand_ins(-known, sign=-1)]
+
+
+def odd_values(
+    train: Rows, columns: Mapping[str, Any], dates: Collection[str], real: Collection[str]
+) -> Iterator[str]:
+    """A sentence for each column with a likely stand-in for a gap, or with a few far values."""
     stand_ins: dict[str, list[str]] = {}
     for name, values in _numbers(train, columns).items():
         if len(known := values[~np.isnan(values)].astype(np.float64, copy=False)) < 20:
             continue
         spelt = _as_date if name in dates else "{:.15g}".format
-        if codes := _stand_ins(known) or [-code for code in _stand_ins(-known, sign=-1)]:
+        if codes := _gap_codes(known):
+            if set(map(spelt, codes)) <= _spelt(real):
+                continue
             stand_ins.setdefault(",".join(map(spelt, codes)), []).append(f'"{name}"')
         elif span := usual_span(known):
             far = known[(known < span[0]) | (known > span[1])]

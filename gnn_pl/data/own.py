@@ -1,16 +1,20 @@
 """What users' own data shares: no one has tuned for it, so its sizes follow from its shape."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from scipy import sparse
 
+from gnn_pl.core.privacy import rounded_span
 from gnn_pl.data.audit import audit
 from gnn_pl.data.module import DataModule
+from gnn_pl.data.odd_values import require_real_targets
 from gnn_pl.data.rows import Rows
 from gnn_pl.preprocessing.preprocessor import Preprocessor
+from gnn_pl.tables.spelling import listed
 
 _STEPS = 400, 20_000  # The fewest and the most that training takes.
 
@@ -20,23 +24,28 @@ class OwnData(DataModule):
     own: ClassVar[bool] = True
 
     batch_size: int | None = None
+    not_missing: Sequence[Any] | str | None = None
+
+    def check_targets(self, parts: Sequence[Rows]) -> None:
+        y = np.concatenate([part.y for part in parts])
+        require_real_targets(y, parts[0].task, listed(self.not_missing))
 
     def find_warnings(self, train: Rows) -> list[str]:
         names = () if sparse.issparse(train.x) else train.inputs.names
-        return audit(
-            self.train,
-            self.val,
-            self.test,
-            dict(zip(names, train.x.T, strict=False)) if names else {},
-        )
+        columns = dict(zip(names, train.x.T, strict=False)) if names else {}
+        return audit(self.train, self.val, self.test, columns, real=listed(self.not_missing))
 
     def fit_preprocessor(self, train: Rows) -> Preprocessor:
-        fitted = super().fit_preprocessor(train)
+        fitted = replace(super().fit_preprocessor(train), not_missing=listed(self.not_missing))
         if sparse.issparse(train.x):
             return fitted
-        return replace(
-            fitted, ranges=torch.tensor(np.array([train.x.min(0), train.x.max(0)], float))
-        )
+        span = rounded_span(train.x.min(0).astype(float), train.x.max(0).astype(float))
+        return replace(fitted, ranges=torch.tensor(np.array(span)))
+
+    @property
+    def has_many_levels(self) -> bool:
+        """Whether it is a table of measurements, and sparse only for a category's many levels."""
+        return self.is_sparse and self.train.inputs.kind == "numbers"
 
     def suited_batch_size(self) -> int:
         rows = self.training_rows
@@ -50,5 +59,8 @@ class OwnData(DataModule):
 
     def suited_epochs(self) -> int:
         # Words are memorised within a few epochs.
-        batches, usual = self.steps_per_epoch, 3 if self.is_sparse else 20
+        batches, usual = (
+            self.steps_per_epoch,
+            3 if self.is_sparse and not self.has_many_levels else 20,
+        )
         return min(max(usual, -(-_STEPS[0] // batches)), max(_STEPS[1] // batches, 2), 100)

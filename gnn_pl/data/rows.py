@@ -16,6 +16,7 @@ from gnn_pl.core.inputs import Inputs, numbered
 from gnn_pl.core.sparse_batch import entries, is_sparse
 from gnn_pl.core.tasks import TASKS, Task
 from gnn_pl.core.tasks.labels import is_binary
+from gnn_pl.core.tasks.scoring import even_draws
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,9 +29,10 @@ class Rows:
         inputs: The names and the kind of `x`'s columns.
         task: What `y` holds.
         groups: `(rows,)`. Rows with the same number stay together in every split.
-        weights: `(rows,)`, how much each counts in training.
+        weights: `(rows,)`, how much each counts in training and in scores.
         lines: `(rows,)`, each one's number in its file.
         fingerprints: For molecules, `(rows, 256)` of packed bits, which a baseline reads.
+        copies: `(rows,)`, equal for rows that are copies of each other. A data set finds them.
 
     >>> rows = Rows.from_arrays(np.eye(4), [0, 1, 0, 1])
     >>> len(rows), rows.inputs.names, rows.task.kind
@@ -45,6 +47,7 @@ class Rows:
     weights: np.ndarray | None = None
     lines: np.ndarray | None = None
     fingerprints: np.ndarray | None = None
+    copies: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -64,7 +67,8 @@ class Rows:
             other: With the same inputs and task.
         """
         pairs = {name: [values, vars(other)[name]] for name, values in self._by_row().items()}
-        return replace(self, **{name: _stacked(pair) for name, pair in pairs.items()})
+        both: Any = {name: None if p[1] is None else _stacked(p) for name, p in pairs.items()}
+        return replace(self, **both)
 
     def sample(self, most: int, random: np.random.Generator) -> "Rows":
         """Rows in their order, each drawn as often as its weight deserves, and then without one.
@@ -76,6 +80,12 @@ class Rows:
         if self.weights is None and len(self) <= most:
             return self
         return replace(self.take(np.sort(self.order(random)[:most])), weights=None)
+
+    def without_copies(self) -> "Rows":
+        """The first of each row's `copies`."""
+        if self.copies is None:
+            return self
+        return self.take(np.sort(np.unique(self.copies, return_index=True)[1]))
 
     def evened(self) -> "Rows":
         """As many rows without weights, that count as these do. It is always the same draw."""
@@ -95,7 +105,7 @@ class Rows:
         return random.permutation(order[edges[:-1].searchsorted(places, "right")])
 
     def _by_row(self) -> dict[str, Any]:
-        names = "x", "y", "groups", "weights", "lines", "fingerprints"
+        names = "x", "y", "groups", "weights", "lines", "fingerprints", "copies"
         return {name: vars(self)[name] for name in names if vars(self)[name] is not None}
 
     def select(self, columns: np.ndarray) -> "Rows":
@@ -210,6 +220,4 @@ def weighted_targets(rows: Rows) -> np.ndarray:
     if rows.weights is None:
         return rows.y
     order = np.lexsort(rows.y.reshape(len(rows), -1).T)
-    edges = rows.weights[order].cumsum()
-    places = (np.arange(len(rows)) + 0.5) * edges[-1] / len(rows)
-    return np.asarray(rows.y[order[edges.searchsorted(places)]])
+    return np.asarray(rows.y[order[even_draws(rows.weights[order], len(rows))]])

@@ -1,6 +1,8 @@
-"""Setting rows aside: evenly from each class, and with each group whole on one side."""
+"""Setting rows aside: evenly from each class, with each group and each row's copies together."""
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.data.rows import Rows
@@ -76,13 +78,28 @@ def in_fold(rows: Rows, folds: int, fold: int, seed: int, revision: int) -> np.n
 def _units(rows: Rows, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each row's group or own number, those units shuffled within each class, and their classes."""
     first_rows = unit_of_row = np.arange(len(rows))
-    if rows.groups is not None:
-        _, first_rows, unit_of_row = np.unique(rows.groups, return_index=True, return_inverse=True)
+    if (together := _together(rows)) is not None:
+        _, first_rows, unit_of_row = np.unique(together, return_index=True, return_inverse=True)
     labels = rows.y[first_rows] if rows.task.has_classes else np.zeros(len(first_rows), int)
     order = np.random.default_rng(seed).permutation(len(labels))
     narrow = labels.astype(np.min_scalar_type(labels.max(initial=0)))  # These sort in linear time.
     return unit_of_row, order[np.argsort(narrow[order], kind="stable")], labels
 
 
+def _together(rows: Rows) -> np.ndarray | None:
+    """A number for each row, equal for rows that a chain of groups and copies joins."""
+    if rows.groups is None or rows.copies is None:
+        return rows.copies if rows.groups is None else rows.groups
+    groups, copies = (np.unique(v, return_inverse=True)[1] for v in (rows.groups, rows.copies))
+    links = np.ones(len(rows)), (groups, len(rows) + copies)
+    graph = sparse.coo_array(links, shape=(2 * len(rows),) * 2)
+    joined = connected_components(graph, directed=False)[1][groups]
+    # Texts or molecules that most groups share would chain them into one. The groups then decide.
+    is_chained = np.bincount(joined).max() > max(2 * np.bincount(groups).max(), len(rows) / 5)
+    return rows.groups if is_chained else np.asarray(joined)
+
+
 def _called(rows: Rows) -> str:
-    return "rows" if rows.groups is None else "groups"
+    if rows.groups is None:
+        return "rows" if rows.copies is None else "different rows"
+    return "groups"

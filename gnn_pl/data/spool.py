@@ -4,11 +4,12 @@ import tempfile
 import weakref
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from torch import Tensor
 
 from gnn_pl.data.batches import Batches
@@ -26,23 +27,34 @@ class Spool:
         like: Rows of the same inputs and task.
         parts: What it is to hold.
         folder: For the file. By default the system's.
+        most_entries: For sparse rows, the most inputs that one can set.
 
     Attributes:
         piece: The rows that are read at a time.
         masses: The weight of each piece, which without weights is its number of rows.
+        class_counts: For classes, how many rows each has.
     """
 
-    def __init__(self, like: Rows, parts: Iterable[Rows], folder: Path | None) -> None:
+    def __init__(
+        self, like: Rows, parts: Iterable[Rows], folder: Path | None, most_entries: int = 0
+    ) -> None:
         fields = [("x", "f4", like.x.shape[1:]), ("y", like.y.dtype, like.y.shape[1:])]
+        if sparse.issparse(like.x):  # Each row's entries, and their columns.
+            fields[:1] = ("x", "f4", (most_entries,)), ("columns", "i4", (most_entries,))
         self.record = np.dtype(fields + [("weights", "f8", ())] * (like.weights is not None))
         self.piece = max(min(_WINDOW_BYTES // self.record.itemsize, len(like)) // _PIECES, 1)
         self.file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         weakref.finalize(self, self.file.close)
         self.rows, self.checksum, self.masses = 0, 0, np.zeros(0)
+        self.class_counts = np.zeros(len(like.task.outputs), int)
+        self.width = like.x.shape[1]
         for part in filter(len, parts):
             records = np.empty(len(part), self.record)
+            values = vars(part) | (_padded(part.x, most_entries) if sparse.issparse(part.x) else {})
             for name in self.record.names or ():
-                records[name] = getattr(part, name)
+                records[name] = values[name]
+            if like.task.has_classes:
+                self.class_counts += np.bincount(part.y, minlength=len(self.class_counts))
             self.file.write(content := records.tobytes())
             masses = np.bincount((self.rows + np.arange(len(part))) // self.piece, part.weights)
             self.masses = np.pad(self.masses, (0, len(masses) - len(self.masses))) + masses
@@ -54,6 +66,14 @@ class Spool:
     def read(self, number: int) -> np.ndarray:
         self.file.seek(number * self.piece * self.record.itemsize)
         return np.frombuffer(self.file.read(self.piece * self.record.itemsize), self.record)
+
+
+def _padded(x: sparse.csr_array, width: int) -> dict[str, np.ndarray]:
+    """Each row's entries and their columns, as `(rows, width)` with zeros at the end."""
+    filled = np.arange(width) < np.diff(x.indptr)[:, None]
+    entries, columns = np.zeros(filled.shape, np.float32), np.zeros(filled.shape, np.int32)
+    entries[filled], columns[filled] = x.data, x.indices
+    return {"x": entries, "columns": columns}
 
 
 @dataclass(kw_only=True)
@@ -90,6 +110,10 @@ class SpooledBatches(Batches):
 
     def _window(self, numbers: np.ndarray) -> Rows:
         records = np.concatenate([self.spool.read(number) for number in numbers])
-        x = records["x"] if self.kept is None else records["x"][:, self.kept]
+        x = records["x"]
+        if sparse.issparse(self.rows.x):
+            entries = x[x != 0], records["columns"][x != 0], np.r_[0, (x != 0).sum(1).cumsum()]
+            x = sparse.csr_array(entries, (len(x), self.spool.width))
+        x = x if self.kept is None else x[:, self.kept]
         weights = None if self.rows.weights is None else records["weights"]
-        return replace(self.rows, x=x, y=records["y"], weights=weights, groups=None, lines=None)
+        return Rows(x, records["y"], self.rows.inputs, self.rows.task, weights=weights)

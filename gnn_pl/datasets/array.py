@@ -2,15 +2,12 @@
 
 import logging
 import math
-import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 from scipy import sparse
-from sklearn.datasets import load_svmlight_files
 
 from gnn_pl.core.errors import InputError, require, require_flag
 from gnn_pl.core.inputs import Inputs
@@ -18,11 +15,10 @@ from gnn_pl.core.tasks import TASKS, Task
 from gnn_pl.data.own import OwnData
 from gnn_pl.data.rows import Rows
 from gnn_pl.preprocessing.preprocessor import Preprocessor
-from gnn_pl.preprocessing.scaling import CountScaling, SparseScaling, are_counts
+from gnn_pl.preprocessing.scaling import MOST_MADE_DENSE, CountScaling, SparseScaling, are_counts
 from gnn_pl.preprocessing.targets import kind_of_array
+from gnn_pl.tables.arrays import read_npz, read_svmlight, svmlight_columns
 
-MOST_INPUTS = 10_000_000
-_MOST_MADE_DENSE = 20_000_000  # Values.
 log = logging.getLogger(__name__)
 Part = tuple[Any, np.ndarray]
 
@@ -36,7 +32,8 @@ class ArrayData(OwnData):
         test_path: Test rows in the same format. Without it they are split off.
         task: `classes`, `labels` or `regression`. By default it follows from `y`.
         counts: Whether an svmlight file's values are counts, which get TF-IDF. By default they
-            are if all are whole numbers from 0, and most are absent.
+            are if all are whole numbers from 0, most are absent, and they look like no table.
+        not_missing: Targets such as -999 that look like a code for a gap, and are real.
         data_dir, val_fraction, test_fraction, split_seed: As for `DataModule`.
         batch_size, folds, fold, class_weights: Likewise.
 
@@ -71,7 +68,8 @@ class ArrayData(OwnData):
             if not path.is_file():
                 raise InputError(f"{path} is not a file. Check data.path and data.test_path.")
         is_npz = paths[0].suffix.lower() == ".npz"
-        parts = [_read_npz(path) for path in paths] if is_npz else _read_svmlight(paths)
+        self._first_index: int | None = None
+        parts = list(map(read_npz, paths)) if is_npz else self._read_svmlight(paths)
         if len({(x.shape[1:], y.shape[1:], y.dtype.kind == "U") for x, y in parts}) > 1:
             raise InputError(
                 f"{paths[0]} and {paths[1]} differ in their columns or kind of target."
@@ -88,16 +86,26 @@ class ArrayData(OwnData):
         )
 
     def fit_preprocessor(self, train: Rows) -> Preprocessor:
+        fitted = replace(super().fit_preprocessor(train), first_index=self._first_index)
         if not sparse.issparse(train.x):
-            return super().fit_preprocessor(train)
-        return Preprocessor(
-            scaling=(CountScaling if self._are_counts(train.x) else SparseScaling).fit(train.x)
-        )
+            return fitted
+        if self._are_counts(train.x):
+            return replace(fitted, scaling=CountScaling.fit(train.x))
+        return replace(fitted, scaling=SparseScaling.fit(train.x, self.rules_revision))
+
+    def _read_svmlight(self, paths: list[Path]) -> list[Part]:
+        """Both files get the same width, and the same first index."""
+        parts = [read_svmlight(path) for path in paths]
+        if not parts[0][0].nnz:
+            raise InputError(f"{paths[0]} has no index:value pairs, so it is not an svmlight file.")
+        self._first_index = first = int(all(0 not in x.indices for x, _ in parts))
+        width = max(x.shape[1] for x, _ in parts) - first
+        return [(svmlight_columns(x, first, width), y) for x, y in parts]
 
     def _are_counts(self, x: Any) -> bool:
         if self.counts is not None:
             return self.counts
-        return sparse.issparse(x) and (self.rules_revision < 2 or are_counts(x))
+        return sparse.issparse(x) and are_counts(x, self.rules_revision)
 
     def _as_counts_or_not(self, rows: Rows) -> Rows:
         counts = self._are_counts(rows.x)
@@ -108,7 +116,7 @@ class ArrayData(OwnData):
                 rows, x=sparse.csr_array(rows.x), inputs=Inputs(rows.inputs.names, "counts")
             )
         # Searches see only whether a sparse value is there, and a measurement's size matters.
-        if sparse.issparse(rows.x) and math.prod(rows.x.shape) <= _MOST_MADE_DENSE:
+        if sparse.issparse(rows.x) and math.prod(rows.x.shape) <= MOST_MADE_DENSE:
             return replace(rows, x=rows.x.toarray(), inputs=Inputs(rows.inputs.names))
         return rows
 
@@ -130,49 +138,3 @@ def _with_targets(x: Any, y: np.ndarray, path: Path) -> Part:
         return x, y
     log.warning("%d rows of %s have no target, and are left out.", (~known).sum(), path)
     return x[known], y[known]
-
-
-def _read_npz(path: Path) -> Part:
-    try:
-        with path.open("rb") as source, np.lib.npyio.NpzFile(source, allow_pickle=False) as file:
-            arrays = {name.lower(): file[name] for name in file if name.lower() in ("x", "y")}
-            found = ", ".join(file)
-    except (BadZipFile, EOFError, zlib.error) as error:
-        raise InputError(
-            f"{path} is cut off, or is not an .npz file. Save it with numpy.savez."
-        ) from error
-    except ValueError as error:
-        raise InputError(
-            f"{path} holds Python objects, and loading those could run code. Save x as numbers and "
-            "y with y.astype(str), or use svmlight for a sparse x."
-        ) from error
-    if len(arrays) < 2:
-        raise InputError(f"{path} holds {found}, but needs x and y: numpy.savez(path, x=x, y=y).")
-    x, y = arrays["x"], arrays["y"]
-    if x.ndim < 2 or y.ndim not in (1, 2) or len(x) != len(y):
-        raise InputError(
-            f"In {path}, x must be (rows, inputs) and y have as many rows, but they are {x.shape} "
-            f"and {y.shape}."
-        )
-    y = y[:, 0] if y.shape[1:] == (1,) else y
-    y = np.strings.decode(y, errors="replace") if y.dtype.kind == "S" else y
-    if y.dtype.kind not in ("buifU" if y.ndim == 1 else "buif"):
-        raise InputError(f"In {path}, y must be numbers or one column of text, but is {y.dtype}.")
-    return x.reshape(len(x), np.prod(x.shape[1:])), y
-
-
-def _read_svmlight(paths: list[Path]) -> list[Part]:
-    # Read together, so that both files get the same width and the same first index.
-    names = " or ".join(map(str, paths))
-    try:
-        loaded = load_svmlight_files(paths, dtype=np.float32)
-    except (ValueError, OverflowError, OSError, EOFError, zlib.error) as error:
-        raise InputError(
-            f"{names} is not an svmlight file ({str(error)[:100]}). Each line must be a number and "
-            "rising index:value pairs, such as: 1 3:0.5 7:1. For arrays, use an .npz file."
-        ) from error
-    if not loaded[0].nnz:
-        raise InputError(f"{paths[0]} has no index:value pairs, so it is not an svmlight file.")
-    if (width := loaded[0].shape[1]) > MOST_INPUTS:
-        raise InputError(f"{names} has {width:,} inputs, and the limit is {MOST_INPUTS:,}.")
-    return [(sparse.csr_array(x), y) for x, y in zip(loaded[::2], loaded[1::2], strict=True)]

@@ -1,15 +1,16 @@
 """A user's own images, with a folder for each class."""
 
 import logging
-from collections import Counter
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
 
 from gnn_pl.core.errors import InputError, require, require_count, some
-from gnn_pl.data.audit import audit
+from gnn_pl.data.copies import hashes
 from gnn_pl.data.images import ImageData, image_rows
 from gnn_pl.data.rows import Rows
 from gnn_pl.preprocessing.pictures import (
@@ -17,13 +18,19 @@ from gnn_pl.preprocessing.pictures import (
     class_of,
     find_images,
     own_size,
+    pixel_range,
     read_images,
     readable,
 )
+from gnn_pl.preprocessing.preprocessor import Preprocessor
 
 LARGEST = 128
 _USUAL, _MOST_KEPT = 32, 64 * 64
-_SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
+_SPLITS = {
+    "train": ("train", "training", "training_set"),
+    "val": ("val", "valid", "validation"),
+    "test": ("test", "testing", "test_set"),
+}
 log = logging.getLogger(__name__)
 
 
@@ -32,10 +39,11 @@ class ImageFolder(ImageData):
     """Image files, with a subfolder for each class. Damaged ones are named and left out.
 
     Each is turned as its EXIF data says, laid on white if it is transparent, and scaled to one
-    size. They have one channel if all are grey, and otherwise three.
+    size. Those of more than 8 bits share one scale of brightness. They have one channel
+    if all are grey, and otherwise three.
 
     Args:
-        path: The folder of the classes' folders.
+        path: The folder of the classes' folders, or of `train` and `test` folders that hold them.
         test_path: Test images, laid out likewise. Without it they are split off.
         size: The side, in pixels, to which images are scaled: at most 128. By default it is their
             commonest size if that has at most 64 x 64 pixels, and otherwise 32.
@@ -69,10 +77,16 @@ class ImageFolder(ImageData):
             require(self.size <= LARGEST, "size", self.size, f"at most {LARGEST}")
 
     def read(self) -> tuple[Rows, Rows | None]:
-        folders = [Path(p).expanduser() for p in (self.path, self.test_path) if p is not None]
-        parts = [_labelled(folder) for folder in folders]
+        given = [Path(p).expanduser() for p in (self.path, self.test_path) if p is not None]
+        training, testing = _splits(given[0])
+        parts = [{path: name for folder in training for path, name in _labelled(folder).items()}]
+        parts += map(_labelled, given[1:] or testing)
         classes = tuple(sorted(set(parts[0].values())))
-        _check_classes(classes, folders[0])
+        if len(classes) < 2:
+            raise InputError(
+                f"{training[0]} has images in one subfolder only, {classes[0]}. data.path must be "
+                "the folder that holds one for each class."
+            )
         paths = [path for part in parts for path in part]
         y = np.array([class_number(name, classes) for part in parts for name in part.values()])
         shape = 3, *self._size(list(parts[0]))
@@ -82,22 +96,46 @@ class ImageFolder(ImageData):
                 f"{len(paths):,} images need {needed / 1e9:.1f} GB, which is more than is free. "
                 "Lower data.size, or use fewer."
             )
-        images, faults = read_images(paths, shape)
+        self._pixel_range = pixel_range(list(parts[0])) if self.rules_revision > 3 else None
+        if parts[1:] and self.rules_revision > 3:
+            self._pixel_range = self._pixel_range or pixel_range(list(parts[1]))
+        images, faults = read_images(paths, shape, self._pixel_range)
+        self._files = np.array([readable(str(path)) for path in paths], object)
         self._damaged = [
             readable(f"{p} ({why})") for p, why in zip(paths, faults, strict=True) if why
         ]
-        good, training = np.array(faults) == "", np.arange(len(paths)) < len(parts[0])
-        if not (good & training).any() or (len(parts) > 1 and not (good & ~training).any()):
+        good, trains = np.array(faults) == "", np.arange(len(paths)) < len(parts[0])
+        if not (good & trains).any() or (len(parts) > 1 and not (good & ~trains).any()):
             raise InputError(f"No image of a folder can be read: {'; '.join(self._damaged[:5])}.")
         grey = all((image == image[0]).all() for image in images)
         rows = image_rows(images[:, :1] if grey else images, y, classes)
+        rows = replace(rows, lines=np.arange(len(rows)))
         kind = "grey" if grey else "colour"
         log.info("%d classes, read as %s images of %d x %d.", len(classes), kind, *shape[:0:-1])
-        return rows.take(good & training), rows.take(good & ~training) if parts[1:] else None
+        return rows.take(good & trains), rows.take(good & ~trains) if parts[1:] else None
 
     def find_warnings(self, train: Rows) -> list[str]:
         damaged = [f"This image cannot be read, and is left out: {why}." for why in self._damaged]
-        return damaged + audit(self.train, self.val, self.test, {})
+        whole = self.train.joined(self.val).joined(self.test)
+        equal = defaultdict(list)
+        for key, line in zip(hashes(whole.x).tolist(), np.asarray(whole.lines), strict=True):
+            equal[key].append(line)
+        repeated = [self._files[sorted(lines)] for lines in equal.values() if len(lines) > 1]
+        if not repeated:
+            return damaged
+        examples = "; ".join(" = ".join(files[:3]) for files in repeated[:5])
+        copies = sum(map(len, repeated)) - len(repeated)
+        return [*damaged, f"{copies:,} images repeat another, such as {examples}."]
+
+    def fit_preprocessor(self, train: Rows) -> Preprocessor:
+        return replace(super().fit_preprocessor(train), pixel_range=self._pixel_range)
+
+    def row_names(self, rows: Rows) -> dict[str, Any]:
+        return {"file": self._files[rows.lines]}
+
+    @property
+    def has_baselines(self) -> bool:
+        return True
 
     def suited_batch_size(self) -> int:
         rows = len(self.train)
@@ -122,18 +160,20 @@ def _labelled(folder: Path) -> dict[Path, str]:
     return {path: class_of(path, folder) for path in paths if path.parent != folder}
 
 
-def _check_classes(classes: tuple[str, ...], folder: Path) -> None:
-    splits = [name for name in classes if name.lower() in _SPLITS]
+def _splits(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The folders of training images, and any of test images. Each holds the classes' folders."""
+    inner = sorted(folder.iterdir()) if folder.is_dir() else []
+    found = {role: [p for p in inner if p.name.lower() in names] for role, names in _SPLITS.items()}
     # A class may well be called "train", but not beside one called "test".
-    if len(splits) > 1:
-        first = next((name for name in splits if name.lower().startswith("train")), splits[0])
-        other = next(name for name in splits if name != first)
-        raise InputError(
-            f"{folder} holds the splits {some(splits)}, which are no classes. Give "
-            f"data.path={folder / first} data.test_path={folder / other}."
-        )
-    if len(classes) < 2:
-        raise InputError(
-            f"{folder} has images in one subfolder only, {classes[0]}. data.path must be the "
-            "folder that holds one for each class."
-        )
+    if sum(map(bool, found.values())) < 2:
+        return [folder], []
+    if not found["train"]:
+        raise InputError(f"{folder} holds test and validation images, but no folder called train.")
+    # Competitions give their test images no classes.
+    test, val = (
+        [p for p in found[r] if any(map(Path.is_dir, p.iterdir()))] for r in ("test", "val")
+    )
+    training, testing = (found["train"] + val, test[:1]) if test else (found["train"], val[:1])
+    names = [some([path.name for path in paths]) or "a share" for paths in (training, testing)]
+    log.info("In %s, the images in %s are for training, and %s for testing.", folder, *names)
+    return training, testing

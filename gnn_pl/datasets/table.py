@@ -21,7 +21,7 @@ from gnn_pl.data.spool import Spool
 from gnn_pl.datasets.table_roles import (
     group_numbers,
     read_times,
-    read_weights,
+    repeated_identifier,
     scaffold_numbers,
     time_column,
 )
@@ -31,7 +31,6 @@ from gnn_pl.preprocessing.counts import EnglishWords, Words
 from gnn_pl.preprocessing.doubts import Tally
 from gnn_pl.preprocessing.kinds import (
     could_be_groups,
-    has_unit,
     is_identifier,
     kind_of,
     named_like_identifier,
@@ -43,7 +42,7 @@ from gnn_pl.tables.cells import Cells, appended, is_text
 from gnn_pl.tables.chemical import chemical_format
 from gnn_pl.tables.files import read_table
 from gnn_pl.tables.labels import Targets
-from gnn_pl.tables.numbers import plain_numbers
+from gnn_pl.tables.numbers import plain_numbers, read_weights
 from gnn_pl.tables.request import Request
 from gnn_pl.tables.sample import read_sample, with_progress
 from gnn_pl.tables.spelling import Spelling, listed
@@ -74,8 +73,9 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
         categorical, numeric: Columns to read that way, whatever they look like.
         kinds: Columns by the `Column.kind` to read them as, for kinds of your own.
         ignore: Columns to leave out.
-        group: A column, such as the patient, whose rows stay on one side of every split.
-        weight: A column that says how much each row counts in training.
+        group: A column, such as the patient, whose rows stay on one side of every split. By
+            default, one that is named like an identifier and repeats.
+        weight: A column that says how much each row counts, in training and in every score.
         split: `random`, `time` to validate and test on the latest rows, or `scaffold` to keep
             the molecules of each scaffold on one side.
         time: For a split by time, the column of dates or numbers. By default the only one of dates.
@@ -88,6 +88,7 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
         day_first: Whether 01/02/2024 is in February, where the file leaves that open.
         encoding: Of a text file.
         missing: More spellings of a gap, such as `unknown` or -999.
+        not_missing: Targets such as -999 that look like a code for a gap, and are real.
         verbatim: Columns in which letter case matters, and `NA` is not a gap.
         quotes: False if a quotation mark is only ever part of the text.
         sheet: The name of a workbook's sheet.
@@ -179,7 +180,9 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
             more = read_table(replace(self._request(self.unlabelled_path), names=list(kinds)))
             first = parts[0] = appended(first, more, list(kinds))
         self._keeps_unlabelled = not total and self.rules_revision > 2
-        rows = [self._rows(cells, kinds, task, cells is first) for cells in parts]
+        rows = [self._rows(first, kinds, task, trains=True)]
+        parts[1:] = [replace(cells, units=first.known.units) for cells in parts[1:]]
+        rows += [self._rows(cells, kinds, task, trains=False) for cells in parts[1:]]
         self._sample, self._total = first if total else None, total
         if self.split_by == "time":
             ignored = {n: kind_of(first, n) for n, role in roles.items() if role == "ignore"}
@@ -188,16 +191,22 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
             self._time = name, kind_of(first, name)
             needed = np.isin(np.arange(len(first)), rows[0].x.index)
             self._lines, self._times = first.lines, read_times(first, *self._time, needed)
-        self._usual, self._names = dict(parts[0].known.settled), tuple(parts[0].columns)
+        self._names = tuple(first.columns)
         self._test = (parts[1], rows[1].x) if parts[1:] else None
-        self._column_warnings = list(self._units(parts[0], kinds, task))
+        self._group, self._column_warnings = next(iter(listed(self.group)), None), []
         if self.split_by == "scaffold":
             rows[0] = replace(rows[0], groups=scaffold_numbers(rows[0].x))
-        elif self.group is not None:
-            groups = group_numbers(listed(self.group)[0], parts, rows[0].x.index)
-            rows[0] = replace(rows[0], groups=groups)
+        elif self._group is not None:
+            rows[0] = replace(rows[0], groups=group_numbers(self._group, parts, rows[0].x.index))
         else:
-            self._column_warnings += list(self._repeated_identifiers(parts[0], rows[0].x))
+            if self.split_by == "random" and self.rules_revision > 3:
+                self._group = repeated_identifier(first, self._ids)
+            if self._group is not None:
+                log.info('Rows with the same "%s" stay on one side of every split.', self._group)
+                groups = group_numbers(self._group, [first], rows[0].x.index)
+                rows[0] = replace(rows[0], groups=groups)
+            self._column_warnings = list(self._repeated_identifiers(first, rows[0].x))
+        self._sampled = rows if total else []
         return rows[0], rows[1] if self.test_path is not None else None
 
     def find_warnings(self, train: Rows) -> list[str]:
@@ -222,18 +231,28 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
         if self._sample:
             folder = Path(self.cache_dir).expanduser() if self.cache_dir else None
             folder = folder if folder and can_cache_in(folder) else None
-            self.spool = Spool(
-                encoded(train), map(encoded, self._rest(self._sample, train)), folder
-            )
+            columns = filter(None, self._fitted.values())
+            most_entries = sum(1 if isinstance(c, Category) else len(c.inputs()) for c in columns)
+            rest = map(encoded, self._rest(self._sample, train))
+            self.spool = Spool(encoded(train), rest, folder, most_entries)
             log.info(
                 "The file is long, so %s more training rows wait on disk.", f"{len(self.spool):,}"
             )
-            self._sample = None
+            self._sample, self._sampled = None, []
         return encoded
 
     def for_member(self, number: int) -> Self:
-        # The rows on disk keep clear of only these validation rows' groups.
-        return super().for_member(0 if self.spool and self.group else number)
+        # The rows on disk keep clear of only these validation rows' groups and copies.
+        bound = self._group or self.train.copies is not None
+        return super().for_member(0 if self.spool and bound else number)
+
+    def _with_copies_together(self, rows: Rows, test: Rows | None) -> tuple[Rows, Rows | None]:
+        # By time, an equal row at a later date is a new case, as it will be once the model is used.
+        if self.split_by == "time":
+            return rows, test
+        rows, kept_test = super()._with_copies_together(rows, test)
+        self._test = self._test if kept_test is test else None
+        return rows, kept_test
 
     def _set_aside(self, rows: Rows, setting: str) -> np.ndarray:
         if self.split_by != "time":
@@ -252,14 +271,19 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
         return listed(self.smiles) or ["smiles"] * bool(chemical_format(Path(self.path or "")))
 
     def _rest(self, sample: Cells, train: Rows) -> Iterator[Rows]:
-        """The file's other rows, but for those of a held-out group or time."""
-        kinds = {name: train.x.columns[name][0] for name, fit in self._fitted.items() if fit}
-        groups, held_out = listed(self.group), set[str]()
+        """The file's other rows, but for those of a held-out group or time, and held-out copies."""
+        kinds = {name: kind for name, (kind, _) in train.x.columns.items()}
+        groups, held_out = listed(self._group), set[str]()
+        guarded = self.rules_revision > 3 and self.split_by != "time"
+        sampled = [(self.identity(rows), np.ones(len(rows), bool)) for rows in self._sampled]
+        sampled[0][1][np.isin(self._sampled[0].x.index, train.x.index)] = False
+        if not guarded:
+            kinds, sampled = {name: kind for name, kind in kinds.items() if self._fitted[name]}, []
         for name in groups:
             held_out = {*sample.labels(name)} - {*sample.labels(name)[train.x.index], ""}
         request = replace(self._request(self.path), quiet=True, choose=lambda header: header.names)
         for block in with_progress("Encoding", request, self._total):
-            block = replace(block, usual=self._usual)
+            block = replace(block, usual=self._usual, units=self._units)
             y, kept = train.task.read(Targets([block]))
             kept &= ~np.isin(block.lines, sample.lines)
             for name in groups:
@@ -267,14 +291,16 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
             if self.split_by == "time":
                 kept &= read_times(block, *self._time, kept) <= self._times_of(train).max()
             columns = {name: (kind, kind.parse(block, name)) for name, kind in kinds.items()}
-            x = Parsed(columns, np.arange(len(block)))
-            yield self._weighted(Rows(x, y, Inputs(()), train.task), block, kept)
+            rows = Rows(Parsed(columns, np.arange(len(block))), y, Inputs(()), train.task)
+            these = self.identity(rows)
+            for identity, is_held_out in sampled:
+                kept &= ~identity.copies_among(these, is_held_out)
+            yield self._weighted(rows, block, kept)
 
     def _weighted(self, rows: Rows, cells: Cells, kept: np.ndarray) -> Rows:
         """The rows that are `kept`, but for those that count for nothing."""
-        if self.weight is None:
+        if (weights := read_weights(cells, next(iter(listed(self.weight)), None), kept)) is None:
             return rows.take(kept)
-        weights = read_weights(cells, listed(self.weight)[0], kept)
         return replace(rows, weights=weights).take(kept & (weights > 0))
 
     def fit_preprocessor(self, train: Rows) -> Preprocessor:
@@ -283,7 +309,7 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
             identifiers=(*listed(self.group), *self._ids),
             missing=listed(self.missing),
             verbatim=listed(self.verbatim),
-            usual=self._usual,
+            weight=next(iter(listed(self.weight)), None),
             unnamed=self._names if self.header is False else (),
         )
 
@@ -363,16 +389,15 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
         rows = Rows(Parsed.of(cells, columns), y, Inputs(()), task, lines=cells.lines)
         if trains and self._keeps_unlabelled and not known.all():
             self.unlabelled = rows.take(~known)
-        return self._weighted(rows, cells, known) if trains else rows.take(known)
-
-    def _units(self, cells: Cells, kinds: dict[str, type[Column]], task: Task) -> Iterator[str]:
-        labels = [name for name, kind in kinds.items() if kind is Category]
-        for name in (*self._ids, *labels, *task.columns * task.has_classes):
-            if plain_numbers(cells, name) is None and has_unit(texts := cells.distinct(name)[0]):
-                yield (
-                    f'"{name}" holds numbers with a unit, such as {texts[0]!r}, and is not read as '
-                    "numbers. Take the unit out of its cells."
-                )
+        if self.rules_revision < 4:
+            return self._weighted(rows, cells, known) if trains else rows.take(known)
+        if self.weight is not None and not cells.header.get(weight := listed(self.weight)[0]):
+            log.warning('%s has no "%s", so each row counts once.', cells.header.source, weight)
+        molecules = [values.empty for kind, values in columns.values() if kind is Molecule]
+        if rejected := np.count_nonzero(known & np.any(molecules, axis=0)):
+            message = "RDKit rejected the molecules of %d rows of %s, which are left out."
+            log.warning(message, rejected, cells.header.source)
+        return self._weighted(rows, cells, known & ~np.any(molecules, axis=0))
 
     def _repeated_identifiers(self, cells: Cells, x: Parsed) -> Iterator[str]:
         coded = [n for n, (kind, v) in x.columns.items() if kind is Category and could_be_groups(v)]
@@ -383,8 +408,9 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
                 texts, places = cells.distinct(name)
                 # Long texts and names may meet now and then, without being one person's.
                 allowed = 1 if named_like_identifier(name) else 0.95
-                repeats = len(texts) < allowed * int(np.sum(places >= 0)) and not has_unit(texts)
-            if repeats and not name.startswith("Unnamed: "):  # Joined frames repeat their index.
+                repeats = len(texts) < allowed * int(np.sum(places >= 0))
+            # Joined frames repeat their index.
+            if repeats and name != self._group and not name.startswith("Unnamed: "):
                 yield (
                     f'"{name}" looks like an identifier, and repeats. If such rows belong '
                     "together, the scores will be too high: set data.group to it. If it is an "

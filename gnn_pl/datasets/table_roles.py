@@ -1,5 +1,6 @@
 """A table's columns that say how rows count and are split: groups, weights and times."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -8,10 +9,12 @@ from gnn_pl.core.errors import InputError, some
 from gnn_pl.data.columnar import Parsed
 from gnn_pl.preprocessing.columns import Column
 from gnn_pl.preprocessing.compounds import Molecule
-from gnn_pl.preprocessing.kinds import kind_of
+from gnn_pl.preprocessing.kinds import kind_of, named_like_identifier
 from gnn_pl.preprocessing.quantities import Date, Number
 from gnn_pl.tables.cells import Cells
 from gnn_pl.tables.numbers import read_numbers
+
+_FEWEST_GROUPS = 20
 
 
 def group_numbers(name: str, parts: Sequence[Cells], index: np.ndarray) -> np.ndarray:
@@ -27,6 +30,17 @@ def group_numbers(name: str, parts: Sequence[Cells], index: np.ndarray) -> np.nd
     return np.where(labels == "", -1 - np.arange(len(index)), codes)
 
 
+def repeated_identifier(cells: Cells, identifiers: Sequence[str]) -> str | None:
+    """Of the columns that are named like identifiers and repeat, the one with the most values."""
+    sizes = {}
+    for name in filter(named_like_identifier, identifiers):
+        values, places = cells.distinct(name)
+        is_index = re.match(r"unnamed|index|row", name, re.IGNORECASE)  # Joined frames repeat it.
+        if _FEWEST_GROUPS <= len(values) < np.count_nonzero(places >= 0) and not is_index:
+            sizes[name] = len(values)
+    return max(sizes, key=sizes.__getitem__, default=None)
+
+
 def scaffold_numbers(x: Parsed) -> np.ndarray:
     """Of the first column of molecules."""
     name = next((name for name, (kind, _) in x.columns.items() if kind is Molecule), None)
@@ -34,14 +48,8 @@ def scaffold_numbers(x: Parsed) -> np.ndarray:
         raise InputError("data.split=scaffold needs molecules. Name their column in data.smiles.")
     from gnn_pl.preprocessing.molecules import scaffolds
 
-    return np.unique(scaffolds(x.values(name).records), return_inverse=True)[1]
-
-
-def read_weights(cells: Cells, name: str, needed: np.ndarray) -> np.ndarray:
-    weights = read_numbers(cells, name)
-    if (bad := needed & ~(weights >= 0)).any():
-        raise cells.refusal(name, bad.argmax(), "and a weight must be 0 or more. Mend it.")
-    return weights
+    molecules = x.values(name)
+    return np.unique(scaffolds(molecules.records, molecules.revision), return_inverse=True)[1]
 
 
 def time_column(cells: Cells, asked: str | None, kinds: Mapping[str, type[Column]]) -> str:

@@ -97,8 +97,10 @@ class TextData(DataModule):
         return train, rows.take(slice(cut, None))
 
     def fit_inputs(self, train: Rows) -> Callable[[Rows], Rows]:
-        seen = train.joined(self.unlabelled) if self.unlabelled else train
-        words = tuple(Counted(seen.x, seen.inputs.names).vocabulary(self.words, self._extra()))
+        seen = train.without_copies()
+        seen = seen.joined(self.unlabelled) if self.unlabelled else seen
+        counted = Counted(seen.x, seen.inputs.names)
+        words = tuple(counted.vocabulary(self.words, self._extra(), self.rules_revision))
         if not words:
             raise InputError(
                 f"The vocabulary is empty: the training documents in {self.folder(self.name)} hold "

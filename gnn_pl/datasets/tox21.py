@@ -19,6 +19,7 @@ from sklearn.impute import SimpleImputer
 from gnn_pl.core.errors import InputError, require_choice, require_extra, require_number
 from gnn_pl.core.inputs import Inputs, numbered
 from gnn_pl.core.tasks import Task
+from gnn_pl.data.copies import RowIdentity
 from gnn_pl.data.module import DataModule
 from gnn_pl.data.rows import Rows
 from gnn_pl.datasets.download import download
@@ -66,7 +67,7 @@ class Tox21Data(DataModule):
     def fit_inputs(self, train: Rows) -> Callable[[Rows], Rows]:
         """Keep descriptors and common fragments, and fill gaps with the training rows' mean."""
         counted = Counted(train.x, train.inputs.names)
-        kept = tuple(counted.descriptors_and_common_fragments(self.min_share))
+        kept = tuple(counted.descriptors_and_common_fragments(self.min_share, self.rules_revision))
         filler = SimpleImputer(keep_empty_features=True).fit(counted.dense(kept))
 
         def filled(rows: Rows) -> Rows:
@@ -125,10 +126,17 @@ class Tox21(Tox21Data):
         features = list(filled(train.take(slice(1))).inputs.names)
         self._molecule = Molecule("smiles", features, torch.zeros(0), torch.zeros(0))
         if self.rules_revision > 2:
-            described = Described(train.x, train.inputs.names, self._records[train.lines])
+            described = Described(
+                train.x, train.inputs.names, self._records[train.lines], self.rules_revision
+            )
             self._molecule.meet(described, len(train))
         inputs = Inputs(self._molecule.labels or tuple(features))
         return lambda rows: replace(filled(rows), inputs=inputs)
+
+    def identity(self, rows: Rows) -> RowIdentity:
+        return RowIdentity(
+            [Described(rows.x, rows.inputs.names, self._records[rows.lines])], rows.y
+        )
 
     def fit_preprocessor(self, train: Rows) -> Preprocessor:
         fitted = super().fit_preprocessor(train)
@@ -157,7 +165,7 @@ class Tox21(Tox21Data):
                 f"{structures.name} has {len(records):,} molecules. One of them is cut off. {CURE}"
             )
         cache = Path(self.cache_dir).expanduser() if self.cache_dir else None
-        x, names = describe_molecules(records, cache, parent=self.rules_revision > 2)
+        x, names = describe_molecules(records, cache, self.rules_revision > 2, self.rules_revision)
         if rejected := np.count_nonzero(np.diff(x.indptr) == 0):
             log.warning(
                 "RDKit rejected %d of %d molecules. They get mean features.", rejected, len(y)

@@ -23,7 +23,7 @@ from gnn_pl.inference.held_out import HeldOut
 from gnn_pl.nn.catalog import describe_network
 from gnn_pl.preprocessing.preprocessor import Preprocessor
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 KEY = "gnn_pl"
 DAMAGE = (
     pickle.UnpicklingError,
@@ -89,20 +89,33 @@ def describe_model(
     }
 
 
-def add_to_checkpoint(path: Path, task: Task, held_out: HeldOut) -> None:
-    """What is known only once training has ended. An older checkpoint takes today's format."""
-    checkpoint = read_checkpoint(path)
-    added = {"task": to_stored(asdict(task)), "held_out": held_out.describe()}
-    about = description(checkpoint) | added | {"format_version": FORMAT_VERSION}
-    write_checkpoint(path, checkpoint | {KEY: about})
+def write_finished(
+    path: Path,
+    base: Path,
+    state: dict[str, Any],
+    task: Task,
+    preprocessor: Preprocessor,
+    held_out: HeldOut,
+    members: int = 0,
+) -> None:
+    """Write a finished model, in today's format.
 
-
-def write_ensemble(path: Path, first: Path, state: dict[str, Any], members: int) -> None:
-    """From its `first` member's checkpoint, without what only that member's training needs."""
-    checkpoint = read_checkpoint(first)
-    checkpoint[KEY]["network"]["ensemble"] = members
-    kept = {name: checkpoint[name] for name in (KEY, "pytorch-lightning_version")}
-    write_checkpoint(path, kept | {"state_dict": state})
+    Args:
+        base: A checkpoint of the same training, or of an ensemble's first member.
+        state: The weights that are scored. They replace those of `base`.
+        members: For an ensemble, their number. What only one member's training needs is left out.
+    """
+    checkpoint = read_checkpoint(base)
+    about: dict[str, Any] = description(checkpoint) | {
+        "format_version": FORMAT_VERSION,
+        "task": to_stored(asdict(task)),
+        "preprocessor": preprocessor.describe(),
+        "held_out": held_out.describe(),
+    }
+    if members:
+        about["network"]["ensemble"] = members
+        checkpoint = {"pytorch-lightning_version": checkpoint["pytorch-lightning_version"]}
+    write_checkpoint(path, checkpoint | {KEY: about, "state_dict": state})
 
 
 def description(checkpoint: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """What is asked of a model beyond its predictions: a threshold, an interval, reasons."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +12,8 @@ from torch import Tensor
 from gnn_pl.core.errors import InputError, require_count
 from gnn_pl.core.sparse_batch import row_slices
 from gnn_pl.core.tasks.chances import Chances, with_truths
-from gnn_pl.core.tasks.ranking import mean_recall, means
+from gnn_pl.core.tasks.ranking import Weights, mean_recall, means
+from gnn_pl.core.tasks.scoring import weighted_scores
 from gnn_pl.inference.explainer import Explainer
 from gnn_pl.inference.intervals import Intervals
 from gnn_pl.inference.model import TrainedModel
@@ -19,6 +21,7 @@ from gnn_pl.inference.reasons import strongest
 from gnn_pl.inference.thresholds import Threshold, find_thresholds, threshold_scores
 from gnn_pl.tables.cells import Cells
 
+Labelled = tuple[Tensor, Tensor, Weights]  # A batch's encoded rows, encoded targets and weights.
 _ROWS = 512
 log = logging.getLogger(__name__)
 
@@ -59,7 +62,9 @@ class Decisions:
             ]
         several = task.outputs if len(task.outputs) > 1 and not task.has_classes else ("",)
         if self._intervals and each:
-            for chances, held in zip(each, self._intervals.sets(outputs), strict=True):
+            for chances, held in zip(
+                each, self._intervals.sets(self._in_sets(outputs)), strict=True
+            ):
                 names = np.array(chances.classes, object)
                 sets = [" | ".join(names[row]) for row in held]
                 columns[_prefix(chances.name) + "classes"] = np.array(sets, str)
@@ -72,30 +77,39 @@ class Decisions:
             columns |= {_prefix(name) + key: values for key, values in reasons.items()}
         return columns
 
-    def scores(self, batches: Any) -> dict[str, float]:
-        """On batches of encoded rows and targets."""
-        outputs, truths, held = [], [], []
-        for x, y in batches:
-            outputs.append(self.model.apply(x))
+    def scores(self, batches: Iterable[Labelled]) -> dict[str, float]:
+        """The model's scores, those of the threshold and the interval, and the number of `rows`."""
+        outputs, truths, weighed, held = [], [], [], []
+        for x, y, weights in batches:
+            outputs.append(own := self.model.apply(x))
             truths.append(y)
-            held += [self._intervals.held(x, outputs[-1], y)] if self._intervals else []
+            weighed += [] if weights is None else [weights]
+            if self._intervals:
+                held.append(self._intervals.held(x, own, self._in_sets(own), y, weights))
         whole, y = torch.cat(outputs), torch.cat(truths)
-        scores = self.model.task.score(whole, y)
+        weights = np.concatenate(weighed) if weighed else None
+        scores = weighted_scores(self.model.task, whole, y, weights)
         if self._thresholds:
-            scores |= self._threshold_scores(whole, y)
+            scores |= self._threshold_scores(whole, y, weights)
         return scores | (self._intervals.scores(held) if self._intervals else {}) | {"rows": len(y)}
 
     def _chances(self, outputs: Tensor) -> list[Chances]:
         each = self.model.task.chances(outputs)
         return [t.applied(c) for t, c in zip(self._thresholds, each, strict=False)] or each
 
-    def _threshold_scores(self, outputs: Tensor, y: Tensor) -> dict[str, float]:
-        pairs, each = with_truths(self._chances(outputs), y), {}
+    def _in_sets(self, outputs: Tensor) -> list[Chances]:
+        """The choices that the sets must hold. An older model's sets do not follow a threshold."""
+        is_new = self.model.preprocessor.revision > 3
+        return self._chances(outputs) if is_new else self.model.task.chances(outputs)
+
+    def _threshold_scores(self, outputs: Tensor, y: Tensor, weights: Weights) -> dict[str, float]:
+        pairs, each = with_truths(self._chances(outputs), y, weights), {}
         for (chances, truth), threshold in zip(pairs, self._thresholds, strict=True):
             if len(truth):
-                each[chances.name] = threshold_scores(chances.chosen, truth, threshold.place) | {
-                    "accuracy": float(np.mean(chances.chosen == truth)),
-                    "balanced_accuracy": mean_recall(truth, chances.chosen),
+                chosen, counts = chances.chosen, chances.weights
+                each[chances.name] = threshold_scores(chosen, truth, threshold.place, counts) | {
+                    "accuracy": float(np.average(chosen == truth, weights=counts)),
+                    "balanced_accuracy": mean_recall(truth, chosen, counts),
                     "threshold": threshold.value,
                 }
         own = {f"{name}/{k}": v for name, found in each.items() if name for k, v in found.items()}

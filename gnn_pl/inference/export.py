@@ -10,7 +10,7 @@ import torch
 from onnx import helper
 
 from gnn_pl.core.errors import InputError, require_flag
-from gnn_pl.core.files import write_whole
+from gnn_pl.core.ownership import require_replaceable, write_output
 from gnn_pl.inference.graph import Graph
 from gnn_pl.inference.model import TrainedModel, trained
 from gnn_pl.inference.networks import matrix_info, translate
@@ -31,7 +31,7 @@ def export_onnx(model: TrainedModel | Any, path: Path | str, raw: bool = False) 
 
     Args:
         model: From `load_model` or `Run.fit`, or a fitted estimator.
-        path: An `.onnx` file.
+        path: An `.onnx` file. One that exists is replaced only if it is an earlier export.
         raw: In place of `x`, read each of the model's columns under its own name, as `(rows, 1)`:
             numbers as float64 with NaN for a gap, and categories, dates and times as strings. With
             categories there is one more output, `unseen`, which marks rows with a new level.
@@ -47,6 +47,7 @@ def export_onnx(model: TrainedModel | Any, path: Path | str, raw: bool = False) 
     path, task, preprocessor = Path(path).expanduser(), model.task, model.preprocessor
     if path.suffix.lower() != ".onnx":
         raise InputError(f"The name of the output, {path}, must end in .onnx.")
+    require_replaceable(path, "export")
     names = preprocessor.inputs.names if preprocessor.inputs else ()
     graph = Graph(preprocessor.needed if raw else ())
     columns = RawColumns(graph, preprocessor)
@@ -63,7 +64,7 @@ def export_onnx(model: TrainedModel | Any, path: Path | str, raw: bool = False) 
     about = {"inputs": names, "outputs": task.outputs, "task": task.kind}
     helper.set_model_props(result, {key: json.dumps(value) for key, value in about.items()})
     onnx.checker.check_model(result)
-    with write_whole(path) as file:
+    with write_output(path, "export") as file:
         file.write(result.SerializeToString())
 
 

@@ -47,6 +47,10 @@ class Graph:
     def any(self, flags: Sequence[str]) -> str:
         return functools.reduce(functools.partial(self.add, "Or"), flags)
 
+    def mean(self, values: str, axes: list[int], count: int) -> str:
+        """Over `axes`, which hold `count` values. `ReduceMean` differs between our two opsets."""
+        return self.add("Div", self.add("ReduceSum", values, axes, keepdims=0), np.float32(count))
+
     def place(self, text: str, keys: Sequence[str], places: Any) -> str:
         """The number that goes with each text, or -1."""
         table: dict[str, Any] = {

@@ -1,19 +1,32 @@
 """What a model keeps of its data, to set thresholds and intervals and to give reasons."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from scipy import sparse
 from sklearn.linear_model import Ridge
 from torch import Tensor
 
 from gnn_pl.core.errors import InputError
+from gnn_pl.core.privacy import rounded, rounded_down
 from gnn_pl.core.sparse_batch import as_matrix
 from gnn_pl.core.stored import from_stored, to_stored
 from gnn_pl.core.tasks import Task
+from gnn_pl.core.tasks.chances import Chances, with_truths
+from gnn_pl.core.tasks.scoring import even_draws
+from gnn_pl.inference.counts import ClassCounts
 
-Seen = tuple[Tensor, Tensor, Tensor]  # Encoded rows, the network's outputs, and encoded targets.
+
+class Predicted(NamedTuple):
+    """Encoded rows, the network's outputs for them, their encoded targets, and any weights."""
+
+    x: Tensor
+    outputs: Tensor
+    y: Tensor
+    weights: np.ndarray | None = None
 
 
 @dataclass
@@ -58,38 +71,77 @@ def _features(x: Tensor, outputs: Tensor) -> np.ndarray | sparse.csr_array:
 
 @dataclass
 class HeldOut:
-    """No row's inputs are among it.
+    """A summary of the validation rows, which holds no row's inputs, outputs or target.
 
     Args:
-        outputs, y: The network's outputs on validation rows, and their encoded targets.
         average: The mean of the encoded training rows, from which reasons are measured.
-        spread, misses: For numbers: each validation row's absolute error over its spread.
+        counts: For each of the task's choices, the `ClassCounts` of each class that can be sought.
+        misses: For each choice or numeric target, how far the rows were missed, rounded up and in
+            ascending order. A number's miss is its absolute error over its spread, and a choice's
+            is minus the probability of the true class.
+        spread: For numbers, the likely size of a row's error.
     """
 
-    outputs: Tensor
-    y: Tensor
     average: Tensor | None
+    counts: list[dict[int, ClassCounts]] = field(default_factory=list)
+    misses: list[np.ndarray] = field(default_factory=list)
     spread: Spread | None = None
-    misses: np.ndarray | None = None
 
     @classmethod
-    def of(cls, task: Task, train: Seen, val: Seen) -> "HeldOut":
+    def of(cls, task: Task, train: Predicted, val: Predicted) -> "HeldOut":
         """The spread is fitted on training rows, or the validation rows could not test it."""
-        found = cls(*val[1:], None if train[0].is_sparse else train[0].float().mean(0))
-        numbers = not task.has_classes and not task.chances(val[1])
-        if numbers and task.activate(val[1]).shape == val[2].shape:
-            errors = [(task.activate(outputs) - y).abs().numpy() for _, outputs, y in (train, val)]
-            found.spread = Spread.fit(*train[:2], errors[0])
-            found.misses = errors[1] / found.spread(*val[:2])
+        average = None if train.x.is_sparse else rounded(train.x.float().mean(0).numpy(), 1 / 16)
+        found = cls(None if average is None else torch.from_numpy(average).float())
+        pairs = with_truths(task.chances(val.outputs), val.y, val.weights)
+        for chances, truth in pairs:
+            found.counts.append(_counts(chances, truth, ClassCounts.pooled))
+            misses = -rounded_down(chances.p[np.arange(len(truth)), truth])
+            found.misses.append(_in_order(misses, chances.weights))
+        if not (task.has_classes or pairs) and task.activate(val.outputs).shape == val.y.shape:
+            errors = [(task.activate(part.outputs) - part.y).abs().numpy() for part in (train, val)]
+            found.spread = Spread.fit(train.x, train.outputs, errors[0])
+            for misses in (errors[1] / found.spread(val.x, val.outputs)).T:
+                found.misses.append(_in_order(rounded(misses, misses / 4, np.ceil), val.weights))
         return found
 
     def describe(self) -> dict[str, Any]:
-        return dict(to_stored(vars(self) | {"spread": self.spread and vars(self.spread)}))
+        """As a checkpoint holds it."""
+        counts = [{place: vars(each) for place, each in own.items()} for own in self.counts]
+        spread = self.spread and vars(self.spread)
+        return dict(to_stored(vars(self) | {"counts": counts, "spread": spread}))
 
     @classmethod
-    def described(cls, about: dict[str, Any]) -> "HeldOut":
+    def described(cls, about: dict[str, Any], task: Task) -> "HeldOut":
+        """The opposite of `describe`, also for format 2, which stored the rows themselves."""
         about = from_stored(about)
-        return cls(**about | {"spread": about["spread"] and Spread(**about["spread"])})
+        found = cls(about["average"], spread=about["spread"] and Spread(**about["spread"]))
+        if "counts" in about:
+            found.misses = about["misses"]
+            found.counts = [
+                {k: ClassCounts(**v) for k, v in own.items()} for own in about["counts"]
+            ]
+            return found
+        for chances, truth in with_truths(task.chances(about["outputs"]), about["y"]):
+            found.counts.append(_counts(chances, truth, ClassCounts.exact))
+            found.misses.append(np.sort(-chances.p[np.arange(len(truth)), truth]))
+        if about["misses"] is not None:
+            found.misses = [_in_order(misses, None) for misses in about["misses"].T]
+        return found
+
+
+def _counts(
+    chances: Chances, truth: np.ndarray, count: Callable[..., ClassCounts]
+) -> dict[int, ClassCounts]:
+    places = [1] if chances.is_label else range(len(chances.classes))
+    return {place: count(chances.p[:, place], truth == place, chances.weights) for place in places}
+
+
+def _in_order(misses: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """Those that are known, ascending. With weights, each comes as often as its weight deserves."""
+    order = np.argsort(misses)[: np.count_nonzero(~np.isnan(misses))]
+    if weights is not None and len(order):
+        order = order[even_draws(weights[order], len(order))]
+    return np.asarray(misses[order])
 
 
 def require_held_out(held_out: HeldOut | None, purpose: str) -> HeldOut:

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from gnn_pl.core.errors import InputError, require
 from gnn_pl.core.tasks import Task
-from gnn_pl.core.tasks.chances import with_truths
+from gnn_pl.core.tasks.chances import Chances
+from gnn_pl.core.tasks.ranking import Weights
 from gnn_pl.inference.held_out import HeldOut, require_held_out
 
 
@@ -19,13 +20,10 @@ class Intervals:
         is_share = isinstance(level, Real) and 0 < float(level) < 1
         require(is_share, "interval", level, "above 0 and below 1, such as 0.9")
         self.task, seen = task, require_held_out(held_out, "An interval")
-        self.spread, pairs = seen.spread, with_truths(task.chances(seen.outputs), seen.y)
-        misses = [-chances.p[np.arange(len(truth)), truth] for chances, truth in pairs]
-        if not misses and seen.misses is None:
+        if not seen.misses:
             raise InputError(f"Intervals need one output a target, which {task.kind} lacks.")
-        if seen.misses is not None:
-            misses = [column[~np.isnan(column)] for column in seen.misses.T]
-        self.most = np.array([_quantile(each, float(str(level))) for each in misses])
+        self.spread = seen.spread
+        self.most = np.array([_quantile(each, float(str(level))) for each in seen.misses])
 
     def bounds(self, x: Tensor, outputs: Tensor) -> tuple[np.ndarray, np.ndarray]:
         """For numbers, the lower and the upper, `(rows, targets)` each, in the targets' units."""
@@ -33,25 +31,31 @@ class Intervals:
         middle, half = self.task.activate(outputs).numpy(), self.most * self.spread(x, outputs)
         return self.task.decode(middle - half), self.task.decode(middle + half)
 
-    def sets(self, outputs: Tensor) -> list[np.ndarray]:
-        """For each of the task's choices, `(rows, classes)`, true where a class is in the set."""
-        each = self.task.chances(outputs)
-        return [-chances.p <= most for chances, most in zip(each, self.most, strict=True)]
+    def sets(self, each: list[Chances]) -> list[np.ndarray]:
+        """For each choice, `(rows, classes)`, true for the chosen class and all likely enough."""
+        return [
+            (-chances.p <= most) | (np.arange(len(chances.classes)) == chances.chosen[:, None])
+            for chances, most in zip(each, self.most, strict=True)
+        ]
 
-    def held(self, x: Tensor, outputs: Tensor, y: Tensor) -> np.ndarray:
-        """`(known targets, 2)`: whether each is held, and its interval's or set's size."""
+    def held(
+        self, x: Tensor, outputs: Tensor, each: list[Chances], y: Tensor, weights: Weights
+    ) -> np.ndarray:
+        """`(known targets, 3)`: whether each is held, its interval's or set's size, its weight."""
         truths = y.reshape(len(y), -1).double().numpy()
         if self.spread:
             (lower, upper), true = self.bounds(x, outputs), self.task.decode(truths)
             inside, sizes = (lower <= true) & (true <= upper), upper - lower
         else:
-            sets, places = np.stack(self.sets(outputs), 1), np.nan_to_num(truths).astype(int)
+            sets, places = np.stack(self.sets(each), 1), np.nan_to_num(truths).astype(int)
             inside, sizes = np.take_along_axis(sets, places[..., None], 2)[..., 0], sets.sum(2)
-        return np.stack([inside, sizes], -1)[~np.isnan(truths)]
+        counts = np.broadcast_to(1 if weights is None else weights[:, None], truths.shape)
+        return np.stack([inside, sizes, counts], -1)[~np.isnan(truths)]
 
     def scores(self, held: list[np.ndarray]) -> dict[str, float]:
         """From what `held` gave for each batch."""
-        coverage, size = np.concatenate(held).mean(0).tolist()
+        whole = np.concatenate(held)
+        coverage, size = np.average(whole[:, :2], axis=0, weights=whole[:, 2]).tolist()
         return {"coverage": coverage, "width" if self.spread else "set_size": size}
 
 

@@ -15,7 +15,6 @@ from torch import Tensor, nn
 from gnn_pl import _compat
 from gnn_pl.core.alerts import alert
 from gnn_pl.core.errors import InputError
-from gnn_pl.core.files import ERROR, METRICS
 from gnn_pl.core.sparse_batch import row_slices
 from gnn_pl.core.stored import from_stored
 from gnn_pl.core.tasks import Task
@@ -24,10 +23,12 @@ from gnn_pl.inference.explainer import Explainer
 from gnn_pl.inference.held_out import HeldOut
 from gnn_pl.inference.intervals import Intervals
 from gnn_pl.inference.reasons import Explanation
+from gnn_pl.inference.run_folder import load_molecules, why_unfinished
 from gnn_pl.inference.thresholds import find_thresholds
 from gnn_pl.nn.catalog import NETWORKS, NetworkFactory, build_network
 from gnn_pl.nn.ensemble import Ensemble
 from gnn_pl.nn.swapping import accept_wiring
+from gnn_pl.preprocessing.compounds import REJECTED
 from gnn_pl.preprocessing.doubts import Tally
 from gnn_pl.preprocessing.preprocessor import Preprocessor
 from gnn_pl.tables.cells import Cells
@@ -42,7 +43,8 @@ class TrainedModel(_compat.ReleasedModel):
     Its methods take a table: a DataFrame, an Arrow table, a dictionary of columns, or a list of
     rows as dictionaries. A model that was not trained on a table also takes an array of rows as its
     data set stores them: for images, bytes or floats from 0 to 1. Rows that are unlike
-    the training rows draw a `DataWarning`.
+    the training rows draw a `DataWarning`. A molecule that RDKit rejects gets no prediction: its
+    numbers are NaN, its class is `None`, and its set of classes is empty.
 
     Args:
         network: In evaluation mode.
@@ -71,16 +73,16 @@ class TrainedModel(_compat.ReleasedModel):
             threshold, positive: As for `thresholds`. By default the likeliest class is predicted,
                 or with class weights, the one that they favour.
         """
-        outputs = self.outputs(x)
+        outputs, rejected = self._outputs(x)
         if threshold is None:
-            return self.task.predict(outputs)
+            return _blanked(self.task.predict(outputs), rejected)
         found = find_thresholds(self.task, self.held_out, threshold, positive, outputs.shape[1])
         each = [
             t.applied(c) for t, c in zip(found.values(), self.task.chances(outputs), strict=True)
         ]
         if self.task.has_classes:
-            return np.array(each[0].classes)[each[0].chosen]
-        return np.column_stack([chances.chosen for chances in each])
+            return _blanked(np.array(each[0].classes)[each[0].chosen], rejected)
+        return _blanked(np.column_stack([chances.chosen for chances in each]), rejected)
 
     def thresholds(self, threshold: float | str, positive: str | None = None) -> dict[str, float]:
         """The probability from which the positive class, or each label, is predicted, by its name.
@@ -107,9 +109,13 @@ class TrainedModel(_compat.ReleasedModel):
         """
         intervals = Intervals(self.task, self.held_out, level)
         if intervals.spread:
-            bounds = (intervals.bounds(batch, self.apply(batch)) for batch, _ in self._batches(x))
-            return np.concatenate([np.stack(both, -1) for both in bounds])
-        sets = intervals.sets(self.outputs(x))
+            bounds = [
+                _blanked(np.stack(intervals.bounds(batch, self.apply(batch)), -1), rejected)
+                for batch, _, rejected in self._batches(x)
+            ]
+            return np.concatenate(bounds)
+        outputs, rejected = self._outputs(x)
+        sets = [held & ~rejected[:, None] for held in intervals.sets(self.task.chances(outputs))]
         return sets[0] if self.task.has_classes else np.stack(sets, 1)
 
     def explain(self, x: Any, output: str | None = None) -> Explanation:
@@ -121,7 +127,12 @@ class TrainedModel(_compat.ReleasedModel):
                 positive one, as for `thresholds`, and of more each row's predicted one.
         """
         explainer = Explainer(self.network, self.task, self.preprocessor, self.held_out)
-        parts = [explainer(batch, given, output) for batch, given in self._batches(x)]
+        parts = []
+        for batch, given, rejected in self._batches(x):
+            parts.append(why := explainer(batch, given, output))
+            why.values, why.base_values = (
+                _blanked(v, rejected) for v in (why.values, why.base_values)
+            )
         names = "values", "base_values", "data", "explained"
         joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
         return Explanation(feature_names=explainer.names, **joined)
@@ -132,7 +143,8 @@ class TrainedModel(_compat.ReleasedModel):
         Args:
             x: A table, or an array of `(rows, inputs)`.
         """
-        return self.task.probabilities(self.outputs(x))
+        outputs, rejected = self._outputs(x)
+        return _blanked(self.task.probabilities(outputs), rejected)
 
     def encode(self, x: Any) -> np.ndarray:
         """`(rows, inputs)` of float32: what the network and its ONNX graph read.
@@ -140,7 +152,7 @@ class TrainedModel(_compat.ReleasedModel):
         Args:
             x: A table, or an array of `(rows, inputs)`.
         """
-        return torch.cat([batch.to_dense() for batch, _ in self._batches(x)]).numpy()
+        return torch.cat([batch.to_dense() for batch, *_ in self._batches(x)]).numpy()
 
     def outputs(self, x: Any) -> Tensor:
         """`(rows, outputs)`, the network's own values: logits, or standardised targets.
@@ -148,7 +160,8 @@ class TrainedModel(_compat.ReleasedModel):
         Args:
             x: A table, or an array of `(rows, inputs)`.
         """
-        return torch.cat([self.apply(batch) for batch, _ in self._batches(x)])
+        outputs, rejected = self._outputs(x)
+        return outputs.masked_fill(torch.from_numpy(rejected)[:, None], torch.nan)
 
     @torch.no_grad()
     def apply(self, encoded: Tensor) -> Tensor:
@@ -160,20 +173,37 @@ class TrainedModel(_compat.ReleasedModel):
         dtype = next(self.network.parameters()).dtype
         return torch.cat([self.network(batch.to(dtype)) for batch in row_slices(encoded, _BATCH)])
 
-    def _batches(self, x: Any) -> Iterator[tuple[Tensor, Any]]:
-        """Each encoded, and as it was given."""
+    def _outputs(self, x: Any) -> tuple[Tensor, np.ndarray]:
+        parts = [(self.apply(batch), rejected) for batch, _, rejected in self._batches(x)]
+        return torch.cat([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+
+    def _batches(self, x: Any) -> Iterator[tuple[Tensor, Any, np.ndarray]]:
+        """Each encoded and as it was given, with `(rows,)` that is true for a rejected molecule."""
         tally = Tally()
         if Cells.is_table(x):
-            encoded = self.preprocessor.from_cells(cells := Cells.of(x), tally)[0]
+            encoded, notes = self.preprocessor.from_cells(cells := Cells.of(x), tally)
+            rejected = notes.get(REJECTED, np.zeros(len(cells), bool))
+            rejected = rejected & (self.preprocessor.revision > 2)
             for number, batch in enumerate(row_slices(encoded, _BATCH)):
                 rows = slice(number * _BATCH, (number + 1) * _BATCH)
-                yield batch, cells if len(cells) <= _BATCH else cells.take(rows)
+                yield batch, cells if len(cells) <= _BATCH else cells.take(rows), rejected[rows]
         else:
             x = sparse.csr_array(x) if sparse.issparse(x) else np.atleast_1d(x)
             for start in range(0, max(x.shape[0], 1), _BATCH):
-                yield self.preprocessor.from_array(given := x[start : start + _BATCH], tally), given
+                batch = self.preprocessor.from_array(given := x[start : start + _BATCH], tally)
+                yield batch, given, np.zeros(len(batch), bool)
         for message in tally.messages("the input"):
             alert(message)
+
+
+def _blanked(values: np.ndarray, rejected: np.ndarray) -> np.ndarray:
+    """With NaN, or `None` among names, in the rows that get no prediction."""
+    if not rejected.any():
+        return values
+    are_names = values.dtype.kind == "U"
+    values = values.astype(object if are_names else np.result_type(values, np.float32))
+    values[rejected] = None if are_names else np.nan
+    return values
 
 
 def load_model(path: Path | str, network: nn.Module | NetworkFactory | None = None) -> TrainedModel:
@@ -187,15 +217,26 @@ def load_model(path: Path | str, network: nn.Module | NetworkFactory | None = No
     Returns:
         The model, on the CPU.
 
+    Raises:
+        InputError: If `path` is the folder of a run that has not finished. Name its checkpoint to
+            open that all the same.
+
     >>> from gnn_pl import MLP, Run, Toy
     >>> _ = Run(data=Toy(), folder="my_run", progress=False).fit(MLP, max_epochs=1)
     >>> load_model("my_run").predict_proba({"x0": [2], "x1": [2], "x2": [0]}).shape
     (1, 2)
     """
     path = Path(path).expanduser()
-    path = path / "model.ckpt" if path.is_dir() else path
+    is_folder = path.is_dir()
+    path = path / "model.ckpt" if is_folder else path
+    if is_folder and not path.exists() and (why := why_unfinished(path.parent, None)):
+        raise InputError(f"The run in {path.parent} {why}")
     with blaming(path):
         checkpoint = read_checkpoint(path)
+        why = why_unfinished(path.parent, checkpoint)
+    if why and is_folder:
+        raise InputError(f"The run in {path.parent} {why}\nTo use it half trained, name {path}.")
+    with blaming(path):
         model = untrained(description(checkpoint), network)
         weights = {
             name.removeprefix("network."): value
@@ -214,10 +255,9 @@ def load_model(path: Path | str, network: nn.Module | NetworkFactory | None = No
         raise InputError(
             f"{path} has weights that are NaN: its run diverged. Train with a lower lr."
         )
-    failure = path.with_name(ERROR)
-    if failure.exists() and not path.with_name(METRICS).exists():
-        why = failure.read_text("utf-8", "replace").strip()[:200]
-        alert(f"{path} is from a run that failed, so it may be only half trained. {why}")
+    if why:
+        alert(f"{path} may be only half trained: it is from a run that {why}")
+    load_molecules(path.parent, model.preprocessor)
     return model
 
 
@@ -255,5 +295,5 @@ def untrained(about: dict[str, Any], network: nn.Module | NetworkFactory | None)
         network = network if name is None else network.float()  # Whatever torch's default is.
     if (members := about["network"].get("ensemble")) and not isinstance(network, Ensemble):
         network = Ensemble([network, *(copy.deepcopy(network) for _ in range(members - 1))])
-    held_out = HeldOut.described(about["held_out"]) if "held_out" in about else None
+    held_out = HeldOut.described(about["held_out"], task) if "held_out" in about else None
     return TrainedModel(accept_wiring(network), task, preprocessor, held_out)

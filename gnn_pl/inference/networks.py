@@ -4,7 +4,9 @@ from functools import partial, singledispatch
 from typing import Any
 
 import numpy as np
+import torch
 from onnx import TensorProto, helper
+from torch import Tensor
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.inference.graph import Graph
@@ -70,7 +72,7 @@ def _bundles(network: BundleNetwork, graph: Graph, x: str) -> str:
         sums = graph.add("MatMul", weight, graph.add("Gather", x, wiring.fields))
         x = graph.add(network.activation.capitalize(), graph.add("Add", sums, bias))
         if wiring.pools is not None:
-            x = graph.add("ReduceMean", graph.add("Gather", x, wiring.pools), axes=[1], keepdims=0)
+            x = graph.mean(graph.add("Gather", x, wiring.pools), [1], wiring.pools.shape[1])
         x = graph.add("Flatten", x, axis=2)
     return graph.add("Gemm", x, network.output.weight, network.output.bias, transA=1, transB=1)
 
@@ -81,9 +83,8 @@ def _bsnn(network: BSNN, graph: Graph, x: str) -> str:
     for layer in network.backbone:
         levels.append(graph.add("Relu", _linear(layer, graph, levels[-1])))
         if network.start == "mean":
-            length = graph.add(
-                "Max", graph.add("ReduceL2", levels[-1], axes=[1]), np.float32(1e-12)
-            )
+            squares = graph.add("ReduceSum", graph.add("Mul", levels[-1], levels[-1]), [1])
+            length = graph.add("Max", graph.add("Sqrt", squares), np.float32(1e-12))
             levels[-1] = graph.add("Div", levels[-1], length)
     pairs = zip(network.heads, levels[-len(network.heads) :], strict=True)
     each = [_linear(head, graph, level) for head, level in pairs]
@@ -125,14 +126,14 @@ def _additive(network: AdditiveNetwork, graph: Graph, x: str) -> str:
     def silu(values: str) -> str:
         return add("Mul", values, add("Sigmoid", values))
 
-    parts = add("Mul", network.encoding, add("Unsqueeze", _soft_clip(graph, rows_last), [1]))
-    if network.curves is not None and len(network.curves.places):
-        parts = _with_curves(network.curves, graph, rows_last, parts)
-    owners, size = network.owners.numpy(), network.encoding.shape[1]
-    empty = add(
-        "ConstantOfShape", add("Concat", [network.columns, size], add("Shape", x, end=1), axis=0)
-    )
-    values = add("ScatterND", empty, owners[:, None], parts, reduction="add")
+    sources, weight = _soft_clip(graph, rows_last), network.encoding[..., 0]
+    owners = network.owners.numpy()
+    if (curves := network.curves) is not None and len(curves.places):
+        ramps = add("Flatten", _ramps(curves, graph, rows_last), axis=2)
+        sources = add("Concat", sources, ramps, axis=0)
+        weight = torch.cat([weight, curves.weight.mT.flatten(0, 1)])
+        owners = np.r_[owners, owners[curves.places.numpy()].repeat(curves.weight.shape[2])]
+    values = _column_sums(graph, sources, weight, owners)
     fields = add(
         "Gather", shaped(values, network.columns * members, network.values), network.reads.numpy()
     )
@@ -144,9 +145,24 @@ def _additive(network: AdditiveNetwork, graph: Graph, x: str) -> str:
     sums = add("Transpose", sums, perm=[0, 2, 1])
     if network.direct is not None:
         sums = add("Add", sums, _linear(network.direct, graph, x))
-    # ReduceMean takes its axes otherwise in the opset that dates need.
-    total = add("ReduceSum", _linked(network, graph, sums), [0], keepdims=0)
-    return add("Div", total, np.float32(members))
+    return graph.mean(_linked(network, graph, sums), [0], members)
+
+
+def _column_sums(graph: Graph, sources: str, weight: Tensor, owners: np.ndarray) -> str:
+    """`(columns, values, rows)`: the weighted sums of each column's `(sources, rows)`.
+
+    Columns with equally many sources share a batched product. `ScatterND` would be shorter, but
+    ONNX Runtime's threads race where its indices repeat.
+    """
+    order, sizes = np.argsort(owners, kind="stable"), np.bincount(owners)
+    starts, products = sizes.cumsum() - sizes, []
+    for size in np.unique(sizes):
+        places = order[starts[sizes == size, None] + np.arange(size)]
+        products.append(
+            graph.add("MatMul", weight[places].mT, graph.add("Gather", sources, places))
+        )
+    columns = np.argsort(np.argsort(sizes, kind="stable"))
+    return graph.add("Gather", graph.add("Concat", *products, axis=0), columns)
 
 
 @translate.register
@@ -171,7 +187,7 @@ def _resnet(network: ResNet, graph: Graph, x: str) -> str:
             x = graph.add("Pad", x, [0, 0, 0, 0, 0, block.added, 0, 0])
         x = graph.add("Add", x, _normalized_convolution(block.second, graph, inner))
         x = graph.add("Relu", x)
-    return _linear(network.output, graph, graph.add("ReduceMean", x, axes=[2, 3], keepdims=0))
+    return _linear(network.output, graph, graph.add("Flatten", graph.add("GlobalAveragePool", x)))
 
 
 def _normalized_convolution(layers: Any, graph: Graph, x: str) -> str:
@@ -186,12 +202,11 @@ def _soft_clip(graph: Graph, x: str) -> str:
     return graph.add("Div", x, graph.add("Sqrt", graph.add("Add", square, np.float32(1))))
 
 
-def _with_curves(curves: Curves, graph: Graph, rows_last: str, values: str) -> str:
-    """`values`, `(inputs, width, rows)`, plus the curves of `(inputs, rows)`."""
-    add, places = graph.add, curves.places.numpy()[:, None]
-    ramps = add("Mul", add("Sub", add("Gather", rows_last, places), curves.middles), curves.slopes)
-    bent = add("MatMul", curves.weight, add("Clip", ramps, np.float32(-1), np.float32(1)))
-    return add("ScatterND", values, places, bent, reduction="add")
+def _ramps(curves: Curves, graph: Graph, rows_last: str) -> str:
+    """`(numbers, pieces, rows)`, from `(inputs, rows)`."""
+    add, numbers = graph.add, graph.add("Gather", rows_last, curves.places.numpy()[:, None])
+    ramps = add("Mul", add("Sub", numbers, curves.middles), curves.slopes)
+    return add("Clip", ramps, np.float32(-1), np.float32(1))
 
 
 def _encoded(network: Adapted, graph: Graph, x: str) -> str:
@@ -200,9 +215,10 @@ def _encoded(network: Adapted, graph: Graph, x: str) -> str:
     if not len(network.curves.places):
         return _soft_clip(graph, x)
     rows_last = graph.add("Transpose", x)
-    clipped = graph.add("Unsqueeze", _soft_clip(graph, rows_last), [1])
-    values = _with_curves(network.curves, graph, rows_last, clipped)
-    return graph.add("Transpose", graph.add("Squeeze", values, [1]))
+    bent = graph.add("MatMul", network.curves.weight, _ramps(network.curves, graph, rows_last))
+    clipped, places = _soft_clip(graph, rows_last), network.curves.places.numpy()
+    bent = graph.add("Add", graph.add("Squeeze", bent, [1]), graph.add("Gather", clipped, places))
+    return graph.add("Transpose", graph.add("ScatterND", clipped, places[:, None], bent))
 
 
 def _linked(network: Adapted, graph: Graph, sums: str) -> str:

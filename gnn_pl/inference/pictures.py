@@ -6,17 +6,17 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import torch
-from torch import Tensor
 
 from gnn_pl.core.alerts import alert
 from gnn_pl.core.errors import InputError
-from gnn_pl.inference.decisions import Decisions
+from gnn_pl.inference.decisions import Decisions, Labelled
 from gnn_pl.inference.model import TrainedModel
 from gnn_pl.preprocessing.pictures import (
     class_number,
     class_of,
     find_images,
     is_image,
+    pixel_range,
     read_images,
     readable,
 )
@@ -42,7 +42,7 @@ def predictions(decisions: Decisions, source: Path) -> Iterator[pa.Table]:
         yield table.add_column(0, "file", [names]).append_column("warning", warnings)
 
 
-def labelled(model: TrainedModel, folder: Path) -> Iterator[tuple[Tensor, Tensor]]:
+def labelled(model: TrainedModel, folder: Path) -> Iterator[Labelled]:
     """Batches of the images that can be read, each with the class of its subfolder."""
     rows = 0
     for paths, images, faults in _blocks(model, folder):
@@ -50,7 +50,7 @@ def labelled(model: TrainedModel, folder: Path) -> Iterator[tuple[Tensor, Tensor
         y = [class_number(class_of(paths[i], folder), model.task.outputs) for i in known]
         if known:
             rows += len(known)
-            yield model.preprocessor.from_array(images[known]), torch.tensor(y)
+            yield model.preprocessor.from_array(images[known]), torch.tensor(y), None
     if not rows:
         raise InputError(f"{folder} has no subfolders of images. Give each class its own.")
 
@@ -64,8 +64,11 @@ def _blocks(
     if not source.exists():
         raise InputError(f"{source} does not exist. Check the path.")
     paths = find_images(source) if source.is_dir() else [source]
+    scale = model.preprocessor.pixel_range
+    if scale is None and model.preprocessor.revision > 3:  # Its own images had 8 bits.
+        scale = pixel_range(paths)
     for start in range(0, len(paths), _BLOCK):
-        images, faults = read_images(block := paths[start : start + _BLOCK], shape)
+        images, faults = read_images(block := paths[start : start + _BLOCK], shape, scale)
         for path, why in zip(block, faults, strict=True):
             if why:
                 alert(readable(f"{path} cannot be read ({why}), so it has no prediction."))

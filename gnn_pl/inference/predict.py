@@ -3,26 +3,30 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
-from torch import Tensor
 
 from gnn_pl.core.alerts import alert
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.files import require_other_file
 from gnn_pl.core.sparse_batch import as_batch, as_matrix
-from gnn_pl.inference import pictures
-from gnn_pl.inference.decisions import Decisions
+from gnn_pl.data.odd_values import require_real_targets
+from gnn_pl.inference import arrays, pictures
+from gnn_pl.inference.decisions import Decisions, Labelled
 from gnn_pl.inference.model import TrainedModel, trained
 from gnn_pl.preprocessing.compounds import REJECTED, Molecule
 from gnn_pl.preprocessing.doubts import Tally
 from gnn_pl.preprocessing.kinds import named_like_identifier
+from gnn_pl.tables.arrays import holds_arrays
 from gnn_pl.tables.cells import Cells, Header
 from gnn_pl.tables.labels import Targets
+from gnn_pl.tables.numbers import read_weights
 from gnn_pl.tables.request import Request
 from gnn_pl.tables.sample import with_progress
 from gnn_pl.tables.spelling import Spelling, listed
@@ -48,8 +52,10 @@ def predict_file(
     Args:
         model: From `load_model` or `Run.fit`, or a fitted estimator.
         source: A CSV, Parquet or Excel file with the columns that the model reads. For a
-            model of images, also an image or a folder of them.
-        output: A `.csv`, `.tsv` or `.parquet` file.
+            model of images, also an image or a folder of them, and for a model of arrays an
+            `.npz` or svmlight file.
+        output: A `.csv`, `.tsv` or `.parquet` file. One that exists is replaced only if it is an
+            earlier file of predictions, unchanged.
         keep: Columns to carry through, besides the identifiers.
         threshold, positive: As for `TrainedModel.thresholds`.
         interval: A level such as 0.9. It adds `lower` and `upper`, or the set of `classes`.
@@ -65,13 +71,18 @@ def predict_file(
     require_other_file(output, source)
     model = trained(model)
     asked = Decisions(model, threshold, interval, explain, positive)
+    write, path = partial(write_table, output, command="predict"), Path(source).expanduser()
     if pictures.holds_images(source, model):
-        return write_table(output, pictures.predictions(asked, Path(source).expanduser()))
+        return write(pictures.predictions(asked, path))
+    if holds_arrays(path):
+        rows = write(arrays.predictions(asked, path, tally := Tally()))
+        _alert(tally, path)
+        return rows
     settings = listed(keep), Spelling(**spelling)
     try:
-        return write_table(output, _predictions(asked, source, *settings, Tally()))
+        return write(_predictions(asked, source, *settings, Tally()))
     except _WholeColumn as found:  # Rare, and only the last row could tell.
-        return write_table(output, _predictions(asked, source, *settings, Tally(found.args[0])))
+        return write(_predictions(asked, source, *settings, Tally(found.args[0])))
 
 
 class _WholeColumn(Exception):
@@ -89,6 +100,9 @@ def evaluate_file(
 ) -> dict[str, float]:
     """The model's scores on the rows of `source` that have a target, and their number as `rows`.
 
+    If the model was trained with weights and the file has that column, the scores are weighted.
+    Rows that get no prediction, such as those of rejected molecules, are left out.
+
     Args:
         model: From `load_model` or `Run.fit`, or a fitted estimator.
         source: A CSV, Parquet or Excel file with the columns that the model reads, and its targets.
@@ -105,25 +119,46 @@ def evaluate_file(
     1.0
     """
     model = trained(model)
-    task, preprocessor, tally = model.task, model.preprocessor, Tally()
+    path, tally, settings = Path(source).expanduser(), Tally(), Spelling(**spelling)
+    real = [*listed(settings.not_missing), *model.preprocessor.not_missing]
+    if pictures.holds_images(source, model):
+        batches = pictures.labelled(model, path)
+    elif holds_arrays(path):
+        batches = arrays.labelled(model, path, tally, real)
+    else:
+        batches = _labelled(model, path, settings, tally, real)
+    decisions = Decisions(model, threshold, interval, positive=positive)
+    if (first := next(batches, None)) is None:
+        raise InputError(f"{source} has no row with a target.")
+    scores = decisions.scores(chain([first], batches))
+    _alert(tally, path)
+    return scores
 
-    def batches() -> Iterator[tuple[Tensor, Tensor]]:
-        rows = 0
-        for cells in _blocks(model, source, Spelling(**spelling), task.target_columns):
-            y, known = task.read(Targets([preprocessor.informed(cells)]))
-            x = preprocessor.from_cells(cells, tally)[0]
-            if known.any():
-                rows += known.sum()
-                yield as_batch(as_matrix(x)[known]), torch.from_numpy(task.encode(y[known]))
-        if not rows:
-            raise InputError(f"{source} has no row with a target.")
 
-    of_images = pictures.holds_images(source, model)
-    known = pictures.labelled(model, Path(source).expanduser()) if of_images else batches()
-    scores = Decisions(model, threshold, interval, positive=positive).scores(known)
+def _labelled(
+    model: TrainedModel, source: Path, spelling: Spelling, tally: Tally, not_missing: list[str]
+) -> Iterator[Labelled]:
+    task, preprocessor, targets = model.task, model.preprocessor, list[np.ndarray]()
+    for block in _blocks(model, source, spelling, task.target_columns):
+        y, known = task.read(Targets([cells := preprocessor.informed(block)]))
+        x, notes = preprocessor.from_cells(block, tally)
+        if REJECTED in notes and preprocessor.revision > 2:
+            known = known & ~notes[REJECTED]
+        if (weights := read_weights(cells, preprocessor.weight, known)) is not None:
+            known = known & (weights > 0)
+            weights = weights[known]
+        elif preprocessor.weight and not targets:
+            log.warning('%s has no "%s", so each row counts once.', source, preprocessor.weight)
+        targets.append(y[known])
+        if known.any():
+            yield as_batch(as_matrix(x)[known]), torch.from_numpy(task.encode(y[known])), weights
+    if preprocessor.revision > 3:
+        require_real_targets(np.concatenate(targets), task, not_missing)
+
+
+def _alert(tally: Tally, source: Path | str) -> None:
     for message in tally.messages(Path(source).name):
         alert(message)
-    return scores
 
 
 def evaluate_data(model: TrainedModel, data: Any, **asked: Any) -> dict[str, float]:
@@ -132,7 +167,7 @@ def evaluate_data(model: TrainedModel, data: Any, **asked: Any) -> dict[str, flo
     inputs = model.preprocessor.inputs
     if inputs and model.preprocessor.kept is not None:
         data = data.named(inputs.names)
-    return Decisions(model, **asked).scores(data.evaluation("test")[""])
+    return Decisions(model, **asked).scores(data.evaluation("test")[""].with_weights())
 
 
 def _blocks(
@@ -141,7 +176,7 @@ def _blocks(
     needed = [*others, *model.preprocessor.needed]
 
     def choose(header: Header) -> list[str]:
-        found = (header.get(name) for name in needed)
+        found = (header.get(name) for name in (*needed, model.preprocessor.weight or ""))
         return list(dict.fromkeys([*filter(None, found), *_identifiers(model, header)]))
 
     # A new file without a header may also be without the target.
@@ -180,7 +215,6 @@ def _predictions(
         yield pa.table(theirs | ours)
     if tally.widespread() - tally.confirmed:
         raise _WholeColumn(tally.widespread())
-    for message in tally.messages(Path(source).name):
-        alert(message)
+    _alert(tally, source)
     if marked:
         log.info("%d of %d rows have a warning.", marked, tally.rows)

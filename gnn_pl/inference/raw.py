@@ -86,30 +86,32 @@ class RawColumns:
     def _flag(self, column: Flag) -> list[str]:
         if column.name not in self.preprocessor.spellings:
             return self._number(column)
-        encoded, unknown = self._looked_up(column, [*FLAGS, *NUMERIC_GAPS])
+        texts, values = self._spelt(column, [*FLAGS, *NUMERIC_GAPS])
+        table, places = np.unique(column.encode(values).astype(float), axis=0, return_inverse=True)
+        place = self.graph.place(
+            self._input(column.name, TensorProto.STRING), texts, places.ravel()
+        )
+        encoded = self.graph.add("Flatten", self.graph.add("Gather", table, place))
+        unknown = self.graph.add("Less", place, 0)
         return [self.graph.unless(unknown, encoded, f'"{column.name}" must be yes or no')]
 
     def _category(self, column: Category) -> list[str]:
-        encoded, unknown = self._looked_up(column, [*column.levels, *column.rare])
-        self.unseen.append(unknown)
-        return [encoded]
+        texts, values = self._spelt(column, [*column.levels, *column.rare])
+        count, text = len(column.levels), self._input(column.name, TensorProto.STRING)
+        # A known spelling that sets no input gets the place after the last.
+        place = self.graph.place(text, texts, column.places(values) % (count + 1))
+        self.unseen.append(self.graph.add("Less", place, 0))
+        return [self.graph.cast(self.graph.add("Equal", place, np.arange(count)), np.float64)]
 
-    def _looked_up(self, column: Column, labels: list[str]) -> tuple[str, str]:
-        """ONNX cannot fold text as we do. So the column itself encodes each likely spelling."""
+    def _spelt(self, column: Column, labels: list[str]) -> tuple[list[str], np.ndarray]:
+        """ONNX cannot fold text as we do. So it gets the likely spellings, each one parsed."""
         labels = [*labels, *self.preprocessor.spellings.get(column.name, ())]
         labels += [f"{int(v)}{end}" for v in labels if v.isdecimal() for end in ("", ".0")]
         texts = _spellings([*labels, *GAPS, *self.preprocessor.missing])
         if isinstance(column, Category) and column.name in self.preprocessor.verbatim:
             texts = _spellings(["", *labels, *self.preprocessor.missing], cases=False)
         cells = self.preprocessor.informed(Cells.of({column.name: texts}))
-        encoded = np.asarray(column.encode(column.parse(cells, column.name)), float)
-        table, places = np.unique(encoded, axis=0, return_inverse=True)
-        place = self.graph.place(
-            self._input(column.name, TensorProto.STRING), texts, places.ravel()
-        )
-        rows = self.graph.add("Gather", np.pad(table, ((0, 1), (0, 0))).astype("f4"), place)
-        rows = self.graph.cast(self.graph.add("Flatten", rows), np.float64)
-        return rows, self.graph.add("Less", place, 0)
+        return texts, column.parse(cells, column.name)
 
     def _text_and_gap(self, column: Column) -> tuple[str, str]:
         text = self._input(column.name, TensorProto.STRING)

@@ -2,16 +2,18 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 
 import numpy as np
 import torch
-from sklearn.metrics import precision_recall_curve
 
 from gnn_pl.core.errors import InputError, require, some, suggestion
 from gnn_pl.core.tasks import Task
 from gnn_pl.core.tasks.chances import Chances, with_truths
-from gnn_pl.inference.held_out import HeldOut, require_held_out
+from gnn_pl.core.tasks.ranking import Weights
+from gnn_pl.inference.counts import ClassCounts
+from gnn_pl.inference.held_out import HeldOut, Predicted, require_held_out
 from gnn_pl.tables.spelling import FLAGS, are_flags, folded
 
 _NUMBER = r"\s*(\d+\.?\d*|\.\d+)\s*"
@@ -57,8 +59,8 @@ def find_thresholds(
     rule = "a number, f1, recall:0.8, precision:0.9, or costs:5:1 for a miss and a false alarm"
     require(bool(_GOAL.fullmatch(text)), "threshold", goal, rule)
     seen = require_held_out(held_out, f"threshold={goal}")
-    pairs = with_truths(task.chances(seen.outputs), seen.y)
-    return {name: _meeting(text, *pair, place) for name, pair in zip(names, pairs, strict=True)}
+    pairs = zip(names, seen.counts, strict=True)
+    return {name: Threshold(place, _meeting(text, own[place], name)) for name, own in pairs}
 
 
 def positive_place(chances: Chances, held_out: HeldOut | None, asked: str | None) -> int | None:
@@ -75,18 +77,21 @@ def positive_place(chances: Chances, held_out: HeldOut | None, asked: str | None
         return names.index(name)
     if len(names) == 2 and are_flags(names):
         return int(FLAGS[folded(names[1])])
-    return int(held_out.y.float().mean() <= 0.5) if len(names) == 2 and held_out else None
+    if len(names) == 2 and held_out:
+        members, others = held_out.counts[0][1].rows
+        return int(members <= others)
+    return None
 
 
-def _meeting(goal: str, chances: Chances, truth: np.ndarray, place: int) -> Threshold:
-    sought, called = truth == place, chances.name or chances.classes[place]
-    if min(count := sought.sum(), (~sought).sum()) < _FEWEST:
+def _meeting(goal: str, counts: ClassCounts, called: str) -> float:
+    if min(counts.rows) < _FEWEST:
         raise InputError(
-            f'{count} of the {len(sought)} validation rows are "{called}", too few to meet a goal. '
-            "Give the threshold as a number, or train with a larger data.val_fraction."
+            f'{counts.rows[0]} of the {sum(counts.rows)} validation rows are "{called}", too few '
+            "to meet a goal. Give the threshold as a number, or train with a larger "
+            "data.val_fraction."
         )
-    precision, recall, values = precision_recall_curve(sought, chances.p[:, place].astype(float))
-    precision, recall = precision[:-1], recall[:-1]
+    hits, alarms = counts.from_each_edge()
+    precision, recall = hits[:-1] / (hits + alarms)[:-1], hits[:-1] / hits[0]
     kind, *texts = re.split("[:=]", goal)
     numbers = [float(text) for text in texts]
     if kind in ("recall", "precision"):
@@ -102,41 +107,41 @@ def _meeting(goal: str, chances: Chances, truth: np.ndarray, place: int) -> Thre
                 f"The most is {precision.max():.2f}."
             )
         best = np.flatnonzero(enough & (recall == recall[enough].max()))[-1]
-    else:
-        others = np.sort(chances.p[~sought, place].astype(float))
-        alarms = len(others) - np.searchsorted(others, values)
-        costs = np.r_[numbers[0] * count * (1 - recall) + numbers[1] * alarms, numbers[0] * count]
-        best, values = costs.argmin(), np.r_[values, 1]  # The last is never to choose it.
-    # Halfway to the next row, so that rounding cannot move one across.
-    return Threshold(place, float(values[best] + (values[best - 1] if best else 0)) / 2)
+    else:  # The last edge is never to choose it.
+        best = (numbers[0] * (hits[0] - hits) + numbers[1] * alarms).argmin()
+    return float(counts.edges[best])
 
 
-def threshold_scores(chosen: np.ndarray, truth: np.ndarray, place: int) -> dict[str, float]:
+def threshold_scores(
+    chosen: np.ndarray, truth: np.ndarray, place: int, weights: Weights = None
+) -> dict[str, float]:
     """
     >>> threshold_scores(np.array([1, 1, 0, 0]), np.array([1, 0, 0, 0]), 1)["precision"]
     0.5
     """
     said, sought = chosen == place, truth == place
-    hits, claims, cases = (int(rows.sum()) for rows in (said & sought, said, sought))
+    counts = np.ones(len(truth)) if weights is None else weights
+    hits, claims, cases = (float(counts[rows].sum()) for rows in (said & sought, said, sought))
     return {
-        "recall": hits / max(cases, 1),
-        "precision": hits / max(claims, 1),
-        "f1": 2 * hits / max(claims + cases, 1),
+        "recall": hits / (cases or 1),
+        "precision": hits / (claims or 1),
+        "f1": 2 * hits / (claims + cases or 1),
     }
 
 
-def missed_classes(task: Task, held_out: HeldOut) -> list[str]:
+def missed_classes(task: Task, held_out: HeldOut, val: Predicted) -> list[str]:
     """A sentence for each rare class that is mostly missed, and that a threshold would find."""
     found = []
-    for chances, truth in with_truths(task.chances(held_out.outputs), held_out.y):
+    for chances, truth in with_truths(task.chances(val.outputs), val.y, val.weights):
+        scores = partial(threshold_scores, truth=truth, weights=chances.weights)
         counts = np.bincount(truth, minlength=len(chances.classes))
         rare = (counts >= 5) & (counts < 0.7 * len(truth) / len(counts))
         for place in np.flatnonzero(rare)[int(chances.is_label and rare[0]) :]:
-            if (now := threshold_scores(chances.chosen, truth, place))["recall"] >= 0.5:
+            if (now := scores(chances.chosen, place=place))["recall"] >= 0.5:
                 continue
-            better = _meeting("f1", chances, truth, place)
-            better = Threshold(place, float(f"{better.value:.2g}"))
-            then = threshold_scores(better.applied(chances).chosen, truth, place)
+            exact = ClassCounts.exact(chances.p[:, place], truth == place, chances.weights)
+            better = Threshold(place, float(f"{_meeting('f1', exact, ''):.2g}"))
+            then = scores(better.applied(chances).chosen, place=place)
             if then["recall"] > now["recall"]:
                 name = chances.classes[place]
                 usual = positive_place(chances, held_out, None) == place

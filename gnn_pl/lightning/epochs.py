@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.callbacks import Callback, Checkpoint, StochasticWeightAveraging
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from gnn_pl.core.files import copy_whole
@@ -20,6 +20,9 @@ BEST, LAST = "model.ckpt", "last.ckpt"
 
 class Epochs(Checkpoint):
     """Keeps each epoch's logged values, and the weights of the best by `monitor`.
+
+    Those are the weights that were validated, which under a running average are the average's. If
+    a callback replaces the weights as training ends, as SWA does, then its weights stand.
 
     `last.ckpt` holds all of that, so it alone is enough to resume, in any folder. Lightning's
     `ModelCheckpoint` forgets the best score when the folder has moved.
@@ -33,9 +36,12 @@ class Epochs(Checkpoint):
         self.history: list[dict[str, float]] = []
         self._steps: list[int] = []
         self._best: dict[str, Any] | None = None
-        self._best_is_last = True
+        self._best_is_last = True  # Whether the module's own weights are the best.
+        self._validated: dict[str, Any] | None = None
+        self._sums: list[float] = []
 
     def on_fit_start(self, trainer: Any, module: Any) -> None:
+        self._sums = _sums(module.state_dict())
         if not self.history:
             return
         # A logger starts empty, so a resumed run gives it the earlier epochs again.
@@ -43,7 +49,20 @@ class Epochs(Checkpoint):
             for epoch, (step, values) in enumerate(zip(self._steps, self.history, strict=True)):
                 logger.log_metrics(values | {"epoch": epoch}, step)
         if self._best_is_last:
-            self._keep_as_best(trainer, module)
+            self._best = copy.deepcopy(module.state_dict())
+            self._copy_as_best(trainer)
+
+    def on_validation_batch_end(
+        self,
+        trainer: Any,
+        module: Any,
+        outputs: Any,
+        batch: Any,
+        index: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        if index == dataloader_idx == 0 and not trainer.sanity_checking:
+            self._validated = copy.deepcopy(module.state_dict())
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
         self._began = time.perf_counter()
@@ -60,19 +79,26 @@ class Epochs(Checkpoint):
         sign = -1 if self.monitor.endswith("loss") else 1
         *earlier, now = (sign * epoch.get(self.monitor, math.nan) for epoch in self.history)
         # On few rows a score often ties, and then the longer training is the safer choice.
-        self._best_is_last = not any(s > now or (s == now and sign < 0) for s in earlier)
+        is_best = not any(s > now or (s == now and sign < 0) for s in earlier)
+        self._sums = _sums(module.state_dict())
+        if is_best:
+            self._best = self._validated or copy.deepcopy(module.state_dict())
+        self._best_is_last = is_best and _sums(self._best or {}) == self._sums
         if self.folder:
             trainer.save_checkpoint(self.folder / LAST, weights_only=False)
-        if self._best_is_last:
-            self._keep_as_best(trainer, module)
+        if is_best:
+            self._copy_as_best(trainer)
 
-    def _keep_as_best(self, trainer: Any, module: Any) -> None:
-        self._best = copy.deepcopy(module.state_dict())
+    def _copy_as_best(self, trainer: Any) -> None:
         if self.folder and trainer.is_global_zero:
             copy_whole(self.folder / LAST, self.folder / BEST)
 
     def restore_best(self, module: Any) -> None:
-        if self._best:
+        """Give the module the weights that the run ends with."""
+        averaged = any(isinstance(c, StochasticWeightAveraging) for c in module.trainer.callbacks)
+        known = self._sums, _sums(self._validated or {})
+        replaced = self._validated is not None and _sums(module.state_dict()) not in known
+        if self._best and not (averaged or replaced):
             module.load_state_dict(self._best)
 
     def state_dict(self) -> dict[str, Any]:
@@ -87,6 +113,31 @@ class Epochs(Checkpoint):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.history, self._steps, self.seconds = state["history"], state["steps"], state["seconds"]
         self._best, self._best_is_last = state["best"], state["best"] is None
+
+
+def _sums(state: dict[str, Any]) -> list[float]:
+    """Enough of a module's state to see whether its weights have changed."""
+    tensors = (value for value in state.values() if isinstance(value, torch.Tensor))
+    return [float(value.cpu().sum(dtype=torch.float64)) for value in tensors]
+
+
+class FixedWeights(Callback):
+    """Scores a module with the weights that it has now, whatever other callbacks swap in."""
+
+    def __init__(self, module: Any) -> None:
+        self._weights = copy.deepcopy(module.state_dict())
+
+    def restore(self, module: Any) -> None:
+        module.load_state_dict(self._weights)
+
+    def on_validation_batch_start(
+        self, trainer: Any, module: Any, batch: Any, index: int, dataloader_idx: int = 0
+    ) -> None:
+        if index == 0:
+            self.restore(module)
+
+    def on_test_batch_start(self, *arguments: Any, **named: Any) -> None:
+        self.on_validation_batch_start(*arguments, **named)
 
 
 class WholeCheckpoints(TorchCheckpointIO):

@@ -1,10 +1,12 @@
 """Collecting outputs over batches and processes, to score them all at once."""
 
+import numpy as np
 from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
 from gnn_pl.core.tasks import Task
+from gnn_pl.core.tasks.scoring import weighted_scores
 
 
 class Scores(Metric):
@@ -17,6 +19,7 @@ class Scores(Metric):
     def __init__(self, task: Task, detailed: bool = True) -> None:
         super().__init__()
         self.task, self.detailed = task, detailed
+        self.weights: np.ndarray | None = None  # Of all the rows, in their order.
         self.add_state("outputs", [], dist_reduce_fx="cat")
         self.add_state("targets", [], dist_reduce_fx="cat")
 
@@ -29,6 +32,11 @@ class Scores(Metric):
         self.outputs = [dim_zero_cat(self.outputs)[:rows]]
         self.targets = [dim_zero_cat(self.targets)[:rows]]
 
+    @property
+    def rows(self) -> int:
+        """How many this process has seen."""
+        return sum(map(len, self.targets))
+
     def compute(self) -> dict[str, float]:
         outputs, y = dim_zero_cat(self.outputs).cpu(), dim_zero_cat(self.targets).cpu()
-        return self.task.score(outputs, y, self.detailed)
+        return weighted_scores(self.task, outputs, y, self.weights, self.detailed)

@@ -38,6 +38,8 @@ def wandb_logger(save_dir: str, mode: str | None = None, **settings: Any) -> Wan
             "wandb sync %s",
             Path(save_dir, "wandb", "offline-run-*"),
         )
+    # W&B would upload all that is printed, and the log's warnings quote the user's rows.
+    settings.setdefault("settings", wandb.Settings(console="off"))
     return WandbLogger(save_dir=save_dir, mode=mode, resume=None, **settings)
 
 

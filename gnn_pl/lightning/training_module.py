@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, Any, Self, cast
 
 import fsspec
+import numpy as np
 import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
@@ -19,6 +20,7 @@ from gnn_pl.core import ranks
 from gnn_pl.core.errors import InputError, require, require_choice, require_number
 from gnn_pl.core.structure import Structure
 from gnn_pl.core.tasks import Task
+from gnn_pl.data.batches import Batches
 from gnn_pl.data.module import DataModule
 from gnn_pl.inference.checkpoint import (
     KEY,
@@ -253,7 +255,12 @@ class TrainingModule(LightningModule):
         collected, self._scores = self._scores, {}
         for index, metric in collected.items():
             variant = list(loaders)[index] if isinstance(loaders, Mapping) else str(index or "")
-            metric.keep(_own_rows(loaders, index))
+            metric.keep(_own_rows(loader := _loader(loaders, index)))
+            if isinstance(loader, Batches) and loader.rows.weights is not None:
+                each = loader.rows.weights[: metric.rows]
+                metric.weights = np.tile(
+                    each, self.trainer.world_size
+                )  # Each process has them all.
             prefix = f"{split}/{variant}/" if variant else f"{split}/"
             scores = metric.compute()
             self._require_finite(scores["loss"])
@@ -267,10 +274,13 @@ def _bytes_of(source: Path | str | IO[bytes]) -> bytes:
         return bytes(file.read())
 
 
-def _own_rows(loaders: Any, index: int) -> int | None:
-    """This process's rows without the repeats that Lightning adds to make the shares equal."""
+def _loader(loaders: Any, index: int) -> Any:
     loaders = list(loaders.values()) if isinstance(loaders, Mapping) else loaders
-    loader = loaders[index] if isinstance(loaders, list | tuple) else loaders
+    return loaders[index] if isinstance(loaders, list | tuple) else loaders
+
+
+def _own_rows(loader: Any) -> int | None:
+    """This process's rows without the repeats that Lightning adds to make the shares equal."""
     sampler: Any = getattr(loader, "sampler", None)
     if not isinstance(sampler, DistributedSampler):
         return None

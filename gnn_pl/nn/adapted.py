@@ -7,6 +7,8 @@ import torch
 from scipy import sparse, stats
 from torch import Tensor, nn
 
+from gnn_pl.core.indices import WithIndices
+from gnn_pl.core.privacy import rounded, rounded_knots
 from gnn_pl.core.sparse_batch import as_matrix, is_sparse
 from gnn_pl.core.tasks import Regression, Task
 
@@ -19,7 +21,7 @@ def soft_clip(x: Tensor) -> Tensor:
     return x * (1 + (x / SOFT_LIMIT).square()).rsqrt()
 
 
-class Curves(nn.Module):
+class Curves(WithIndices):
     """Piecewise-linear functions of some inputs, between their quantiles (Gorishniy et al. 2022).
 
     Args:
@@ -34,9 +36,10 @@ class Curves(nn.Module):
 
     def __init__(self, places: Tensor, middles: Tensor, slopes: Tensor, width: int) -> None:
         super().__init__()
-        for name, values in {"places": places, "middles": middles, "slopes": slopes}.items():
-            self.register_buffer(name, values.clone())
-        self.weight = nn.Parameter(torch.zeros(len(places), width, middles.shape[1]))
+        self.register_indices("places", places.clone(), persistent=True)
+        self.register_buffer("middles", middles.clone())
+        self.register_buffer("slopes", slopes.clone())
+        self.weight = nn.Parameter(middles.new_zeros(len(places), width, middles.shape[1]))
         if width > 1:  # Many curves of one input could fit each piece's few rows.
             self.rate_factors = {"lr": 1 / 3, "weight_decay": 10}
 
@@ -47,7 +50,8 @@ class Curves(nn.Module):
         numbers = ((values > values.min(0)) & (values < values.max(0))).any(0)
         pieces = int(np.clip(len(values) ** 0.5 / 3, 4, 48))
         shares = np.linspace(0, 1, pieces + 1)
-        knots = np.quantile(values[:, numbers], shares, axis=0, method="nearest").T[..., None]
+        knots = np.quantile(values[:, numbers], shares, axis=0, method="nearest").T
+        knots = np.reshape([rounded_knots(own) for own in knots], (*knots.shape, 1))
         middles, halves = (knots[:, 1:] + knots[:, :-1]) / 2, np.diff(knots, axis=1) / 2
         slopes = 1 / np.where(halves > 1e-6, halves, np.inf)  # Tied knots give no ramp.
         ramps = torch.tensor(middles).float(), torch.tensor(slopes).float()
@@ -84,7 +88,7 @@ class Link(nn.Module):
         for i, known in enumerate(column[~np.isnan(column)] for column in y.T):
             if len(np.unique(known)) > 2 and known.min() >= 0 and stats.skew(known) > _SKEWED:
                 bends[i] = min(task.scale[i] / task.center[i], 2)
-                largest = (known.max() - task.center[i]) / task.scale[i]
+                largest = (rounded(known.max(), 0, np.ceil) - task.center[i]) / task.scale[i]
                 limits[i] = np.log1p(bends[i] * largest) / bends[i]
         return cls(torch.from_numpy(bends), torch.from_numpy(limits)) if bends.any() else None
 

@@ -6,17 +6,18 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gnn_pl.core.errors import InputError, require_count
+from gnn_pl.core.indices import WithIndices
 from gnn_pl.core.sparse_batch import is_sparse
 from gnn_pl.core.structure import Structure
 from gnn_pl.core.tasks import Task
 from gnn_pl.nn.adapted import Adapted, Curves, Link, soft_clip
-from gnn_pl.nn.layers import DenseLinear
+from gnn_pl.nn.layers import DenseLinear, require_room
 from gnn_pl.nn.wired import WiredModule
 
-_WIDE = 200  # A column with more inputs is a text or a molecule.
+_WIDE = 200  # A column with more inputs is a text, a molecule or a large category.
 
 
-class AdditiveNetwork(WiredModule, Adapted):
+class AdditiveNetwork(WiredModule, Adapted, WithIndices):
     """Each field of columns feeds a small bundle, and the output is the sum of these terms.
 
     Every column also has a term of its own. The network is the mean of several members, each of
@@ -55,14 +56,16 @@ class AdditiveNetwork(WiredModule, Adapted):
         (self.members, each, size), self.columns = fields.shape, int(owners.max()) + 1
         self.in_features, self.out_features = len(owners), len(structure.outputs)
         reads = fields * self.members + np.arange(self.members)[:, None, None]
-        self.register_buffer("owners", torch.from_numpy(owners), persistent=False)
-        self.register_buffer("reads", torch.from_numpy(reads.ravel()), persistent=False)
+        self.register_indices("owners", torch.from_numpy(owners))
+        self.register_indices("reads", torch.from_numpy(reads.ravel()))
 
         terms, outputs = self.members * each, self.out_features
+        each_term = width * (size * values + width + outputs)
+        require_room(terms * each_term + len(owners) * self.members * values, "width or values")
         sizes = np.bincount(owners)[owners]
         self._narrow, scales = sizes <= _WIDE, np.where(sizes > _WIDE, sizes**-0.5, 0.5)
         self.encoding = nn.Parameter(torch.randn(len(owners), self.members * values, 1))
-        self.encoding.data *= torch.from_numpy(scales)[:, None, None]
+        self.encoding.data *= torch.from_numpy(scales).to(self.encoding.device)[:, None, None]
         self.first = _Products(terms, size * values, width)
         self.second = _Products(terms, width, width)
         self.output = _Products(self.members, each * width, outputs, gain=0.3)

@@ -11,7 +11,7 @@ from gnn_pl.core.errors import InputError, require, require_choice, require_coun
 from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.tasks import Task
 from gnn_pl.nn.adapted import Adapted
-from gnn_pl.nn.layers import DenseLinear, relu_dropout
+from gnn_pl.nn.layers import DenseLinear, relu_dropout, require_room
 
 
 class Layered(Adapted):
@@ -74,6 +74,7 @@ class MLP(Layered):
         elif (depth, shape) != (1, "rectangle"):
             raise InputError("depth and shape need a width. Set model.width, or use model.hidden.")
         widths = [len(inputs), *_widths("hidden", hidden), len(task.outputs)]
+        require_room(sum(a * b for a, b in pairwise(widths)), "hidden, width or depth")
         super().__init__([DenseLinear(*pair) for pair in pairwise(widths)], dropout)
         self.hidden, self.width, self.depth, self.shape = list(hidden), width, depth, shape
 
@@ -109,12 +110,14 @@ class CNN(nn.Module):
         self.channels, self.hidden = _widths("channels", channels), _widths("hidden", hidden)
         self.image_shape, self.dropout = inputs.image_shape, dropout
         planes, height, width = inputs.image_shape
+        require_room(25 * sum(a * b for a, b in pairwise([planes, *channels])), "channels")
         self.convolutions = nn.Sequential()
         for before, after in pairwise([planes, *channels]):
             self.convolutions.append(nn.Conv2d(before, after, kernel_size=5, padding=2))
             self.convolutions.extend([nn.MaxPool2d(2, ceil_mode=True), nn.ReLU()])
             planes, height, width = after, -(-height // 2), -(-width // 2)
         widths = [planes * height * width, *hidden, len(task.outputs)]
+        require_room(sum(a * b for a, b in pairwise(widths)), "hidden")
         self.head = Layered([DenseLinear(*pair) for pair in pairwise(widths)], dropout)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The Backbone-Skippath network."""
 
+import math
 from typing import Any, cast
 
 import numpy as np
@@ -16,7 +17,7 @@ from gnn_pl.core.errors import (
 )
 from gnn_pl.core.structure import Structure
 from gnn_pl.nn.adapted import Adapted
-from gnn_pl.nn.layers import DenseLinear, StructureLinear, relu_dropout
+from gnn_pl.nn.layers import DenseLinear, StructureLinear, relu_dropout, require_room
 
 _BACKBONE_RATE, _PLENTY = 0.1, 40_000  # The share of the rate that it gets, from so many labels.
 
@@ -67,6 +68,9 @@ class BSNN(Adapted):
         self.skip_paths, self.dense_backbone, self.compiled = skip_paths, dense_backbone, compiled
         self.in_features, self.out_features = len(structure.inputs), len(structure.outputs)
         blocks = structure.blocks.values()
+        backbone = sum(math.prod(b.shape) if dense_backbone else b.nnz for b in blocks)
+        units = self.in_features + sum(block.shape[0] for block in blocks)
+        require_room(backbone + units * head_width, "head_width, or the number of inputs")
         self.backbone = nn.ModuleList(
             DenseLinear(*block.shape[::-1]) if dense_backbone else StructureLinear(block, compiled)
             for block in blocks

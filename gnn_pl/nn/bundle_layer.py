@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from gnn_pl.core.bundles import Bundles
+from gnn_pl.core.indices import WithIndices
 from gnn_pl.nn.wired import kernels_fit
 from gnn_pl.ops import bundle_kernels as kernels
 from gnn_pl.ops.compiling import share_threads
@@ -18,7 +19,7 @@ _FEWEST_ROWS = 8  # A smaller batch, such as an epoch's last, is normalised as i
 _DAMPING = 1.0  # As a share of the inputs' variance. Fuller whitening learns to trust noise.
 
 
-class BundleLayer(nn.Module):
+class BundleLayer(WithIndices):
     """Each bundle's neurons read its field. They are batch-normalised, activated and pooled.
 
     Args:
@@ -30,7 +31,7 @@ class BundleLayer(nn.Module):
     """
 
     fields: Tensor
-    shares: Tensor
+    members: Tensor
     whitening: Tensor | None
     running_mean: Tensor
     running_var: Tensor
@@ -48,11 +49,8 @@ class BundleLayer(nn.Module):
         order, count = np.argsort(self._members, None, "stable"), self._members.shape[1]
         starts = self._members.ravel()[order].searchsorted(np.arange(bundles + 1))
         self._pools = starts, order // count, 1 / count
-        shares = torch.zeros(0 if pools is None else len(pools), bundles)
-        if pools is not None:
-            shares.scatter_(1, torch.from_numpy(self._members), 1 / count)
-        self.register_buffer("fields", torch.tensor(self._fields), persistent=False)
-        self.register_buffer("shares", shares, persistent=False)
+        self.register_indices("fields", torch.from_numpy(self._fields))
+        self.register_indices("members", torch.from_numpy(self._members))
         self.register_buffer("running_mean", torch.empty(bundles * wiring.neurons))
         self.register_buffer("running_var", torch.empty(bundles * wiring.neurons))
         self.register_buffer(
@@ -94,7 +92,9 @@ class BundleLayer(nn.Module):
         output = getattr(torch, self.activation)(sums)
         if self.wiring.pools is None:
             return output
-        means = self.shares @ output.unflatten(0, (len(self.fields), -1)).flatten(1)
+        shares = output.new_zeros(len(self.members), len(self.fields))
+        shares.scatter_(1, self.members, 1 / self.members.shape[1])
+        means = shares @ output.unflatten(0, (len(self.fields), -1)).flatten(1)
         return means.view(self.wiring.width, x.shape[1])
 
     def folded(self) -> tuple[Tensor, Tensor]:
@@ -105,7 +105,7 @@ class BundleLayer(nn.Module):
 
     def extra_repr(self) -> str:
         sizes = "bundles={}, neurons={}, sources={}".format(*self.weight.shape)
-        return sizes if self.wiring.pools is None else f"{sizes}, pools={len(self.shares)}"
+        return sizes if self.wiring.pools is None else f"{sizes}, pools={len(self.members)}"
 
     def _on_fields(self) -> Tensor:
         if self.whitening is None:

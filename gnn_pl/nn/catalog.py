@@ -1,13 +1,13 @@
 """The closed list of networks that a checkpoint may name, and how any network is built."""
 
 import inspect
-import logging
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from torch import nn
 
+from gnn_pl.core.errors import InputError
 from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.stored import settings_of, to_stored
 from gnn_pl.core.structure import Structure
@@ -39,7 +39,6 @@ _NO_WIRES = (
     *(nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d),
     *(nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.PReLU, Curves),
 )
-log = logging.getLogger(__name__)
 
 
 def needs_structure(factory: NetworkFactory) -> bool:
@@ -81,10 +80,19 @@ def describe_rule(rule: Rule) -> dict[str, Any]:
     return {"name": type(rule).__name__, "settings": to_stored(settings_of(rule))}
 
 
+class _UnknownRule(BP):
+    """Stands for a user's own rule, which a checkpoint cannot name. Only training needs it."""
+
+    def forward(self, *_: Any, **__: Any) -> Any:
+        raise InputError(
+            "This module was trained with a rule of your own. To train on, pass that or another as "
+            "rule to load_from_checkpoint."
+        )
+
+
 def build_rule(about: dict[str, Any]) -> Rule:
     if about["name"] is None:
-        log.warning("It was trained with a rule of your own. Pass that as rule, or BP stands in.")
-        return BP()
+        return _UnknownRule()
     return _RULES[about["name"]](**about["settings"])
 
 

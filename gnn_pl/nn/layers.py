@@ -13,6 +13,8 @@ from gnn_pl.core.sparse_batch import entries, is_sparse
 from gnn_pl.nn.wired import WiredModule, kernels_fit
 from gnn_pl.ops.layer_pass import DenseProduct, SparseProduct, reads_of
 
+MOST_WEIGHTS = 500_000_000  # With their gradients and AdamW's state, they take 8 GB.
+
 
 def relu_dropout(sums: Tensor, share: float, training: bool) -> Tensor:
     """ReLU, then dropout. torch's own draws a double for each value, a third of a BSNN's step."""
@@ -51,6 +53,15 @@ class DenseLinear(nn.Module):
 
     def extra_repr(self) -> str:
         return f"in_features={self.in_features}, out_features={self.out_features}"
+
+
+def require_room(weights: int, settings: str) -> None:
+    """Refuse a network of over `MOST_WEIGHTS` before it is built, and name what to lower."""
+    if weights > MOST_WEIGHTS:
+        raise InputError(
+            f"The network would have {weights:,} weights, and the limit is {MOST_WEIGHTS:,}. Lower "
+            f"the model's {settings}."
+        )
 
 
 def weight_of(linear: nn.Linear | DenseLinear) -> Tensor:

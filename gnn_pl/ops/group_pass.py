@@ -9,9 +9,10 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from scipy import sparse
-from torch import Tensor, nn
+from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from gnn_pl.core.indices import WithIndices
 from gnn_pl.ops import group_gradients as gradients
 from gnn_pl.ops import group_kernels as kernels
 from gnn_pl.ops.compiling import share_threads
@@ -99,7 +100,7 @@ class _Pass(torch.autograd.Function):
         return of_x, of_weight, errors.sum((0, 2)), None
 
 
-class PortablePass(nn.Module):
+class PortablePass(WithIndices):
     """The pass in torch operations. Neurons of equal depth go together, in one matrix product."""
 
     order: Tensor
@@ -113,8 +114,8 @@ class PortablePass(nn.Module):
         row = np.argsort(order)
         column = np.r_[:in_features, in_features + row[:neurons]]
         places = np.repeat(row, np.diff(mask.indptr)) * mask.shape[1] + column[mask.indices]
-        self.register_buffer("order", torch.from_numpy(order), persistent=False)
-        self.register_buffer("places", torch.from_numpy(places), persistent=False)
+        self.register_indices("order", torch.from_numpy(order))
+        self.register_indices("places", torch.from_numpy(places))
 
     def forward(self, x: Tensor, weight: Tensor, bias: Tensor, triton: bool = False) -> Tensor:
         dense = weight.new_zeros(math.prod(self.shape)).scatter(0, self.places, weight)

@@ -1,5 +1,6 @@
 """What a kind of column must do, and the plainest kind: categories."""
 
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator
@@ -9,15 +10,19 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import sparse
 
+from gnn_pl import _compat
 from gnn_pl.core.kinds import Kinds
+from gnn_pl.core.privacy import FEWEST_ROWS
 from gnn_pl.preprocessing.doubts import Doubt
 from gnn_pl.tables.cells import Cells
 from gnn_pl.tables.labels import spellings
 
 COLUMNS: Kinds["Column"] = Kinds("column kind")
-MOST_LEVELS = 200
-_MOST_RARE = 2000
+MOST_DENSE_LEVELS = 200
+_LEAST_ROWS = 3  # That a level must be in, unless it is among the commonest 200.
+_BAND = re.compile(r"([(\[])([-+.\de]+|-inf), ([-+.\de]+|inf)([)\]])")
 
 
 @dataclass(eq=False)
@@ -127,10 +132,12 @@ class Column(ABC):
 
 @dataclass(eq=False)
 class Category(Column):
-    """An input for each common level, of which a gap is one. Any other level sets none of them.
+    """An input for each level that several rows have, of which a gap is one. Others set none.
+
+    With over 200 levels the inputs are sparse, so that each row costs the same however many.
 
     Args:
-        rare: Other levels of the training rows, so that they are not taken for new ones.
+        rare: Levels without an input that are not to be taken for new ones.
         new_share: The share of honest new rows that have a level of neither sort.
         gap_share: The share of the training rows that have a gap.
     """
@@ -152,23 +159,37 @@ class Category(Column):
         return cls.parse(cells, name)
 
     @classmethod
-    def fit(cls, name: str, values: np.ndarray) -> Self | None:
-        counts = Counter(values)
-        levels = sorted(level for level, count in counts.most_common(MOST_LEVELS) if count > 1)
+    def fit(cls, name: str, values: np.ndarray, revision: int = _compat.REVISION) -> Self | None:
+        ranked = (counts := Counter(values)).most_common()
+        levels = [level for level, count in ranked[:MOST_DENSE_LEVELS] if count >= FEWEST_ROWS]
+        if revision > 3:
+            levels += [level for level, n in ranked[MOST_DENSE_LEVELS:] if n >= _LEAST_ROWS]
         if not levels or len(counts) < 2:
             return None
-        common = set(levels)
-        others = [level for level, _ in counts.most_common() if level not in common]
-        # Good and Turing: new levels come about as often as levels that were seen once.
-        lone = sum(counts[level] == 1 or i >= _MOST_RARE for i, level in enumerate(others))
-        shares = (lone + 1) / (len(values) + 1), (counts[""] + 1) / (len(values) + 1)
-        return cls(name, levels, tuple(others[:_MOST_RARE]), *shares)
+        rare = [level for level, n in ranked[len(levels) :] if n >= FEWEST_ROWS or not level]
+        # Good and Turing: a level that was seen n times comes as often as those seen n + 1 times.
+        unknown = sum(count for count in counts.values() if count <= FEWEST_ROWS)
+        shares = (unknown + 1) / (len(values) + 1), (counts[""] + 1) / (len(values) + 1)
+        return cls(name, sorted(levels), tuple(rare), *shares)
+
+    @property
+    def is_sparse(self) -> bool:  # type: ignore[override]
+        return len(self.levels) > MOST_DENSE_LEVELS
 
     def inputs(self) -> list[str]:
         return [f"{self.name}={v}" if v else f"{self.name} is missing" for v in self.levels]
 
-    def encode(self, values: np.ndarray) -> np.ndarray:
-        return (np.arange(len(self.levels))[:, None] == _places(values, self.levels)).T
+    def places(self, values: np.ndarray) -> np.ndarray:
+        """`(rows,)`, the number of the input that each value sets, or -1 if it sets none."""
+        return _places(values, self.levels)
+
+    def encode(self, values: np.ndarray) -> Any:
+        places = self.places(values)
+        if not self.is_sparse:
+            return (np.arange(len(self.levels))[:, None] == places).T
+        known = places >= 0
+        entries = np.ones(known.sum(), np.float32), places[known], np.r_[0, known.cumsum()]
+        return sparse.csr_array(entries, (len(values), len(self.levels)))
 
     def doubts(self, values: np.ndarray) -> Iterator[Doubt]:
         unseen, gaps = _places(values, [*self.levels, *self.rare]) < 0, values == ""
@@ -180,5 +201,11 @@ class Category(Column):
 def _places(values: np.ndarray, levels: list[str]) -> np.ndarray:
     # A spreadsheet or pandas will have turned 007 into 7.
     known = {v.lstrip("0"): i for i, v in enumerate(levels) if v.isdecimal() and int(v)}
+    # pandas writes the band (0, 3] as (0.0, 3.0] once its column has a gap.
+    for i, level in enumerate(levels):
+        if band := _BAND.fullmatch(level):
+            whole = [end.removesuffix(".0") for end in band.group(2, 3)]
+            for low, high in (whole, [f"{end}.0" for end in whole]):
+                known[f"{band[1]}{low}, {high}{band[4]}"] = i
     known |= {level: i for i, level in enumerate(levels)}
     return np.fromiter(map(known.get, values, repeat(-1)), np.int32, len(values))

@@ -1,6 +1,6 @@
 """A column of molecules, which becomes their descriptors and the counts of their fragments."""
 
-import logging
+import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gnn_pl import _compat
 from gnn_pl.core.errors import require_extra, some
 from gnn_pl.preprocessing.columns import Column
 from gnn_pl.preprocessing.counted import FRAGMENT, Counted
@@ -22,19 +23,20 @@ from gnn_pl.tables.cells import Cells
 REJECTED = "molecule_rejected"
 FAR = 0.3  # Of Tanimoto's similarity. Below it, two molecules seldom act alike.
 _MOST_KNOWN = 100_000
-log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
 class Molecule(Column):
-    """RDKit's descriptors and common fragments, from SMILES. A rejected molecule gets the means.
+    """RDKit's descriptors and common fragments, from SMILES. A rejected one is encoded as 0.
 
     Args:
         rdkit: The version that the training rows were described with.
         probe: What that version gave each feature, summed over a few molecules.
         labels, patterns: Each feature's name for a reader, and its SMARTS if it has any.
-        known: The training molecules' fingerprints. A model of release 0.1 has none of these three.
+        known: The training molecules' fingerprints. They are stored beside the checkpoint, which
+            may be shared without them.
         far_share: The share of them that are far from all of the others.
+        known_hash: Of `known`, by which the checkpoint recognises its own.
     """
 
     kind = "molecules"
@@ -49,6 +51,7 @@ class Molecule(Column):
     patterns: tuple[str, ...] = ()
     known: Tensor | None = None
     far_share: float = 0
+    known_hash: str = ""
 
     def __post_init__(self) -> None:
         from gnn_pl.preprocessing import molecules
@@ -61,28 +64,27 @@ class Molecule(Column):
         from gnn_pl.preprocessing.molecules import describe_molecules
 
         records = cells.text(name).fill_null("").to_pylist()
-        x, names = describe_molecules(records, cache_dir, parent=cells.known.revision > 2)
+        revision = cells.known.revision
+        x, names = describe_molecules(records, cache_dir, revision > 2, revision)
         x.data = signed_log(x.data).astype(np.float32)
-        return Described(x, names, np.array(records, object))
+        return Described(x, names, np.array(records, object), revision)
 
     @classmethod
     def parse_for_training(cls, cells: Cells, name: str, cache_dir: Path | None) -> Counted:
         values = cls.parse(cells, name, cache_dir)
         if values.empty.all():
             raise cells.refusal(name, 0, "and RDKit reads none of it as SMILES. Check data.smiles.")
-        if rejected := values.empty.sum():
-            message = "RDKit rejected %d of %d molecules. They get mean features."
-            log.warning(message, rejected, len(cells))
         return values
 
     @classmethod
-    def fit(cls, name: str, values: Counted) -> Self | None:
+    def fit(cls, name: str, values: Counted, revision: int = _compat.REVISION) -> Self | None:
         if values.empty.all():
             return None
-        features = values.descriptors_and_common_fragments(0.02)
+        features = values.descriptors_and_common_fragments(0.02, revision)
         x = values.dense(features)
         mean = torch.from_numpy(x).nanmean(0, dtype=torch.float64).nan_to_num()
-        fitted = StandardScaling.fit(np.where(np.isnan(x), mean.float().numpy(), x))
+        fitted = StandardScaling.fit(x := np.where(np.isnan(x), mean.float().numpy(), x))
+        fitted = fitted.made_safe(x) if revision > 3 else fitted
         return cls(name, features, fitted.mean, fitted.scale)
 
     def meet(self, seen: Described, labelled: int) -> None:
@@ -93,6 +95,7 @@ class Molecule(Column):
         known = known[np.random.default_rng(0).permutation(len(known))[:_MOST_KNOWN]]
         far = similarities(known[:500], known, rank=2) < FAR
         self.known, self.far_share = torch.from_numpy(known), (int(far.sum()) + 1) / (len(far) + 1)
+        self.known_hash = hashlib.sha256(known.tobytes()).hexdigest()
 
     def inputs(self) -> list[str]:
         return [f"{self.name}: {feature}" for feature in self.labels or self.features]
@@ -122,9 +125,10 @@ class Molecule(Column):
         from gnn_pl.preprocessing.molecules import fault
 
         notes = {REJECTED: values.empty}
-        if self.known is not None:
+        if self.labels:  # A model of release 0.1 has none.
             pairs = zip(values.records, values.empty, strict=True)
             notes["molecule_fault"] = np.array([fault(r) if bad else "" for r, bad in pairs], str)
+        if self.known is not None:
             notes["nearest_similarity"] = self._nearest(values)
         return notes
 
@@ -146,7 +150,7 @@ def named_features(features: Sequence[str], train: Described) -> tuple[tuple[str
             asked[holders.indices[holders.indptr[place]]].append(feature)
     found: dict[str, Any] = {}
     for row, own in asked.items():
-        found |= zip(own, substructures(train.records[row], own), strict=True)
+        found |= zip(own, substructures(train.records[row], own, train.revision), strict=True)
     names, patterns = zip(*(found.get(feature, (feature, "")) for feature in features), strict=True)
     # Fragments can differ in what a pattern does not show, such as being part of a ring.
     seen, labels = Counter[str](), []

@@ -14,6 +14,9 @@ import regex
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
+from gnn_pl import _compat
+from gnn_pl.core.privacy import FEWEST_ROWS
+
 # A letter first, then letters or digits: Sogou's pinyin marks its tones with digits.
 _ENGLISH_WORD = r"\b[^\W\d_]\w+"
 # Scripts that put no spaces between words. Each sign counts, and each pair of neighbours.
@@ -29,6 +32,8 @@ _SIGN = regex.compile(r".\p{M}*")
 _MARKUP = re.compile(r"(?:<|&lt;)/?[a-z][^<>]{0,500}?(?:>|&gt;)|\b(?:quot|amp|lt|gt|nbsp);")
 LEAST_ROWS = 3  # That a pair of words, or a word beyond the commonest, must be in.
 FRAGMENT = re.compile(r"[a-z]+_[0-9]+")
+# Descriptors that tell stereoisomers apart. The last two weigh each label by its atom's rank.
+STEREO = ("R centres", "S centres", "E bonds", "Z bonds", "centres' order", "double bonds' order")
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +53,10 @@ class Counted:
     def _rows_with(self) -> np.ndarray:
         return np.bincount(self.x.indices, minlength=len(self.names))
 
-    def vocabulary(self, words: int, extra: int) -> list[str]:
+    def vocabulary(self, words: int, extra: int, revision: int = _compat.REVISION) -> list[str]:
         """The words that are in the most rows, and then the `extra` pairs or words that are."""
-        order = np.argsort(-self._rows_with, kind="stable")[: np.count_nonzero(self._rows_with)]
+        shared = self._rows_with >= (FEWEST_ROWS if revision > 3 else 1)
+        order = np.argsort(-self._rows_with, kind="stable")[: np.count_nonzero(shared)]
         first = dict.fromkeys(
             islice((i for i in order.tolist() if " " not in self.names[i]), words)
         )
@@ -59,8 +65,11 @@ class Counted:
             self.names[i] for i in (*first, *islice((i for i in common if i not in first), extra))
         ]
 
-    def descriptors_and_common_fragments(self, min_share: float) -> list[str]:
+    def descriptors_and_common_fragments(
+        self, min_share: float, revision: int = _compat.REVISION
+    ) -> list[str]:
         common = self._rows_with > min_share * self.x.shape[0]
+        common &= self._rows_with >= (FEWEST_ROWS if revision > 3 else 1)
         pairs = zip(self.names, common, strict=True)
         return [name for name, kept in pairs if kept or not FRAGMENT.fullmatch(name)]
 

@@ -9,7 +9,9 @@ import numpy as np
 from scipy import sparse
 from torch import Tensor
 
+from gnn_pl import _compat
 from gnn_pl.core.errors import InputError
+from gnn_pl.core.privacy import FEWEST_ROWS
 from gnn_pl.core.sparse_batch import as_matrix
 from gnn_pl.preprocessing.columns import Column
 from gnn_pl.preprocessing.counted import LEAST_ROWS, Counted, count_english_words, count_words
@@ -45,13 +47,13 @@ class Words(Column):
         return cls.parse(cells, name, LEAST_ROWS)
 
     @classmethod
-    def fit(cls, name: str, values: Counted) -> Self | None:
+    def fit(cls, name: str, values: Counted, revision: int = _compat.REVISION) -> Self | None:
         extra = MOST_EXTRA * any(" " in name for name in values.names)
-        if not (words := values.vocabulary(MOST_WORDS, extra)):
-            raise InputError(f'The vocabulary is empty: "{name}" holds no words.')
+        if not (words := values.vocabulary(MOST_WORDS, extra, revision)):
+            raise InputError(f'The vocabulary is empty: "{name}" holds no words that rows share.')
         x = values.only(words)
-        # A row would have no known word if it had to do without those that it alone has.
-        shared = x[:, np.bincount(x.indices, minlength=len(words)) > 1]
+        # A new row does not help its own words into the vocabulary.
+        shared = x[:, np.bincount(x.indices, minlength=len(words)) > FEWEST_ROWS]
         blank = (np.count_nonzero(np.diff(shared.indptr) == 0) + 1) / (x.shape[0] + 1)
         return cls(name, words, CountScaling.fit(x).rarity, blank)
 

@@ -1,7 +1,8 @@
 """Telling from its cells what kind of column something is."""
 
 import re
-from collections import Counter
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from gnn_pl.tables.clock import look_like_times
 from gnn_pl.tables.dates import is_date, look_like_dates
 from gnn_pl.tables.numbers import look_like_numbers, plain_numbers
 from gnn_pl.tables.spelling import NUMERIC_GAPS, are_flags, folded_name
+from gnn_pl.tables.units import have_units
 
 _WHO = "patient|subject|participant|donor|sample|customer|user|record|row|subj"
 _IDENTIFIER = re.compile(
@@ -23,7 +25,6 @@ _IDENTIFIER = re.compile(
 )
 _CODE = re.compile(r"[a-z]*([-_ ]?\d)+")
 _MONTH = re.compile(r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\b")
-_WITH_UNIT = re.compile(r"(\D{0,3}?) ?[-+]?\d+(?:[.,]\d+)* ?([^\d]{0,10})")
 _LETTERED = re.compile(r"[^\W\d].*\d.*|\d+[A-Z]\d*")
 _ROW_NUMBERS = re.compile(
     r"row ?\.?names|no|nr|#|s\.? ?no|sl\.? ?no|sr\.? ?no|serial( no| number)?|idx"
@@ -57,14 +58,19 @@ def kind_of(cells: Cells, name: str) -> type[Column]:
     old = cells.known.revision < 2
     if are_flags(texts) or _compat.were_flags(texts, cells.known.revision):
         return Flag
-    looks = {Clock: look_like_times, Date: look_like_dates, Number: look_like_numbers}
+    dates = partial(look_like_dates, revision=cells.known.revision)
+    looks: dict[type[Column], Any] = {
+        Clock: look_like_times,
+        Date: dates,
+        Number: look_like_numbers,
+    }
     for kind, look in list(looks.items())[old:]:
         fits = look(texts)
         if fits.mean() >= 0.5 or counts[fits].sum() >= counts.sum() / 2:
             if kind is Clock and len(texts) <= _MANY and not fits.all():
                 return Category  # Shifts with an "on call", or titres such as 1:80.
             return Category if kind is Number and not old and _mixes_codes(texts, fits) else kind
-    return Category
+    return Number if cells.known.revision > 3 and have_units(texts, counts) else Category
 
 
 def _mixes_codes(texts: list[str], numbers: np.ndarray) -> bool:
@@ -129,16 +135,3 @@ def could_be_groups(values: np.ndarray) -> bool:
     """Many codes such as P017, which is how patients are named."""
     levels = set(values[:_SAMPLE]) - {""}
     return len(levels) >= _MANY and all(_CODE.fullmatch(v) and not _MONTH.match(v) for v in levels)
-
-
-def has_unit(texts: list[str]) -> bool:
-    """Whether these are many numbers behind or before one and the same word, as 70.3 kg is.
-
-    >>> has_unit([f"{i} kg" for i in range(30)]), has_unit([f"P{i}" for i in range(30)])
-    (True, False)
-    """
-    found = Counter(m.groups() for m in map(_WITH_UNIT.fullmatch, texts[:_SAMPLE]) if m)
-    return any(
-        (after or "$" in before) and count >= max(_MANY, 0.9 * min(len(texts), _SAMPLE))
-        for (before, after), count in found.most_common(1)
-    )

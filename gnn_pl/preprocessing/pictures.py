@@ -5,15 +5,24 @@ import os
 import unicodedata
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from gnn_pl.core.errors import InputError, some, suggestion
+from gnn_pl.preprocessing.deep_pixels import (
+    PixelRange,
+    as_bytes,
+    common_range,
+    deep_values,
+    extremes,
+)
 
 _SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"}
 _SUFFIXES |= {".pbm", ".pgm", ".ppm"}
+_DEEP_SUFFIXES = {".png", ".tif", ".tiff", ".pgm"}
 # Pillow goes by a file's content, and for some other formats would start another program.
 _FORMATS = "JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF"
 log = logging.getLogger(__name__)
@@ -56,17 +65,34 @@ def readable(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
-def read_images(paths: Sequence[Path], shape: Sequence[int]) -> tuple[np.ndarray, list[str]]:
+def pixel_range(paths: Sequence[Path]) -> PixelRange | None:
+    """The one scale for those of the images that have more than 8 bits a pixel, if any has."""
+
+    def of_image(path: Path) -> np.ndarray | None:
+        with suppress(Exception):  # `read_images` names it.
+            return None if (values := deep_values(path, _opened)) is None else extremes(values)
+        return None
+
+    may_be_deep = (path for path in paths if path.suffix.lower() in _DEEP_SUFFIXES)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        each = [found for found in pool.map(of_image, may_be_deep) if found is not None]
+    return common_range(each) if each else None
+
+
+def read_images(
+    paths: Sequence[Path], shape: Sequence[int], scale: PixelRange | None = None
+) -> tuple[np.ndarray, list[str]]:
     """`(images, *shape)` of bytes, and for each why it could not be read, or an empty text.
 
     Args:
         shape: `(channels, height, width)`, with 1 channel for grey or 3 for colour.
+        scale: For images of more than 8 bits. Without it, they are read by their high byte.
     """
     images = np.zeros((len(paths), *shape), np.uint8)
 
     def read(row: int) -> str:
         try:
-            images[row] = _pixels(paths[row], *shape)
+            images[row] = _pixels(paths[row], scale, *shape)
         except Exception as error:  # A changed byte can stop a decoder in any way.
             unknown = isinstance(error, Image.UnidentifiedImageError)
             return "it is not an image" if unknown else str(error).strip(" .") or "it is damaged"
@@ -90,10 +116,15 @@ def _opened(path: Path) -> Image.Image:
     return Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN])
 
 
-def _pixels(path: Path, channels: int, height: int, width: int) -> np.ndarray:
-    with _opened(path) as file:
-        file.draft(None, (4 * max(height, width),) * 2)  # A JPEG can be decoded at an eighth.
-        image = ImageOps.exif_transpose(file)
+def _pixels(
+    path: Path, scale: PixelRange | None, channels: int, height: int, width: int
+) -> np.ndarray:
+    if scale and (deep := deep_values(path, _opened)) is not None:
+        image = Image.fromarray(as_bytes(deep, scale))
+    else:
+        with _opened(path) as file:
+            file.draft(None, (4 * max(height, width),) * 2)  # A JPEG can be decoded at an eighth.
+            image = ImageOps.exif_transpose(file)
     if image.mode[0] in "IF":  # Pillow would clip these at 255.
         values = np.asarray(image)
         if image.mode == "F" or not 0 <= values.min() <= values.max() < 2**16:

@@ -44,9 +44,14 @@ class Preprocessor:
         identifiers: Columns that predictions carry through.
         missing, verbatim: Those settings of the training file.
         usual: The decimal mark or order of dates that each column had there.
-        spellings: How it wrote the levels of each category, and its words for yes and no.
+        spellings: How several of its rows wrote each level of a category, or yes and no.
+        units: The unit that each column of numbers had there, if any.
+        weight: The column that says how much each row counts in a score.
+        not_missing: Targets that look like a code for a gap, and are real.
+        pixel_range: The values that are black and white in images of more than 8 bits.
+        first_index: The index of the first input in an svmlight file.
         unnamed: If that file had no header, the names that its columns were given.
-        ranges: Without `columns`, `(2, inputs)`: the least and the greatest stored value of each.
+        ranges: Without `columns`, `(2, inputs)`: rounded bounds of each one's stored values.
         revision: Of the rules by which cells are read. A model keeps to its own.
 
     >>> from gnn_pl import Toy
@@ -69,6 +74,11 @@ class Preprocessor:
     ranges: Tensor | None = None
     revision: int = _compat.REVISION
     spellings: dict[str, list[str]] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    weight: str | None = None
+    not_missing: list[str] = field(default_factory=list)
+    pixel_range: tuple[float, float] | None = None
+    first_index: int | None = None
 
     @property
     def needed(self) -> list[str]:
@@ -130,6 +140,14 @@ class Preprocessor:
             x: Rows as the data set stores them, with all of its inputs: dense, CSR, or images.
             tally: As for `from_cells`.
         """
+        return self.checked_array(x, tally)[0]
+
+    def checked_array(self, x: Any, tally: Tally | None) -> tuple[Tensor, np.ndarray]:
+        """What `from_array` gives, and `(rows,)` of each row's warning or an empty string.
+
+        Args:
+            x, tally: As for `from_array`.
+        """
         if self.inputs:
             if self.columns and isinstance(self.scaling, NoScaling):
                 raise InputError(
@@ -143,10 +161,11 @@ class Preprocessor:
         if x.dtype.kind not in "buif" or not np.isfinite(x.data if sparse.issparse(x) else x).all():
             raise InputError("x must hold finite numbers. Fill or drop the other values.")
         x = x if self.kept is None else x[:, self.kept]
+        warnings = np.full(x.shape[0], "", object)
         if tally and self.inputs:
-            names = self.inputs.names
-            tally.add(self._far_values(x), x.shape[0], lambda name, row: x[row, names.index(name)])
-        return self._from_values(x)
+            place = self.inputs.names.index
+            warnings = tally.add(self._far_values(x), x.shape[0], lambda n, row: x[row, place(n)])
+        return self._from_values(x), warnings
 
     def encode_columns(self, rows: int, values: Callable[[Column], Any]) -> Any:
         """`(rows, inputs)` of float32, which is a CSR array if any column's inputs are sparse.
@@ -179,11 +198,11 @@ class Preprocessor:
             cells: New rows.
         """
         if not self.columns:
-            return cells
+            return replace(cells, units={})
         missing = [*listed(cells.spelling.missing), *self.missing]
         spelling = replace(cells.spelling, missing=missing, verbatim=self.verbatim)
         cells.known.revision = self.revision
-        return replace(cells, spelling=spelling, usual=self.usual)
+        return replace(cells, spelling=spelling, usual=self.usual, units=self.units)
 
     def keeping(self, kept: np.ndarray) -> "Preprocessor":
         """A copy for some of the columns' inputs. Columns that give none are no longer needed.
@@ -241,7 +260,8 @@ def _described(part: Any) -> dict[str, Any]:
     try:
         if not isinstance(part, Column | Scaling):
             raise TypeError("code, and is no Scaling")
-        return {"kind": Kinds.name_of(type(part)), "fitted": to_stored(vars(part))}
+        fitted = vars(part) | ({"known": None} if isinstance(part, compounds.Molecule) else {})
+        return {"kind": Kinds.name_of(type(part)), "fitted": to_stored(fitted)}
     except TypeError as error:
         # The training is still worth its scores, and the checkpoint can still resume it.
         problem = (

@@ -6,6 +6,8 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from gnn_pl import _compat
+from gnn_pl.core.privacy import rounded_span, safe_moments
 from gnn_pl.preprocessing.columns import Column
 from gnn_pl.preprocessing.doubts import Doubt
 from gnn_pl.preprocessing.ranges import Range, usual_span
@@ -44,17 +46,21 @@ class Number(Column):
         return read_numbers(cells, name)
 
     @classmethod
-    def fit(cls, name: str, values: np.ndarray, mark_far: bool = True) -> Self | None:
+    def fit(cls, name: str, values: np.ndarray, revision: int = _compat.REVISION) -> Self | None:
         known = values[~np.isnan(values)]
         gaps, far = len(values) - len(known), tuple[float, ...]()
         if not len(known) or (known.min() == known.max() and not gaps):
             return None
-        if mark_far and (span := usual_span(known)):
+        if revision > 1 and (span := usual_span(known)):
             low, high = span
             known = known[(known >= low) & (known <= high)]
             far = low - 2 * (high - low), high + 2 * (high - low)
+            far = tuple(map(float, rounded_span(*far))) if revision > 3 else far
         size = np.abs(known).max() or 1  # Keeps the squares of huge values finite.
         mean, deviation = (scaled := known / size).mean() * size, scaled.std() * size
+        if revision > 3:
+            mean, deviation = safe_moments(known, mean, deviation if np.ptp(scaled) else 0)
+            deviation = deviation or abs(mean)
         seen = tuple(Range.of(known, gaps, len(values)))
         return cls(name, float(mean), float(deviation or 1), gaps > 0, seen, far)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from gnn_pl.core.privacy import rounded, rounded_span
 from gnn_pl.preprocessing.doubts import Doubt
 
 FAR = "a value far outside training's range"
@@ -13,7 +14,7 @@ _SAMPLE, _ENOUGH = 20_000, 100
 
 
 class Range(NamedTuple):
-    """What training saw of a column.
+    """What training saw of a column, rounded so that it shows no row's own value.
 
     Args:
         low, high: Its extremes, far values left out.
@@ -42,12 +43,13 @@ class Range(NamedTuple):
         room, reach = 0.1 * (high - low), ends - inner[1]
         # A normal sample ends within three times the way from its median to its last tenth.
         short = (abs(reach) < 3 * abs(np.array(inner[::2]) - inner[1])) & (len(known) >= _ENOUGH)
-        least, most = np.where(short, ends + reach, [-np.inf, np.inf])
+        least, most = np.where(short, rounded_span(*(ends + reach)), [-np.inf, np.inf])
         least = max(least, 0) if ends[0] >= 0 and len(known) >= _ENOUGH else least
-        small = np.quantile(abs(some), 0.9) / 30
+        small = rounded(np.quantile(abs(some), 0.9) / 30, 0)
         shares = (gaps + 1) / (rows + 1), 1 / (rows + 1)
         small_share = (np.count_nonzero(abs(some) < small) + 1) / (len(some) + 1)
-        found = *ends, low - room, high + room, *shares, least, most, small, small_share
+        spans = *rounded_span(*ends), *rounded_span(low - room, high + room)
+        found = *spans, *shares, least, most, small, small_share
         return cls._make(map(float, found))
 
     def holds(self, value: float) -> bool:

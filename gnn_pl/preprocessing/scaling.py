@@ -1,7 +1,7 @@
 """From a data set's stored values to what a network reads."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,11 @@ from torch import Tensor
 
 from gnn_pl import _compat
 from gnn_pl.core.kinds import Kinds
+from gnn_pl.core.privacy import FEWEST_POOLED, rounded, safe_moments
 from gnn_pl.core.sparse_batch import as_batch, with_values
 
 SCALINGS: Kinds["Scaling"] = Kinds("scaling")
+MOST_MADE_DENSE = 20_000_000  # Values of a sparse matrix that holds no counts.
 
 
 class Scaling(_compat.ReleasedScaling, ABC):
@@ -90,6 +92,11 @@ class StandardScaling(Scaling):
         scaler = StandardScaler().fit(x)
         return cls(torch.from_numpy(scaler.mean_), torch.from_numpy(scaler.scale_))
 
+    def made_safe(self, x: np.ndarray) -> "StandardScaling":
+        """A copy that is rounded for each column of `x` that only a few rows decide."""
+        mean, scale = safe_moments(x, self.mean.numpy(), self.scale.numpy())
+        return replace(self, mean=torch.from_numpy(mean), scale=torch.from_numpy(scale))
+
     def __call__(self, x: Any) -> Tensor:
         x = x.toarray() if sparse.issparse(x) else x
         values = torch.tensor(x, dtype=torch.float64).sub_(self.mean).div_(self.scale).float()
@@ -122,20 +129,40 @@ class SparseScaling(Scaling):
     factor: Tensor
 
     @classmethod
-    def fit(cls, x: sparse.csr_array) -> "SparseScaling":
+    def fit(cls, x: sparse.csr_array, revision: int = _compat.REVISION) -> "SparseScaling":
         rows = np.bincount(x.indices, minlength=x.shape[1])
         squares = np.bincount(x.indices, x.data.astype(np.float64) ** 2, x.shape[1])
         # A typical row then has length 1, as after TF-IDF.
         factor = np.sqrt(rows / np.where(squares > 0, squares, 1) * x.shape[0] / max(x.nnz, 1))
-        return cls(torch.from_numpy(factor))
+        few = (rows < FEWEST_POOLED) & (revision > 3)  # Such a column's factor shows its values.
+        return cls(torch.from_numpy(np.where(few, rounded(factor, 4 * factor), factor)))
 
     def __call__(self, x: Any) -> Tensor:
         batch = as_batch(sparse.csr_array(x))
         return with_values(batch, (batch.values() * self.factor[batch.indices()[1]]).float())
 
 
-def are_counts(x: sparse.csr_array) -> bool:
-    return bool(((x.data >= 0) & (x.data % 1 == 0)).all())
+def are_counts(x: sparse.csr_array, revision: int = _compat.REVISION) -> bool:
+    """Whether these are counts of things such as words, and not a table in a sparse format.
+
+    Counts are whole numbers from 0. In a table, rows set about as many inputs each, as one-hot
+    columns do, or a column that most rows have holds large values whatever else the row has.
+    """
+    if revision < 2:
+        return True
+    if not ((x.data >= 0) & (x.data % 1 == 0)).all():
+        return False
+    if revision < 4:
+        return True
+    lengths, rows = np.diff(x.indptr), np.bincount(x.indices, minlength=x.shape[1])
+    sums = np.bincount(x.indices, x.data, x.shape[1])
+    for column in np.flatnonzero((rows > x.shape[0] / 2) & (sums > 3 * rows))[:100]:
+        values = x[:, [column]].toarray().ravel()
+        if np.cov(values, lengths)[0, 1] <= 0.2 * values.std() * lengths.std():
+            return False  # A word's count would grow with the length of the text.
+    rare = rows <= x.shape[0] / 2
+    repeated = np.count_nonzero((sums > rows) & rare) > 0.01 * np.count_nonzero(rows * rare)
+    return bool(repeated or lengths.std() > 0.2 * lengths.mean())
 
 
 def signed_log(values: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from gnn_pl import _compat
 from gnn_pl.preprocessing.counted import Counted
 
 BITS = 2048
@@ -16,10 +17,11 @@ class Described(Counted):
     """The counts of molecules, with each one's SMILES or mol block."""
 
     records: np.ndarray
+    revision: int = _compat.REVISION  # Of the rules by which they were described.
     remembered: dict[int, np.ndarray] = field(default_factory=dict)
 
     def __getitem__(self, index: np.ndarray) -> "Described":
-        return Described(self.x[index], self.names, self.records[index])
+        return Described(self.x[index], self.names, self.records[index], self.revision)
 
     @cached_property
     def fingerprints(self) -> np.ndarray:

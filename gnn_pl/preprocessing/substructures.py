@@ -6,6 +6,7 @@ from rdkit import Chem, rdBase
 from rdkit.Chem import MACCSkeys, rdFingerprintGenerator
 from rdkit.Chem.Draw import rdMolDraw2D
 
+from gnn_pl import _compat
 from gnn_pl.preprocessing.molecules import generators, parsed
 
 _TITLES = {"morgan": "environment", "feature": "roles as in", "path": "path", "torsion": "torsion"}
@@ -20,14 +21,16 @@ class Substructure(NamedTuple):
     pattern: str
 
 
-def substructures(record: str, features: list[str]) -> list[Substructure]:
+def substructures(
+    record: str, features: list[str], revision: int = _compat.REVISION
+) -> list[Substructure]:
     """Of fragments such as `morgan_864662311`, all of which this molecule has.
 
     >>> substructures("CCO", ["morgan_864662311", "morgan_1535166686", "maccs_139"])[1].name
     'environment [CH2][OH]'
     """
     with rdBase.BlockLogs():
-        molecule, found = parsed(record, parent=True), dict[str, Any]()
+        molecule, found = parsed(record, True, revision), dict[str, Any]()
     for kind, generator in generators().items():
         if any(feature.startswith(kind) for feature in features):
             found[kind] = where = rdFingerprintGenerator.AdditionalOutput()

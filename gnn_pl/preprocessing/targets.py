@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 
@@ -12,8 +13,9 @@ from gnn_pl.core.tasks.labels import is_binary
 from gnn_pl.preprocessing.columns import Category
 from gnn_pl.preprocessing.kinds import kind_of
 from gnn_pl.preprocessing.quantities import Clock, Date, Number
-from gnn_pl.tables.cells import Cells
+from gnn_pl.tables.cells import Cells, ascii_digits
 from gnn_pl.tables.numbers import look_like_numbers, read_numbers
+from gnn_pl.tables.units import split_units
 
 _FEW_VALUES = 20
 _ROWS, _INPUTS, _BANDS = 20_000, 1000, 5
@@ -83,7 +85,7 @@ def kind_of_columns(cells: Cells, names: Sequence[str], numeric: Sequence[str]) 
     if kinds[0] is not Number:
         return "classes"
     texts = cells.distinct(names[0])[0]
-    if len(texts) <= 20 and not (fits := look_like_numbers(texts)).all():
+    if len(texts) <= _FEW_VALUES and not (fits := _are_quantities(texts)).all():
         raise InputError(
             f'The target "{names[0]}" holds numbers, and also "{texts[fits.argmin()]}". Add that '
             "to data.missing, or set data.task=classes."
@@ -97,3 +99,8 @@ def kind_of_columns(cells: Cells, names: Sequence[str], numeric: Sequence[str]) 
         return np.reshape(columns, (len(columns), known.sum())).T
 
     return kind_of_array(values[known], inputs if cells.known.revision > 1 else None)
+
+
+def _are_quantities(texts: list[str]) -> np.ndarray:
+    numbers = split_units(pa.array(map(ascii_digits, texts), pa.string()))[0]
+    return look_like_numbers(numbers.to_pylist())

@@ -33,6 +33,7 @@ class Picture:
     caption: str
     png: bytes
     wide: bool = False
+    shows_rows: bool = False  # It has a point for each test row, and so goes to no logger.
 
     @property
     def address(self) -> str:
@@ -158,7 +159,8 @@ def _outcomes(task: Task, outputs: Tensor, y: Tensor) -> list[Picture]:
     }
     if not pairs:
         return []
-    return [Picture("Predictions", "On test rows.", figures.predicted_against_true(pairs))]
+    png = figures.predicted_against_true(pairs)
+    return [Picture("Predictions", "On test rows.", png, shows_rows=True)]
 
 
 @_outcomes.register

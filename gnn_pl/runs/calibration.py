@@ -1,30 +1,26 @@
 """The end of a training: fitting, on validation rows, what turns outputs into decisions."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import nn
 
 from gnn_pl.core.sparse_batch import row_slices
+from gnn_pl.core.tasks.scoring import even_draws
 from gnn_pl.data.module import EVALUATION_BATCH, DataModule
 from gnn_pl.data.rows import Rows
-from gnn_pl.inference.checkpoint import add_to_checkpoint
-from gnn_pl.inference.held_out import HeldOut, Seen
+from gnn_pl.inference.held_out import HeldOut, Predicted
 from gnn_pl.inference.model import TrainedModel
 
 _ROWS = 1000, 20_000  # The fewest and the most that are looked at, if there are that many.
-_MOST_INPUTS, _MOST_OUTPUTS = 10_000_000, 1_000_000  # Values in memory, and in the checkpoint.
+_MOST_INPUTS, _MOST_OUTPUTS = 10_000_000, 1_000_000  # Values in memory.
 
 
 def calibrated_model(
-    network: nn.Module,
-    data: DataModule,
-    path: Path | None,
-    members: Sequence[tuple[nn.Module, DataModule]] = (),
-) -> TrainedModel:
-    """The model with its calibration and its validation rows, which the checkpoint gets too.
+    network: nn.Module, data: DataModule, members: Sequence[tuple[nn.Module, DataModule]] = ()
+) -> tuple[TrainedModel, Predicted]:
+    """The model with its calibration, and the validation rows that this was fitted on.
 
     Of an ensemble, each of the `members` predicts its own validation rows.
     """
@@ -32,20 +28,24 @@ def calibrated_model(
     width = 1 if data.is_sparse else len(data.train.inputs)
     count = int(np.clip(min(_MOST_INPUTS // width, _MOST_OUTPUTS // len(task.outputs)), *_ROWS))
     parts = members or [(network, data)]
-    each = [_seen(part, own, own.val, count // len(parts)) for part, own in parts]
-    x, outputs, y = map(torch.cat, zip(*each, strict=True))
-    val = x.coalesce() if x.is_sparse else x, outputs, y
+    val = _joined([_predicted(part, own, own.val, count // len(parts)) for part, own in parts])
     if data.rules_revision > 1:  # A run of release 0.1 ends with the probabilities that it had.
-        task = task.calibrated(*val[1:])
-    held_out = HeldOut.of(task, _seen(network, data, data.train, count), val)
-    if path and path.exists():
-        add_to_checkpoint(path, task, held_out)
-    return TrainedModel(network, task, data.preprocessor, held_out)
+        rows = slice(None) if val.weights is None else even_draws(val.weights, len(val.y))
+        task = task.calibrated(val.outputs[rows], val.y[rows])
+    held_out = HeldOut.of(task, _predicted(network, data, data.train.evened(), count), val)
+    return TrainedModel(network, task, data.preprocessor, held_out), val
 
 
 @torch.no_grad()
-def _seen(network: nn.Module, data: DataModule, rows: Rows, count: int) -> Seen:
-    rows = rows.take(np.sort(rows.order(np.random.default_rng(0))[:count]))
+def _predicted(network: nn.Module, data: DataModule, rows: Rows, count: int) -> Predicted:
+    rows = rows.take(np.sort(np.random.default_rng(0).permutation(len(rows))[:count]))
     x = data.preprocessor.scaling(rows.x)
     outputs = torch.cat([network(batch) for batch in row_slices(x, EVALUATION_BATCH)])
-    return x, outputs, torch.from_numpy(rows.task.encode(rows.y))
+    return Predicted(x, outputs, torch.from_numpy(rows.task.encode(rows.y)), rows.weights)
+
+
+def _joined(parts: Sequence[Predicted]) -> Predicted:
+    x, outputs, y = (torch.cat([part[place] for part in parts]) for place in range(3))  # type: ignore[misc]
+    weights = [part.weights for part in parts if part.weights is not None]
+    x = x.coalesce() if x.is_sparse else x
+    return Predicted(x, outputs, y, np.concatenate(weights) if weights else None)

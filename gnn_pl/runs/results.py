@@ -18,6 +18,7 @@ from gnn_pl.analysis.units import correlations, describe_units, embedding_scores
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.files import METRICS, write_json
 from gnn_pl.core.structure import Structure
+from gnn_pl.core.tasks.scoring import even_draws
 from gnn_pl.data.images import ImageData
 from gnn_pl.data.module import DataModule
 from gnn_pl.inference.intervals import Intervals
@@ -69,13 +70,13 @@ class Results:
         metrics["train/seconds"] = fitted.epochs.seconds
         if isinstance(fitted.data, ImageData) and fitted.data.train_noise:
             metrics["train/gaussian_noise"] = float(fitted.data.train_noise)
-        assert model.held_out
-        advice = missed_classes(model.task, model.held_out)[:_MOST_ADVICE]
+        assert model.held_out and fitted.val
+        advice = missed_classes(model.task, model.held_out, fitted.val)[:_MOST_ADVICE]
         for sentence in advice:
             log.warning(sentence)
         if self.report:
             metrics |= _interval_metrics(model, fitted.data)
-        if self.report and self.data.own:
+        if self.report and self.data.has_baselines:
             metrics |= score_baselines(self.data)
         if self.report and self.folder:
             self._explain(fitted, metrics, advice, self.folder)
@@ -104,9 +105,10 @@ class Results:
         report = Report(f"{kind} on {self.data.title}", data, metrics)
         report.advice = advice
         tested = outputs_of(network, data.evaluation("test")[""])
-        report.add_training(
-            fitted.module.task, tested, fitted.epochs.history, noise_curves(network, data)
-        )
+        weights = data.test.weights
+        rows = slice(None) if weights is None else even_draws(weights, len(weights))
+        drawn, noise = (tested[0][rows], tested[1][rows]), noise_curves(network, data)
+        report.add_training(fitted.module.task, drawn, fitted.epochs.history, noise)
         if fitted.structure:
             report.add_structure(fitted.structure)
         report.add_filters(network)
@@ -115,13 +117,14 @@ class Results:
         write_table(folder / "inputs.csv", [pa.table({"input": names, "importance": values})])
         if data.train.inputs.columns:
             report.add_effects(Effects(network, data, names))
-        if data.own:
-            write_table(folder / TESTED, [tested_table(fitted.module.task, data.test, tested[0])])
+        if data.has_baselines:
+            write_table(folder / TESTED, [tested_table(fitted.module.task, data, tested[0])])
         self._publish(report, folder)
 
     def _publish(self, report: Report, folder: Path) -> None:
         report.write(folder / "report.html")
-        log_pictures(self.logger, {picture.title: picture.png for picture in report.pictures})
+        shared = (picture for picture in report.pictures if not picture.shows_rows)
+        log_pictures(self.logger, {picture.title: picture.png for picture in shared})
 
     def _finish(self, metrics: Metrics) -> Metrics:
         if self.logger:
@@ -142,5 +145,8 @@ def _interval_metrics(model: TrainedModel, data: DataModule) -> Metrics:
         intervals = Intervals(model.task, model.held_out, _LEVEL)
     except InputError:  # There are too few validation rows, or the task has none.
         return {}
-    held = [intervals.held(x, model.apply(x), y) for x, y in data.evaluation("test")[""]]
+    held = []
+    for x, y, weights in data.evaluation("test")[""].with_weights():
+        outputs = model.apply(x)
+        held.append(intervals.held(x, outputs, model.task.chances(outputs), y, weights))
     return {f"interval/test/{name}": value for name, value in intervals.scores(held).items()}

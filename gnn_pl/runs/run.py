@@ -188,7 +188,7 @@ class Run:
         else:
             plan = (asked := plan.completed(folder if self.resume else None)).tuned()
             spec = plan.spec(asked)
-        if earlier := folder.started(spec) if folder and self.resume else None:
+        if earlier := folder.started() if folder and self.resume else None:
             spec = replace(spec, revision=earlier.revision)
             # Release 0.1 gave no recipe to a run from Python, and recorded no settings.
             plan = plan if earlier.settings else asked

@@ -8,11 +8,10 @@ from typing import Any
 
 from gnn_pl import _compat
 from gnn_pl.core.errors import InputError, require_format
-from gnn_pl.core.files import write_json
+from gnn_pl.core.files import SPEC, write_json
 from gnn_pl.runs.defaults import GROUPS, defaults, options
 
 FORMAT_VERSION = 2
-NAME = "run.json"
 # These say where things are kept and shown, and change no result.
 INCIDENTAL = (
     *("resume", "imports", "data_dir", "cache_dir", "data.cache_dir"),
@@ -45,11 +44,11 @@ class RunSpec:
     rows: str | None = None
     revision: int = _compat.REVISION
 
-    def save(self, folder: Path, name: str = NAME) -> None:
-        write_json(folder / name, {"format_version": FORMAT_VERSION} | asdict(self))
+    def save(self, folder: Path) -> None:
+        write_json(folder / SPEC, {"format_version": FORMAT_VERSION} | asdict(self))
 
     @classmethod
-    def load(cls, folder: Path, name: str = NAME) -> "RunSpec":
+    def load(cls, folder: Path, name: str = SPEC) -> "RunSpec":
         path = folder / name
         if not path.is_file():
             raise InputError(f"{folder} is not a run's folder: it has no {name}.")

@@ -43,22 +43,23 @@ class Stages:
         if not (self.earlier and self.folder):
             return None
         self._read(only)
-        same_command = bool(only) or self.earlier.command == self.spec.command
-        return self.folder.metrics() if same_command else None
+        if only or self.earlier.command == self.spec.command:
+            return self.folder.metrics()
+        if self.spec.command == "search" and (saved := self.folder.existing(STRUCTURE)):
+            # A training got past its search, and its files stay as they are.
+            silent = replace(self.results, folder=None, logger=None)
+            return silent.of_search(Structure.load(saved), self.wiring.data)
+        return None
 
     def search(self) -> Metrics:
         with ExitStack() as held:
             self._claim(held)
             if metrics := self._already_finished():
                 return metrics
-            if self.earlier and self.earlier.command != self.spec.command and self.folder:
-                if self.folder.existing(STRUCTURE):  # A training got past its search. It stays.
-                    known = self.wiring.known(self.folder)
-                    assert known
-                    return replace(self.results, folder=None).of_search(known, self.wiring.data)
-                self.earlier = None
             structure = self._start(wired=True)
             assert structure
+            if self.folder:
+                self.folder.make_room_for_results()
             return self.results.of_search(structure, self.wiring.data_for(structure))
 
     def fit(self, training: Training) -> TrainedModel:
@@ -79,6 +80,8 @@ class Stages:
                 return {}
             model = training.finish(fitted, self.results.folder)
             scores = training.test(fitted, model)
+            if self.folder:
+                self.folder.make_room_for_results()
             if self.folder and fitted.structure and not needs_structure(training.network):
                 self.wiring.save(fitted.structure, self.folder)  # Pruning has made one.
             return self.results.of_training(fitted, model, scores, embed)
@@ -142,7 +145,7 @@ class Stages:
     def _start(self, wired: bool) -> Structure | None:
         """Take over the folder, and get the structure if the network is `wired` by one."""
         self._read()
-        # Before the folder is emptied: a given file may be in it, or may be refused.
+        # First, since a run whose structure is refused must leave an earlier run in place.
         structure = self.wiring.known(self.folder if self.earlier else None) if wired else None
         if self.folder:
             self.folder.start(self.spec, self.earlier)

@@ -11,6 +11,7 @@ from gnn_pl.nn.additive import AdditiveNetwork
 from gnn_pl.nn.bsnn import BSNN
 from gnn_pl.nn.bundle_network import BundleNetwork
 from gnn_pl.nn.catalog import NetworkFactory
+from gnn_pl.preprocessing.columns import MOST_DENSE_LEVELS
 
 _MOST_CURVED, _SAMPLE = 1000, 20_000  # Inputs, and rows.
 _SMALL = 50_000  # Rows.
@@ -25,8 +26,13 @@ class Suited(NamedTuple):
 
 def is_table(data: DataModule) -> bool:
     """Whether it is a user's own table of measurements and categories, and not a very wide one."""
-    plain = data.train.inputs.kind == "numbers" and len(data.train.inputs) <= _MOST_CURVED
-    return data.own and plain and not data.is_sparse and data.rules_revision > 2
+    inputs = data.train.inputs
+    if not (data.own and inputs.kind == "numbers" and data.rules_revision > 2):
+        return False
+    if not data.is_sparse:
+        return len(inputs) <= _MOST_CURVED
+    sizes = np.bincount(inputs.owners())  # Only a category's many levels can make it sparse.
+    return bool(inputs.columns) and sizes[sizes <= MOST_DENSE_LEVELS].sum() <= _MOST_CURVED
 
 
 def suited_ensemble(network: NetworkFactory, data: DataModule) -> int:

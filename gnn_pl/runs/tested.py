@@ -5,13 +5,14 @@ import pyarrow as pa
 from torch import Tensor
 
 from gnn_pl.core.tasks import Labels, Task
-from gnn_pl.data.rows import Rows
+from gnn_pl.data.module import DataModule
 
 
-def tested_table(task: Task, rows: Rows, outputs: Tensor) -> pa.Table:
-    """Each row's number in its file if that is known, its targets, and what was predicted."""
-    truths = rows.y.reshape(len(rows), -1).T
-    columns = {} if rows.lines is None else {"row": rows.lines}
+def tested_table(task: Task, data: DataModule, outputs: Tensor) -> pa.Table:
+    """Each test row's number or file if that is known, its targets, and what was predicted."""
+    rows = data.test
+    truths, columns = rows.y.reshape(len(rows), -1).T, data.row_names(rows)
+    columns |= {} if rows.weights is None else {"weight": rows.weights}
     for place, (name, truth) in enumerate(zip(task.target_columns, truths, strict=False)):
         labels: tuple[str, ...] | None
         labels = task.answers[place] if isinstance(task, Labels) and task.answers else None

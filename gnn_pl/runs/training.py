@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Callback, seed_everything
+from pytorch_lightning.callbacks import EarlyStopping, StochasticWeightAveraging, WeightAveraging
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import nn
@@ -16,16 +17,19 @@ from torch import nn
 from gnn_pl.core import ranks
 from gnn_pl.core.errors import InputError, require_choice
 from gnn_pl.core.structure import Structure
+from gnn_pl.core.tasks.scoring import weighted_scores
 from gnn_pl.data.module import DataModule
 from gnn_pl.inference.checkpoint import (
     DAMAGE,
     description,
     read_checkpoint,
     stored_structure,
-    write_ensemble,
+    write_finished,
 )
+from gnn_pl.inference.held_out import Predicted
 from gnn_pl.inference.model import TrainedModel
-from gnn_pl.lightning.epochs import BEST, LAST, Epochs
+from gnn_pl.inference.run_folder import save_molecules
+from gnn_pl.lightning.epochs import BEST, LAST, Epochs, FixedWeights
 from gnn_pl.lightning.trainers import Trainers
 from gnn_pl.lightning.training_module import TrainingModule, check_optimizer, usual_optimizer
 from gnn_pl.nn.catalog import NetworkFactory, build_network, class_attribute
@@ -48,6 +52,7 @@ class Fitted:
     data: DataModule
     structure: Structure | None
     members: Sequence["Fitted"] = ()  # Of an ensemble.
+    val: Predicted | None = None  # Once it is finished. The model keeps only a summary of these.
 
 
 @dataclass(kw_only=True)
@@ -98,22 +103,24 @@ class Training:
         prepare(network, data)
         if last:
             network = _as_saved(network, last)
+        second = replace(self, callbacks=_afresh(self.callbacks))
         module, epochs = self._fit(network, data, structure, self._epochs(data, folder), last)
         if isinstance(network, PrunableMLP):
             again = self._epochs(data, folder, epochs.seconds)
-            module, epochs = self._fit(network.pruned(), data, structure, again, None)
+            module, epochs = second._fit(network.pruned(), data, structure, again, None)
         return Fitted(module, epochs, data, getattr(module.network, "structure", structure))
 
     def _fit_members(
         self, count: int, data: DataModule, structure: Structure | None, folder: Path | None
     ) -> Fitted:
         """One after another, each with other validation rows. The first one's epochs are logged."""
-        members = []
+        members, unused = [], _afresh(self.callbacks)
         for number in range(count):
             own = folder and folder / MEMBERS / str(number)
             last = ranks.from_first(partial(_existing, own and own / LAST))
             seed, logger = (self.seed + 7919 * number) % 2**32, None if number else self.logger
             single = replace(self, ensemble=1, seed=seed, logger=logger)
+            single.callbacks = _afresh(unused) if number else self.callbacks
             members.append(single.fit(data.for_member(number), structure, own, last))
         first, network = members[0].module, Ensemble([m.module.network for m in members])
         module = TrainingModule(network, first.rule, first.task)
@@ -122,28 +129,31 @@ class Training:
         return whole
 
     def finish(self, fitted: Fitted, folder: Path | None) -> TrainedModel:
-        """Calibrate. Of several processes, only the first has a `folder`."""
-        if fitted.members and folder:
-            state = fitted.module.state_dict()
-            write_ensemble(folder / BEST, folder / MEMBERS / "0" / BEST, state, len(fitted.members))
+        """Calibrate, and save the model. Of several processes, only the first has a `folder`."""
         parts = [(member.module.network, member.data) for member in fitted.members]
-        model = calibrated_model(
-            fitted.module.network, fitted.data, folder and folder / BEST, parts
-        )
+        model, fitted.val = calibrated_model(fitted.module.network, fitted.data, parts)
         fitted.module.task = model.task
+        own = folder / MEMBERS / "0" if folder and parts else folder
+        if folder and own and (base := _existing(own / BEST) or _existing(own / LAST)):
+            assert model.held_out
+            save_molecules(folder, model.preprocessor)
+            described = model.task, model.preprocessor, model.held_out
+            write_finished(folder / BEST, base, fitted.module.state_dict(), *described, len(parts))
         return model
 
     def test(self, fitted: Fitted, model: TrainedModel) -> dict[str, float]:
-        """The scores on validation and test rows, and on their variants."""
-        trainer = self.trainers.scoring(self.logger, self.callbacks)
-        if fitted.members and model.held_out:  # Each member has trained on the others' rows.
-            scores = model.task.score(model.held_out.outputs, model.held_out.y)
+        """The saved model's scores on validation and test rows, and on their variants."""
+        fixed = FixedWeights(fitted.module)
+        trainer = self.trainers.scoring(self.logger, [*self.callbacks, fixed])
+        if fitted.members and (val := fitted.val):  # Each member has trained on the others' rows.
+            scores = weighted_scores(model.task, val.outputs, val.y, val.weights)
             results: list[Any] = [{f"val/{name}": value for name, value in scores.items()}]
             for logger in trainer.loggers:
                 logger.log_metrics(results[0])
         else:
             results = trainer.validate(fitted.module, fitted.data.evaluation("val"), verbose=False)
         results += trainer.test(fitted.module, fitted.data.evaluation("test"), verbose=False)
+        fixed.restore(fitted.module)
         return {name: value for result in results for name, value in result.items()}
 
     def _epochs(self, data: DataModule, folder: Path | None, seconds: float = 0) -> Epochs:
@@ -180,6 +190,12 @@ class Training:
         epochs.restore_best(module)
         module.float()  # Whatever it was trained in, it is scored as it will be loaded.
         return module, epochs
+
+
+def _afresh(callbacks: Sequence[Callback]) -> list[Callback]:
+    """For another fit. A running average or an early stop must not carry its state into that."""
+    stateful = (WeightAveraging, StochasticWeightAveraging, EarlyStopping)
+    return [copy.deepcopy(each) if isinstance(each, stateful) else each for each in callbacks]
 
 
 def _existing(path: Path | None) -> Path | None:

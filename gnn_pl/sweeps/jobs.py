@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gnn_pl.core.errors import InputError
-from gnn_pl.core.files import ERROR
-from gnn_pl.runs.folder import RunFolder
-from gnn_pl.runs.spec import NAME, RunSpec, written
+from gnn_pl.core.files import ERROR, SPEC
+from gnn_pl.runs.folder import EARLIER, RunFolder
+from gnn_pl.runs.spec import RunSpec, written
 
 # Runs that differ only in these repeat one experiment.
 REPEATS = ("seed", "data.split_seed", "data.fold")
@@ -57,9 +57,10 @@ def _run_folders(folder: Path) -> list[Path]:
     found = []
     for path, inner, files in os.walk(folder):
         # Hydra makes a job's folder before the job can write anything.
-        if NAME in files or ".hydra" in inner:
+        if SPEC in files or ".hydra" in inner:
             found.append(Path(path))
-        inner[:] = sorted((n for n in inner if n[0] != "."), key=lambda n: n.zfill(40))
+        current = (name for name in inner if name[0] != "." and name != EARLIER)
+        inner[:] = sorted(current, key=lambda name: name.zfill(40))
     if not found:
         raise InputError(f"{folder} holds no runs. Give runs the folder of a sweep.")
     return found

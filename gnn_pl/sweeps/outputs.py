@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gnn_pl.core.files import write_whole
+from gnn_pl.core.ownership import require_replaceable, write_output
 from gnn_pl.sweeps.jobs import find_jobs
 from gnn_pl.sweeps.plots import against, numeric_axes
 from gnn_pl.sweeps.summary import Summary
@@ -21,16 +21,20 @@ from gnn_pl.tables.writing import write_table
 def report_sweep(folders: Sequence[Path], output: Path, asked: Sequence[str] = ()) -> None:
     summary = Summary(find_jobs(folders))
     metrics = summary.metrics(asked)
-    parts, plots = sections(summary, metrics), {}
-    for key in numeric_axes(summary):
-        plots[key] = "summary_" + re.sub(r"[^\w.]", "_", key) + ".png"
-        with write_whole(output / plots[key]) as file:
-            file.write(against(summary, key, metrics))
+    parts = sections(summary, metrics)
+    plots = {
+        key: "summary_" + re.sub(r"[^\w.]", "_", key) + ".png" for key in numeric_axes(summary)
+    }
     tables = {"summary.csv": mean_records(summary), "differences.csv": difference_records(summary)}
+    for name in ("summary.md", *tables, *plots.values()):
+        require_replaceable(output / name, "report")
+    for key, name in plots.items():
+        with write_output(output / name, "report") as file:
+            file.write(against(summary, key, metrics))
     for name, records in tables.items():
-        write_table(output / name, [pa.Table.from_pylist(records)])
+        write_table(output / name, [pa.Table.from_pylist(records)], "report")
     pictures = [f"![Scores against {_escaped(key)}]({name})\n" for key, name in plots.items()]
-    with write_whole(output / "summary.md") as file:
+    with write_output(output / "summary.md", "report") as file:
         file.write("\n".join([*map(_markdown, parts), *pictures]).encode())
     for section in parts:
         _print(section)

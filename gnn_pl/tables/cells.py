@@ -1,6 +1,7 @@
 """Rows of a table as they were stored, by column."""
 
-from collections import defaultdict
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -16,6 +17,7 @@ from gnn_pl.core.errors import InputError, suggestion
 from gnn_pl.tables.spelling import GAPS, Spelling, folded, folded_name, listed
 
 _ROWS_SEARCHED, _COLUMNS_SEARCHED = 100_000, 50
+_OTHER_DIGITS = r"[^\P{Nd}0-9]"
 
 
 class Header:
@@ -54,12 +56,14 @@ class Known:
         revision: Of the rules by which the file is read.
         blocks: Reads the file again, if it comes in blocks.
         settled: The decimal mark or order of dates that the file has shown for each column.
+        units: The unit or the currency that the file has shown for each column.
         found: Whatever else a look at the whole file has shown, so that it is done once.
     """
 
     revision: int = _compat.REVISION
     blocks: Callable[[], Iterable["Cells"]] | None = None
     settled: dict[str, Any] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
     found: dict[Any, Any] = field(default_factory=dict)
 
 
@@ -70,6 +74,7 @@ class Cells:
         columns: Arrow arrays. Those of a CSV file hold text.
         lines: Each row's number in its file, for messages.
         usual: The decimal mark or order of dates that each column had in the training file.
+        units: The unit that each column had there, or `None` if this is the training file.
     """
 
     header: Header
@@ -78,6 +83,7 @@ class Cells:
     spelling: Spelling = field(default_factory=Spelling)
     known: Known = field(default_factory=Known)
     usual: Mapping[str, Any] = field(default_factory=dict)
+    units: Mapping[str, str] | None = None
 
     def __post_init__(self) -> None:
         # Telling a column's kind and reading it take the same steps.
@@ -89,10 +95,13 @@ class Cells:
         if isinstance(table, Sequence):
             names = dict.fromkeys(name for row in table for name in row)
             table = {name: [row.get(name) for row in table] for name in names}
-        elif not hasattr(table, "items"):
+        if hasattr(table, "items"):
+            pairs = [(str(name), values) for name, values in table.items()]
+        else:
             table = pa.table(table)
-            table = dict(zip(table.column_names, table.columns, strict=True))
-        columns = {str(name): arrow_column(values) for name, values in table.items()}
+            pairs = list(zip(table.column_names, table.columns, strict=True))
+        require_distinct_names([name for name, _ in pairs])
+        columns = {name: arrow_column(values) for name, values in pairs}
         if len(lengths := {len(column) for column in columns.values()}) != 1:
             raise InputError("A table needs columns, all of the same length.")
         return cls(Header(columns, "the table"), columns, np.arange(lengths.pop()) + 1)
@@ -154,7 +163,11 @@ class Cells:
         return self.header.find(name, setting)
 
     def text(self, name: str, gaps: Sequence[str] = ()) -> Any:
-        """The column as trimmed text, with null for each gap."""
+        """The column as trimmed text, with null for each gap.
+
+        Args:
+            gaps: More spellings of a gap, for a column of quantities. Its digits become ASCII.
+        """
         try:
             text = pc.utf8_trim_whitespace(self[name].cast(pa.string()))
         except pa.ArrowException as error:
@@ -162,6 +175,8 @@ class Cells:
                 f'Column "{name}" of {self.header.source} holds {self[name].type}, which is not '
                 "numbers, text or dates. Add it to data.ignore."
             ) from error
+        if gaps and self.known.revision > 3 and _has_other_digits(text):
+            text = pa.array([cell and ascii_digits(cell) for cell in text.to_pylist()], pa.string())
         given = [gap.lower() + end for gap in listed(self.spelling.missing) for end in ("", ".0")]
         gaps = ["", *given] if self.is_verbatim(name) else [*GAPS, *gaps, *given]
         return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(gaps)), None, text)
@@ -206,6 +221,32 @@ class Cells:
         )
 
 
+def ascii_digits(text: str) -> str:
+    """
+    >>> ascii_digits("\uff11\uff12\uff0e\uff15"), ascii_digits("\u0663 m\u00b2")
+    ('12.5', '3 m\u00b2')
+    """
+
+    def plain(sign: str) -> str:
+        if sign.isdecimal():
+            return str(int(sign))
+        return unicodedata.normalize("NFKC", sign) if "\uff01" <= sign <= "\uff5e" else sign
+
+    return "".join(map(plain, text))
+
+
+def _has_other_digits(text: Any) -> bool:
+    if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        return False
+    return bool(pc.any(pc.match_substring_regex(text, _OTHER_DIGITS)).as_py())
+
+
+def require_distinct_names(names: Iterable[str]) -> None:
+    for name, count in Counter(names).most_common(1):
+        if count > 1:
+            raise InputError(f'The table has {count} columns named "{name[:40]}". Rename them.')
+
+
 def joined(blocks: Sequence[Cells]) -> Cells:
     if len(blocks) == 1:
         return blocks[0]
@@ -245,15 +286,26 @@ def arrow_column(values: Any) -> Any:
             values = pa.array([None if value is None else str(value) for value in values])
     if pa.types.is_duration(values.type):
         return pc.divide(values, pa.scalar(timedelta(seconds=1)))
-    if pa.types.is_dictionary(values.type) and _is_composite(values.type.value_type):
-        return pa.array([value and str(value) for value in values.to_pylist()]).dictionary_encode()
-    return values
+    if pa.types.is_dictionary(values.type) and _needs_text(values.type.value_type):
+        whole = pa.chunked_array(chunks(values)).unify_dictionaries().combine_chunks()
+        return pa.DictionaryArray.from_arrays(whole.indices, _as_text(whole.dictionary))
+    return _as_text(values) if _needs_text(values.type) else values
 
 
-def _is_composite(kind: pa.DataType) -> bool:
-    """As the intervals of `pandas.cut` are."""
-    return bool(getattr(kind, "storage_type", kind).num_fields)
+def _needs_text(kind: pa.DataType) -> bool:
+    """Whether it is the bands of `pandas.cut`, or text in a layout that Arrow cannot compute on."""
+    return getattr(kind, "extension_name", "") == "pandas.interval" or kind == pa.string_view()
+
+
+def _as_text(values: Any) -> Any:
+    if values.type == pa.string_view():
+        return values.cast(pa.large_string())
+    # As pandas writes a band to a CSV file.
+    opening = "[" if values.type.closed in ("left", "both") else "("
+    closing = "]" if values.type.closed in ("right", "both") else ")"
+    bands = (band and f"{band['left']}, {band['right']}" for band in values.to_pylist())
+    return pa.array([band and opening + band + closing for band in bands], pa.string())
 
 
 def is_text(column: Any) -> bool:
-    return column.type in (pa.string(), pa.large_string(), pa.string_view())
+    return column.type in (pa.string(), pa.large_string())

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from dateutil import parser
 
+from gnn_pl import _compat
 from gnn_pl.core.errors import InputError
 from gnn_pl.tables.cells import Cells, is_text
 from gnn_pl.tables.spelling import NUMERIC_GAPS
@@ -17,6 +18,10 @@ _DATE = re.compile(
     rf"{_YEAR_LAST.pattern}|\d{{4}}[-/.]\d\d?[-/.]\d\d?($|[ T])|\d{{4}}-(0\d|1[012])$"
     rf"|([a-z]+,? )?(\d+\w*\.?[- /]?{_MONTH}|{_MONTH}[- /]\d+\w*),?[- /]?\d{{2,4}}\b",
     re.IGNORECASE,
+)
+# Months such as "1939, May", "1939-May-03" and "May, 1939".
+_WITH_MONTH = re.compile(
+    rf"\d{{4}},?[- /]?{_MONTH}($|[- /]\d\d?\b)|{_MONTH}, \d{{4}}$", re.IGNORECASE
 )
 _SECONDS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _DAY = 86_400
@@ -40,8 +45,9 @@ class _Centuries(parser.parserinfo):
 _PARSER = parser.parser(_Centuries())
 
 
-def look_like_dates(texts: list[str]) -> np.ndarray:
-    return np.array([bool(_DATE.match(text)) for text in texts], bool)
+def look_like_dates(texts: list[str], revision: int = _compat.REVISION) -> np.ndarray:
+    forms = (_DATE, _WITH_MONTH) if revision > 3 else (_DATE,)
+    return np.array([any(form.match(text) for form in forms) for text in texts], bool)
 
 
 def is_date(kind: pa.DataType) -> bool:
@@ -84,7 +90,7 @@ def _days(column: pa.Array) -> np.ndarray:
 
 
 def _parse(text: str, day_first: bool, revision: int) -> float:
-    if not _DATE.match(text):
+    if not (_DATE.match(text) or _WITH_MONTH.match(text)):
         raise ValueError(text)
     numeric = _YEAR_LAST.match(text)
     # dateutil takes GMT+9 as POSIX does, for nine hours behind, and EST as this machine does.

@@ -21,13 +21,14 @@ import pyarrow.csv
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.tables.cells import Cells, Header
-from gnn_pl.tables.header import SAMPLE_ROWS, find_separator
-from gnn_pl.tables.request import Numbered, Request, block_rows, trimmed
+from gnn_pl.tables.header import find_separator
+from gnn_pl.tables.request import Numbered, Request, Sample, block_rows, trimmed
 from gnn_pl.tables.spelling import SEPARATORS
 from gnn_pl.tables.summaries import NOTE
 
 _WIDEST_FOR_ARROW = 5000  # It spends more on each column than it saves beyond.
-_MOST_COMMENTS = 1000
+LONGEST_LINE = 2**25  # Characters.
+_BLOCK_CHARACTERS = 2**25
 
 
 def with_separator(request: Request) -> Request:
@@ -36,7 +37,7 @@ def with_separator(request: Request) -> Request:
 
     if request.spelling.separator:
         return request
-    samples = {name: [row for _, row in _sample(using(name))] for name in SEPARATORS}
+    samples = {name: [row for _, row in _sample(using(name)).rows] for name in SEPARATORS}
     return using(find_separator(samples, request.names))
 
 
@@ -46,16 +47,17 @@ def all_rows(request: Request) -> Iterator[Numbered]:
 
 
 def delimited_blocks(request: Request) -> Iterator[Cells]:
-    if not (sample := _sample(request)):
+    if not (sample := _sample(request)).rows:
         return
     header, first = request.locate(sample)
     with opened(request) as file:
         source = _Lines(file)
         # A stray quotation mark in the header can swallow rows, so that is read strictly too.
         list(islice(_rows(request, source), first))
-        length = np.mean([sum(map(len, row)) + len(row) for _, row in sample])
+        length = np.mean([sum(map(len, row)) + len(row) for _, row in sample.rows])
+        size = min(int(block_rows(len(header.names)) * length), _BLOCK_CHARACTERS)
         lone = len(header.names) == 1 and request.revision > 1
-        while text := file.read(int(block_rows(len(header.names)) * length)) + file.readline():
+        while text := file.read(size) + file.readline():
             end = source.read + _count_lines(text)
             if columns := _plain_columns(request, text, end - source.read, header):
                 yield Cells(header, columns, np.arange(source.read, end) + 1)
@@ -148,15 +150,18 @@ def _block(request: Request, rows: Iterable[Numbered], header: Header) -> Cells 
     return Cells(header, columns, np.array(lines))
 
 
-def _sample(request: Request) -> list[Numbered]:
+def _sample(request: Request) -> Sample:
+    comments: list[bool] = []
+
+    def rows(source: _Lines) -> Iterator[Numbered]:
+        for line, row in _rows(request, source, strict=False):
+            # Between spaces, a row has lost the # that its line starts with.
+            start = source.last.lstrip() if request.revision > 3 else row[0]
+            comments.append(request.revision > 1 and "#" in (start[:1], row[0][:1]))
+            yield line, row
+
     with opened(request) as file:
-        rows, sample = _rows(request, _Lines(file), strict=False), list[Numbered]()
-        for line, row in islice(rows, _MOST_COMMENTS):
-            sample.append((line, row))
-            if not row[0].startswith("#") or request.revision < 2:
-                break
-        # The comments must not outnumber the rows.
-        return sample + list(islice(rows, SAMPLE_ROWS - 2 + len(sample)))
+        return request.sample(rows(_Lines(file)), lambda: comments[-1])
 
 
 def _rows(
@@ -171,7 +176,7 @@ def _rows(
     if spelling.separator == "space":
         # NumPy writes its header behind a #.
         lines = (text.replace("\t", " ").strip().removeprefix("# ") + "\n" for text in lines)
-    csv.field_size_limit(2**31 - 1)
+    csv.field_size_limit(LONGEST_LINE)
     reader = csv.reader(
         lines,
         delimiter=SEPARATORS[str(spelling.separator)],
@@ -192,12 +197,24 @@ def _rows(
         ) from error
 
 
+class _ShortLines(io.TextIOWrapper):
+    """Refuses an overlong line before it has filled the memory."""
+
+    def readline(self, size: int = -1) -> str:  # type: ignore[override]
+        if len(line := super().readline(LONGEST_LINE + 1)) > LONGEST_LINE:
+            raise InputError(
+                f"{self.name} has a line of over {LONGEST_LINE:,} characters, which is the limit. "
+                "Check that it is a table, with a line for each row."
+            )
+        return line
+
+
 @contextmanager
 def opened(request: Request) -> Iterator[TextIO]:
     path, encoding = request.path, request.spelling.encoding
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with opener(path, "rt", encoding=encoding, newline="") as file:
+        with _ShortLines(opener(path, "rb"), encoding, newline="") as file:
             yield file
     except UnicodeError as error:
         raise InputError(

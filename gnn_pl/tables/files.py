@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import chain, repeat
 
 import numpy as np
 import pyarrow.compute as pc
@@ -13,6 +14,7 @@ from gnn_pl.tables.delimited import all_rows, delimited_blocks, with_separator
 from gnn_pl.tables.header import SAMPLE_ROWS, Shape, found
 from gnn_pl.tables.numbers import look_like_numbers
 from gnn_pl.tables.request import Request, trimmed
+from gnn_pl.tables.subtotals import without_subtotals
 from gnn_pl.tables.summaries import MOST_SUMMARIES, without_summaries
 from gnn_pl.tables.typed import Grid, arff_blocks, parquet_blocks, workbook_grid
 
@@ -101,6 +103,14 @@ def _whole_rows(request: Request, known: Known) -> Iterator[Cells]:
 
 
 def _blocks(request: Request) -> Iterator[Cells]:
+    """The rows of data, and any that close the table."""
+    if request.revision < 4:
+        return _without_headers(request)
+    passes = chain([request], repeat(replace(request, quiet=True)))
+    return without_subtotals(lambda: _without_headers(next(passes)), request)
+
+
+def _without_headers(request: Request) -> Iterator[Cells]:
     """Without the copies of the header that joining files leaves."""
     for block in _stored_blocks(request):
         copies = np.full(len(block), request.revision > 1 and len(block.columns) > 1)
@@ -155,7 +165,7 @@ def _from_grid(request: Request, grid: Grid) -> Iterator[Cells]:
             _turned(request, grid),
             replace(request, spelling=replace(request.spelling, header=1)),
         )
-    header, first = request.locate([(n, list(map(str, row))) for n, row in grid[:SAMPLE_ROWS]])
+    header, first = request.locate(request.sample((n, list(map(str, row))) for n, row in grid))
     if body := grid[first:]:
         lines, rows = zip(*body, strict=True)
         stored = list(zip(*rows, strict=True))

@@ -11,6 +11,8 @@ from gnn_pl.tables.spelling import GAPS, NUMERIC_GAPS, folded_name
 
 Row = list[str]
 SAMPLE_ROWS = 50
+MOST_ABOVE = 1000  # Rows of titles and comments above a table.
+_SHORT_PREAMBLE = 10  # Rows. `Shape` sees past so few by itself.
 _CELLS_READ = 200  # At each end of a row. Folding a whole wide sample would take seconds.
 # A number, a date or a time, in any spelling.
 _VALUE = re.compile(r"[^\w\s]{0,2} ?[.,]?\d[\d\s.,:/'+\-ETZe]*[^\w\s]{0,2}")
@@ -61,10 +63,17 @@ class Shape:
             default=None,
         )
 
-    def first_row(self, header: int) -> int:
-        """The first row of data, below any units, questions or ruled lines under the header."""
+    def first_row(self, header: int, lone_units: bool = True) -> int:
+        """The first row of data, below any units, questions or ruled lines under the header.
+
+        Args:
+            lone_units: Whether a row that has nothing but one column's unit counts as units.
+        """
         place, numeric = header + 1, [i for i, (is_so, _) in self._patterns.items() if is_so]
         while place < min(header + 4, len(self.rows) // 2):
+            if lone_units and self._holds_units(place, numeric) and not self._recurs(place, header):
+                place += 1
+                continue
             if any(signs := self._signs_of_data(place)) or len(signs) < 2:
                 break
             if numeric and all(self.rows[place][i].strip().lower() in GAPS for i in numeric):
@@ -73,6 +82,13 @@ class Shape:
                 break
             place += 1
         return place
+
+    def _holds_units(self, place: int, numeric: list[int]) -> bool:
+        """Whether all that the row holds is words, in columns of numbers."""
+        cells = {i: cell.strip() for i, cell in enumerate(self.rows[place])}
+        filled = {i: c for i, c in cells.items() if c.lower() not in (*GAPS, *NUMERIC_GAPS)}
+        are_words = all(i in numeric and not _VALUE.match(c) for i, c in filled.items())
+        return self.width > 1 and bool(filled) and are_words
 
     def _recurs(self, place: int, header: int) -> bool:
         """Whether the same row comes again, other than as far below a copy of the header."""
@@ -152,6 +168,36 @@ class Shape:
             if len(body) > 1 and cells and (numeric or lone <= len(cells) / 10):
                 patterns[column] = numeric, levels
         return patterns
+
+
+def preamble(rows: Sequence[Row], names: Sequence[str], comments: int) -> int:
+    """How many rows of a long preamble to pass over, so that the header is among the next few.
+
+    Args:
+        rows: A file's first rows.
+        names: Columns that the header should have.
+        comments: How many of the first rows are behind a `#`.
+    """
+    widths = [sum(map(bool, map(str.strip, row))) for row in rows[: MOST_ABOVE + SAMPLE_ROWS]]
+
+    def starts_table(place: int) -> bool:
+        """The rows under it are as wide as it is, and most of those above are not."""
+        below = rows[place + 1 : place + 6]
+        aligned = all(widths[place] <= len(row) <= len(rows[place]) + 1 for row in below)
+        prose = sum(not widths[place] / 2 < width <= widths[place] + 1 for width in widths[:place])
+        return bool(below) and aligned and (place <= comments or prose > place / 2)
+
+    wanted = {folded_name(name) for name in names[:_CELLS_READ]}
+    for place, row in enumerate(rows[:MOST_ABOVE] if wanted else ()):
+        if place == SAMPLE_ROWS and len(set(map(len, rows))) == 1 and min(widths) > len(row) / 2:
+            break  # It is all one table.
+        is_first = place == comments == 0
+        if place >= comments - 3 and found(row, names) and (is_first or starts_table(place)):
+            return place if place > _SHORT_PREAMBLE or place <= comments else 0
+    # Rows of data may start with a # too, but then they are as wide as the others.
+    body = Counter(widths[comments:]).most_common(1)
+    is_prose = body and widths[:comments].count(body[0][0]) < comments / 2
+    return comments - 3 if comments > _SHORT_PREAMBLE and is_prose else 0
 
 
 def find_separator(samples: Mapping[str, Sequence[Row]], names: Sequence[str]) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from gnn_pl import _compat
 from gnn_pl.core.errors import InputError, some
+from gnn_pl.core.privacy import unnamed_class
 from gnn_pl.core.tasks.classes import require_few_classes
 from gnn_pl.tables.cells import Cells
 from gnn_pl.tables.numbers import read_numbers
@@ -73,8 +74,9 @@ def _places(cells: Cells, name: str, labels: Sequence[str]) -> np.ndarray:
     fold = cells.folding(name)
     known = {fold(label): place for place, label in enumerate(labels)}
     texts, places = cells.distinct(name)
+    unnamed = unnamed_class(labels)  # It stands for any label that too few training rows had.
     for place, text in enumerate(texts):
-        if fold(text) not in known:
+        if fold(text) not in known and unnamed is None:
             why = f"which is not one of the model's labels: {', '.join(labels)[:200]}."
             raise cells.refusal(name, (places == place).argmax(), why)
-    return np.array([*(known[fold(text)] for text in texts), -1])[places]
+    return np.array([*(known.get(fold(text), unnamed) for text in texts), -1])[places]

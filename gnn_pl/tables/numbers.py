@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from gnn_pl.tables.cells import Cells, chunks, is_text
 from gnn_pl.tables.spelling import NUMERIC_GAPS, listed
+from gnn_pl.tables.units import without_unit
 
 _MARKS = {"point": (".", ","), "comma": (",", ".")}  # The decimal mark, and the thousands' mark.
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
@@ -29,6 +30,16 @@ def read_numbers(cells: Cells, name: str) -> np.ndarray:
         with suppress(ValueError):
             values[values == float(gap)] = np.nan
     return values
+
+
+def read_weights(cells: Cells, name: str | None, needed: np.ndarray) -> np.ndarray | None:
+    """The sample weights, which each `needed` row must have, or `None` without such a column."""
+    if name is None or not cells.header.get(name):
+        return None
+    weights = read_numbers(cells, name)
+    if (bad := needed & ~(weights >= 0)).any():
+        raise cells.refusal(name, bad.argmax(), "and a weight must be 0 or more. Mend it.")
+    return weights
 
 
 def plain_numbers(cells: Cells, name: str) -> np.ndarray | None:
@@ -85,6 +96,8 @@ def _cast(column: Any) -> np.ndarray | None:
 
 def _written_numbers(cells: Cells, name: str) -> np.ndarray:
     text = cells.text(name, NUMERIC_GAPS)
+    if cells.known.revision > 3 and pc.any(pc.match_substring_regex(text, r"[\pL°]")).as_py():
+        text = without_unit(cells, name, text)
     plain = _undecorated(text)
     marks, settled = list(_MARKS), cells.known.settled
     if decided := cells.spelling.decimal or (settled.get(name) if cells.known.blocks else None):
@@ -122,6 +135,13 @@ def _require_one_unit(cells: Cells, name: str, text: Any, bare: np.ndarray) -> N
     if len(found := signs.unique().drop_null()) > 1:
         row = pc.index(signs, found[1]).as_py()
         raise cells.refusal(name, row, f"and other rows are in {found[0]}. Use one currency.")
+    if len(found) and cells.known.revision > 3:
+        sign, key = found[0].as_py(), f"currency of {name}"
+        earlier = (cells.units or {}).get(key) or cells.known.units.setdefault(key, sign)
+        if sign != earlier:
+            rows = "other rows are" if cells.units is None else "the training rows were"
+            row = pc.index(signs, found[0]).as_py()
+            raise cells.refusal(name, row, f"and {rows} in {earlier}. Use one currency.")
 
 
 def _shown_marks(cells: Cells) -> dict[str, str]:

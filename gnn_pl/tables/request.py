@@ -4,20 +4,35 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from gnn_pl import _compat
 from gnn_pl.core.errors import InputError
 from gnn_pl.tables.cells import Header
-from gnn_pl.tables.header import Row, Shape, found
+from gnn_pl.tables.header import MOST_ABOVE, SAMPLE_ROWS, Row, Shape, found, preamble
 from gnn_pl.tables.spelling import Spelling
 
 MOST_COLUMNS = 100_000
 MOST_CELLS = 500_000_000  # For a table that is held whole. It then takes about 15 GB.
 _BLOCK_CELLS, _BLOCK_ROWS = 2_000_000, 65_536
+_NARROW = 10_000  # Cells in the first rows. Wider rows are data, and no preamble.
 Numbered = tuple[int, Row]  # A row, with the line on which it starts.
 log = logging.getLogger(__name__)
+
+
+@dataclass
+class Sample:
+    """A table's first rows, from which its header is found.
+
+    Args:
+        rows: Those from the header on, with at most a few above it.
+        skipped: How many rows of a long preamble came before them.
+    """
+
+    rows: Sequence[Numbered]
+    skipped: int = 0
 
 
 @dataclass
@@ -40,8 +55,33 @@ class Request:
     quiet: bool = False
     molecule: str = "smiles"
 
-    def locate(self, sample: Sequence[Numbered]) -> tuple[Header, int]:
-        """The header, and the place in `sample` of the first row of data."""
+    def sample(self, rows: Iterable[Numbered], in_comment: Callable[[], bool] = bool) -> Sample:
+        """The first of a table's `rows`, past any long preamble.
+
+        Args:
+            in_comment: Whether the row that was read last is behind a `#`.
+        """
+        rows, first = iter(rows), list[Numbered]()
+        for row in islice(rows, MOST_ABOVE):
+            first.append(row)
+            if not in_comment():
+                break
+        marked = max(len(first) - 1, 0)
+        first += islice(rows, SAMPLE_ROWS - 1 + marked)  # Comments must not outnumber the rows.
+        if self.revision < 4 or not first:
+            return Sample(first)
+        named = self.spelling.header is not False and self.names
+        if sum(len(row) for _, row in first) < _NARROW and (named or self.spelling.header):
+            first += islice(rows, MOST_ABOVE + SAMPLE_ROWS - len(first))
+        if isinstance(line := self.spelling.header, bool | None):
+            skipped = preamble([row for _, row in first], self.names if named else (), marked)
+        else:
+            skipped = min(sum(number < line for number, _ in first), len(first) - 1)
+        return Sample(first[skipped:][: SAMPLE_ROWS + 2 * max(marked - skipped, 0)], skipped)
+
+    def locate(self, first_rows: Sample) -> tuple[Header, int]:
+        """The header, and how many of the table's rows lie above its first row of data."""
+        sample, above = first_rows.rows, first_rows.skipped
         shape, asked = Shape([row for _, row in sample]), self.spelling.header
         if asked is None:
             place = shape.header(self.names)
@@ -51,19 +91,19 @@ class Request:
             place = (shape.header(self.names) or shape.top) if asked else None
         elif (place := next((i for i, (n, _) in enumerate(sample) if n == asked), None)) is None:
             raise InputError(f"data.header={asked} is not among the first rows of {self.path}.")
-        if skipped := shape.top if place is None else place:
+        if skipped := above + (shape.top if place is None else place):
             self.say("%d rows above the table in %s are skipped.", skipped, self.path.name)
         if place is None or (self.unnamed and not found(shape.rows[place], self.names)):
-            return self.header(self._given_names(shape)), shape.top
+            return self.header(self._given_names(shape)), above + shape.top
         names = trimmed(shape.rows[place])
         if shape.lacks_first_name(place):
             self.say("The first column of %s has no name, as R writes it.", self.path.name)
             names = ["", *names]
-        first = shape.first_row(place) if self.revision > 1 else place + 1
+        first = shape.first_row(place, self.revision > 3) if self.revision > 1 else place + 1
         if first > place + 1:
             message = "Under the header of %s, rows that are unlike the rest are skipped: %d."
             self.say(message, self.path.name, first - place - 1)
-        return self.header(names), first
+        return self.header(names), above + first
 
     def header(self, cells: Sequence[Any]) -> Header:
         names = [str(c).lstrip("\ufeff").strip() or f"Unnamed: {i}" for i, c in enumerate(cells)]

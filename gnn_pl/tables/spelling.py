@@ -38,6 +38,7 @@ class Spelling:
         decimal: `point` or `comma`.
         day_first: Whether 01/02/2024 is in February.
         missing: More spellings of a gap, such as `unknown` or -999.
+        not_missing: Targets such as -999 that look like a code for a gap, and are real.
         verbatim: Columns in which letter case matters, and `NA` is not a gap.
         quotes: False if a quotation mark is only ever part of the text.
         sheet: The name of a workbook's sheet.
@@ -50,6 +51,7 @@ class Spelling:
     day_first: bool | None = None
     encoding: str = "utf-8-sig"
     missing: Sequence[Any] | str | None = None
+    not_missing: Sequence[Any] | str | None = None
     verbatim: Sequence[str] | str | None = None
     quotes: bool = True
     sheet: str | None = None

@@ -11,9 +11,11 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 from scipy.io import arff
 
 from gnn_pl.core.errors import InputError, suggestion
-from gnn_pl.tables.cells import Cells, arrow_column
+from gnn_pl.tables.cells import Cells, Header, arrow_column
+from gnn_pl.tables.header import MOST_ABOVE, SAMPLE_ROWS, Shape
 from gnn_pl.tables.request import Request, block_rows
 
+_VERSIONED = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
 Grid = list[tuple[int, list[Any]]]  # Each row that is not blank, with its number.
 
 
@@ -21,9 +23,7 @@ def parquet_blocks(request: Request) -> Iterator[Cells]:
     """A file, or a folder of parts as Spark writes them."""
     path, done = request.path, 0
     try:
-        source = dataset.dataset(
-            path, format="parquet", partitioning="hive" if path.is_dir() else None
-        )
+        source = _parts(request) if path.is_dir() else dataset.dataset(path, format="parquet")
         header = request.header(stored := source.schema.names)
         named = dict(zip(header.names, stored, strict=True))
         if request.choose:
@@ -50,6 +50,38 @@ def parquet_blocks(request: Request) -> Iterator[Cells]:
         raise InputError(f"{path} {what}") from error
 
 
+def _parts(request: Request) -> Any:
+    """A folder's parts as one data set, with every column that any of them has."""
+    path = request.path
+    for marker, kind in _VERSIONED.items():
+        if (path / marker).is_dir():
+            raise InputError(
+                f"{path} is {kind} table, whose folder also holds deleted rows. Export its current "
+                "version as Parquet."
+            )
+    source = dataset.dataset(path, format="parquet", partitioning="hive")
+    if request.revision < 4:  # The first part's columns alone.
+        return source
+    types: dict[str, list[Any]] = {}
+    for schema in (source.schema, *(part.physical_schema for part in source.get_fragments())):
+        for column in schema:
+            types.setdefault(column.name, []).append(column.type)
+    for name in types.keys() - set(source.schema.names):
+        if alike := Header(source.schema.names, "").get(name):
+            raise InputError(f'Some parts of {path} have "{alike}", and others "{name}". Use one.')
+    united = pa.schema([(name, _common_type(each)) for name, each in types.items()])
+    return dataset.dataset(path, united, format="parquet", partitioning="hive")
+
+
+def _common_type(types: list[Any]) -> Any:
+    """The narrowest type that holds them all, or else text."""
+    try:
+        schemas = [pa.schema([("column", kind)]) for kind in set(types)]
+        return pa.unify_schemas(schemas, promote_options="permissive")[0].type
+    except pa.ArrowException:
+        return pa.large_string()
+
+
 def workbook_grid(request: Request) -> Grid:
     path, sheet = request.path, request.spelling.sheet
     try:
@@ -57,6 +89,11 @@ def workbook_grid(request: Request) -> Grid:
         filled = [name for name in book.sheet_names if book.get_sheet_by_name(name).height]
         visible = {s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible}
         shown = [name for name in filled if name in visible] or filled
+        if sheet is None and len(shown) > 1 and request.names:
+            sheets = {name: book.get_sheet_by_name(name) for name in shown}
+            shown = [name for name in shown if _has_columns(sheets[name], request)] or shown
+            if len(shown) == 1:
+                request.say('Of the sheets in %s, "%s" has the columns.', path.name, shown[0])
         if sheet is None and len(shown) > 1:
             raise InputError(f"{path} has the sheets {shown}. Choose one with data.sheet.")
         if sheet is not None and str(sheet) not in filled:
@@ -76,6 +113,17 @@ def workbook_grid(request: Request) -> Grid:
             row[left] = grid[top][left]
     rows = (list(map(_as_typed, row)) for row in grid)
     return [(i + 1, row) for i, row in enumerate(rows) if any(str(c).strip() for c in row)]
+
+
+def _has_columns(sheet: Any, request: Request) -> bool:
+    """Whether its header has the columns that are asked for. A sheet of notes may list them too."""
+    rows = (list(map(str, row)) for row in sheet.to_python(nrows=MOST_ABOVE + SAMPLE_ROWS))
+    sample = request.sample((0, row) for row in rows if any(map(str.strip, row)))
+    if len(sample.rows) < 2:
+        return False
+    shape = Shape([row for _, row in sample.rows])
+    header = Header(shape.rows[shape.header(request.names) or shape.top], "")
+    return len(header.names) > 1 and all(map(header.get, request.names))
 
 
 def _as_typed(cell: Any) -> Any:

@@ -13,14 +13,19 @@ from pyarrow import parquet
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.files import write_whole
+from gnn_pl.core.ownership import write_output
 from gnn_pl.tables.files import PARQUET
 
 _FORMULA = r"^[\t\r\n]|^\s*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]"
 _NUMBER = r"^ *[-+](\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)? *$"
 
 
-def write_table(path: Path | str, blocks: Iterable[pa.Table]) -> int:
+def write_table(path: Path | str, blocks: Iterable[pa.Table], command: str | None = None) -> int:
     """Parquet is verbatim. In CSV, text that a spreadsheet would run gets a `'` before it.
+
+    Args:
+        command: The command whose output this is. Only its earlier output may then be replaced.
+            Leave it out inside a run's folder, which the run has claimed.
 
     Returns:
         The number of rows.
@@ -29,8 +34,8 @@ def write_table(path: Path | str, blocks: Iterable[pa.Table]) -> int:
     suffix = path.suffix.lower()
     if suffix not in (".csv", ".tsv", *PARQUET):
         raise InputError(f"The name of the output, {path}, must end in .csv, .tsv or .parquet.")
-    first, rows = next(blocks), 0
-    with write_whole(path) as file:
+    with write_output(path, command) if command else write_whole(path) as file:
+        first, rows = next(blocks), 0
         if suffix not in PARQUET:
             return _write_csv(file, chain([first], blocks), "\t" if suffix == ".tsv" else ",")
         with parquet.ParquetWriter(file, first.schema) as writer:

@@ -51,6 +51,7 @@ def test_the_toy_experiment_draws_both_figures(cli):
 
 def test_optuna_tunes_by_the_validation_score(cli):
     line = "experiment=optuna data=toy trainer.max_epochs=1 'search.neurons=range(2,9)' "
+    line += "hydra.sweeper.storage=sqlite:///study.db hydra.sweeper.study_name=toy "
     cli(line + "search.generations=5 hydra.sweeper.n_trials=3 hydra.sweep.dir=s", folder=None)
     best = yaml.safe_load(Path("s/optimization_results.yaml").read_text())
     scores = [json.loads(p.read_text())["val/accuracy"] for p in Path("s").glob("*/metrics.json")]

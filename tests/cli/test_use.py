@@ -31,7 +31,7 @@ def test_from_a_file_to_a_model_in_use(cli, metrics):
     assert list(read_csv("out.csv")[0])[:3] == ["patient_id", "site", "prediction"]
     cli("run=alone.ckpt output=model.onnx", "export")
     made = {path.name for path in Path().iterdir()} - {"data"}
-    assert made == {"données.csv", "alone.ckpt", "scores.json", "out.csv", "model.onnx"}
+    assert made == {"données.csv", "alone.ckpt", "scores.json", "out.csv", "model.onnx", ".gnn_pl"}
 
 
 @pytest.mark.parametrize(

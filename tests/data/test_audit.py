@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gnn_pl import MLP, ArrayData, DataWarning, Rows, Run, TableData
+from gnn_pl import MLP, DataWarning, InputError, Rows, Run, TableData
 from gnn_pl.data.splits import in_fold, set_aside
 from gnn_pl.preprocessing.doubts import Tally
 from gnn_pl.tables.files import read_table
@@ -44,21 +44,19 @@ def test_a_strong_input_and_chance_repeats_are_no_fault():
     assert said(a=A > 0, b=B.round(), y=Y) == ""
 
 
-def test_repeated_rows_are_given_as_a_share():
-    four_times = {
-        name: np.tile(values[:75], 4) for name, values in {"a": A, "b": B, "y": Y}.items()
-    }
-    assert "% of the held-out rows repeat a training row" in said(**four_times)
-    np.savez("rows.npz", x=np.c_[four_times["a"], four_times["b"]], y=four_times["y"])
-    with pytest.warns(DataWarning, match="repeat a training row"):
-        ArrayData(path="rows.npz").setup()
+def test_repeats_that_may_be_common_cases_are_given_as_a_share():
+    columns = {name: np.tile(values[:12], 25) for name, values in {"a": A, "b": B, "y": Y}.items()}
+    assert "% of the held-out rows repeat a training row" in said(**columns)
 
 
 @pytest.mark.parametrize(("gap", "share"), [(-999, 0.2), (9999, 0.01), (-1, 0.1), (99, 0.05)])
 def test_a_stand_in_for_a_gap_is_named_with_its_cure(gap, share):
     a = np.where(np.arange(300) < 300 * share, gap, 20 + 4 * A)
     assert f"data.missing=[{gap}]" in said(a=a, b=B, y=C)
-    assert f'In "y", {gap} lies far' in said(b=B, y=a)
+    with pytest.raises(InputError, match=rf'"y" is {gap} in.*data.missing.*data.not_missing'):
+        said(b=B, y=a)
+    assert table_data(table(b=B, y=a), "y", missing=[gap]).train.y.min() > 0
+    assert not table_data(table(b=B, y=a), "y", not_missing=[gap]).warnings
 
 
 @pytest.mark.parametrize(
@@ -83,10 +81,6 @@ def test_replicates_and_subjects_are_named():
     a, b, y, animal = (np.tile(values[:75], 4) for values in (A, B, Y, np.arange(300)))
     assert 'repeat another but for "run"' in said(a=a, b=b, run=np.arange(300) // 75, y=y)
     assert 'same "animal" have the same "y"' in said(a=A, b=B, animal=animal, y=y)
-
-
-def test_numbers_with_a_unit_are_named():
-    assert "numbers with a unit" in said(a=[f"{70 + 9 * a:.1f} kg" for a in A], b=B, y=C)
 
 
 def test_a_few_far_values_are_named_and_flatten_nothing():

@@ -3,9 +3,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.datasets import dump_svmlight_file
 
-from gnn_pl import InputError
-from gnn_pl.datasets.array import ArrayData
+from gnn_pl import MLP, ArrayData, InputError, Run, evaluate_file, predict_file
+from tests.helpers import read_csv
 
 X = np.arange(180.0).reshape(90, 2)
 
@@ -87,3 +88,24 @@ def test_bad_files_are_named(name, content, message):
     Path(name).write_text(content)
     with pytest.raises(InputError, match=f"{name} {message}"):
         ArrayData(path=name).read()
+
+
+@pytest.mark.parametrize("name", ["rows.npz", "from_0.svm", "from_1.txt"])
+def test_a_model_predicts_and_scores_a_file_like_its_own(name):
+    def write(path, x, y):
+        if name.endswith("npz"):
+            return np.savez(path, x=x, y=y)
+        return dump_svmlight_file(x, y, path, zero_based="0" in name)
+
+    x = np.random.default_rng(0).normal(size=(100, 4)).astype(np.float32)
+    write(name, x, y := (x[:, 1] > 0).astype(int))
+    model = Run(data=ArrayData(path=name)).fit(MLP, max_epochs=5)
+    x[:, [0, 3]] = 0  # An svmlight file then shows neither its first index nor its width.
+    write(f"new_{name}", x, y)
+    assert predict_file(model, f"new_{name}", "out.csv", explain=1) == 100
+    found = [float(row["probability_1"]) for row in read_csv("out.csv")]
+    np.testing.assert_allclose(found, model.predict_proba(x)[:, 1], atol=1e-5)
+    assert (
+        evaluate_file(model, f"new_{name}")["accuracy"]
+        == (model.predict(x) == y.astype(str)).mean()
+    )

@@ -8,7 +8,8 @@ from rdkit.Chem import rdFingerprintGenerator
 from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
 
 from gnn_pl import MLP, InputError, Run, predict_file
-from gnn_pl.preprocessing.counted import FRAGMENT
+from gnn_pl.preprocessing.counted import FRAGMENT, Counted
+from gnn_pl.preprocessing.molecules import describe_molecules
 from gnn_pl.preprocessing.substructures import drawing
 from gnn_pl.tables.files import read_table
 from gnn_pl.tables.request import Request
@@ -113,3 +114,20 @@ def test_names_and_predictions_are_a_chemists():
             DataStructs.BulkTanimotoSimilarity(prints(Chem.MolFromSmiles(new[row])), known)
         )
         assert out.nearest_similarity[row] == pytest.approx(nearest)
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "same"),
+    [
+        ("C/C=C/CO", "C/C=C\\CO", False),
+        ("C[C@H](N)C(=O)O", "C[C@@H](N)C(=O)O", False),
+        ("C[C@H](O)[C@H](N)CF", "C[C@@H](O)[C@@H](N)CF", False),
+        ("C[C@H]1CC[C@H](O)CC1", "C[C@H]1CC[C@@H](O)CC1", False),
+        ("C[C@H](N)C(=O)O", "OC(=O)[C@H](C)N", True),
+        ("N.N.Cl[Pt]Cl", "Cl[Pt]Cl", True),
+    ],
+)
+def test_stereoisomers_differ_and_heavy_atoms_choose_the_parent(one, other, same):
+    x, names = describe_molecules([one, other], parent=True)
+    features = Counted(x, names).descriptors_and_common_fragments(1)  # Those that are always kept.
+    assert np.allclose(*Counted(x, names).dense(features), equal_nan=True) == same

@@ -1,4 +1,6 @@
 import json
+import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +8,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from gnn_pl import ImageFolder, InputError, Structure
+from gnn_pl import MLP, ImageFolder, InputError, Run, Structure, load_model, predict_file
 from gnn_pl.inference.checkpoint import read_checkpoint
 from gnn_pl.preprocessing.pictures import read_images
 from tests.helpers import read_csv
@@ -83,7 +85,6 @@ def test_stray_files_change_nothing_and_damaged_ones_are_named(caplog):
     [
         ("nowhere", "is not a folder"),
         ("sets/train/lying", "has no subfolders"),
-        ("sets", "data.path=sets/train data.test_path=sets/test"),
     ],
 )
 def test_the_wrong_folder_is_refused_with_its_cure(path, message):
@@ -125,3 +126,68 @@ def test_of_epochs_with_the_same_score_the_last_is_kept(cli):
     scores = pd.read_csv("run/logs/metrics.csv").groupby("epoch")["val/accuracy"].first()
     assert scores[28] == scores[29] == 1
     assert read_checkpoint(Path("run/model.ckpt"))["epoch"] == 29
+
+
+@pytest.mark.parametrize(
+    ("others", "tested"), [(["test"], 4), (["val"], 4), (["Valid", "test"], 6)]
+)
+def test_folders_of_splits_are_used_as_such(others, tested):
+    write_stripes("sets/train", 5)
+    for name, count in zip(others, (2, 3), strict=False):
+        write_stripes(f"sets/{name}", count)
+    rows, test = ImageFolder(path="sets").read()
+    assert (len(rows), len(test)) == (10 + 4 * (len(others) > 1), tested)
+
+
+def write_16_bit_colour(path, pixels):
+    """Pillow cannot write such a PNG."""
+
+    def chunk(kind, content):
+        return (
+            struct.pack(">I", len(content))
+            + kind
+            + content
+            + struct.pack(">I", zlib.crc32(kind + content))
+        )
+
+    lines = b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels)
+    header = struct.pack(">IIBBBBB", *pixels.shape[1::-1], 16, 2, 0, 0, 0)
+    chunks = chunk(b"IHDR", header), chunk(b"IDAT", zlib.compress(lines)), chunk(b"IEND", b"")
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunks))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "dtype", "unit", "offset"),
+    [
+        ("png", "u2", 1, 0),
+        ("png", "u2", 16, 0),
+        ("tif", "u2", 1, 30_720),
+        ("tif", "f4", 1 / 256, 0),
+        ("tif", "f4", 8, -1024),
+        ("png", "colour", 4, 0),
+    ],
+)
+def test_deep_images_are_read_on_one_scale_which_the_model_keeps(suffix, dtype, unit, offset):
+    shades = np.random.default_rng(0).integers(1, 256, size=(40, 6, 6))
+    shades[20:] //= 4  # A dim image must stay dim beside the others.
+    shades[0, 0, :2] = 0, 255
+    for number, pixels in enumerate(shades * unit + offset):
+        path = Path("deep", "ab"[number // 20], f"{number:02}.{suffix}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if dtype == "colour":
+            write_16_bit_colour(path, np.stack([pixels] * 3, -1))
+        else:
+            Image.fromarray(pixels.astype(dtype)).save(path)
+    data = ImageFolder(path="deep")
+    assert (data.read()[0].x == shades.reshape(40, -1)).all()
+    scores = Run(data=data, folder="run").train(MLP, max_epochs=1)
+    predict_file(model := load_model("run"), "deep/b", "dim.csv")
+    expected = model.predict_proba(shades[20:].reshape(20, -1).astype(np.uint8))[:, 0]
+    assert [float(row["probability_a"]) for row in read_csv("dim.csv")] == pytest.approx(
+        expected, abs=1e-5
+    )
+    assert {"majority/test/accuracy", "linear/test/accuracy"} < scores.keys()
+    assert all(
+        Path(row["file"]).parent.name == row["true_label"]
+        for row in read_csv("run/test_predictions.csv")
+    )

@@ -91,17 +91,23 @@ def test_a_group_stays_on_one_side_and_folds_test_each_once(caplog):
     assert "data.group" not in caplog.text
 
 
-@pytest.mark.parametrize("name", ["donor", "code"])
-def test_a_repeated_identifier_draws_a_warning(caplog, name):
-    table_data([[name, "x", "y"], *patients()[1:]], "y")
-    assert f'"{name}" looks like an identifier, and repeats' in caplog.text
+def test_a_repeated_identifier_groups_its_rows():
+    data = table_data(rows := [["donor", "x", "y"], *patients()[1:]], "y")
+    donors = [{rows[line - 1][0] for line in part.lines} for part in (data.train, data.test)]
+    assert not donors[0] & donors[1] and not data.warnings
 
 
-def test_a_test_file_is_matched_by_name_and_may_not_share_groups():
+def test_codes_that_may_be_groups_draw_a_warning(caplog):
+    table_data([["code", "x", "y"], *patients()[1:]], "y")
+    assert '"code" looks like an identifier, and repeats' in caplog.text
+
+
+def test_a_test_file_is_matched_by_name_and_may_not_share_rows_or_groups():
     test = write_csv("test.csv", [row[::-1] for row in clinic()[:31]], delimiter=";")
     data = table_data(clinic(), test_path=test)
-    known = {row.tobytes() for row in np.r_[data.train.x, data.val.x]}
-    assert len(data.test) == sum(row.tobytes() in known for row in data.test.x) == 30
+    assert len(data.test) == 30 and sorted([*data.train.lines, *data.val.lines]) == [
+        *range(32, 122)
+    ]
     with pytest.raises(InputError, match=r"has rows in both data\.path and data\.test_path"):
         table_data(clinic(), test_path=test, group="patient_id")
 

@@ -124,7 +124,7 @@ def test_a_long_table_trains_on_all_rows_that_are_not_held_out(name, monkeypatch
     held_out = np.r_[data.val.lines, data.test.lines] - 1 - name.endswith("csv")
     seen = trained_on(data)
     # The sample, and the first row of "low". The first rows of the other labels were drawn.
-    assert len(data.train) + len(held_out) == 401 and "rare" in data.train.task.outputs
+    assert len(data.train) + len(held_out) == 401 and len(data.train.task.outputs) == 3
     assert len(seen) == (3000 - len(held_out)) // 8 * 8 and not np.isin(seen, held_out).any()
     assert len(set(seen)) > 0.98 * len(seen) and 0.4 < (seen[:300] < 1500).mean() < 0.6
 

@@ -111,8 +111,10 @@ def test_class_weights_move_the_predictions_and_not_the_probabilities(fitted):
 def known(p, truth):
     """A model of two classes whose validation rows have these probabilities of `bad`."""
     outputs = torch.tensor(np.c_[np.log(p), np.log1p(-np.array(p))]).float()
-    held_out = HeldOut(outputs, 1 - torch.tensor(truth), None)
-    return TrainedModel(None, Task("classes", ("bad", "good")), Preprocessor(), held_out)
+    task = Task("classes", ("bad", "good"))
+    stored = {"outputs": outputs, "y": 1 - torch.tensor(truth)}  # As format 2 has them.
+    held_out = HeldOut.described(stored | dict.fromkeys(("average", "spread", "misses")), task)
+    return TrainedModel(None, task, Preprocessor(), held_out)
 
 
 @pytest.mark.parametrize(
@@ -159,7 +161,8 @@ def test_each_label_has_its_own_threshold_set_and_reasons(fitted):
         parts = out[[f"{name}_{part}" for part in ("baseline", "effect_1", "other_effects")]]
         np.testing.assert_allclose(parts.sum(axis=1), out[f"{name}_probability"], atol=1e-5)
     held = [truth in str(said) for truth, said in zip(NEW.status, out.status_classes, strict=True)]
-    assert np.mean(held) == pytest.approx(0.9, abs=0.025)
+    assert 0.88 < np.mean(held) < 0.94  # The class that the threshold picks is in the set too.
+    assert all(a in b for a, b in zip(out.status_prediction, out.status_classes, strict=True))
 
 
 @pytest.mark.parametrize(
@@ -206,7 +209,7 @@ def test_sets_of_classes_cover(fitted):
 def test_a_linear_models_effects_are_its_terms():
     network, task = torch.nn.Linear(3, 1), Task("regression", ("y",), (100.0,), (10.0,))
     model = TrainedModel(network, task, Preprocessor(Inputs(("a", "b", "c"))))
-    model = replace(model, held_out=HeldOut(None, None, torch.ones(3)))
+    model = replace(model, held_out=HeldOut(torch.ones(3)))
     with torch.inference_mode():
         why = model.explain(x := np.random.default_rng(0).normal(size=(600, 3)))
     np.testing.assert_allclose(

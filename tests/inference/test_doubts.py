@@ -112,7 +112,7 @@ def test_a_model_of_a_run_that_failed_says_so():
     Path("run/model.ckpt").write_bytes((RELEASE / "finished/group/model.ckpt").read_bytes())
     Path("run/error.txt").write_text("The loss turned NaN.")
     with pytest.warns(DataWarning, match="a run that failed.*turned NaN"):
-        load_model("run")
+        load_model("run/model.ckpt")
 
 
 def test_what_another_rdkit_changes_is_named(monkeypatch):

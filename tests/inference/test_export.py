@@ -1,17 +1,31 @@
 import json
+from functools import partial
 
 import numpy as np
 import onnx
 import onnxruntime
+import pandas as pd
 import pytest
 import torch
 
-from gnn_pl import BSNN, GroupNetwork, Structure, export_onnx, load_model
+from gnn_pl import (
+    BSNN,
+    MLP,
+    MSBPSO,
+    AdditiveNetwork,
+    BundleSearch,
+    GroupNetwork,
+    PrunableMLP,
+    Run,
+    Structure,
+    export_onnx,
+    load_model,
+)
 from gnn_pl.core.inputs import Inputs, numbered
 from gnn_pl.core.tasks import Task
 from gnn_pl.inference.model import TrainedModel
 from gnn_pl.preprocessing.preprocessor import Preprocessor
-from tests.helpers import FIXTURES, random_bundles, random_mask
+from tests.helpers import FIXTURES, clinic, random_bundles, random_mask, table_data
 
 
 def assert_equal_under_onnxruntime(model):
@@ -65,3 +79,41 @@ def test_bundles_with_their_norms_and_whitening_folded_in(activation):
 def test_the_bsnns_variants(variant):
     network = BSNN(Structure.load(FIXTURES / "v1" / "tree.npz"), **variant)
     assert_equal_under_onnxruntime(trained(network, Task("labels", ("a", "b", "c"))))
+
+
+def assert_same_in_every_call(model, feed, expected, raw=False):
+    export_onnx(model, "threads.onnx", raw=raw)
+    (options := onnxruntime.SessionOptions()).intra_op_num_threads = 4
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = onnxruntime.InferenceSession("threads.onnx", options)
+    feed = {given.name: feed[given.name] for given in session.get_inputs()}
+    for _ in range(40):
+        np.testing.assert_allclose(session.run(["probabilities"], feed)[0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("network", "search"),
+    [
+        (AdditiveNetwork, None),
+        (GroupNetwork, MSBPSO(neurons=8, generations=3)),
+        (GroupNetwork, BundleSearch(connections=2000)),
+        (partial(BSNN, start="mean", head_width=8), None),
+        (partial(MLP, hidden=[8]), None),
+        (partial(PrunableMLP, hidden=[8]), None),
+    ],
+)
+def test_a_table_with_dates_gets_the_same_answers_on_four_threads(network, search):
+    rows = clinic(4000)
+    model = Run(data=table_data(rows[:300]), search=search, ensemble=1).fit(network, max_epochs=2)
+    frame = pd.DataFrame(rows[1:], columns=rows[0]).replace({"dose": {"": "nan"}})
+    columns = {name: frame[[name]].to_numpy(object) for name in frame}
+    columns |= {name: frame[[name]].to_numpy(float) for name in ("age", "dose")}
+    assert_same_in_every_call(model, {"x": model.encode(frame)}, model.predict_proba(frame))
+    assert_same_in_every_call(model, columns, model.predict_proba(frame), raw=True)
+
+
+@pytest.mark.parametrize("name", ["v1/cnn.ckpt", "v1/resnet.ckpt", "v2/release/finished/bundles"])
+def test_images_get_the_same_answers_on_four_threads(name):
+    model = load_model(FIXTURES / name)
+    x = np.random.default_rng(0).random((4000, len(model.preprocessor.inputs)), np.float32)
+    assert_same_in_every_call(model, {"x": model.encode(x)}, model.predict_proba(x))

@@ -9,9 +9,12 @@ from gnn_pl.tables import request
 from tests.helpers import FIXTURES, clinic, read_csv, table_data, write_csv
 
 
-def train(rows, target="diagnosis", **settings):
-    """Trains and tests on the same file. Returns the stored model and its test scores."""
-    data = table_data(rows, target, test_path="table.csv", **settings)
+def train(rows, target="diagnosis", test=None, **settings):
+    """Returns the stored model, and its test scores. `table.csv` holds `test`, or else `rows`."""
+    write_csv("table.csv", test or rows)
+    data = table_data(
+        write_csv("train.csv", rows), target, test_path=test and "table.csv", **settings
+    )
     metrics = Run(data=data, search=PSA(), folder="run", report=False).train(
         BSNN, BP(), max_epochs=8
     )
@@ -19,7 +22,7 @@ def train(rows, target="diagnosis", **settings):
 
 
 def test_predictions_equal_the_runs_test_in_any_order_of_columns_and_size_of_block(monkeypatch):
-    model, scores = train(rows := clinic())
+    model, scores = train(clinic(seed=1), test=(rows := clinic()))
     monkeypatch.setattr(request, "_BLOCK_ROWS", 7)
     assert evaluate_file(model, "table.csv") == pytest.approx(scores | {"rows": 120}, abs=1e-6)
     needed = [[row[5], row[0], *row[1:5], "extra"] for row in rows]
@@ -80,13 +83,16 @@ def test_regression_comes_back_in_the_targets_units():
 
 
 def test_rejected_molecules_keep_their_rows_and_are_marked():
-    smiles = ["C" * n + end for n in range(1, 9) for end in ("O", "N", "Cl")] + ["not one", ""]
-    rows = [
-        ["smiles", "O", "N"],
-        *([s, "yes" if "O" in s else "no", int("N" in s)] for s in smiles),
-    ]
-    model, scores = train(rows, ["O", "N"], smiles="smiles")
-    assert evaluate_file(model, "table.csv") == pytest.approx(scores | {"rows": 26}, abs=1e-6)
+    def chains(start):
+        smiles = [start + "C" * n + end for n in range(1, 9) for end in ("O", "N", "Cl")]
+        cells = ([s, "yes" if "O" in s else "no", int("N" in s)] for s in [*smiles, "not one", ""])
+        return [["smiles", "O", "N"], *cells]
+
+    model, scores = train(chains("F"), ["O", "N"], chains(""), smiles="smiles")
+    assert evaluate_file(model, "table.csv") == pytest.approx(scores | {"rows": 24}, abs=1e-6)
+    new = {"smiles": ["not a molecule", "CCO"]}
+    for answers in (model.predict(new), model.predict_proba(new), model.explain(new, "O").values):
+        assert np.isnan(answers[0]).all() and np.isfinite(answers[1]).all()
     predict_file(model, "table.csv", "out.csv")
     found = read_csv("out.csv")
     assert [row["molecule_rejected"] for row in found] == ["false"] * 24 + ["true"] * 2

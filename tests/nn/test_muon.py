@@ -41,3 +41,16 @@ def test_the_output_layer_is_left_to_adamw():
     matrices, others = hidden_matrices(network)
     assert [tuple(m.shape) for m in matrices] == [(2, 1, 3, 3), (5, 4)]
     assert len(others) == 4
+
+
+def test_one_cycle_moves_its_rate_and_its_momentum():
+    layer = torch.nn.Linear(3, 2)
+    optimizer = Muon([layer.weight], [layer.bias])
+    schedule, momenta = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.3, total_steps=60), []
+    for _ in range(60):
+        optimizer.zero_grad()
+        (loss := layer(torch.eye(3)).sub(5).square().mean()).backward()
+        optimizer.step()
+        schedule.step()
+        momenta.append(optimizer.param_groups[0]["momentum"])
+    assert loss < 2 and min(momenta) == pytest.approx(0.85)

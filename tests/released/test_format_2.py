@@ -2,13 +2,15 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 
-from gnn_pl import Structure, load_model
-from tests.helpers import FIXTURES, RELEASE
+from gnn_pl import Structure, load_model, predict_file
+from tests.helpers import FIXTURES, RELEASE, run_process
 
 
 @pytest.mark.parametrize(
@@ -44,3 +46,18 @@ def test_bundles_predict_from_images_as_they_did(cli):
     loss = json.loads(Path("finished/bundles/metrics.json").read_text())["test/loss"]
     assert json.loads(Path("now.json").read_text())["loss"] == pytest.approx(loss, rel=1e-4)
     assert len(Structure.load("finished/bundles/structure.npz").layers()) == 2
+
+
+@pytest.mark.parametrize("name", ["copies", "molecules"])
+def test_it_resumes_under_its_own_rules_and_then_holds_no_rows(cli, monkeypatch, name):
+    """One table has copies, subtotals, units and lone words. The other has salts and isomers."""
+    shutil.copytree(FIXTURES / "v2" / "release", ".", dirs_exist_ok=True)
+    monkeypatch.setenv("MKL_CBWR", "COMPATIBLE")  # Intel's tanh then rounds as AMD's does.
+    run_process([Path(sys.executable).with_name("gnn-train"), f"resume=interrupted/{name}"])
+    then = pd.read_csv(f"predictions/{name}.csv")
+    for state in ("finished", "interrupted"):
+        predict_file(load_model(f"{state}/{name}"), f"{name}.csv", f"{state}.csv")
+        now = pd.read_csv(f"{state}.csv").drop(columns="warning")
+        pd.testing.assert_frame_equal(now, then.drop(columns="warning"), atol=1e-3)
+    about = torch.load(f"interrupted/{name}/model.ckpt", weights_only=True)["gnn_pl"]
+    assert about["format_version"] == 3 and "y" not in about["held_out"]

@@ -136,10 +136,10 @@ def test_a_report_tells_the_seeds_of_python_runs_apart(cli):
 def test_python_is_kept_out_of_a_folder_in_use(monkeypatch):
     monkeypatch.setattr("gnn_pl.runs.folder._PATIENCE", 0)
     quick()
-    before = {path: path.read_bytes() for path in Path("run").rglob("*.*")}
+    before = {path: path.read_bytes() for path in Path("run").rglob("[!.]*.*")}
     with FileLock("run/.lock"), pytest.raises(InputError, match="Another process is running"):
         quick(seed=1)
-    assert {path: path.read_bytes() for path in Path("run").rglob("*.*")} == before
+    assert {path: path.read_bytes() for path in Path("run").rglob("[!.]*.*")} == before
 
 
 def test_a_training_carries_on_from_a_search_and_a_search_leaves_it_alone():
@@ -184,7 +184,7 @@ def test_a_run_stopped_before_it_replaced_another_never_gives_the_others_results
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(Toy, "read", press_ctrl_c)
         cli(f"{QUICK} seed=1")
-    assert json.loads(Path("run/metrics.json").read_text()) == old
+    assert json.loads(Path("run/earlier_runs/1/metrics.json").read_text()) == old
     cli("resume=run")
     cli(f"{QUICK} seed=1", folder="whole")
     assert_same_run("run", "whole")

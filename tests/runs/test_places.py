@@ -6,11 +6,22 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from pytorch_lightning import Callback
 from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
 
-from gnn_pl import BSNN, DenseSearch, GroupNetwork, InputError, Run, Toy, load_model
-from tests.helpers import FIXTURES, command, read_csv, run_process, table, write_csv
+from gnn_pl import (
+    BSNN,
+    AdditiveNetwork,
+    DenseSearch,
+    GroupNetwork,
+    InputError,
+    Run,
+    Structure,
+    Toy,
+    load_model,
+)
+from tests.helpers import FIXTURES, command, random_bundles, read_csv, run_process, table, write_csv
 
 FORKED = f"""
 import multiprocessing, numpy as np, torch
@@ -110,3 +121,27 @@ def test_an_experiment_takes_a_key_that_only_its_contenders_have(cli):
     line = "experiment=bsnn_tox21 data=toy seed=0 contender=bsnn,backbone_only model.head_width=3"
     cli(f"{line} trainer.max_epochs=1 hydra.sweep.dir=sweep")
     assert [load_model(f"sweep/{job}").network.head_width for job in (0, 1)] == [3, 3]
+
+
+@pytest.mark.parametrize(
+    "line", ["model=mlp model.hidden=[100000,100000]", "model=cnn model.channels=[9000,9000]"]
+)
+def test_a_network_past_the_limit_is_refused_before_it_is_built(cli, line):
+    with pytest.raises(SystemExit, match="weights, and the limit is 500,000,000"):
+        cli(line)
+
+
+def test_networks_are_built_on_the_default_device_and_keep_their_indices():
+    terms = Structure.load(FIXTURES / "v2/release/finished/additive/structure.npz")
+    for kind, structure in ((AdditiveNetwork, terms), (GroupNetwork, random_bundles())):
+        with torch.device("meta"):
+            network = kind(structure)
+        tensors = [
+            v for m in network.modules() for v in vars(m).values() if isinstance(v, torch.Tensor)
+        ]
+        assert {t.device.type for t in (*tensors, *network.parameters(), *network.buffers())} == {
+            "meta"
+        }
+        plain, x = kind(structure).eval(), torch.randn(3, len(structure.inputs))
+        network.to_empty(device="cpu").eval().load_state_dict(plain.state_dict())
+        torch.testing.assert_close(network(x), plain(x))

@@ -26,7 +26,6 @@ from gnn_pl.data.own import OwnData
 from gnn_pl.datasets.embedded import Digits, Toy
 from gnn_pl.nn.baselines import CNN, MLP
 from gnn_pl.nn.pruned import PrunableMLP
-from gnn_pl.runs.folder import RESULTS
 from gnn_pl.runs.run import Run
 from tests.helpers import blobs, draw_hierarchy
 
@@ -115,7 +114,8 @@ def test_a_nan_loss_stops_the_run_and_leaves_no_results(tmp_path):
     train(tmp_path, max_epochs=1)
     with pytest.raises(InputError, match=r"NaN.*Lower the learning rate"):
         train(tmp_path, lr=1e30)
-    assert {path.name for path in tmp_path.iterdir()} & set(RESULTS) == {"structure.npz"}
+    assert not {path.name for path in tmp_path.iterdir()} & {"metrics.json", "model.ckpt"}
+    assert load_model(tmp_path / "earlier_runs/1").task.outputs
     assert "turned NaN" in (tmp_path / "error.txt").read_text()
 
 

@@ -103,12 +103,17 @@ def test_another_encoding_must_be_named(encoding):
     assert_same(table_data(path, encoding=encoding))
 
 
-def test_one_of_several_sheets_must_be_named():
+def test_a_sheet_must_be_named_only_if_several_have_the_target():
     book = openpyxl.Workbook()
     book.active.append(["Notes"])
     sheet = book.create_sheet("Rows")
     for row in CLEAN:
         sheet.append(row)
+    for row in (["Column", "Meaning"], ["diagnosis", "What the doctor found"], ["age", "In years"]):
+        book.active.append(row)
+    book.save("a.xlsx")
+    assert_same(table_data(Path("a.xlsx")))
+    book.copy_worksheet(sheet)
     book.save("a.xlsx")
     with pytest.raises(InputError, match=r"data\.sheet"):
         table_data(Path("a.xlsx"))

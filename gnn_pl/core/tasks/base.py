@@ -15,7 +15,7 @@ from gnn_pl.core.inputs import numbered
 from gnn_pl.core.kinds import Kinds
 from gnn_pl.core.tasks.chances import Chances, calibration_error
 from gnn_pl.core.tasks.losses import full_precision
-from gnn_pl.core.tasks.ranking import means
+from gnn_pl.core.tasks.ranking import Weights, means
 
 TASKS: Kinds["Task"] = Kinds("task")
 
@@ -209,43 +209,56 @@ class Task:
         """
         return outputs
 
-    def score(self, outputs: Tensor, y: Tensor, detailed: bool = True) -> dict[str, float]:
+    def score(
+        self, outputs: Tensor, y: Tensor, detailed: bool = True, weights: Weights = None
+    ) -> dict[str, float]:
         """The mean `loss` and the `scores`. If any output is not finite, just a loss of NaN.
 
         Args:
             outputs: `(rows, outputs)`, the network's own values.
             y: The encoded targets.
             detailed: Add the scores that take longer, such as those for unbalanced classes.
+            weights: `(rows,)`, how much each row counts. A task of your own need not take them.
         """
         if not torch.isfinite(outputs).all():
             return {"loss": float("nan")}
-        scores = self.scores(outputs, y, detailed)
+        scores = self.scores(outputs, y, detailed, **_if_any(weights))
         if detailed and (each := self.chances(outputs)):
-            scores["calibration_error"] = calibration_error(each, y)
+            scores["calibration_error"] = calibration_error(each, y, weights)
         main = {name: scores[name] for name in [self.score_name] if name in scores}
-        return {"loss": float(self.loss(outputs, y).mean())} | main | scores
+        losses = self.loss(outputs, y)
+        loss = losses.mean() if weights is None else np.average(losses.double(), weights=weights)
+        return {"loss": float(loss)} | main | scores
 
-    def scores(self, outputs: Tensor, y: Tensor, detailed: bool) -> dict[str, float]:
+    def scores(
+        self, outputs: Tensor, y: Tensor, detailed: bool, weights: Weights = None
+    ) -> dict[str, float]:
         """The mean of each of `target_scores`. Of several outputs, each gets `<name>/<score>` too.
 
         A target with fewer than two distinct values here has no score, and is left out.
 
         Args:
-            outputs, y, detailed: As for `score`.
+            outputs, y, detailed, weights: As for `score`.
         """
-        name = self.score_name
-        each = {key: self.target_scores(*pair) for key, pair in self.pairs(outputs, y).items()}
+        name, each = self.score_name, {}
+        known = dict(zip(self._names(outputs), ~_beside(outputs, y).isnan().numpy().T, strict=True))
+        for key, pair in self.pairs(outputs, y).items():
+            own_weights = None if weights is None else weights[known[key]]
+            each[key] = self.target_scores(*pair, **_if_any(own_weights))
         scores = {k: v for k, v in means(list(each.values())).items() if detailed or k == name}
         own = {f"{key}/{name}": float(found[name]) for key, found in each.items()}
         return scores | (own if outputs.shape[1] > 1 else {})
 
-    def target_scores(self, truth: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+    def target_scores(
+        self, truth: np.ndarray, predicted: np.ndarray, weights: Weights = None
+    ) -> dict[str, float]:
         """One output's scores by name, with `score_name` among them.
 
         Args:
             truth, predicted: `(rows,)` each, from `pairs`.
+            weights: As for `score`.
         """
-        return {"r2": r2_score(truth, predicted)}
+        return {"r2": r2_score(truth, predicted, sample_weight=weights)}
 
     def pairs(self, outputs: Tensor, y: Tensor) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """By output, the known encoded targets and their activated outputs, if the targets vary.
@@ -257,7 +270,7 @@ class Task:
         for i, truth in enumerate(_beside(outputs, y).float().numpy().T):
             known = ~np.isnan(truth)
             if len(np.unique(truth[known])) > 1:
-                pairs[self.outputs[i] if self.outputs else str(i)] = truth[known], values[known, i]
+                pairs[self._names(outputs)[i]] = truth[known], values[known, i]
         return pairs
 
     def predict(self, outputs: Tensor) -> np.ndarray:
@@ -312,6 +325,9 @@ class Task:
         scaled = graph.add("Mul", graph.cast(outputs, dtype), scale.astype(dtype))
         return str(graph.add("Add", scaled, center.astype(dtype), name="predictions"))
 
+    def _names(self, outputs: Tensor) -> tuple[str, ...]:
+        return self.outputs or numbered("", outputs.shape[1])
+
     def _tempered(self, outputs: Tensor) -> Tensor:
         if not self.temperature:
             return outputs
@@ -329,6 +345,11 @@ class Task:
     @property
     def _prefixes(self) -> list[str]:
         return [f"{name}_" for name in self.outputs] if len(self.outputs) > 1 else [""]
+
+
+def _if_any(weights: Weights) -> dict[str, np.ndarray]:
+    """As a keyword, which the methods of a user's own task need not have."""
+    return {} if weights is None else {"weights": weights}
 
 
 def _beside(outputs: Tensor, y: Tensor) -> Tensor:

@@ -4,15 +4,14 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.inputs import numbered
 from gnn_pl.core.tasks.base import TASKS, TargetColumns, Task
 from gnn_pl.core.tasks.chances import Chances, fit_calibration
-from gnn_pl.core.tasks.losses import cross_entropy
-from gnn_pl.core.tasks.ranking import log_odds, mean_recall, means, ranking_scores
+from gnn_pl.core.tasks.losses import cross_entropy, on_device
+from gnn_pl.core.tasks.ranking import Weights, log_odds, mean_recall, means, ranking_scores
 
 MOST_CLASSES = 1000
 
@@ -62,15 +61,17 @@ class Classes(Task):
         return replace(self, temperature=(temperature,) * count, offsets=tuple(offsets.tolist()))
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
-        return cross_entropy(outputs, y, torch.tensor(self.weights) if self.weights else None)
+        return cross_entropy(outputs, y, on_device(self.weights, outputs))
 
     def activate(self, outputs: Tensor) -> Tensor:
         return self._tempered(outputs).softmax(1)
 
-    def scores(self, outputs: Tensor, y: Tensor, detailed: bool) -> dict[str, float]:
+    def scores(
+        self, outputs: Tensor, y: Tensor, detailed: bool, weights: Weights = None
+    ) -> dict[str, float]:
         """Each class is ranked against the rest. Of two classes, only the rarer is."""
         truth, predicted = y.long().numpy(), outputs.argmax(1).numpy()
-        scores = {"accuracy": int((truth == predicted).sum()) / len(y)}
+        scores = {"accuracy": float(np.average(truth == predicted, weights=weights))}
         if not detailed:
             return scores
         classes, counts = np.unique(truth, return_counts=True)
@@ -78,8 +79,8 @@ class Classes(Task):
         if outputs.shape[1] == len(classes) == 2:
             ranked = [int(counts[1] <= counts[0])]
         odds = log_odds(outputs)
-        scores |= means([ranking_scores(truth == c, odds[:, c]) for c in ranked])
-        return scores | {"balanced_accuracy": mean_recall(truth, predicted)}
+        scores |= means([ranking_scores(truth == c, odds[:, c], weights) for c in ranked])
+        return scores | {"balanced_accuracy": mean_recall(truth, predicted, weights)}
 
     def predict(self, outputs: Tensor) -> np.ndarray:
         return np.array(self.outputs or range(outputs.shape[1]))[outputs.argmax(1).numpy()]

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -12,7 +11,8 @@ from gnn_pl.core.errors import InputError
 from gnn_pl.core.inputs import numbered
 from gnn_pl.core.tasks.base import TASKS, TargetColumns, Task
 from gnn_pl.core.tasks.chances import Chances, fit_calibration
-from gnn_pl.core.tasks.ranking import mean_recall, ranking_scores
+from gnn_pl.core.tasks.losses import on_device
+from gnn_pl.core.tasks.ranking import Weights, mean_recall, ranking_scores
 
 
 class Labels(Task):
@@ -53,15 +53,17 @@ class Labels(Task):
         return replace(self, temperature=temperature, offsets=offsets)
 
     def target_loss(self, outputs: Tensor, y: Tensor) -> Tensor:
-        weights = torch.tensor(self.weights).to(outputs) if self.weights else None
+        weights = on_device(self.weights, outputs)
         return F.binary_cross_entropy_with_logits(outputs, y, pos_weight=weights, reduction="none")
 
     def activate(self, outputs: Tensor) -> Tensor:
         return self._tempered(outputs).sigmoid()
 
-    def target_scores(self, truth: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
-        recall = mean_recall(truth.astype(int), predicted > 0)
-        return ranking_scores(truth, predicted) | {"balanced_accuracy": recall}
+    def target_scores(
+        self, truth: np.ndarray, predicted: np.ndarray, weights: Weights = None
+    ) -> dict[str, float]:
+        recall = mean_recall(truth.astype(int), predicted > 0, weights)
+        return ranking_scores(truth, predicted, weights) | {"balanced_accuracy": recall}
 
     def predict(self, outputs: Tensor) -> np.ndarray:
         return (outputs > 0).numpy().astype(int)

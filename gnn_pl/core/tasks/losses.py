@@ -1,6 +1,7 @@
 """What the tasks' losses share."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import torch
 import torch.nn.functional as F
@@ -11,8 +12,18 @@ Energy = Callable[[Tensor, Tensor], Tensor]
 
 
 def cross_entropy(outputs: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
-    weights = None if weights is None else weights.to(outputs)
     return F.cross_entropy(outputs, y.long(), weights, reduction="none")
+
+
+def on_device(weights: tuple[float, ...], like: Tensor) -> Tensor | None:
+    """Class weights with the device and type of `like`, or `None` if there are none."""
+    return _copied(tuple(weights), like.device, like.dtype) if weights else None
+
+
+@lru_cache(maxsize=16)  # A copy in every step would make a GPU wait for the host.
+def _copied(weights: tuple[float, ...], device: torch.device, dtype: torch.dtype) -> Tensor:
+    with torch.inference_mode(False):
+        return torch.tensor(weights, dtype=dtype, device=device)
 
 
 def full_precision(values: Tensor) -> torch.dtype:

@@ -5,10 +5,17 @@ import torch
 from sklearn.metrics import average_precision_score, roc_auc_score
 from torch import Tensor
 
+Weights = np.ndarray | None  # `(rows,)`, how much each row counts, or `None` for once each.
 
-def ranking_scores(truth: np.ndarray, logits: np.ndarray) -> dict[str, float]:
+
+def ranking_scores(
+    truth: np.ndarray, logits: np.ndarray, weights: Weights = None
+) -> dict[str, float]:
     # Ranked on raw logits: probabilities above 1 - 1e-8 all round to 1, and would tie.
-    return {"auc": roc_auc_score(truth, logits), "pr_auc": average_precision_score(truth, logits)}
+    return {
+        "auc": roc_auc_score(truth, logits, sample_weight=weights),
+        "pr_auc": average_precision_score(truth, logits, sample_weight=weights),
+    }
 
 
 def log_odds(outputs: Tensor) -> np.ndarray:
@@ -21,9 +28,10 @@ def log_odds(outputs: Tensor) -> np.ndarray:
     return (outputs - rest.scatter(1, top, without_top)).numpy()
 
 
-def mean_recall(truth: np.ndarray, predicted: np.ndarray) -> float:
-    counts = np.bincount(truth)
-    return float(np.mean(np.bincount(truth, truth == predicted)[counts > 0] / counts[counts > 0]))
+def mean_recall(truth: np.ndarray, predicted: np.ndarray, weights: Weights = None) -> float:
+    counts = np.bincount(truth, weights)
+    hits = np.bincount(truth, (truth == predicted) * (1 if weights is None else weights))
+    return float(np.mean(hits[counts > 0] / counts[counts > 0]))
 
 
 def means(each: list[dict[str, float]]) -> dict[str, float]:

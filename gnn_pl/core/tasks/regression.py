@@ -1,10 +1,13 @@
 """Each row has a number for each target, or a gap."""
 
+from functools import partial
+
 import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
 from gnn_pl.core.tasks.base import Task
+from gnn_pl.core.tasks.ranking import Weights
 
 
 class Regression(Task):
@@ -16,9 +19,11 @@ class Regression(Task):
     def target_loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         return F.mse_loss(outputs, y, reduction="none")
 
-    def scores(self, outputs: Tensor, y: Tensor, detailed: bool) -> dict[str, float]:
+    def scores(
+        self, outputs: Tensor, y: Tensor, detailed: bool, weights: Weights = None
+    ) -> dict[str, float]:
         """In detail also each target's `mae` and `rmse`, in its own units."""
-        scores = super().scores(outputs, y, detailed)
+        scores = super().scores(outputs, y, detailed, weights)
         if not detailed or y.numel() != outputs.numel():
             return scores
         errors = (self.activate(outputs).double() - y.reshape(outputs.shape)).numpy() * (
@@ -26,7 +31,8 @@ class Regression(Task):
         )
         for place, each in enumerate(errors.T):
             prefix = f"{self.outputs[place] if self.outputs else place}/" * (errors.shape[1] > 1)
-            if len(known := each[~np.isnan(each)]):
-                scores[f"{prefix}mae"] = float(np.abs(known).mean())
-                scores[f"{prefix}rmse"] = float(np.sqrt(np.square(known).mean()))
+            if (known := ~np.isnan(each)).any():
+                mean = partial(np.average, weights=None if weights is None else weights[known])
+                scores[f"{prefix}mae"] = float(mean(np.abs(each[known])))
+                scores[f"{prefix}rmse"] = float(np.sqrt(mean(np.square(each[known]))))
         return scores

@@ -1,0 +1,87 @@
+"""What we may replace: only what we wrote.
+
+Whatever writes where a user keeps files asks here first. The evidence is a receipt in a hidden
+folder beside the files, so that it travels with them. An output's receipt holds a hash of its
+content, and a run's receipt lists the names of its files.
+"""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from gnn_pl.core.errors import InputError
+from gnn_pl.core.files import write_whole
+
+RECEIPTS = ".gnn_pl"
+_RUN_RECEIPT = "run"
+
+
+def require_replaceable(path: Path | str, command: str) -> None:
+    """Refuse an output's name unless it is free, or holds what this command last wrote there.
+
+    Args:
+        path: The output. A symbolic link stands for the file that it points to.
+        command: The writer's name, such as `predict`.
+    """
+    file = Path(path).expanduser().resolve()
+    if not file.exists():
+        return
+    if not (file.stat().st_mode & stat.S_IWUSR and os.access(file, os.W_OK)):
+        raise InputError(f"{path} is read-only. Give the output another name.")
+    receipt = _receipt_of(file)
+    unchanged = file.is_file() and receipt.is_file()
+    if holds_something(file) and not (unchanged and receipt.read_bytes() == _stamp(file, command)):
+        raise InputError(
+            f"{path} exists, and is not an unchanged output of gnn-{command}. Give the output "
+            "another name, or delete that file."
+        )
+
+
+@contextmanager
+def write_output(path: Path | str, command: str) -> Iterator[BinaryIO]:
+    """Open an output for writing, as `write_whole` does, if `require_replaceable` allows it."""
+    require_replaceable(path, command)
+    file = Path(path).expanduser().resolve()
+    with write_whole(file) as stream:
+        yield stream
+        require_replaceable(path, command)  # A long job leaves time for a file to appear.
+    with write_whole(_receipt_of(file)) as receipt:
+        receipt.write(_stamp(file, command))
+
+
+def holds_something(path: Path) -> bool:
+    """Whether replacing it would lose anything. An empty file, as `mktemp` makes, holds nothing."""
+    return path.is_dir() or (path.exists() and path.stat().st_size > 0)
+
+
+def run_files(folder: Path) -> set[str] | None:
+    """The names that a run has recorded as its own in `folder`, or `None` without a receipt."""
+    receipt = folder / RECEIPTS / _RUN_RECEIPT
+    return set(receipt.read_text().splitlines()) if receipt.is_file() else None
+
+
+def record_run_files(folder: Path, names: Iterable[str]) -> None:
+    """Write the receipt that `run_files` reads."""
+    with write_whole(folder / RECEIPTS / _RUN_RECEIPT) as receipt:
+        receipt.write("".join(f"{name}\n" for name in sorted(names)).encode())
+
+
+def move_files(names: Iterable[str], source: Path, target: Path) -> None:
+    """Move those of `names` that exist from one folder to another, in the order given."""
+    for name in names:
+        if (source / name).exists():
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            (source / name).replace(target / name)
+
+
+def _receipt_of(file: Path) -> Path:
+    return file.parent / RECEIPTS / f"{file.name}.receipt"
+
+
+def _stamp(file: Path, command: str) -> bytes:
+    with file.open("rb") as content:
+        return f"{command} {hashlib.file_digest(content, 'sha256').hexdigest()}\n".encode()

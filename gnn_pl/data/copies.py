@@ -1,0 +1,172 @@
+"""Finding the rows that are copies of each other, which must stay on one side of every split.
+
+Equal rows are not always copies. In a table of three yes-or-no columns every row has many equals,
+and so will every new row. So rows count as copies only if chance would seldom have made them equal.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from gnn_pl.preprocessing.counted import FRAGMENT, STEREO, Counted
+from gnn_pl.preprocessing.similarity import Described
+
+_BY_CHANCE = 0.25  # Rows are no copies if chance would give that many with the same values.
+_MOST_COPIES = 10  # More equal rows are a common case, if they are also this share of all rows:
+_COMMON_SHARES = 0.02, 0.05  # for equal inputs, and for equal inputs and targets.
+_FEWEST_DISTINCT = 10
+_SENTENCE = 5  # Different words. A shorter text beside other columns is more like a category.
+_COLUMNS_WEIGHED = 64
+
+
+@dataclass
+class RowIdentity:
+    """Tells which rows are equal, and whether that can be chance.
+
+    Args:
+        columns: The rows' inputs. Each is `(rows,)` of numbers or text, a dense or sparse
+            `(rows, inputs)`, the `Counted` words of texts, or `Described` molecules.
+        y: Their targets.
+        never_by_chance: Whether equal inputs are always copies, as images are.
+    """
+
+    columns: Sequence[Any]
+    y: np.ndarray
+    never_by_chance: bool = False
+
+    @cached_property
+    def keys(self) -> np.ndarray:
+        """`(rows, 2)` of hashes: of the inputs, and of the inputs with the targets.
+
+        Where a row has a molecule or a sentence, the first is of that alone.
+        """
+        inputs, content = np.zeros((2, len(self.y)), np.uint64)
+        for column in self.columns:
+            inputs = _mixed(inputs + (own := hashes(column)))
+            if (whole := _is_content(column)) is not None:
+                content = np.where(whole, _mixed(content + own), content)
+        return np.c_[np.where(self._has_content, content, inputs), _mixed(inputs + hashes(self.y))]
+
+    @cached_property
+    def distinctive(self) -> np.ndarray:
+        """`(rows, 2)`, true where another row with the same key would be a copy."""
+        rows, counts = len(self.y), np.column_stack([_counts(keys) for keys in self.keys.T])
+        distinct = (1 / counts).sum(0)
+        chance = np.zeros(rows)
+        if not self.never_by_chance:
+            chance = rows * np.exp(sum(map(_log_chance, self.columns)))
+        # Targets that follow from the inputs add no evidence.
+        of_y = np.exp(_log_chance(self.y)) if distinct[1] > 1.5 * distinct[0] else 1
+        unlikely = np.c_[np.where(self._has_content, 0, chance), chance * of_y] < _BY_CHANCE
+        common = counts > np.maximum(_MOST_COPIES, rows * np.array(_COMMON_SHARES))
+        return np.asarray(unlikely & ~common & (distinct >= _FEWEST_DISTINCT))
+
+    def copies(self) -> np.ndarray | None:
+        """`(rows,)`, the number of each row's first copy, or `None` if no row has a copy."""
+        rows = np.arange(len(self.y))
+        if len(np.unique(self.keys[:, 0])) == len(rows):
+            return None
+        firsts = rows
+        for kind in (1, 0):
+            _, first, places = np.unique(self.keys[:, kind], return_index=True, return_inverse=True)
+            firsts = np.where(self.distinctive[:, kind], first[places], firsts)
+        return None if (firsts == rows).all() else firsts
+
+    def copied_in(self, other: "RowIdentity") -> np.ndarray:
+        """`(rows,)`, true for each of these rows of which `other` has a copy."""
+        shared = np.column_stack([np.isin(self.keys[:, k], other.keys[:, k]) for k in (0, 1)])
+        return np.asarray((shared & self.distinctive if shared.any() else shared).any(1))
+
+    def copies_among(self, other: "RowIdentity", of: np.ndarray) -> np.ndarray:
+        """`(other's rows,)`, true for each that copies one of the rows that `of` marks here."""
+        keys, distinctive = self.keys[of], self.distinctive[of]
+        return np.asarray(
+            np.any([np.isin(other.keys[:, k], keys[distinctive[:, k], k]) for k in (0, 1)], axis=0)
+        )
+
+    @cached_property
+    def _has_content(self) -> np.ndarray:
+        each = [whole for whole in map(_is_content, self.columns) if whole is not None]
+        return np.asarray(np.any([np.zeros(len(self.y), bool), *each], axis=0))
+
+
+def hashes(column: Any) -> np.ndarray:
+    """`(rows,)`, equal for equal values, also in another file. They hold in this process only."""
+    if isinstance(column, Counted):
+        return _sparse_hashes(column.x, _name_hashes(column))
+    if sparse.issparse(column):
+        return _sparse_hashes(column, _mixed(np.arange(column.shape[1], dtype=np.uint64)))
+    if not (isinstance(column, np.ndarray) and column.dtype.kind in "fiub"):
+        return _hashed(map(str, column))
+    if column.ndim == 1:
+        return _bits(column)
+    return _hashed((row + 0 if column.dtype.kind == "f" else row).tobytes() for row in column)
+
+
+def _name_hashes(column: Counted) -> np.ndarray:
+    """0 for what may differ between copies: rounded descriptors, and which pairs a file keeps."""
+    if isinstance(column, Described):
+        exact = [bool(FRAGMENT.fullmatch(name)) or name in STEREO for name in column.names]
+    else:
+        exact = [" " not in name for name in column.names]
+    return _hashed(column.names) * np.array(exact, np.uint64)
+
+
+def _sparse_hashes(x: sparse.csr_array, names: np.ndarray) -> np.ndarray:
+    of_entries = _mixed(_bits(x.data) + names[x.indices]) * (names[x.indices] != 0)
+    return np.diff(np.r_[np.uint64(0), of_entries.cumsum()][x.indptr])
+
+
+def _is_content(column: Any) -> np.ndarray | None:
+    """For texts and molecules, `(rows,)` that is true where one alone makes equal rows copies."""
+    if isinstance(column, Described):
+        return ~column.empty
+    if not isinstance(column, Counted):
+        return None
+    words = np.array([" " not in name for name in column.names], np.float32)
+    return np.asarray((column.x != 0) @ words >= _SENTENCE)
+
+
+def _log_chance(column: Any) -> np.ndarray:
+    """`(rows,)`, the log chance that a row has the same values, if inputs are independent."""
+    column = column.x if isinstance(column, Counted) else column
+    if sparse.issparse(column):
+        shares = np.bincount(column.indices, minlength=column.shape[1]) / column.shape[0]
+        return np.asarray((column != 0) @ np.log(shares.clip(min=1e-300)))
+    numeric = isinstance(column, np.ndarray) and column.dtype.kind in "fiub"
+    if numeric and column.ndim > 1:
+        step = -(-column.shape[1] // _COLUMNS_WEIGHED)
+        return np.asarray(sum(map(_log_chance, column.T[::step])))
+    counts = _counts(hashes(column))
+    chance = counts / len(counts)
+    if numeric and len(distinct := np.unique(column[~np.isnan(column)])) > 2 * _FEWEST_DISTINCT:
+        # A number with many digits is unlikely, though its copies make it look frequent.
+        finest = np.diff(distinct).min() / np.ptp(np.quantile(distinct, [0.1, 0.9]))
+        rare = (counts <= _MOST_COPIES) & ~np.isnan(column)
+        chance = np.where(rare, np.minimum(chance, finest), chance)
+    return np.asarray(np.log(chance))
+
+
+def _counts(keys: np.ndarray) -> np.ndarray:
+    _, places, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    return np.asarray(counts[places])
+
+
+def _hashed(values: Any) -> np.ndarray:
+    return np.fromiter(map(hash, values), np.int64).view(np.uint64)
+
+
+def _bits(numbers: np.ndarray) -> np.ndarray:
+    return _mixed((numbers.astype(np.float64) + 0.0).view(np.uint64))
+
+
+def _mixed(keys: np.ndarray) -> np.ndarray:
+    """SplitMix64's finaliser, after which every bit depends on all of the others."""
+    keys = keys + np.uint64(0x9E3779B97F4A7C15)
+    keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(keys ^ (keys >> np.uint64(31)))

@@ -1,0 +1,60 @@
+"""What a model takes from the run's folder around its checkpoint."""
+
+from contextlib import suppress
+from pathlib import Path
+from shlex import quote
+from typing import Any
+
+import numpy as np
+import torch
+
+from gnn_pl.core.files import ERROR, METRICS, MOLECULES, SPEC, write_whole
+from gnn_pl.inference.checkpoint import DAMAGE, KEY, read_checkpoint
+from gnn_pl.preprocessing.compounds import Molecule
+from gnn_pl.preprocessing.preprocessor import Preprocessor
+
+
+def why_unfinished(folder: Path, checkpoint: dict[str, Any] | None) -> str | None:
+    """Sentences that say that the run in `folder` has not finished, or `None` if it has.
+
+    Args:
+        checkpoint: One of the folder's, or `None` if it has no model.
+    """
+    if (folder / METRICS).exists() or not any((folder / name).exists() for name in (SPEC, ERROR)):
+        return None
+    if checkpoint and ("held_out" in checkpoint[KEY] or _ended_in_format_1(folder)):
+        return None
+    why = "has not finished."
+    if (folder / ERROR).exists():
+        why = f"failed. {(folder / ERROR).read_text('utf-8', 'replace').strip()[:200]}"
+    return f"{why} To carry on: gnn-train resume={quote(str(folder))}"
+
+
+def _ended_in_format_1(folder: Path) -> bool:
+    """Release 0.1's `Run.fit` left no mark of its end but a learning rate that had fallen to 0."""
+    with suppress(*DAMAGE):
+        last = read_checkpoint(folder / "last.ckpt")
+        rate = last["optimizer_states"][0]["param_groups"][0]["lr"]
+        return bool(last[KEY]["format_version"] == 1 and rate < 1e-12)
+    return False
+
+
+def save_molecules(folder: Path, preprocessor: Preprocessor) -> None:
+    """Write the training molecules' fingerprints, if there are any, each set under its hash."""
+    if known := {c.known_hash: c.known for c in _molecules(preprocessor) if c.known is not None}:
+        with write_whole(folder / MOLECULES) as file:
+            np.savez_compressed(
+                file, allow_pickle=False, **{k: v.numpy() for k, v in known.items()}
+            )
+
+
+def load_molecules(folder: Path, preprocessor: Preprocessor) -> None:
+    """Give each column of molecules its fingerprints, if the folder has them."""
+    for column in _molecules(preprocessor):
+        if column.known is None and column.known_hash:
+            with suppress(*DAMAGE), np.load(folder / MOLECULES, allow_pickle=False) as stored:
+                column.known = torch.from_numpy(stored[column.known_hash])
+
+
+def _molecules(preprocessor: Preprocessor) -> list[Molecule]:
+    return [column for column in preprocessor.columns if isinstance(column, Molecule)]

@@ -1,0 +1,80 @@
+"""Reading arrays of numbers from `.npz` and svmlight files."""
+
+import re
+import zlib
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+from scipy import sparse
+from sklearn.datasets import load_svmlight_file
+
+from gnn_pl.core.errors import InputError
+
+MOST_INPUTS = 10_000_000
+_SVMLIGHT_LINE = re.compile(rb"(?m)^[-+.\deE]+( qid:\d+)?( +\d+:[-+.\deE]+)+\s*(#.*)?$")
+
+
+def holds_arrays(path: Path) -> bool:
+    """Whether it is an `.npz` file, or a file whose lines are in the svmlight format."""
+    if path.suffix.lower() in (".npz", ".svm", ".svmlight", ".libsvm"):
+        return True
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        lines = (line for line in file.read(2**16).splitlines() if line[:1] != b"#")
+        return bool(_SVMLIGHT_LINE.match(next(lines, b"")))
+
+
+def read_npz(path: Path, needs_y: bool = True) -> tuple[np.ndarray, np.ndarray]:
+    """`x` as `(rows, inputs)`, and `y`. Without `needs_y`, a missing `y` is all NaN."""
+    try:
+        with path.open("rb") as source, np.lib.npyio.NpzFile(source, allow_pickle=False) as file:
+            arrays = {name.lower(): file[name] for name in file if name.lower() in ("x", "y")}
+            found = ", ".join(file)
+    except (BadZipFile, EOFError, zlib.error) as error:
+        raise InputError(
+            f"{path} is cut off, or is not an .npz file. Save it with numpy.savez."
+        ) from error
+    except ValueError as error:
+        raise InputError(
+            f"{path} holds Python objects, and loading those could run code. Save x as numbers and "
+            "y with y.astype(str), or use svmlight for a sparse x."
+        ) from error
+    if "x" in arrays and not needs_y:
+        arrays["y"] = np.full(arrays["x"].shape[:1], np.nan)
+    if len(arrays) < 2:
+        needed = "x and y: numpy.savez(path, x=x, y=y)" if needs_y else "x: numpy.savez(path, x=x)"
+        raise InputError(f"{path} holds {found}, but needs {needed}.")
+    x, y = arrays["x"], arrays["y"]
+    if x.ndim < 2 or y.ndim not in (1, 2) or len(x) != len(y):
+        raise InputError(
+            f"In {path}, x must be (rows, inputs) and y have as many rows, but they are {x.shape} "
+            f"and {y.shape}."
+        )
+    y = y[:, 0] if y.shape[1:] == (1,) else y
+    y = np.strings.decode(y, errors="replace") if y.dtype.kind == "S" else y
+    if y.dtype.kind not in ("buifU" if y.ndim == 1 else "buif"):
+        raise InputError(f"In {path}, y must be numbers or one column of text, but is {y.dtype}.")
+    return x.reshape(len(x), np.prod(x.shape[1:])), y
+
+
+def read_svmlight(path: Path) -> tuple[sparse.csr_array, np.ndarray]:
+    """`x`, whose columns are the file's indices counted from 0, and `y`."""
+    try:
+        x, y = load_svmlight_file(path, dtype=np.float32, zero_based=True)
+    except (ValueError, OverflowError, OSError, EOFError, zlib.error) as error:
+        raise InputError(
+            f"{path} is not an svmlight file ({str(error)[:100]}). Each line must be a number and "
+            "rising index:value pairs, such as: 1 3:0.5 7:1. For arrays, use an .npz file."
+        ) from error
+    if x.shape[1] > MOST_INPUTS + 1:
+        raise InputError(f"{path} has {x.shape[1] - 1:,} inputs, and the limit is {MOST_INPUTS:,}.")
+    return sparse.csr_array(x), y
+
+
+def svmlight_columns(x: sparse.csr_array, first: int, width: int) -> Any:
+    """The `width` columns from index `first` on. A file need not reach the last of them."""
+    shape = x.shape[0], max(x.shape[1], first + width)
+    return sparse.csr_array((x.data, x.indices, x.indptr), shape)[:, first : first + width]
