@@ -62,9 +62,7 @@ class Decisions:
             ]
         several = task.outputs if len(task.outputs) > 1 and not task.has_classes else ("",)
         if self._intervals and each:
-            for chances, held in zip(
-                each, self._intervals.sets(self._in_sets(outputs)), strict=True
-            ):
+            for chances, held in zip(each, self._intervals.sets(each), strict=True):
                 names = np.array(chances.classes, object)
                 sets = [" | ".join(names[row]) for row in held]
                 columns[_prefix(chances.name) + "classes"] = np.array(sets, str)
@@ -85,7 +83,7 @@ class Decisions:
             truths.append(y)
             weighed += [] if weights is None else [weights]
             if self._intervals:
-                held.append(self._intervals.held(x, own, self._in_sets(own), y, weights))
+                held.append(self._intervals.held(x, own, self._chances(own), y, weights))
         whole, y = torch.cat(outputs), torch.cat(truths)
         weights = np.concatenate(weighed) if weighed else None
         scores = weighted_scores(self.model.task, whole, y, weights)
@@ -96,11 +94,6 @@ class Decisions:
     def _chances(self, outputs: Tensor) -> list[Chances]:
         each = self.model.task.chances(outputs)
         return [t.applied(c) for t, c in zip(self._thresholds, each, strict=False)] or each
-
-    def _in_sets(self, outputs: Tensor) -> list[Chances]:
-        """The choices that the sets must hold. An older model's sets do not follow a threshold."""
-        is_new = self.model.preprocessor.revision > 3
-        return self._chances(outputs) if is_new else self.model.task.chances(outputs)
 
     def _threshold_scores(self, outputs: Tensor, y: Tensor, weights: Weights) -> dict[str, float]:
         pairs, each = with_truths(self._chances(outputs), y, weights), {}

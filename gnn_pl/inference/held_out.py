@@ -80,12 +80,15 @@ class HeldOut:
             ascending order. A number's miss is its absolute error over its spread, and a choice's
             is minus the probability of the true class.
         spread: For numbers, the likely size of a row's error.
+        fills_only_empty_sets: Add the predicted class only to a set of classes that would be empty.
+            Models of format 2 have this, so that their other sets stay as they were.
     """
 
     average: Tensor | None
     counts: list[dict[int, ClassCounts]] = field(default_factory=list)
     misses: list[np.ndarray] = field(default_factory=list)
     spread: Spread | None = None
+    fills_only_empty_sets: bool = False
 
     @classmethod
     def of(cls, task: Task, train: Predicted, val: Predicted) -> "HeldOut":
@@ -121,6 +124,7 @@ class HeldOut:
                 {k: ClassCounts(**v) for k, v in own.items()} for own in about["counts"]
             ]
             return found
+        found.fills_only_empty_sets = True
         for chances, truth in with_truths(task.chances(about["outputs"]), about["y"]):
             found.counts.append(_counts(chances, truth, ClassCounts.exact))
             found.misses.append(np.sort(-chances.p[np.arange(len(truth)), truth]))

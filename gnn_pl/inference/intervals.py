@@ -22,7 +22,7 @@ class Intervals:
         self.task, seen = task, require_held_out(held_out, "An interval")
         if not seen.misses:
             raise InputError(f"Intervals need one output a target, which {task.kind} lacks.")
-        self.spread = seen.spread
+        self.spread, self._fills_only_empty_sets = seen.spread, seen.fills_only_empty_sets
         self.most = np.array([_quantile(each, float(str(level))) for each in seen.misses])
 
     def bounds(self, x: Tensor, outputs: Tensor) -> tuple[np.ndarray, np.ndarray]:
@@ -33,10 +33,13 @@ class Intervals:
 
     def sets(self, each: list[Chances]) -> list[np.ndarray]:
         """For each choice, `(rows, classes)`, true for the chosen class and all likely enough."""
-        return [
-            (-chances.p <= most) | (np.arange(len(chances.classes)) == chances.chosen[:, None])
-            for chances, most in zip(each, self.most, strict=True)
-        ]
+        sets = []
+        for chances, most in zip(each, self.most, strict=True):
+            held = -chances.p <= most
+            rows = ~held.any(1) if self._fills_only_empty_sets else np.ones(len(held), bool)
+            held[rows, chances.chosen[rows]] = True
+            sets.append(held)
+        return sets
 
     def held(
         self, x: Tensor, outputs: Tensor, each: list[Chances], y: Tensor, weights: Weights

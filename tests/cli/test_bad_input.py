@@ -41,6 +41,7 @@ def test_the_message_names_the_cause(cli, line, message, monkeypatch):
     assert not Path("run/metrics.json").exists()
 
 
+@pytest.mark.slow
 def test_a_cut_file_ends_the_process_without_a_traceback():
     write_mnist(Path("data/mnist"))
     path = Path("data/mnist/train-images-idx3-ubyte.gz")

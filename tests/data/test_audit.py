@@ -45,7 +45,8 @@ def test_a_strong_input_and_chance_repeats_are_no_fault():
 
 
 def test_repeats_that_may_be_common_cases_are_given_as_a_share():
-    columns = {name: np.tile(values[:12], 25) for name, values in {"a": A, "b": B, "y": Y}.items()}
+    columns = {"a": A, "b": B, "c": C, "y": Y}
+    columns = {name: np.tile(values[:12], 25) for name, values in columns.items()}
     assert "% of the held-out rows repeat a training row" in said(**columns)
 
 

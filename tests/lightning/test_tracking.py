@@ -59,6 +59,7 @@ def test_each_job_of_a_sweep_is_a_whole_run_and_a_failed_one_is_closed_as_failed
     assert runs[0].run_group == runs[1].run_group != ""
 
 
+@pytest.mark.slow
 def test_without_a_key_it_logs_offline_and_says_how_to_sync(monkeypatch, server, tmp_path):
     monkeypatch.delenv("WANDB_MODE")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))

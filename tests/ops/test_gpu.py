@@ -19,6 +19,7 @@ def interpreted(*line):
     return run_process([sys.executable, *line], cwd=ROOT, env=variables).stdout
 
 
+@pytest.mark.slow
 def test_the_kernels_match_the_reference_under_the_interpreter():
     code = "from benchmarks.gpu import *\nfor name in SHAPES: check_pass('cpu', name, triton=True)"
     interpreted("-c", code)

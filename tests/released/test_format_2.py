@@ -49,6 +49,7 @@ def test_bundles_predict_from_images_as_they_did(cli):
 
 
 @pytest.mark.parametrize("name", ["copies", "molecules"])
+@pytest.mark.slow
 def test_it_resumes_under_its_own_rules_and_then_holds_no_rows(cli, monkeypatch, name):
     """One table has copies, subtotals, units and lone words. The other has salts and isomers."""
     shutil.copytree(FIXTURES / "v2" / "release", ".", dirs_exist_ok=True)

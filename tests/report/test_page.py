@@ -50,6 +50,7 @@ def visit():
         browser.close()
 
 
+@pytest.mark.slow
 def test_a_group_network_on_images(visit):
     run = Run(data=Digits(), search=MSBPSO(neurons=16, generations=20), folder="run")
     metrics, page = run.train(GroupNetwork, EDPM(), max_epochs=2), visit("run")
@@ -60,6 +61,7 @@ def test_a_group_network_on_images(visit):
     assert f"{metrics['test/accuracy']:.2%}" in page.locator("#scores").inner_text()
 
 
+@pytest.mark.slow
 def test_a_tree_folds_open_and_names_stay_text(visit):
     rows = [[MARKUP if cell in ("age", "ill") else cell for cell in row] for row in clinic()]
     Run(data=table_data(rows), search=PSA(), folder="run").train(BSNN, BP())

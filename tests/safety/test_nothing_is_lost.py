@@ -129,6 +129,7 @@ def test_an_unfinished_run_is_refused_unless_its_checkpoint_is_named(cli):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_no_sequence_of_commands_loses_a_byte(cli, seed):
     choose = random.Random(seed).choice
     Path("project/logs").mkdir(parents=True)

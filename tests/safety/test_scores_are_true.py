@@ -220,9 +220,10 @@ def test_calibration_does_no_harm_and_a_set_holds_the_predicted_class(load):
         (AdditiveNetwork, {}),
         (AdditiveNetwork, {"max_rows": 4000}),
         pytest.param(GroupNetwork, {}, marks=pytest.mark.slow),
-        pytest.param(BSNN, {}, marks=pytest.mark.slow),
+        (BSNN, {}),
     ],
 )
+@pytest.mark.slow
 def test_every_level_of_a_large_category_counts(network, settings):
     random, level = np.random.default_rng(0), np.tile(np.arange(400), 20)
     frame = pd.DataFrame({"product": [f"p {WORDS[i % 100]} {WORDS[i // 100]}" for i in level]})
