@@ -34,6 +34,7 @@ benchmark: $(INSTALLED)
 	$(VENV)/bin/python -m benchmarks.search_speed
 	$(VENV)/bin/python -m benchmarks.training_speed
 	$(VENV)/bin/python -m benchmarks.bundle_speed
+	$(VENV)/bin/python -m benchmarks.mending_speed
 	$(VENV)/bin/python -m benchmarks.wire_speed
 	$(VENV)/bin/python -m benchmarks.psa_speed
 	$(VENV)/bin/python -m benchmarks.table_speed

@@ -48,9 +48,7 @@ def steps(network: BundleNetwork, data: Cifar10) -> None:
     compare("The same with rule.every=1", always, bp)
     batches = data.train_dataloader()
     epoch, bp = race(lambda: sum(1 for _ in batches), step(BP()), rounds=5)
-    compare(
-        "Making a batch, with shifts, flips and noise, over a BP step", epoch / len(batches), bp
-    )
+    compare("Making a batch, with shifts and flips, over a BP step", epoch / len(batches), bp)
 
     eager, compiled = (BundleNetwork(network.structure, compiled=False) for _ in range(2))
     compiled(x)  # The first batch sets the whitening, which there is no need to compile.
@@ -62,7 +60,7 @@ def steps(network: BundleNetwork, data: Cifar10) -> None:
 
 def main() -> None:
     torch.manual_seed(0)
-    data = Cifar10(batch_size=BATCH, train_noise=0.16)
+    data = Cifar10(batch_size=BATCH)
     data.setup()
     structure = find_structure(BundleSearch(), data.train, progress=False)
     steps(BundleNetwork(structure), data)

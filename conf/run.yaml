@@ -9,6 +9,7 @@ cache_dir: ${oc.env:GNN_PL_CACHE,'${data_dir}/cache'}
 structure: null # a structure.npz to use instead of searching
 shuffle_structure: false # the control: each unit's sources are drawn again at random
 ensemble: null # networks to average, each with other validation rows: 1, or 3 additive ones on a small table
+mend: null # repair noisy inputs before the model reads them: true for bundles on images
 resume: null # a run's folder, alone; or true, for whatever is in this job's own folder
 imports: [] # modules of your own, for their kinds of task and column
 

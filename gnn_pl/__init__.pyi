@@ -33,6 +33,7 @@ from .lightning.find import find_structure as find_structure
 from .lightning.rewire import Rewire as Rewire
 from .lightning.training_module import TrainingModule as TrainingModule
 from .lightning.wire import Wire as Wire
+from .mending.mender import Mender as Mender
 from .nn.additive import AdditiveNetwork as AdditiveNetwork
 from .nn.baselines import CNN as CNN
 from .nn.baselines import MLP as MLP

@@ -6,7 +6,6 @@ defaults:
   - override /rule: bp
 
 data:
-  train_noise: 0.0
   shift: 3
 search:
   connections: 3000000

@@ -1,11 +1,9 @@
 # @package _global_
-# Small bundles that pass the paper's clean accuracy in under a minute. They do not withstand noise.
+# Small bundles that pass the paper's clean accuracy in under a minute.
 defaults:
   - override /data: cifar10
   - override /search: bundles
 
-data:
-  train_noise: 0.0
 search:
   connections: 450000
 trainer:

@@ -1,7 +1,6 @@
 # @package _global_
 data:
   batch_size: 512
-  train_noise: 0.16 # EDPM alone does not carry bundles through salt and pepper.
 model:
   smoothing: 0.05
 monitor: val/score

@@ -57,6 +57,7 @@ def run_job(job: Job) -> float:
         structure=settings["structure"],
         shuffle_structure=settings["shuffle_structure"],
         ensemble=settings.get("ensemble"),
+        mend=settings.get("mend"),
         seed=settings["seed"],
         cache_dir=settings["cache_dir"],
         report=settings["report"],

@@ -25,10 +25,9 @@ def predictions(decisions: Decisions, source: Path, tally: Tally) -> Iterator[pa
     x = _read(decisions.model, source, needs_y=False)[0]
     for start in range(0, x.shape[0], _BLOCK):
         given = x[start : start + _BLOCK]
-        batch, warnings = decisions.model.preprocessor.checked_array(given, tally)
-        yield pa.table(
-            decisions.columns(given, batch) | {"warning": pa.array(warnings, pa.string())}
-        )
+        batch, notes = decisions.model.preprocessor.checked_array(given, tally)
+        notes["warning"] = pa.array(notes["warning"], pa.string())
+        yield pa.table(decisions.columns(given, batch) | notes)
 
 
 def labelled(

@@ -11,6 +11,7 @@ from onnx import helper
 
 from gnn_pl.core.errors import InputError, require_flag
 from gnn_pl.core.ownership import require_replaceable, write_output
+from gnn_pl.inference import mender_graph
 from gnn_pl.inference.graph import Graph
 from gnn_pl.inference.model import TrainedModel, trained
 from gnn_pl.inference.networks import matrix_info, translate
@@ -35,6 +36,8 @@ def export_onnx(model: TrainedModel | Any, path: Path | str, raw: bool = False) 
         raw: In place of `x`, read each of the model's columns under its own name, as `(rows, 1)`:
             numbers as float64 with NaN for a gap, and categories, dates and times as strings. With
             categories there is one more output, `unseen`, which marks rows with a new level.
+            A model of images with a mender reads one input, `images`, of float32
+            `(rows, channels, height, width)` from 0 to 1, and the graph mends them.
 
     >>> from gnn_pl import MLP, Run, Toy
     >>> model = Run(data=Toy(), progress=False).fit(MLP, max_epochs=1)
@@ -60,7 +63,13 @@ def export_onnx(model: TrainedModel | Any, path: Path | str, raw: bool = False) 
     widths = {name: len(task.outputs) for name in (outputs, final) if name}
     if columns.unseen:
         widths[graph.add("Identity", graph.any(columns.unseen), name="unseen")] = 1
-    result = _model(graph, columns.inputs or [matrix_info("x", len(names))], widths)
+    opset = mender_graph.OPSET if raw and preprocessor.mender else _OPSET
+    result = _model(graph, columns.inputs or [matrix_info("x", len(names))], widths, opset)
+    if preprocessor.mender and not raw:
+        log.warning(
+            "This graph reads what model.encode returns, which is already mended. For a graph "
+            "that holds the mender and reads the rows themselves, set raw=true."
+        )
     about = {"inputs": names, "outputs": task.outputs, "task": task.kind}
     helper.set_model_props(result, {key: json.dumps(value) for key, value in about.items()})
     onnx.checker.check_model(result)
@@ -68,10 +77,10 @@ def export_onnx(model: TrainedModel | Any, path: Path | str, raw: bool = False) 
         file.write(result.SerializeToString())
 
 
-def _model(graph: Graph, inputs: list[Any], widths: dict[str, int]) -> Any:
+def _model(graph: Graph, inputs: list[Any], widths: dict[str, int], opset: int) -> Any:
     """With an output for each of `widths`."""
     splits = any(node.op_type == "StringSplit" for node in graph.nodes)
-    versions = {"": _OPSET_FOR_TEXT if splits else _OPSET, "ai.onnx.ml": 3}
+    versions = {"": _OPSET_FOR_TEXT if splits else opset, "ai.onnx.ml": 3}
     domains = sorted({node.domain for node in graph.nodes})
     ends = [helper.make_empty_tensor_value_info(name) for name in widths]
     result = helper.make_model(

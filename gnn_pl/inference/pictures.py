@@ -11,6 +11,7 @@ from gnn_pl.core.alerts import alert
 from gnn_pl.core.errors import InputError
 from gnn_pl.inference.decisions import Decisions, Labelled
 from gnn_pl.inference.model import TrainedModel
+from gnn_pl.preprocessing.doubts import Tally
 from gnn_pl.preprocessing.pictures import (
     class_number,
     class_of,
@@ -30,19 +31,23 @@ def holds_images(source: Path | str, model: TrainedModel) -> bool:
     return is_image(path) or (path.is_dir() and bool(inputs and inputs.image_shape))
 
 
-def predictions(decisions: Decisions, source: Path) -> Iterator[pa.Table]:
+def predictions(decisions: Decisions, source: Path, tally: Tally) -> Iterator[pa.Table]:
     """A row for each image, under its name within `source`. A damaged one's is blank."""
     folder = source if source.is_dir() else source.parent
     for paths, images, faults in _blocks(decisions.model, source):
         names = [readable(path.relative_to(folder).as_posix()) for path in paths]
-        rows = pa.array(np.arange(len(paths)), mask=np.array(faults) != "")
-        x = decisions.model.preprocessor.from_array(images)
-        table = pa.table(decisions.columns(images, x)).take(rows)
-        warnings = pa.array([why and f"It cannot be read: {why}." for why in faults])
-        yield table.add_column(0, "file", [names]).append_column("warning", warnings)
+        is_read = np.array(faults) == ""
+        images = images[is_read] if is_read.any() else images[:1]  # One row gives the columns.
+        counted = tally if is_read.any() else Tally()
+        x, notes = decisions.model.preprocessor.checked_array(images, counted)
+        warnings = np.array([why and f"It cannot be read: {why}." for why in faults], object)
+        warnings[is_read] = notes.pop("warning")[: is_read.sum()]
+        rows = pa.array(is_read.cumsum() - 1, mask=~is_read)
+        table = pa.table(decisions.columns(images, x) | notes).take(rows)
+        yield table.add_column(0, "file", [names]).append_column("warning", [warnings.tolist()])
 
 
-def labelled(model: TrainedModel, folder: Path) -> Iterator[Labelled]:
+def labelled(model: TrainedModel, folder: Path, tally: Tally) -> Iterator[Labelled]:
     """Batches of the images that can be read, each with the class of its subfolder."""
     rows = 0
     for paths, images, faults in _blocks(model, folder):
@@ -50,7 +55,7 @@ def labelled(model: TrainedModel, folder: Path) -> Iterator[Labelled]:
         y = [class_number(class_of(paths[i], folder), model.task.outputs) for i in known]
         if known:
             rows += len(known)
-            yield model.preprocessor.from_array(images[known]), torch.tensor(y), None
+            yield model.preprocessor.from_array(images[known], tally), torch.tensor(y), None
     if not rows:
         raise InputError(f"{folder} has no subfolders of images. Give each class its own.")
 

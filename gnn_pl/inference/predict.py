@@ -72,10 +72,9 @@ def predict_file(
     model = trained(model)
     asked = Decisions(model, threshold, interval, explain, positive)
     write, path = partial(write_table, output, command="predict"), Path(source).expanduser()
-    if pictures.holds_images(source, model):
-        return write(pictures.predictions(asked, path))
-    if holds_arrays(path):
-        rows = write(arrays.predictions(asked, path, tally := Tally()))
+    if (are_images := pictures.holds_images(source, model)) or holds_arrays(path):
+        predictions = pictures.predictions if are_images else arrays.predictions
+        rows = write(predictions(asked, path, tally := Tally()))
         _alert(tally, path)
         return rows
     settings = listed(keep), Spelling(**spelling)
@@ -122,7 +121,7 @@ def evaluate_file(
     path, tally, settings = Path(source).expanduser(), Tally(), Spelling(**spelling)
     real = [*listed(settings.not_missing), *model.preprocessor.not_missing]
     if pictures.holds_images(source, model):
-        batches = pictures.labelled(model, path)
+        batches = pictures.labelled(model, path, tally)
     elif holds_arrays(path):
         batches = arrays.labelled(model, path, tally, real)
     else:

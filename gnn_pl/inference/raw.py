@@ -11,8 +11,10 @@ from onnx import TensorProto, helper
 from gnn_pl.core.errors import InputError
 from gnn_pl.inference import raw_times
 from gnn_pl.inference.graph import Graph
+from gnn_pl.inference.mender_graph import add_mender
 from gnn_pl.preprocessing import scaling
 from gnn_pl.preprocessing.columns import Category, Column
+from gnn_pl.preprocessing.mended import without_mender
 from gnn_pl.preprocessing.preprocessor import Preprocessor
 from gnn_pl.preprocessing.quantities import CYCLES, FARTHEST, Clock, Date, Flag, Number
 from gnn_pl.tables.cells import Cells
@@ -35,9 +37,17 @@ class RawColumns:
 
     def encoded(self) -> str:
         """The name of the `(rows, inputs)` of float32 that the network reads."""
+        how, inputs = without_mender(self.preprocessor.scaling), self.preprocessor.inputs
+        if self.preprocessor.mender and inputs and inputs.image_shape:
+            shape: list[Any] = ["rows", *inputs.image_shape]
+            self.inputs.append(helper.make_tensor_value_info("images", TensorProto.FLOAT, shape))
+            x = self._mended(self.graph.add("Flatten", "images"))
+            return _scaled(self.graph, how, self.graph.cast(x, np.float64))
         if not (columns := self.preprocessor.columns):
-            values = [self._input(name, TensorProto.DOUBLE) for name in self.preprocessor.needed]
-            return _scaled(self.graph, self.preprocessor.scaling, self._joined(values))
+            x = self._joined([self._input(n, TensorProto.DOUBLE) for n in self.preprocessor.needed])
+            if self.preprocessor.mender:
+                x = self.graph.cast(self._mended(self.graph.cast(x, np.float32)), np.float64)
+            return _scaled(self.graph, how, x)
         # By exact type: a subclass may read or encode its cells in any way.
         ways: dict[type, Callable[[Any], list[str]]] = {
             Number: self._number,
@@ -54,7 +64,11 @@ class RawColumns:
                 )
         x = self._joined([part for column in columns for part in ways[type(column)](column)])
         x, kept = self.graph.cast(x, np.float32), self.preprocessor.columns_kept
-        return x if kept is None else self.graph.add("Gather", x, kept, axis=1)
+        return self._mended(x if kept is None else self.graph.add("Gather", x, kept, axis=1))
+
+    def _mended(self, x: str) -> str:
+        mender = self.preprocessor.mender
+        return add_mender(self.graph, mender, x) if mender else x
 
     def _joined(self, parts: list[str]) -> str:
         return self.graph.add("Concat", *parts, axis=1)

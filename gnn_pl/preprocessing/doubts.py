@@ -9,6 +9,7 @@ from scipy.special import bdtrc
 
 from gnn_pl.core.errors import some
 
+WHOLE_ROW = ""  # In place of a column's name, for a doubt about a row as a whole.
 _EXAMPLES = 3
 _MOST_MESSAGES = 20
 
@@ -71,12 +72,12 @@ class Tally:
             count = self._counts.setdefault((name, doubt.what), _Count(doubt))
             count.rows += len(places := np.flatnonzero(doubt.rows).tolist())
             count.certain |= doubt.certain
-            for row in places[:20] if len(count.examples) < _EXAMPLES else ():
+            for row in places[:20] if name and len(count.examples) < _EXAMPLES else ():
                 if (value := cell(name, row)) not in (None, "") and len(count.examples) < _EXAMPLES:
                     count.examples[str(value)[:30]] = None
             if not doubt.needs or (name, doubt.what) in self.confirmed:
                 for row in places:
-                    said[row].append(f"{name} has {doubt.what}")
+                    said[row].append(f"{name or 'The row'} has {doubt.what}")
         texts = np.full(rows, "", object)
         for row, parts in said.items():
             texts[row] = "; ".join(parts[:5]) + f"; and {len(parts) - 5} more" * (len(parts) > 5)
@@ -92,7 +93,8 @@ class Tally:
         """One for each doubt that is more common than honest new rows would make it."""
         found = self._beyond_chance()
         messages = [
-            f'In {count.rows:,} of {self.rows:,} rows of {source}, "{name}" has {what}'
+            f"In {count.rows:,} of {self.rows:,} rows of {source}, "
+            + (f'"{name}" has {what}' if name else f"the row has {what}")
             + (f", such as {', '.join(map(repr, count.examples))}." if count.examples else ".")
             for (name, what), count in found[:_MOST_MESSAGES]
         ]

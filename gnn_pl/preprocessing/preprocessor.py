@@ -16,9 +16,11 @@ from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.kinds import Kinds
 from gnn_pl.core.sparse_batch import as_batch
 from gnn_pl.core.stored import to_stored, with_attributes
+from gnn_pl.mending.mender import Mender
 from gnn_pl.preprocessing import compounds, counts, quantities  # noqa: F401  For their kinds.
 from gnn_pl.preprocessing.columns import COLUMNS, Column
 from gnn_pl.preprocessing.doubts import Doubt, Tally
+from gnn_pl.preprocessing.mended import MENDED, MendedScaling, without_mender
 from gnn_pl.preprocessing.ranges import FAR, WIDTHS
 from gnn_pl.preprocessing.scaling import SCALINGS, NoScaling, PixelScaling, Scaling
 from gnn_pl.tables.cells import Cells, is_text
@@ -81,6 +83,11 @@ class Preprocessor:
     first_index: int | None = None
 
     @property
+    def mender(self) -> Mender | None:
+        """The fitted `Mender` through which `scaling` passes rows, if the model has one."""
+        return self.scaling.mender if isinstance(self.scaling, MendedScaling) else None
+
+    @property
     def needed(self) -> list[str]:
         """The names of the columns that a table must have."""
         if self.columns:
@@ -112,7 +119,8 @@ class Preprocessor:
             for row, column in np.argwhere(np.isnan(x))[:1]:
                 why = "and this model takes no gaps. Fill it."
                 raise cells.refusal(self.needed[column], row, why)
-            batch, doubts = self._from_values(x), self._far_values(x) if tally else []
+            doubts = self._far_values(x) if tally else []
+            batch = self._from_values(x, notes, doubts)
         else:
             cells, doubts = self.informed(cells), []
 
@@ -126,7 +134,8 @@ class Preprocessor:
                 doubts.extend((column.name, d) for d in (column.doubts(parsed) if tally else ()))
                 return parsed
 
-            batch = as_batch(self.encode_columns(len(cells), values))
+            x = self.encode_columns(len(cells), values)
+            batch = self._from_values(x, notes, doubts) if self.mender else as_batch(x)
         if tally:
             notes["warning"] = tally.add(
                 doubts, len(cells), lambda name, row: cells[name][row].as_py()
@@ -142,14 +151,14 @@ class Preprocessor:
         """
         return self.checked_array(x, tally)[0]
 
-    def checked_array(self, x: Any, tally: Tally | None) -> tuple[Tensor, np.ndarray]:
-        """What `from_array` gives, and `(rows,)` of each row's warning or an empty string.
+    def checked_array(self, x: Any, tally: Tally | None) -> tuple[Tensor, dict[str, np.ndarray]]:
+        """What `from_array` gives, and the notes on the rows, as `from_cells` gives them.
 
         Args:
             x, tally: As for `from_array`.
         """
         if self.inputs:
-            if self.columns and isinstance(self.scaling, NoScaling):
+            if self.columns and isinstance(without_mender(self.scaling), NoScaling):
                 raise InputError(
                     "This model reads columns by name. Give it a table, not an array. It needs "
                     f"{some([column.name for column in self.columns])}."
@@ -161,11 +170,12 @@ class Preprocessor:
         if x.dtype.kind not in "buif" or not np.isfinite(x.data if sparse.issparse(x) else x).all():
             raise InputError("x must hold finite numbers. Fill or drop the other values.")
         x = x if self.kept is None else x[:, self.kept]
-        warnings = np.full(x.shape[0], "", object)
-        if tally and self.inputs:
-            place = self.inputs.names.index
-            warnings = tally.add(self._far_values(x), x.shape[0], lambda n, row: x[row, place(n)])
-        return self._from_values(x), warnings
+        notes: dict[str, np.ndarray] = {}
+        doubts = self._far_values(x) if tally else []
+        batch, names = self._from_values(x, notes, doubts), self.inputs.names if self.inputs else ()
+        if tally:
+            notes["warning"] = tally.add(doubts, x.shape[0], lambda n, row: x[row, names.index(n)])
+        return batch, notes
 
     def encode_columns(self, rows: int, values: Callable[[Column], Any]) -> Any:
         """`(rows, inputs)` of float32, which is a CSR array if any column's inputs are sparse.
@@ -220,7 +230,8 @@ class Preprocessor:
         """The fitted values, as a checkpoint holds them."""
         return {f.name: getattr(self, f.name) for f in fields(self)} | {
             "inputs": self.inputs and asdict(self.inputs),
-            "scaling": _described(self.scaling),
+            "scaling": _described(without_mender(self.scaling)),
+            "mender": self.mender and dict(self.mender.state_dict()),
             "columns": [_described(column) for column in self.columns],
         }
 
@@ -236,7 +247,10 @@ class Preprocessor:
             "scaling": _restored(SCALINGS, about["scaling"]),
             "columns": [_restored(COLUMNS, column) for column in about["columns"]],
         }
-        return cls(**about | parts)
+        if state := about.get("mender"):
+            (mender := Mender()).load_state_dict(state)
+            parts["scaling"] = MendedScaling(mender, parts["scaling"])
+        return cls(**{name: value for name, value in about.items() if name != "mender"} | parts)
 
     @cached_property
     def _widths(self) -> list[int]:
@@ -250,10 +264,18 @@ class Preprocessor:
         far = ((x < low - room) | (x > high + room)) & (low < high)
         return [(self.inputs.names[i], Doubt(FAR, far[:, i])) for i in np.flatnonzero(far.any(0))]
 
-    def _from_values(self, x: Any) -> Tensor:
-        if isinstance(self.scaling, PixelScaling) and x.dtype != np.uint8 and (x > 1).any():
+    def _from_values(
+        self, x: Any, notes: dict[str, np.ndarray], doubts: list[tuple[str, Doubt]]
+    ) -> Tensor:
+        """Scale stored values. What a mender finds is added to `notes` and `doubts`."""
+        are_pixels = isinstance(without_mender(self.scaling), PixelScaling)
+        if are_pixels and x.dtype != np.uint8 and (x > 1).any():
             raise InputError("Pixels must be bytes, or numbers from 0 to 1. Scale them.")
-        return self.scaling(x)
+        if not isinstance(self.scaling, MendedScaling):
+            return self.scaling(x)
+        batch, notes[MENDED], found = self.scaling.checked(x)
+        doubts += found
+        return batch
 
 
 def _described(part: Any) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.structure import Structure
 
 Pairs = Mapping[str, tuple[np.ndarray, np.ndarray]]
+Curves = Mapping[str, Mapping[float, float]]  # For each kind of noise, the score at each level.
 MOST_SERIES, MOST_CLASSES, TOP_INPUTS = 12, 20, 20
 _PIXELS = 600  # A larger mask is averaged down to this many along each side.
 _STYLE: Any = {
@@ -140,10 +141,12 @@ def predicted_against_true(figure: Figure, pairs: Pairs) -> None:
 
 
 @picture
-def noise(figure: Figure, curves: Mapping[str, Mapping[float, float]], score: str) -> None:
+def noise(figure: Figure, curves: Curves, unmended: Curves, score: str) -> None:
     axes = figure.subplots()
     for name, curve in curves.items():
-        axes.plot(list(curve), list(curve.values()), marker="o", markersize=3, label=name)
+        (line,) = axes.plot(*zip(*curve.items(), strict=True), marker="o", markersize=3, label=name)
+        if name in unmended:
+            axes.plot(*zip(*unmended[name].items(), strict=True), "--", color=line.get_color())
     axes.set(xlabel="level of noise", ylabel=score)
     axes.legend()
 

@@ -18,9 +18,10 @@ from gnn_pl.core.structure import Structure
 from gnn_pl.core.tasks import Classes, Labels, Task
 from gnn_pl.core.tasks.chances import reliability, with_truths
 from gnn_pl.core.tasks.ranking import log_odds
+from gnn_pl.data.images import ImageData, corrupt
 from gnn_pl.data.module import DataModule
 from gnn_pl.nn.bundle_network import BundleNetwork
-from gnn_pl.report import columns, fields, figures
+from gnn_pl.report import columns, fields, figures, mending
 from gnn_pl.report.groups import Group, drawings, tree_of
 from gnn_pl.report.table import fact_rows, score_rows
 
@@ -33,7 +34,7 @@ class Picture:
     caption: str
     png: bytes
     wide: bool = False
-    shows_rows: bool = False  # It has a point for each test row, and so goes to no logger.
+    shows_rows: bool = False  # It shows single test rows, and so goes to no logger.
 
     @property
     def address(self) -> str:
@@ -58,19 +59,35 @@ class Report:
         task: Task,
         tested: tuple[Tensor, Tensor],
         epochs: Sequence[Mapping[str, float]],
-        noise: Mapping[str, Mapping[float, float]],
     ) -> None:
-        """From the test rows' outputs and targets, each epoch's log, and the curves under noise."""
+        """From the test rows' outputs and targets, and each epoch's log."""
         self.pictures += _outcomes(task, *tested) + _probabilities(task, *tested)
         score = task.score_name
         if epochs:
             caption = "The model is that of the epoch that was best on validation rows."
             self._add("Training", caption, figures.training_curves(epochs, score))
+
+    def add_robustness(self, noise: figures.Curves, unmended: figures.Curves) -> None:
+        """Add the score at each level of noise and, if there is a mender, the score without it."""
+        score, mender = self.data.train.task.score_name, self.data.preprocessor.mender
         seen = "This noise played no part in training."
         if "train/gaussian_noise" in self.metrics:
             seen = "The training images had Gaussian noise, but neither of the other kinds."
         caption = f"On up to {ROWS:,} test rows. {seen}"
-        self._add("Robustness", caption, figures.noise(noise, score))
+        caption += " Dashed lines are without the mender." * bool(unmended)
+        self._add("Robustness", caption, figures.noise(noise, unmended, score))
+        if mender and isinstance(data := self.data, ImageData):
+            shape, pairs = data.train.inputs.image_shape or (), {}
+            levels = {name: level for name, level in data.corruptions.items() if level}
+            for number, (name, level) in enumerate(levels.items()):
+                images = data.test.x.take(range(3 * number, 3 * number + 3), 0, mode="wrap")
+                noisy = corrupt(images, np.random.default_rng(0), name, level).reshape(-1, *shape)
+                pairs[name] = noisy, mender(noisy)
+            caption = "Noisy test images, and what the network reads in their place. The mender "
+            caption += "saw only clean images, and was not told where any pixel lies."
+            if pairs:
+                png = mending.strip(pairs)
+                self.pictures.append(Picture("Mending", caption, png, wide=True, shows_rows=True))
 
     def add_structure(self, structure: Structure) -> None:
         history = structure.findings.get("history", np.zeros(0))

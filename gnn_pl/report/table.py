@@ -10,12 +10,13 @@ from rich.text import Text
 _HEADINGS = {
     "val/": "Validation",
     "test/": "Test",
+    "unmended/test/": "Unmended",
     "linear/test/": "Linear",
     "boosting/test/": "Boosting",
     "forest/test/": "Forest",
     "majority/test/": "Majority",
 }
-_SCORED = ("val/", "test/", "linear/", "boosting/", "forest/", "majority/")
+_SCORED = ("val/", "test/", "unmended/", "linear/", "boosting/", "forest/", "majority/")
 
 
 def score_rows(metrics: Mapping[str, float]) -> list[list[str]]:

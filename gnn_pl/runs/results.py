@@ -29,6 +29,7 @@ from gnn_pl.nn.catalog import NetworkFactory, class_attribute, count_connections
 from gnn_pl.nn.ensemble import Ensemble
 from gnn_pl.report.page import Report
 from gnn_pl.runs.folder import TESTED
+from gnn_pl.runs.mending import with_mender
 from gnn_pl.runs.tested import tested_table
 from gnn_pl.runs.training import Fitted
 from gnn_pl.tables.writing import write_table
@@ -68,6 +69,8 @@ class Results:
         metrics = scores | self._describe_units(network, fitted.data, embed)
         metrics |= {"connections": count_connections(network)} | _search_metrics(fitted.structure)
         metrics["train/seconds"] = fitted.epochs.seconds
+        if mender := fitted.data.preprocessor.mender:
+            metrics |= {"mender/size": mender.size, "mender/seconds": fitted.mender_seconds}
         if isinstance(fitted.data, ImageData) and fitted.data.train_noise:
             metrics["train/gaussian_noise"] = float(fitted.data.train_noise)
         assert model.held_out and fitted.val
@@ -108,7 +111,11 @@ class Results:
         weights = data.test.weights
         rows = slice(None) if weights is None else even_draws(weights, len(weights))
         drawn, noise = (tested[0][rows], tested[1][rows]), noise_curves(network, data)
-        report.add_training(fitted.module.task, drawn, fitted.epochs.history, noise)
+        report.add_training(fitted.module.task, drawn, fitted.epochs.history)
+        unmended = (
+            noise_curves(network, with_mender(data, None)) if data.preprocessor.mender else {}
+        )
+        report.add_robustness(noise, unmended)
         if fitted.structure:
             report.add_structure(fitted.structure)
         report.add_filters(network)

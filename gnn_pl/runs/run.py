@@ -43,6 +43,7 @@ class Run:
         shuffle_structure: Draw each unit's sources again at random, as a control.
         ensemble: How many networks to train on the structure, each with other validation rows.
             The model is their mean. By default 1, or 3 additive ones below 50,000 training rows.
+        mend: Put a `Mender` in front of the model. By default, only for bundles on images.
         seed: Of the search, the first weights and the batches.
         cache_dir: Where searches keep their results. Without it, each run searches.
         logger: A Lightning logger, or `False` for none. By default `logs/metrics.csv` in `folder`.
@@ -65,6 +66,7 @@ class Run:
     structure: Path | str | None = None
     shuffle_structure: bool = False
     ensemble: int | None = None
+    mend: bool | None = None
     seed: int = 0
     cache_dir: Path | str | None = None
     logger: Logger | Literal[False] | None = None
@@ -81,6 +83,8 @@ class Run:
         if self.ensemble is not None:
             require_count("ensemble", self.ensemble)
             require(self.ensemble <= 100, "ensemble", self.ensemble, "at most 100")
+        if self.mend is not None:
+            require_flag("mend", self.mend)
         require_flag("shuffle_structure", self.shuffle_structure)
         require_flag("report", self.report)
         require_flag("resume", self.resume)
@@ -134,7 +138,7 @@ class Run:
         return self._stages(self._plan())[0].finished(None if self.record else known)
 
     def _plan(self, others: dict[str, Any] | None = None, **parts: Any) -> Plan:
-        names = "seed", "cache_dir", "structure", "shuffle_structure", "ensemble", "report"
+        names = "seed", "cache_dir", "structure", "shuffle_structure", "ensemble", "mend", "report"
         others = {name: getattr(self, name) for name in names} | (others or {})
         return Plan(
             data=self.data, search=self.search, max_inputs=self.max_inputs, others=others, **parts
@@ -176,6 +180,7 @@ class Run:
             weight_decay=plan.optimizer.get("weight_decay"),
             batching=plan.batching,
             ensemble=self.ensemble,
+            mend=self.mend,
         )
 
     def _stages(self, plan: Plan) -> tuple[Stages, Plan]:

@@ -38,6 +38,7 @@ from gnn_pl.nn.pruned import PrunableMLP, SparseMLP
 from gnn_pl.nn.rules import Rule
 from gnn_pl.runs.calibration import calibrated_model
 from gnn_pl.runs.folder import MEMBERS
+from gnn_pl.runs.mending import fit_mender, require_mendable, with_mender
 from gnn_pl.runs.suited import prepare, suited, suited_ensemble
 
 log = logging.getLogger(__name__)
@@ -53,6 +54,7 @@ class Fitted:
     structure: Structure | None
     members: Sequence["Fitted"] = ()  # Of an ensemble.
     val: Predicted | None = None  # Once it is finished. The model keeps only a summary of these.
+    mender_seconds: float = 0
 
 
 @dataclass(kw_only=True)
@@ -75,12 +77,15 @@ class Training:
     seed: int
     logger: Logger | None
     ensemble: int | None = None
+    mend: bool | None = None
 
     def check(self, data: DataModule) -> None:
         """Refuse what can be refused before a search takes its time."""
         check_optimizer(1 if self.lr is None else self.lr, self.weight_decay or 0, self.optimizer)
         if (self.ensemble or 1) > 1 and class_attribute(self.network, "pruned"):
             raise InputError("An ensemble shares one structure, so it cannot be of pruned MLPs.")
+        if self.mend:
+            require_mendable(data)
         score = data.train.task.score_name
         require_choice("monitor", self.monitor, ("val/loss", "val/score", f"val/{score}"))
         self._trainers(1).fitting(None, self._epochs(data, None), self.callbacks)
@@ -88,12 +93,22 @@ class Training:
     def fit(
         self, data: DataModule, structure: Structure | None, folder: Path | None, last: Path | None
     ) -> Fitted:
-        """A prunable network is fitted twice.
+        """Fit the network, and any mender. The network trains on rows that are not mended.
 
         Args:
             folder: Receives the checkpoints.
             last: A checkpoint to carry on from.
         """
+        mender, seconds = fit_mender(data, structure, self.mend)
+        fitted = self._fit_network(data, structure, folder, last)
+        for part in (fitted, *fitted.members) if mender else ():
+            part.data, part.mender_seconds = with_mender(part.data, mender), seconds
+        return fitted
+
+    def _fit_network(
+        self, data: DataModule, structure: Structure | None, folder: Path | None, last: Path | None
+    ) -> Fitted:
+        """A prunable network is fitted twice."""
         if (count := self.ensemble or suited_ensemble(self.network, data)) > 1:
             return self._fit_members(count, data, structure, folder)
         seed_everything(self.seed, verbose=False)
@@ -121,7 +136,7 @@ class Training:
             seed, logger = (self.seed + 7919 * number) % 2**32, None if number else self.logger
             single = replace(self, ensemble=1, seed=seed, logger=logger)
             single.callbacks = _afresh(unused) if number else self.callbacks
-            members.append(single.fit(data.for_member(number), structure, own, last))
+            members.append(single._fit_network(data.for_member(number), structure, own, last))
         first, network = members[0].module, Ensemble([m.module.network for m in members])
         module = TrainingModule(network, first.rule, first.task)
         module.trainer, whole = first.trainer, replace(members[0], module=module, members=members)
@@ -153,6 +168,11 @@ class Training:
         else:
             results = trainer.validate(fitted.module, fitted.data.evaluation("val"), verbose=False)
         results += trainer.test(fitted.module, fitted.data.evaluation("test"), verbose=False)
+        if fitted.data.preprocessor.mender:
+            unmended = with_mender(fitted.data, None).evaluation("test")
+            silent = self.trainers.scoring(None, [fixed])
+            for result in silent.test(fitted.module, unmended, verbose=False):
+                results.append({f"unmended/{name}": value for name, value in result.items()})
         fixed.restore(fitted.module)
         return {name: value for result in results for name, value in result.items()}
 

@@ -81,9 +81,10 @@ def test_a_given_structure_and_a_resumed_run_keep_their_kind(cli, keys):
 def test_noise_in_training_is_stated_wherever_scores_are(cli, capsys):
     write_cifar(Path("data/cifar10"), 20)
     line = "data=cifar10 trainer.max_epochs=1 search.connections=9000"
-    assert cli(line, folder="runs/noisy", report=True)["train/gaussian_noise"] == 0.16
+    noisy = f"{line} data.train_noise=0.16"
+    assert cli(noisy, folder="runs/noisy", report=True)["train/gaussian_noise"] == 0.16
     assert "gaussian_noise" in capsys.readouterr().out
     assert "training images had Gaussian noise" in Path("runs/noisy/report.html").read_text()
-    assert "train/gaussian_noise" not in cli(f"{line} data.train_noise=0", folder="runs/clean")
+    assert "train/gaussian_noise" not in cli(line, folder="runs/clean")
     cli("runs=runs", "report")
     assert any("gaussian_noise" in name for name in read_csv("runs/summary.csv")[0])

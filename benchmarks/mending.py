@@ -1,0 +1,152 @@
+"""Accuracy on noisy CIFAR-10 test images, behind the mender and behind its peers.
+
+    python -m benchmarks.mending FOLDER --plots docs
+
+It first trains the default network for each seed, and a CNN, on clean images. Runs that FOLDER
+already holds are reused. The median filter and the classical peer know where each pixel lies.
+"""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+from scipy import ndimage
+from skimage.restoration import denoise_nl_means, estimate_sigma
+
+from benchmarks.noise_kinds import CIFAR_10_C, HELD_OUT, TUNED, corrupted
+from gnn_pl import CNN, Cifar10, GroupNetwork, Mender, Run, TrainedModel, load_model
+from gnn_pl.mending.fitting import MOST_FITTED, fit_clean_model
+from gnn_pl.preprocessing.mended import without_mender
+from gnn_pl.report.figures import picture
+from gnn_pl.report.mending import strip
+
+Filter = Callable[[np.ndarray], np.ndarray]
+
+
+def median(images: np.ndarray) -> np.ndarray:
+    return ndimage.median_filter(images, (1, 1, 3, 3))
+
+
+def classical(images: np.ndarray, h: float = 0.6, patch: int = 3, distance: int = 4) -> np.ndarray:
+    """A median for the values that are stuck at 0 or 1, and then non-local means."""
+    medians = median(images)
+    are_stuck = ((images == 0) | (images == 1)) & (abs(images - medians) > 0.15)
+    filtered = np.where(are_stuck, medians, images).transpose(0, 2, 3, 1)
+    for image in filtered:
+        sigma = np.nan_to_num(estimate_sigma(image, average_sigmas=True, channel_axis=2)) + 1e-6
+        image[:] = denoise_nl_means(image, patch, distance, h * sigma, sigma=sigma, channel_axis=2)
+    return filtered.transpose(0, 3, 1, 2)
+
+
+def shuffled_mender(rows: np.ndarray) -> Mender:
+    """The control: fitted as usual, but with each input's neighbours and fields drawn at random."""
+
+    def at_random(signals: torch.Tensor, count: int) -> torch.Tensor:
+        scores = torch.rand(len(signals), len(signals), generator=torch.Generator().manual_seed(0))
+        return scores.fill_diagonal_(2).topk(count).indices
+
+    (mender := Mender()).load_state_dict(fit_clean_model(rows, at_random)._asdict())
+    return mender
+
+
+def trained(folder: Path, network: type, seed: int, **settings: object) -> TrainedModel:
+    if not (folder / "metrics.json").exists():
+        run = Run(data=Cifar10(), folder=folder, seed=seed, report=False, resume=True)
+        run.train(network, **settings)
+    return load_model(folder)
+
+
+def accuracy(models: list[TrainedModel], images: np.ndarray, y: np.ndarray) -> float:
+    """The models' mean accuracy in percent, without their own menders."""
+    x = without_mender(models[0].preprocessor.scaling)(images.reshape(len(images), -1))
+    return 100 * float(np.mean([model.apply(x).argmax(1).numpy() == y for model in models]))
+
+
+@picture
+def severities(figure: Figure, table: pd.DataFrame) -> None:
+    figure.set_size_inches(10, 2.9)
+    grid = figure.subplots(1, len(CIFAR_10_C), sharey=True)
+    for axes, name in zip(grid, CIFAR_10_C, strict=True):
+        curves = pd.concat([table.loc["Clean"], table.loc[name]])
+        for label, curve in curves.items():
+            style = "--" if "CNN" in str(label) else "-"
+            axes.plot(curve, style, label=label, linewidth=2.4 if label == "Mender" else 1.2)
+        axes.set(title=name, xlabel="severity (0 is clean)", xticks=range(6))
+    grid[0].set_ylabel("accuracy in percent")
+    figure.legend(*grid[0].get_legend_handles_labels(), loc="outside right center")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--rows", type=int, default=10_000, help="test rows, for thirteen kinds")
+    parser.add_argument("--severity-rows", type=int, default=2000, help="and for CIFAR-10-C")
+    parser.add_argument("--plots", type=Path, help="a folder for mending.png and severities.png")
+    asked = parser.parse_args()
+    ours = [trained(asked.folder / f"seed_{s}", GroupNetwork, s) for s in range(asked.seeds)]
+    cnn = [trained(asked.folder / "cnn", CNN, 0, optimizer="muon", max_epochs=5)]
+    (data := Cifar10()).setup()
+    clean, y = (data.test.x / np.float32(255)).reshape(-1, 3, 32, 32), data.test.y
+    mender = ours[0].preprocessor.mender
+    filters: dict[str, Filter] = {
+        "As it is": np.asarray,
+        "Mender": mender,
+        "Fields shuffled": shuffled_mender(data.train.x[:MOST_FITTED] / np.float32(255)),
+        "Median filter": median,
+        "Classical peer": classical,
+    }
+
+    def scores(images: np.ndarray, with_cnn: bool) -> dict[str, float]:
+        filtered, truth = {name: f(images) for name, f in filters.items()}, y[: len(images)]
+        found = {name: accuracy(ours, each, truth) for name, each in filtered.items()}
+        if with_cnn:
+            found["CNN"] = accuracy(cnn, images, truth)
+            found["CNN behind the mender"] = accuracy(cnn, filtered["Mender"], truth)
+        return found
+
+    kinds = {"Clean": lambda x, _: x} | TUNED | HELD_OUT
+    table = pd.DataFrame(
+        {
+            name: scores(corrupted(clean[: asked.rows], noise), False)
+            for name, noise in kinds.items()
+        }
+    ).T
+    table.loc["Mean"] = table.loc[[*TUNED, *HELD_OUT]].mean()
+    for label, names in (("tuned", list(TUNED)), ("held-out", list(HELD_OUT))):
+        means = table.loc[names].mean()
+        lost = table.loc["Clean", "As it is"] - means["As it is"]
+        table.loc[f"Percent regained on {label} kinds"] = 100 * (means - means["As it is"]) / lost
+    print(table.round(2).to_string(), flush=True)
+
+    some = clean[: asked.severity_rows]
+    by_severity = {("Clean", 0): scores(some, True)} | {
+        (name, severity): scores(corrupted(some, noise), True)
+        for name, levels in CIFAR_10_C.items()
+        for severity, noise in enumerate(levels, 1)
+    }
+    table = pd.DataFrame(by_severity).T
+    print(table.round(1).to_string(), table.groupby(level=0).mean().round(1).to_string(), sep="\n")
+    if asked.plots:
+        shown = {
+            "salt and pepper": "Salt and pepper 0.3",
+            "Gaussian": "Gaussian 0.1",
+            "grey Gaussian": "Gaussian 0.1, the same in all colours",
+            "random values": "A tenth of the values random",
+            "black lines": "A tenth of the lines black",
+            "black pixels": "A tenth of the pixels black",
+            "speckle": "Speckle 0.2",
+            "a patch": "A random patch of 8 by 8",
+        }
+        noisy = {k: corrupted(clean[[10 + i]], kinds[v]) for i, (k, v) in enumerate(shown.items())}
+        pairs = {name: (images, mender(images)) for name, images in noisy.items()}
+        (asked.plots / "mending.png").write_bytes(strip(pairs))
+        (asked.plots / "severities.png").write_bytes(severities(table))
+
+
+if __name__ == "__main__":
+    main()
