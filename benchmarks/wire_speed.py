@@ -1,10 +1,12 @@
-"""A training step of wired layers, beside the same layers under `torch.nn.utils.prune`.
+"""A wired layer's time and bytes over the dense layer's, and its training step beside pruning.
 
 python -m benchmarks.wire_speed
 """
 
 import copy
+from functools import partial
 
+import pandas as pd
 import torch
 from torch import nn
 from torch.nn.utils import prune
@@ -13,6 +15,23 @@ from benchmarks.timing import compare, race, training_step
 from gnn_pl import SparseLinear
 
 WIDTH = 4096
+
+
+@torch.no_grad()
+def inference_ratios(density: float, dtype: torch.dtype, all_rows: tuple[int, ...]) -> dict:
+    """For a feed-forward block of BERT's size, with both of its layers wired."""
+    dense = nn.Sequential(nn.Linear(768, 3072), nn.Linear(3072, 768)).to(dtype)
+    wired = nn.Sequential(
+        *(SparseLinear.from_linear(each, torch.rand(each.weight.shape) < density) for each in dense)
+    )
+    sizes = [sum(part.nbytes for part in each.state_dict().values()) for each in (wired, dense)]
+    ratios = {"bytes": sizes[0] / sizes[1]}
+    for rows in all_rows:
+        x = torch.randn(rows, 768, dtype=dtype)
+        calls = {"rounds": 3 if rows > 64 else 9, "calls": max(16 // rows, 1)}
+        ours, theirs = race(partial(wired, x), partial(dense, x), **calls)
+        ratios[f"{rows} rows"] = ours / theirs
+    return ratios
 
 
 def time_steps(density: float, rows: int) -> None:
@@ -28,6 +47,18 @@ def time_steps(density: float, rows: int) -> None:
     compare(f"{density:.0%} density, {rows} rows: torch's pruning over SparseLinear", *times)
 
 
-if __name__ == "__main__":
+def main() -> None:
+    # Without instructions for bfloat16, a dense product in it is too slow to time on many rows.
+    cases = {torch.float32: (1, 2, 16, 64, 1536), torch.bfloat16: (1, 2, 16, 64)}
+    table = {
+        (str(dtype), f"{density:.0%}"): inference_ratios(density, dtype, all_rows)
+        for dtype, all_rows in cases.items()
+        for density in (0.03, 0.1, 0.24, 0.3, 0.5, 0.95)
+    }
+    print(pd.DataFrame(table).T.round(2).to_string(na_rep=""), flush=True)
     for setting in ((0.01, 128), (0.03, 128), (0.1, 128), (0.03, 1024)):
         time_steps(*setting)
+
+
+if __name__ == "__main__":
+    main()

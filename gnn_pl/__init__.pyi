@@ -47,7 +47,6 @@ from .nn.pruned import PrunableMLP as PrunableMLP
 from .nn.resnet import ResNet as ResNet
 from .nn.rules import BP as BP
 from .nn.rules import Rule as Rule
-from .nn.swapping import accept_wiring as accept_wiring
 from .preprocessing.columns import Column as Column
 from .preprocessing.doubts import Doubt as Doubt
 from .preprocessing.preprocessor import Preprocessor as Preprocessor
@@ -63,5 +62,9 @@ from .search.group.gradient import GradientSearch as GradientSearch
 from .search.group.swarm import BPSO as BPSO
 from .search.group.swarm import MSBPSO as MSBPSO
 from .search.interactions import InteractionSearch as InteractionSearch
-from .search.layers.watched import WatchedLayer as WatchedLayer
 from .search.tree.psa import PSA as PSA
+from .wiring.forms import accept_wiring as accept_wiring
+from .wiring.function import wire as wire
+from .wiring.pretrained import load_pretrained as load_pretrained
+from .wiring.searches.watched import WatchedLayer as WatchedLayer
+from .wiring.summary import WiringSummary as WiringSummary

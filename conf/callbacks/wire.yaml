@@ -6,4 +6,4 @@ wire:
   _target_: gnn_pl.Wire
   layers: [network.layers.0, network.layers.1]
   density: 0.05
-  search: fields # bundles, psa, snip, synflow, magnitude or random
+  search: fields # psa, snip, synflow, magnitude or random

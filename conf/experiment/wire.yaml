@@ -19,4 +19,4 @@ hydra:
       callbacks.wire.density: 0.03,0.01,0.1
       data: cifar10,mnist_bg_rand
       seed: 0,1,2
-      callbacks.wire.search: random,fields,bundles,psa,snip,synflow,magnitude
+      callbacks.wire.search: random,fields,psa,snip,synflow,magnitude

@@ -25,7 +25,9 @@ from gnn_pl.data.resident import ResidentBatches
 from gnn_pl.data.rows import Rows, require_variety, weighted_targets
 from gnn_pl.data.splits import in_fold, set_aside
 from gnn_pl.data.spool import Spool, SpooledBatches
+from gnn_pl.mending.mender import Mender
 from gnn_pl.preprocessing.counted import Counted
+from gnn_pl.preprocessing.mended import MendedScaling, without_mender
 from gnn_pl.preprocessing.preprocessor import Preprocessor
 from gnn_pl.preprocessing.scaling import CountScaling, SparseScaling, StandardScaling, are_counts
 
@@ -358,6 +360,17 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
         """
         data = copy.copy(self)
         data.order_seed = seed
+        return data
+
+    def with_mender(self, mender: Mender | None) -> Self:
+        """Make a copy whose batches are mended.
+
+        Args:
+            mender: A fitted `Mender`, or `None` to take one away.
+        """
+        data, scaling = copy.copy(self), without_mender(self.preprocessor.scaling)
+        scaling = MendedScaling(mender, scaling) if mender else scaling
+        data.preprocessor = replace(self.preprocessor, scaling=scaling)
         return data
 
     def all_inputs(self) -> Rows:

@@ -27,11 +27,11 @@ from gnn_pl.inference.run_folder import load_molecules, why_unfinished
 from gnn_pl.inference.thresholds import find_thresholds
 from gnn_pl.nn.catalog import NETWORKS, NetworkFactory, build_network
 from gnn_pl.nn.ensemble import Ensemble
-from gnn_pl.nn.swapping import accept_wiring
 from gnn_pl.preprocessing.compounds import REJECTED
 from gnn_pl.preprocessing.doubts import Tally
 from gnn_pl.preprocessing.preprocessor import Preprocessor
 from gnn_pl.tables.cells import Cells
+from gnn_pl.wiring.forms import accept_wiring
 
 _BATCH = 512
 

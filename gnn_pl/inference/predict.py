@@ -166,6 +166,7 @@ def evaluate_data(model: TrainedModel, data: Any, **asked: Any) -> dict[str, flo
     inputs = model.preprocessor.inputs
     if inputs and model.preprocessor.kept is not None:
         data = data.named(inputs.names)
+    data = data.with_mender(model.preprocessor.mender)
     return Decisions(model, **asked).scores(data.evaluation("test")[""].with_weights())
 
 

@@ -1,19 +1,20 @@
 """The callback that drops and grows connections during training."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from gnn_pl.core.errors import InputError, require_count, require_number
-from gnn_pl.lightning.averages import followers
+from gnn_pl.core.tasks.losses import full_precision
 from gnn_pl.lightning.either import EitherCallback
-from gnn_pl.lightning.taps import Taps
-from gnn_pl.lightning.wire import layer_names
 from gnn_pl.nn.layers import SparseLinear
-from gnn_pl.nn.swapping import named
+from gnn_pl.nn.naming import layer_names, named
+from gnn_pl.wiring.copies import pairs_of_copies
 
 
 class Rewire(EitherCallback):
@@ -52,7 +53,8 @@ class Rewire(EitherCallback):
         require_number("until", until, most=1)
         self.layers, self.every = layer_names(layers), every
         self.fraction, self.until = fraction, until
-        self._steps, self._taps = 0, Taps({})
+        self._steps = 0
+        self._probing: ExitStack | None = None
 
     @property
     def state_key(self) -> str:
@@ -65,7 +67,13 @@ class Rewire(EitherCallback):
         self._steps = state["steps"]
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        self._layers = named(module, self.layers, (SparseLinear,))
+        layers = named(module, self.layers, lambda m: isinstance(m, SparseLinear), "SparseLinear")
+        self._copies: dict[Any, list[Any]] = defaultdict(list)
+        for source, copy in pairs_of_copies(module, trainer.callbacks):
+            for layer, follower in zip(source.modules(), copy.modules(), strict=True):
+                self._copies[layer].append(follower)
+        following = {layer for copies in self._copies.values() for layer in copies}
+        self._layers = {name: layer for name, layer in layers.items() if layer not in following}
         for name, layer in self._layers.items():
             if not layer.stores_wiring:
                 raise InputError(f'"{name}" is wired by a Structure, which Rewire cannot change.')
@@ -76,31 +84,42 @@ class Rewire(EitherCallback):
 
     def on_train_batch_start(self, trainer: Any, *_: Any, **__: Any) -> None:
         self._before = trainer.global_step
-        if self._is_due(self._steps + 1):
-            self._taps = Taps(self._layers)
+        if self._is_due(self._steps + 1) and self._probing is None:
+            self._probing = ExitStack()
+            # Code that was compiled earlier may not look for the probes.
+            self._probing.enter_context(torch.compiler.set_stance("force_eager"))
+            for layer in self._layers.values():
+                shape, dtype = (layer.in_features, layer.out_features), full_precision(layer.weight)
+                layer.gradient_probe = layer.weight.new_zeros(shape, dtype=dtype).requires_grad_()
+                self._probing.callback(setattr, layer, "gradient_probe", None)
 
     def on_train_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
-        taps, self._taps = self._taps, Taps({})
-        taps.remove()
-        stepped = trainer.global_step > self._before  # Not while gradients accumulate.
-        self._steps += stepped
-        if not (stepped and self._is_due(self._steps)):
+        if trainer.global_step == self._before:  # The gradients are still accumulating.
+            return
+        self._steps += 1
+        probes = [layer.gradient_probe for layer in self._layers.values()]
+        self._stop_probing()
+        if not self._is_due(self._steps):
             return
         share = self.fraction * (1 + math.cos(math.pi * self._steps / self._last)) / 2
-        for name, layer in self._layers.items():
-            slopes = layer.weight.new_zeros(
-                layer.in_features, layer.out_features, dtype=torch.float32
-            )
-            for call in taps.calls.get(name, ()):
-                slopes.addmm_(call.inputs.T, call.errors)
+        for layer, probe in zip(self._layers.values(), probes, strict=True):
+            slopes = torch.zeros_like(probe) if probe.grad is None else probe.grad
             slopes = trainer.strategy.reduce(slopes, reduce_op="sum")
             # In float16 the gradients overflow now and then, and that step is skipped.
             if layer.weight.requires_grad and slopes.isfinite().all():
-                copies = [copy for _, copy in followers(trainer, trainer.lightning_module, layer)]
-                _swap([layer, *copies], slopes.abs_().flatten(), share, trainer.optimizers)
+                layers = [layer, *self._copies[layer]]
+                _swap(layers, slopes.abs_().flatten(), share, trainer.optimizers)
+
+    def on_train_end(self, *_: Any) -> None:
+        self._stop_probing()
 
     def on_exception(self, *_: Any, **__: Any) -> None:
-        self._taps.remove()
+        self._stop_probing()
+
+    def _stop_probing(self) -> None:
+        if self._probing is not None:
+            self._probing.close()
+        self._probing = None
 
     def _is_due(self, step: int) -> bool:
         return step % self.every == 0 and step < self._last
@@ -112,7 +131,7 @@ def _swap(
 ) -> None:
     """The first layer decides, and the others follow it."""
     layer = layers[0]
-    places, sizes = layer.places.long(), layer.weight.abs()
+    places, sizes = layer.places.long(), layer.weight.abs().view(-1)
     units = places % layer.out_features
     largest = sizes.new_zeros(layer.out_features).scatter_reduce(0, units, sizes, "amax")
     spare = sizes < largest[units]
@@ -128,7 +147,9 @@ def _swap(
 
 def _along_weight(layer: SparseLinear, optimizers: Sequence[Any]) -> Iterator[Tensor]:
     """Every tensor that has a value for each connection."""
-    states = [v for o in optimizers for v in o.state.get(layer.weight, {}).values()]
+    # ZeroRedundancyOptimizer keeps this process's share of the state in an optimiser of its own.
+    owners = [getattr(optimizer, "optim", optimizer) for optimizer in optimizers]
+    states = [v for owner in owners for v in owner.state.get(layer.weight, {}).values()]
     for values in (layer.weight, layer.weight.grad, *states):
         if isinstance(values, Tensor) and values.shape == layer.weight.shape:
             yield values

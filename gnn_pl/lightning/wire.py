@@ -1,52 +1,45 @@
-"""The callback that wires the linear layers of a user's own module."""
+"""The callback that wires a user's own module before it trains, under a Trainer or Fabric."""
 
+import gc
 import logging
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from itertools import tee
 from typing import Any
 
-import numpy as np
-import torch
 from pytorch_lightning.utilities.seed import isolate_rng
-from torch import Tensor, nn
+from torch import nn
 
 from gnn_pl.core import ranks
-from gnn_pl.core.errors import InputError, require, require_count, require_number
-from gnn_pl.lightning.averages import averages, followers
-from gnn_pl.lightning.either import EitherCallback
-from gnn_pl.lightning.rehearsal import rehearse, twin_of
-from gnn_pl.lightning.taps import Taps
-from gnn_pl.nn.layers import SparseLinear, weight_of
-from gnn_pl.nn.swapping import (
-    LINEAR,
-    accept_wiring,
-    accepts_wiring,
-    named,
-    put_in_place,
-    require_plain,
-    sparsify,
+from gnn_pl.core.errors import InputError
+from gnn_pl.lightning.either import EitherCallback, is_trainer, package_of
+from gnn_pl.lightning.training_step import (
+    TrainingStep,
+    rewrap_for_fabric,
+    training_batches,
 )
-from gnn_pl.search.layers.choice import next_masks, scorer_for
-from gnn_pl.search.layers.watched import WatchedLayer
+from gnn_pl.wiring.copies import averages
+from gnn_pl.wiring.forms import accept_wiring, is_wired
+from gnn_pl.wiring.function import Request
+from gnn_pl.wiring.summary import WiringSummary
 
 log = logging.getLogger(__name__)
 
 
 class Wire(EitherCallback):
-    """Before training, put a `SparseLinear` that is wired from your data in place of each layer.
+    """Call `wire` on your module before it trains, with your own `training_step` and batches.
 
-    It runs your `training_step` on a copy of the module, and watches the layers. Each unit keeps
-    its bias and some of its weights, which are scaled up to the length that all of them had.
-    Layers that are sparse already, as after resuming, stay as they are.
+    Layers that are thin enough already, as after resuming, stay as they are.
 
     Args:
-        layers: The names of `nn.Linear` layers, as in `named_modules()`. `*` stands for any text.
-        density: The share of each layer's connections that it keeps.
-        search: Ours are `fields`, `bundles` and `psa`, and the rivals `snip`, `synflow`,
-            `magnitude` and `random`. Or a `FieldSearch`, `BundleSearch` or `PSA` with settings of
-            your choice, or a callable as `WatchedLayer` describes.
-        rows: How many rows each layer is watched for, if an epoch has as many.
+        layers, density, search, rows, evenly: As for `wire`.
+        batches, step: Only for Fabric, which tells its callbacks of no data: as for `wire`.
+            Without them, the module is wired from the first batch that it is called with.
 
+    Attributes:
+        summary: What the last fit's wiring did, or `None`.
+
+    >>> import torch
     >>> from pytorch_lightning import Trainer
     >>> from torch.utils.data import DataLoader, TensorDataset
     >>> from gnn_pl import TrainingModule
@@ -60,17 +53,18 @@ class Wire(EitherCallback):
 
     def __init__(
         self,
-        layers: Sequence[str] | str,
+        layers: Sequence[str] | str | None = None,
         density: float = 0.05,
-        search: Any = "fields",
-        rows: int = 8192,
+        search: Any = None,
+        rows: int | None = None,
+        evenly: bool = False,
+        batches: Any = None,
+        step: Any = None,
     ) -> None:
-        self.layers = layer_names(layers)
-        require_number("density", density, most=1)
-        require(density > 0, "density", density, "above 0")
-        require_count("rows", rows, least=2)
-        scorer_for(search)
-        self.density, self.search, self.rows = density, search, rows
+        self._request = Request(layers, density, search, rows, evenly, progress=True)
+        self.layers, self.density, self.search = self._request.layers, density, search
+        self.rows, self.evenly, self.batches, self.step = rows, evenly, batches, step
+        self.summary: WiringSummary | None = None
 
     @property
     def state_key(self) -> str:
@@ -78,14 +72,17 @@ class Wire(EitherCallback):
 
     def setup(self, trainer: Any, module: Any, stage: str) -> None:
         strategy = trainer.strategy
-        spawned = "MultiProcessing" in type(strategy.launcher).__name__
-        self._hands_back_dense = spawned and not accepts_wiring(module)
-        for each in (module, *averages(trainer, module)):
+        for each in (module, *averages(module, trainer.callbacks)):
             accept_wiring(each)
+        if "MultiProcessing" in type(strategy.launcher).__name__:
+            trainer.state.wiring_notice = _ParentNotice()
         if stage != "fit":
             return
         if strategy.restore_checkpoint_after_setup:
             raise InputError(f"Wire cannot work with {type(strategy).__name__}. Use DDP.")
+        pruning = package_of(trainer).callbacks.ModelPruning
+        if any(isinstance(callback, pruning) for callback in trainer.callbacks):
+            raise InputError("Wire and ModelPruning would both replace the weights. Use only one.")
         # No hook comes after the module's own setup and the loading of a checkpoint, and yet
         # before DDP wraps the module and the optimisers are made.
         then = strategy.setup
@@ -93,102 +90,103 @@ class Wire(EitherCallback):
         def wire_first(trainer: Any) -> None:
             vars(strategy).pop("setup", None)
             with isolate_rng():
-                self._wire(trainer, module)
+                self._wire_for_trainer(trainer, module)
             then(trainer)
 
         strategy.setup = wire_first
 
-    def teardown(self, trainer: Any, module: Any, stage: str) -> None:
-        # The process that spawned this one loads its state, into a module that we never saw.
-        if self._hands_back_dense:
-            log.warning(
-                "Your module gets dense layers with zeros. For sparse ones, see accept_wiring."
-            )
-            for layer in named(module, self.layers, (SparseLinear, *LINEAR)).values():
-                if isinstance(layer, SparseLinear):
-                    put_in_place(module, layer, layer.to_linear())
-
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
         vars(trainer.strategy).pop("setup", None)
 
-    def _wire(self, trainer: Any, module: nn.Module) -> None:
-        chosen = named(module, self.layers, (*LINEAR, SparseLinear))
-        dense = {name: layer for name, layer in chosen.items() if isinstance(layer, LINEAR)}
-        for name, layer in dense.items():
-            require_plain(module, name, layer)
-            self._connections(name, layer)
-        if not dense:
-            return
+    def on_after_setup(self, fabric: Any, module: Any) -> None:
+        """Wire the module that Fabric has set up, if it has the named layers.
+
+        Args:
+            fabric: The `Fabric`.
+            module: Its wrapper around your module.
+        """
+        model = module.module
+        try:
+            layers = self._request.chosen(model)
+        except InputError:
+            if self.summary is None:
+                raise
+            return  # Another of the program's models has the layers.
+        hooks = ExitStack()
+
+        def wire_now(batches: Iterable[Any], step: Callable[[Any], Any] | None) -> None:
+            hooks.close()
+            with fabric.autocast():
+                self._note(self._request.apply(model, map(fabric.to_device, batches), step))
+            rewrap_for_fabric(fabric, module)
+
+        def from_first_call(_: nn.Module, given: Any, named: Any) -> None:
+            log.warning("Wire has only this one batch to go by. Give it batches= for more.")
+            wire_now([(given, named)], lambda call: model(*call[0], **call[1]))
+
+        def refuse(*_: Any) -> None:
+            raise InputError("The module ran before Wire had seen any data. Give Wire batches=.")
+
+        if layers and self.batches is not None:
+            wire_now(self.batches, self.step)
+        elif layers:
+            hooks.enter_context(module.register_forward_pre_hook(from_first_call, with_kwargs=True))
+            for layer in layers.values():
+                hooks.enter_context(layer.register_forward_pre_hook(refuse))
+
+    def _wire_for_trainer(self, trainer: Any, module: nn.Module) -> None:
+        layers = self._request.chosen(module)
         if trainer.ckpt_path:
-            raise InputError(
-                f'"{min(dense)}" is dense in {trainer.ckpt_path}, so that fit cannot be resumed. '
-                "To wire a trained module, use load_from_checkpoint, and fit without ckpt_path."
-            )
-        random = np.random.default_rng(int(torch.randint(2**62, ())))
-        twin, masks = twin_of(module), dict[str, np.ndarray]()
-        while left := [name for name in dense if name not in masks]:
-            taps = rehearse(trainer, twin, left, self.rows)
-            masks |= ranks.from_first(partial(self._search, twin, left, taps, random))
-            for name in masks.keys() & left:
-                _thin(twin.get_submodule(name), masks[name])
-        for name, layer in dense.items():
-            for owner, each in ((module, layer), *followers(trainer, module, layer)):
-                _thin(each, masks[name])
-                sparsify(owner, each, masks[name])
-            log.info("%s keeps %d of %d connections.", name, masks[name].sum(), masks[name].size)
+            dense = [name for name, layer in layers.items() if not is_wired(layer)]
+            if dense and (self._request.search != "units" or len(dense) == len(layers)):
+                raise InputError(
+                    f'"{min(dense)}" is dense in {trainer.ckpt_path}, so that fit cannot be '
+                    "resumed. To wire a trained module, use load_from_checkpoint, and fit without "
+                    "ckpt_path."
+                )
+        if trainer.ckpt_path or not layers:
+            return
+        trainer.precision_plugin.convert_module(module)
+        trainer.strategy.model_to_device()
+        self._request.progress = trainer.progress_bar_callback is not None
 
-    def _connections(self, name: str, layer: Any) -> int:
-        connections = round(self.density * layer.weight.numel())
-        if connections < layer.out_features:
-            raise InputError(
-                f'density={self.density} leaves a unit of "{name}" with no source. It has '
-                f"{layer.in_features} inputs, so raise density to 1/{layer.in_features} or more."
-            )
-        return int(connections)
+        def attempt(batches: Iterable[Any], with_hooks: bool) -> WiringSummary:
+            step = TrainingStep(trainer, module, with_hooks)
+            others = {"holders": trainer.callbacks, "setting": step.setting}
+            return self._request.apply(module, batches, step, **others)
 
-    def _search(
-        self, twin: nn.Module, names: list[str], taps: Taps, random: np.random.Generator
-    ) -> dict[str, np.ndarray]:
-        if not taps.batches:
-            raise InputError(
-                "Wire has no batch to watch. Check the loader and limit_train_batches."
-            )
-        if unseen := [name for name in names if not taps.rows(name)]:
-            raise InputError(
-                f'"{unseen[0]}" was never called in training_step, so it cannot be wired. Its '
-                "weight may be read directly, as attention does with out_proj. Leave it out."
-            )
-        watched = []
-        for name in list(taps.calls):
-            layer: Any = twin.get_submodule(name)
-            calls = taps.calls.pop(name)
-            inputs = _array(torch.cat([call.inputs for call in calls]))
-            errors = _array(torch.cat([call.errors for call in calls]))
-            if not np.isfinite(inputs).all():
-                raise InputError(f'"{name}" is fed NaN or infinity. Check the training data.')
-            budget, weight = self._connections(name, layer), _array(weight_of(layer)).copy()
-            watched.append(WatchedLayer(name, weight, inputs, errors, budget, random))
-        return next_masks(scorer_for(self.search), watched)
+        first, second = tee(training_batches(trainer))
+        try:
+            summary = attempt(first, with_hooks=False)
+        except InputError:
+            raise
+        except Exception:
+            # The step needs its optimisers, or what a hook sets up. Most do not, and are spared a
+            # second run of hooks that may write files.
+            summary = None
+        self._note(summary or attempt(second, with_hooks=True))
+
+    def _note(self, summary: WiringSummary) -> None:
+        self.summary = summary
+        if not ranks.rank():
+            log.info("%s", summary)
 
 
-def layer_names(layers: Any) -> list[str]:
-    """Of one name, or of any sequence of them, such as a config's."""
-    names = (
-        list(layers) if isinstance(layers, Sequence) and not isinstance(layers, str) else [layers]
-    )
-    plain = all(isinstance(name, str) for name in names)
-    require(bool(names) and plain, "layers", layers, 'a list of names, such as ["body.0"]')
-    return names
+class _ParentNotice:
+    """Tells the process that spawned a fit that the state which it is about to load is wired.
+
+    Lightning calls no callback in that process, but unpickles the Trainer's state there first.
+    """
+
+    def __deepcopy__(self, memo: Any) -> "_ParentNotice":
+        return self
+
+    def __reduce__(self) -> tuple[Callable[[], None], tuple[()]]:
+        return _accept_wiring_in_fitted_modules, ()
 
 
-def _array(values: Tensor) -> np.ndarray:
-    return values.float().numpy(force=True)
-
-
-@torch.no_grad()
-def _thin(linear: Any, mask: np.ndarray) -> None:
-    """Without the scaling, each layer at 3% would shrink its signal sixfold."""
-    weight = weight_of(linear)
-    kept = weight * torch.as_tensor(mask, device=weight.device)
-    gain = weight.norm(dim=1, keepdim=True) / kept.norm(dim=1, keepdim=True)
-    weight.copy_(kept * gain.nan_to_num(1, 1))
+def _accept_wiring_in_fitted_modules() -> None:
+    for trainer in filter(is_trainer, gc.get_objects()):
+        has_wire = any(isinstance(callback, Wire) for callback in trainer.callbacks)
+        if has_wire and trainer.lightning_module is not None:
+            accept_wiring(trainer.lightning_module)

@@ -9,7 +9,7 @@ from torch import Tensor
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.privacy import FEWEST_ROWS, rounded_span
 from gnn_pl.mending import familiarity, kernel
-from gnn_pl.mending.model import BAND, BLUR, FIRST_BAND, CleanModel
+from gnn_pl.mending.model import BAND, BLUR, FIRST_BAND, OUTLIERS, STUCK, CleanModel
 from gnn_pl.mending.neighbours import locality_order, nearest_inputs
 
 FEWEST_FITTED, MOST_FITTED = 100, 6000  # Rows. A third of them is held out.
@@ -172,6 +172,7 @@ def _calibrated(clean: CleanModel, held_out: Tensor) -> CleanModel:
     symptoms = kernel.mend(clean, held_out)[1]
     start = symptoms.quantile(_LEFT_ALONE, 0) + 1e-5
     start[:FIRST_BAND] += 1e-4
+    start[[STUCK, OUTLIERS]] += 1e-3  # Dense noise gives a few outliers by chance.
     start[BLUR] = symptoms[:, BLUR].quantile(_LEFT_UNSHARPENED) + 1e-4
     width = start.clone()
     width[BLUR:] *= 0.3

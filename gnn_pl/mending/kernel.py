@@ -15,7 +15,11 @@ from gnn_pl.mending.model import (
     BACKGROUND,
     BAND,
     BLUR,
+    CLEAR_SIGNAL,
+    CRISPING,
+    DENSE_NOISE,
     FIRST_BAND,
+    HIDDEN_NOISE,
     LEAST_SIGNAL,
     LOCAL_NOISE,
     OUTLIER,
@@ -79,6 +83,8 @@ def _mend_tile(
     if np.sum(strengths[0]) > 0:
         _filter_noise(clean, values, components, symptoms, work[3:])
     sharpening = SHARPENING * _strength(clean, symptoms, BLUR)
+    for which in range(FIRST_BAND, len(symptoms)):
+        sharpening = max(sharpening, CRISPING * _strength(clean, symptoms, which))
     for i in range(len(values)):
         value = get(values, i)
         value += sharpening * (value - _neighbour_mean(clean, values, i)) + clean.mean[i]
@@ -145,9 +151,13 @@ def _unit_interval(value: Vector) -> Vector:
 
 
 @kernel
+def _ramp(clean: Any, which: int, symptom: Vector) -> Vector:
+    return _unit_interval((symptom - clean.thresholds[0, which]) / clean.thresholds[1, which])
+
+
+@kernel
 def _strength(clean: Any, symptoms: Array, which: int) -> Vector:
-    start, width = clean.thresholds[0, which], clean.thresholds[1, which]
-    return _unit_interval((get(symptoms, which) - start) / width)
+    return _ramp(clean, which, get(symptoms, which))
 
 
 @kernel
@@ -187,10 +197,15 @@ def _replace_outliers(
             put(repaired, i, get(guesses, i) + get(next_trust, i) * error)
         trust, next_trust = next_trust, trust
 
-    stuck, outliers = full(0), full(0)
+    stuck, outliers, usual = full(0), full(0), full(0)
+    for i in range(n):
+        error = get(values, i) - get(guesses, i)
+        usual += get(trust, i) * error * error
+    usual = DENSE_NOISE * sqrt(usual / n)
     for i in range(n):
         isolation = _unit_interval(1 - 1.5 * get(side, i) * _neighbour_mean(clean, side, i))
-        moved = _unit_interval(5 * abs(get(repaired, i) - get(values, i)) - 0.5) * get(known, i)
+        change = abs(get(repaired, i) - get(values, i))
+        moved = _unit_interval(5 * (change - usual) - 0.5) * get(known, i)
         stuck += moved * get(suspicions, i) * isolation
         outliers += moved * (1 - get(suspicions, i))
     put(symptoms, STUCK, stuck / n)
@@ -283,12 +298,13 @@ def _filter_noise(
 ) -> None:
     levels, noise_parts, field_weights = work[0], work[1], work[2]
     fields, size = clean.fields.shape
-    level = full(0)
-    for band in range(size // BAND):
+    weakest = max(get(symptoms, FIRST_BAND) - clean.usual[FIRST_BAND], 0)
+    put(levels, 0, weakest * _strength(clean, symptoms, FIRST_BAND))
+    for band in range(1, size // BAND):
         which = min(FIRST_BAND + band, len(symptoms) - 1)
-        excess = max(get(symptoms, which) - clean.usual[which], 0)
-        level = max(level, excess * _strength(clean, symptoms, which))
-        put(levels, band, level)
+        beyond = get(symptoms, which) - 2 * get(levels, 0)
+        excess = max(beyond - clean.usual[which], 0) * _ramp(clean, which, beyond)
+        put(levels, band, max(get(levels, band - 1), get(levels, 0) + HIDDEN_NOISE * excess))
     strength = max(_strength(clean, symptoms, FIRST_BAND), _strength(clean, symptoms, ROUGHNESS))
 
     for field in range(fields):
@@ -304,7 +320,8 @@ def _filter_noise(
         scale = max(found / expected, LEAST_SIGNAL)
         for k in range(size):
             noise = white + (get(levels, k // BAND) - get(levels, 0))
-            removed = noise / (scale * variances[k] + noise)
+            clear = 0.2 * max(get(own, k) * get(own, k) - CLEAR_SIGNAL * noise, 0)
+            removed = noise / (scale * variances[k] + clear + noise)
             put(noise_parts, k, removed * get(own, k))
             all_removed += removed
         put(field_weights, field, 1 / (size + 1 - all_removed))

@@ -2,6 +2,7 @@
 
 The method works in units in which clean values run from 0 to 1, and on deviations from each
 input's clean mean. `docs/mending.md` explains the steps, and how the constants were chosen.
+The kernel compiles the constants in, so delete this folder's `__pycache__` after changing one.
 """
 
 from typing import Any, NamedTuple
@@ -12,7 +13,11 @@ STEP = 0.8  # How far a prediction moves in a round. Full steps can oscillate.
 OUTLIER = 2.5  # An input this many local deviations from its prediction is half trusted.
 STUCK_PENALTY = 300.0  # The squared error of a stuck value counts this many times.
 LOCAL_NOISE = 1.6  # A field's noise level differs from the row's only beyond this factor.
-LEAST_SIGNAL = 0.3  # A field is assumed to have at least this share of its usual variance.
+LEAST_SIGNAL = 0.15  # A field is assumed to have at least this share of its usual variance.
+CLEAR_SIGNAL = 4.0  # A component with this many times the noise's variance is signal in any case.
+HIDDEN_NOISE = 1.3  # Noise that neighbours share is this much stronger than its floor shows.
+DENSE_NOISE = 4.0  # A change within this many deviations of the whole row's error is no outlier.
+CRISPING = 0.2  # As `SHARPENING`, for the detail that filtering the noise has softened.
 BACKGROUND = 2.2  # A value this many deviations above a noisy background is kept in full.
 SHARPENING = 1.5  # A blurred input moves this many times its distance from its neighbours' mean.
 

@@ -27,6 +27,7 @@ def mend(clean: CleanModel, x: Tensor) -> tuple[Tensor, Tensor]:
     symptoms = torch.cat([faults, background[None], noise])
     strengths = _strength(clean, slice(None), symptoms)
     sharpening = constants.SHARPENING * strengths[constants.BLUR]
+    sharpening = sharpening.maximum(constants.CRISPING * strengths[FIRST_BAND:].amax(0))
     values = values + sharpening * (values - neighbour_mean(clean, values))
 
     strength = strengths.amax(0)
@@ -79,7 +80,9 @@ def _replace_outliers(
     # The edge of a saturated area is no fault, so only isolated stuck values count as a symptom.
     side = at_high - at_low
     isolation = (1 - 1.5 * side * neighbour_mean(clean, side)).clamp(0, 1)
-    moved = (5 * (repaired - values).abs() - 0.5).clamp(0, 1) * known
+    # Nor are the tails of dense noise, which the Wiener filter handles better.
+    usual = constants.DENSE_NOISE * (trust * error * error).mean(0).sqrt()
+    moved = (5 * ((repaired - values).abs() - usual) - 0.5).clamp(0, 1) * known
     stuck, outliers = (moved * suspicion * isolation).mean(0), (moved * (1 - suspicion)).mean(0)
     symptoms = torch.stack([stuck, outliers])
     strength = _strength(clean, slice(2), symptoms).amax(0)
@@ -113,13 +116,17 @@ def _filter_noise(clean: CleanModel, values: Tensor) -> tuple[Tensor, Tensor]:
     blur = energies[:, size - BAND : size - 1].sum(1).mean(0) / (fine + 1e-6)
     roughness = local.mean(0)
 
-    strengths = _strength(clean, slice(FIRST_BAND, None), floors)
-    excess = (floors - clean.usual[FIRST_BAND:, None]).relu() * strengths
-    levels = [excess[0]]
-    for band in range(1, bands):  # Noise that shows in a band is also in the stronger bands.
-        levels.append(levels[-1].maximum(excess[min(band, bands - 2)]))
+    strength = _strength(clean, FIRST_BAND, floors[0])
+    levels = [(floors[0] - clean.usual[FIRST_BAND]).relu() * strength]
+    for band in range(1, bands):
+        # A band has more noise than the weakest only if it is far above that one's level. Noise
+        # that shows in a band is also in the stronger bands, where the signal hides it.
+        which = FIRST_BAND + min(band, bands - 2)
+        beyond = floors[which - FIRST_BAND] - 2 * levels[0]
+        excess = (beyond - clean.usual[which]).relu() * _strength(clean, which, beyond)
+        levels.append(levels[-1].maximum(levels[0] + constants.HIDDEN_NOISE * excess))
     white = levels[0].maximum(local / constants.LOCAL_NOISE).minimum(local * constants.LOCAL_NOISE)
-    white = white * strengths[0].maximum(_strength(clean, constants.ROUGHNESS, roughness))
+    white = white * strength.maximum(_strength(clean, constants.ROUGHNESS, roughness))
     coloured = torch.stack([levels[place // BAND] for place in range(size)]) - levels[0]
     noise = white[:, None] + coloured
 
@@ -128,6 +135,7 @@ def _filter_noise(clean: CleanModel, values: Tensor) -> tuple[Tensor, Tensor]:
     weights = variances[:, :-1] * inverse * inverse
     scale = (weights * (energies - noise)[:, :-1]).sum(1) / (weights * variances[:, :-1]).sum(1)
     signal = scale.clamp(min=constants.LEAST_SIGNAL)[:, None] * variances
+    signal = signal + 0.2 * (energies - constants.CLEAR_SIGNAL * noise).relu()
     removed = noise / (signal + noise)
     # A field that keeps few components lets little noise through, so its vote counts more.
     weight = 1 / (size + 1 - removed.sum(1))

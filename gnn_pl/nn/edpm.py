@@ -9,14 +9,21 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gnn_pl.core import ranks
-from gnn_pl.core.errors import require, require_choice, require_count, require_flag, require_number
+from gnn_pl.core.errors import (
+    InputError,
+    require,
+    require_choice,
+    require_count,
+    require_flag,
+    require_number,
+)
 from gnn_pl.core.sparse_batch import with_values
 from gnn_pl.core.tasks.losses import Energy, full_precision
 from gnn_pl.nn.adapted import Adapted
 from gnn_pl.nn.ensemble import EachMember, over_members
+from gnn_pl.nn.naming import named
 from gnn_pl.nn.rules import Rule
 from gnn_pl.nn.sites import AtInput, AtSubmodule
-from gnn_pl.nn.swapping import named
 
 _MEMORY = 0.98  # Of the running mean: about fifty batches.
 
@@ -117,13 +124,21 @@ class EDPM(Rule):
         if isinstance(at, Tensor):
             site: AtInput | AtSubmodule = AtInput(loss, at)
         else:
-            submodules = named(module, [at], (nn.Module,))
+            submodules = named(module, [at], lambda _: True, "submodule")
             require(len(submodules) == 1, "at", at, "the name of one submodule")
             site = AtSubmodule(loss, *submodules.values())
         # A step that training and validation share has no slope to follow in the second.
         if not torch.is_grad_enabled():
             return site.plain()
-        return self._flattened(module, site, 1, own_loss=True)[0]
+        if isinstance(at, Tensor):
+            return self._flattened(module, site, 1, own_loss=True)[0]
+
+        @torch.compiler.disable
+        def eagerly() -> Tensor:  # Code that was compiled earlier would skip the site's hook.
+            with torch.compiler.set_stance("force_eager"):
+                return self._flattened(module, site, 1, own_loss=True)[0]
+
+        return eagerly()
 
     def _flattened(
         self,
@@ -145,17 +160,19 @@ class EDPM(Rule):
             observed = site.watched()
         contrast = self._contrast(observed.detach(), site.rows, suited_contrast)
         weight = contrast + self.anchor
-        if own_loss:  # It may reach any weights, also through values that the second pass shares.
-            moving = set(site.leaves)
-            parameters = [leaf for leaf in _leaves_under(observed) if leaf not in moving]
+        # A user's loss may reach any weights, and Rewire adds a probe that is no parameter.
+        moving = set(site.leaves)
+        reached = [leaf for leaf in _leaves_under(observed) if leaf not in moving]
+        parameters = reached if own_loss else list(dict.fromkeys([*parameters, *reached]))
         # One backward pass gives both the step and the weights' gradient at x.
-        found = torch.autograd.grad(
-            observed,
-            [*site.leaves, *parameters],
-            weight,
-            retain_graph=own_loss,
-            materialize_grads=True,
-        )
+        with site.differentiated():
+            found = torch.autograd.grad(
+                observed,
+                [*site.leaves, *parameters],
+                weight,
+                retain_graph=own_loss,
+                materialize_grads=True,
+            )
         observed, gradients = observed.detach(), found[len(site.leaves) :]
         steps = [self._step_down(*pair, weight) for pair in zip(site.values, found, strict=False)]
         with _frozen_statistics(network):
@@ -208,6 +225,11 @@ def _leaves_under(loss: Tensor) -> list[Tensor]:
     while waiting:
         if (node := waiting.pop()) not in seen:
             seen[node] = None
+            if node.name() == "CheckpointFunctionBackward":
+                raise InputError(
+                    "EDPM cannot take gradients through a reentrant activation checkpoint. Give "
+                    "the checkpoint use_reentrant=False."
+                )
             waiting += [below for below, _ in node.next_functions]
     return [node.variable for node in seen if hasattr(node, "variable")]
 

@@ -10,9 +10,13 @@ from torch import Tensor, nn
 
 from gnn_pl.core.errors import InputError, require
 from gnn_pl.core.sparse_batch import entries, is_sparse
-from gnn_pl.nn.wired import WiredModule, kernels_fit
+from gnn_pl.nn.sparse_forms import InferenceWeights, packed, sparse_is_quicker, unpacked
+from gnn_pl.nn.wired import WiredModule
+from gnn_pl.ops.inference_kernels import sparse_product
 from gnn_pl.ops.layer_pass import DenseProduct, SparseProduct, reads_of
+from gnn_pl.ops.simd import as_array
 
+_KERNEL_TYPES = torch.float32, torch.bfloat16, torch.float16
 MOST_WEIGHTS = 500_000_000  # With their gradients and AdamW's state, they take 8 GB.
 
 
@@ -64,6 +68,14 @@ def require_room(weights: int, settings: str) -> None:
         )
 
 
+def set_data(parameter: Tensor, data: Tensor) -> None:
+    """Give a parameter new values of any shape. Optimisers and lists that hold it stay valid."""
+    if parameter.shape != data.shape:
+        # A graph that is still alive remembers the parameter's shape, until its type changes.
+        parameter.grad, parameter.data = None, parameter.new_empty(0, dtype=torch.cfloat)
+    parameter.data = data
+
+
 def weight_of(linear: nn.Linear | DenseLinear) -> Tensor:
     """`(out_features, in_features)`, as a view."""
     return linear.weight.T if isinstance(linear, DenseLinear) else linear.weight
@@ -72,13 +84,17 @@ def weight_of(linear: nn.Linear | DenseLinear) -> Tensor:
 class SparseLinear(nn.Module):
     """A linear layer with one weight for each connection, in order of their sources.
 
-    Its `state_dict` holds the wiring, and loading one takes that wiring over. On a GPU, in other
-    types than float32, and under `torch.export`, it spreads its weights out for a dense product.
+    Its `state_dict` holds the wiring, and loading one takes that wiring over. On a CPU it uses
+    sparse kernels where they are quicker than a dense product. Otherwise, and on a GPU, in float64
+    and under `torch.export`, it spreads its weights out into a matrix.
+
+    `weight` is `(connections, 1)`, so that code which decays only matrices decays it too. A layer
+    that loads a state with a weight of one dimension keeps that shape, for its optimiser's state.
 
     Args:
         block: The mask, `(out_features, in_features)`, true where a connection exists. A tensor,
             or a NumPy or SciPy array.
-        compiled: Use the kernels for float32 on the CPU. Turn it off for `torch.func`, and for
+        compiled: Allow the kernels. Turn it off for `torch.func`, and for
             second derivatives on a sparse batch.
         bias: Whether each unit has one.
 
@@ -87,12 +103,15 @@ class SparseLinear(nn.Module):
 
     >>> layer = SparseLinear(torch.tensor([[1, 0, 1], [0, 0, 1]]))
     >>> layer(torch.ones(4, 5, 3)).shape, layer.weight.shape
-    (torch.Size([4, 5, 2]), torch.Size([3]))
+    (torch.Size([4, 5, 2]), torch.Size([3, 1]))
     """
 
     # Ascending, of `source * out_features + unit`. As a buffer, an EMA would average it.
     places: Tensor
     stores_wiring = True
+    # While it is set, its gradient is that of all possible connections, `(in_features, units)`.
+    gradient_probe: Tensor | None = None
+    _inference: InferenceWeights | None = None
 
     def __init__(self, block: Any, compiled: bool = True, bias: bool = True) -> None:
         nn.Module.__init__(self)
@@ -100,7 +119,7 @@ class SparseLinear(nn.Module):
         require(np.ndim(mask) == 2, "mask's shape", np.shape(mask), "(out_features, in_features)")
         self.out_features, self.in_features = map(int, np.shape(mask))
         self.compiled, (units, sources) = compiled, sparse.csr_array(mask).nonzero()
-        self.weight = nn.Parameter(torch.empty(len(units)))
+        self.weight = nn.Parameter(torch.empty(len(units), *[1] * self.stores_wiring))
         self.bias = nn.Parameter(torch.empty(self.out_features)) if bias else None
         self.connect(torch.from_numpy(np.sort(sources.astype(int) * self.out_features + units)))
         self.reset_parameters()
@@ -119,9 +138,8 @@ class SparseLinear(nn.Module):
         require(tuple(np.shape(mask)) == shape, "mask's shape", tuple(np.shape(mask)), f"{shape}")
         with torch.random.fork_rng([]):  # Its first weights are never used.
             layer = cls(mask, bias=linear.bias is not None).to(weight).train(linear.training)
-        layer.weight.copy_(weight.T.flatten()[layer.places]).requires_grad_(
-            linear.weight.requires_grad
-        )
+        layer.weight.view(-1).copy_(weight.T.flatten()[layer.places])
+        layer.weight.requires_grad_(linear.weight.requires_grad)
         if layer.bias is not None:
             layer.bias.copy_(linear.bias).requires_grad_(linear.bias.requires_grad)
         return layer
@@ -152,35 +170,67 @@ class SparseLinear(nn.Module):
             raise InputError(f"This is no wiring of {self.in_features} by {self.out_features}.")
         self._forwards, self._backwards = reads_of(found, self.in_features, self.out_features)
         kind = torch.int32 if size < 2**31 else torch.int64
-        self.places = places.to(self.weight.device, kind, copy=True)
+        self.places, self._inference = places.to(self.weight.device, kind, copy=True), None
         if len(found) != len(self.weight):
-            self.weight.data, self.weight.grad = self.weight.new_zeros(len(found)), None
+            set_data(self.weight, self.weight.new_zeros(len(found), *self.weight.shape[1:]))
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
         """As `nn.Linear`, with each unit scaled by its own number of sources."""
         units = self.places % self.out_features
-        self.weight.uniform_(-1, 1).mul_(units.bincount()[units].rsqrt())
+        self.weight.view(-1).uniform_(-1, 1).mul_(units.bincount()[units].rsqrt())
         if self.bias is not None:
             self.bias.zero_()
 
-    def forward(self, x: Tensor) -> Tensor:
-        if x.shape[-1:] != (self.in_features,):  # The kernels check no bounds.
-            raise ValueError(f"x must be (..., {self.in_features}), but is {tuple(x.shape)}.")
+    def forward(self, x: Tensor | None = None, *, input: Tensor | None = None) -> Tensor:
+        """Apply the layer to `x`, which may also be given as `input`, as for `nn.Linear`.
+
+        Args:
+            x, input: `(..., in_features)`.
+        """
+        x = input if x is None else x
+        if x is None or not x.ndim or x.size(-1) != self.in_features:  # Kernels check no bounds.
+            shape = x if x is None else tuple(x.shape)
+            raise ValueError(f"x must be (..., {self.in_features}), but is {shape}.")
+        sums = self._product(x)
+        if self.gradient_probe is None:
+            return sums
+        return sums + (x.to_dense().to(self.gradient_probe) @ self.gradient_probe).to(sums)
+
+    def _product(self, x: Tensor) -> Tensor:
+        weight, bias = self.weight, self.bias
         mixed = torch.is_autocast_enabled("cpu") and x.is_floating_point()
-        fits = x.is_cpu and kernels_fit(self.weight) and (mixed or kernels_fit(x))
+        dtype = torch.get_autocast_dtype("cpu") if mixed else x.dtype
+        fits = x.is_cpu and weight.is_cpu and weight.dtype in _KERNEL_TYPES and not x.is_nested
         traced = torch.compiler.is_exporting() or torch.jit.is_tracing()
-        if traced or not (self.compiled and fits):
-            return F.linear(x.to_dense() if is_sparse(x) else x, self.dense_weight().T, self.bias)
+        if traced or not (self.compiled and fits and (mixed or dtype == weight.dtype)):
+            return F.linear(
+                x.to_dense() if is_sparse(x) and not x.is_nested else x, self.dense_weight().T, bias
+            )
+        learns, size = torch.is_grad_enabled(), self.in_features * self.out_features
         if is_sparse(x):
-            parts = *entries(x.float()), self.weight, self.out_features, self._backwards
-            sums = SparseProduct.apply(*parts)
+            parts = *entries(x.float()), weight.float().view(-1), self.out_features
+            sums = SparseProduct.apply(*parts, self._backwards)
+        elif self.stores_wiring and not sparse_is_quicker(weight.numel(), size, dtype.itemsize < 4):
+            if (learns and weight.requires_grad) or torch.compiler.is_compiling():
+                return F.linear(x, self.dense_weight().T, bias)
+            return F.linear(x, self._inference_weights(weight).dense, bias)
+        elif learns or torch.compiler.is_compiling() or not self.stores_wiring:
+            rows, values = x.float().reshape(-1, self.in_features), weight.float().view(-1)
+            sums = DenseProduct.apply(rows, values, self._forwards, self._backwards)
         else:
-            rows = x.float().reshape(-1, self.in_features)
-            sums = DenseProduct.apply(rows, self.weight, self._forwards, self._backwards)
-        sums = sums if self.bias is None else sums + self.bias
-        sums = sums.view(*x.shape[:-1], self.out_features)
-        return sums.to(torch.get_autocast_dtype("cpu")) if mixed else sums
+            start = np.zeros(self.out_features, "f4") if bias is None else as_array(bias.float())
+            given = as_array(x.float()).reshape(-1, self.in_features)
+            found = sparse_product(given, *self._inference_weights(weight).by_unit, start)
+            return torch.from_numpy(found.reshape(*x.shape[:-1], self.out_features)).to(dtype)
+        sums = sums if bias is None else sums + bias
+        return sums.view(*x.shape[:-1], self.out_features).to(dtype)
+
+    def _inference_weights(self, weight: Tensor) -> InferenceWeights:
+        if (known := self._inference) is None or not known.are_of(weight):
+            known = InferenceWeights(weight, self.places, self._forwards, self.in_features)
+            self._inference = known
+        return known
 
     def dense_weight(self) -> Tensor:
         """`(in_features, out_features)`, with exact zeros where there is no connection."""
@@ -192,23 +242,32 @@ class SparseLinear(nn.Module):
 
     def _spread(self, values: Tensor) -> Tensor:
         flat = values.new_zeros(self.in_features * self.out_features)
-        return flat.scatter(0, self.places.long(), values).view(self.in_features, -1)
+        return flat.scatter(0, self.places.long(), values.view(-1)).view(self.in_features, -1)
 
     def _apply(self, *arguments: Any, **named: Any) -> Self:
         super()._apply(*arguments, **named)
-        self.places = self.places.to(self.weight.device)
+        self.places, self._inference = self.places.to(self.weight.device), None
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_inference": None}
 
     def _save_to_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
         super()._save_to_state_dict(state, prefix, *others)
         if self.stores_wiring:
-            state[f"{prefix}places"] = self.places.clone()
+            state[f"{prefix}places"] = packed(self.places, self.in_features * self.out_features)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
-        if self.stores_wiring and f"{prefix}places" in state:
-            self.connect(state[f"{prefix}places"])
-            state = {key: value for key, value in state.items() if key != f"{prefix}places"}
+        if not (self.stores_wiring and f"{prefix}places" in state):
+            return super()._load_from_state_dict(state, prefix, *others)
+        state = dict(state)
+        self.connect(places := unpacked(state.pop(f"{prefix}places")))
+        if state.get(f"{prefix}weight", self.weight).ndim != self.weight.ndim:
+            shape = (-1,) if self.weight.ndim == 2 else (-1, 1)
+            set_data(self.weight, self.weight.data.view(shape))
         super()._load_from_state_dict(state, prefix, *others)
+        # With assign=True, the weight has only now left the meta device.
+        self.places = places.to(self.weight.device, self.places.dtype, copy=True)
 
 
 class StructureLinear(SparseLinear, WiredModule):

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from gnn_pl.nn.layers import SparseLinear
+
 _QUINTIC = 3.4445, -4.775, 2.0315  # Lifts small singular values fastest, to between 0.7 and 1.2.
 _STEPS = 2  # Of the iteration.
 _SIZE = 0.2  # Of AdamW's typical update, so that rates and decays mean the same for both.
@@ -72,7 +74,8 @@ class Muon(torch.optim.Optimizer):
 def hidden_matrices(network: nn.Module) -> tuple[list[Tensor], list[Tensor]]:
     """The weights that suit Muon, which are the matrices but the last, and all others."""
     weights: list[Tensor] = list(network.parameters())
-    matrices = [weight for weight in weights if weight.ndim > 1][:-1]
+    sparse = {id(m.weight) for m in network.modules() if isinstance(m, SparseLinear)}
+    matrices = [weight for weight in weights if weight.ndim > 1 and id(weight) not in sparse][:-1]
     return matrices, [weight for weight in weights if not any(weight is m for m in matrices)]
 
 

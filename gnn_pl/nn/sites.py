@@ -1,7 +1,7 @@
 """Where EDPM takes its step: at the input, or at the output of a submodule."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -16,7 +16,8 @@ class AtInput:
     """`loss` takes the input.
 
     Attributes:
-        values, leaves: After `watched`, what may move, and what its slope is taken by.
+        values, leaves: After `watched`, the tensors to perturb, and the leaves that receive their
+            gradients.
     """
 
     def __init__(self, loss: Callable[[Tensor], Tensor], x: Tensor) -> None:
@@ -36,6 +37,10 @@ class AtInput:
         leaf = (x.values() if x.is_sparse else x).detach().requires_grad_()
         self.values, self.leaves = [x], [leaf]
         return self.moved([with_values(x, leaf) if x.is_sparse else leaf])
+
+    def differentiated(self) -> AbstractContextManager[Any]:
+        """The context of the backward pass that follows `watched`."""
+        return nullcontext()
 
     def moved(self, values: list[Tensor]) -> Tensor:
         if self.x.grad_fn:  # The layers that made it learn too.
@@ -63,6 +68,17 @@ class AtSubmodule:
         if not self.leaves:
             raise InputError("The loss never calls the submodule that at names. Name another.")
         return loss
+
+    def differentiated(self) -> AbstractContextManager[Any]:
+        """Refuse a submodule that runs again in the backward pass, where it would get no step."""
+
+        def refuse(*_: Any) -> None:
+            raise InputError(
+                "The submodule that at names lies inside an activation checkpoint, whose second "
+                "run would miss EDPM's step. Name a submodule outside it."
+            )
+
+        return self.submodule.register_forward_hook(refuse)
 
     def moved(self, values: list[Tensor]) -> Tensor:
         steps = (after - before for after, before in zip(values, self.values, strict=True))

@@ -18,8 +18,8 @@ from gnn_pl.ops.compiling import MATH, kernel
 
 LANES = 64
 # The floats in one register. Matrix products keep many sums at once, and must count registers.
-_FEATURES = binding.get_host_cpu_features()
-REGISTER = 16 if _FEATURES.get("avx512f") else 8 if _FEATURES.get("avx") else 4
+FEATURES = binding.get_host_cpu_features()
+REGISTER = 16 if FEATURES.get("avx512f") else 8 if FEATURES.get("avx") else 4
 
 
 def as_array(tensor: torch.Tensor) -> np.ndarray:

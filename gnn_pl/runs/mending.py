@@ -1,9 +1,7 @@
 """Whether a run has a mender, and fitting it to the run's training rows."""
 
-import copy
 import logging
 import time
-from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +10,7 @@ from gnn_pl.core.structure import Structure
 from gnn_pl.data.module import DataModule
 from gnn_pl.mending.fitting import MOST_FITTED
 from gnn_pl.mending.mender import Mender
-from gnn_pl.preprocessing.mended import MendedScaling, mender_input, without_mender
+from gnn_pl.preprocessing.mended import mender_input
 from gnn_pl.preprocessing.quantities import Number
 
 log = logging.getLogger(__name__)
@@ -46,11 +44,3 @@ def fit_mender(
         log.warning("This run has no mender. %s", error)
         return None, 0
     return mender, time.perf_counter() - began
-
-
-def with_mender(data: DataModule, mender: Mender | None) -> DataModule:
-    """Copy the data so that its batches pass through `mender`, or through none."""
-    data, scaling = copy.copy(data), without_mender(data.preprocessor.scaling)
-    scaling = MendedScaling(mender, scaling) if mender else scaling
-    data.preprocessor = replace(data.preprocessor, scaling=scaling)
-    return data

@@ -29,7 +29,6 @@ from gnn_pl.nn.catalog import NetworkFactory, class_attribute, count_connections
 from gnn_pl.nn.ensemble import Ensemble
 from gnn_pl.report.page import Report
 from gnn_pl.runs.folder import TESTED
-from gnn_pl.runs.mending import with_mender
 from gnn_pl.runs.tested import tested_table
 from gnn_pl.runs.training import Fitted
 from gnn_pl.tables.writing import write_table
@@ -112,9 +111,7 @@ class Results:
         rows = slice(None) if weights is None else even_draws(weights, len(weights))
         drawn, noise = (tested[0][rows], tested[1][rows]), noise_curves(network, data)
         report.add_training(fitted.module.task, drawn, fitted.epochs.history)
-        unmended = (
-            noise_curves(network, with_mender(data, None)) if data.preprocessor.mender else {}
-        )
+        unmended = noise_curves(network, data.with_mender(None)) if data.preprocessor.mender else {}
         report.add_robustness(noise, unmended)
         if fitted.structure:
             report.add_structure(fitted.structure)

@@ -38,7 +38,7 @@ from gnn_pl.nn.pruned import PrunableMLP, SparseMLP
 from gnn_pl.nn.rules import Rule
 from gnn_pl.runs.calibration import calibrated_model
 from gnn_pl.runs.folder import MEMBERS
-from gnn_pl.runs.mending import fit_mender, require_mendable, with_mender
+from gnn_pl.runs.mending import fit_mender, require_mendable
 from gnn_pl.runs.suited import prepare, suited, suited_ensemble
 
 log = logging.getLogger(__name__)
@@ -102,7 +102,7 @@ class Training:
         mender, seconds = fit_mender(data, structure, self.mend)
         fitted = self._fit_network(data, structure, folder, last)
         for part in (fitted, *fitted.members) if mender else ():
-            part.data, part.mender_seconds = with_mender(part.data, mender), seconds
+            part.data, part.mender_seconds = part.data.with_mender(mender), seconds
         return fitted
 
     def _fit_network(
@@ -169,7 +169,7 @@ class Training:
             results = trainer.validate(fitted.module, fitted.data.evaluation("val"), verbose=False)
         results += trainer.test(fitted.module, fitted.data.evaluation("test"), verbose=False)
         if fitted.data.preprocessor.mender:
-            unmended = with_mender(fitted.data, None).evaluation("test")
+            unmended = fitted.data.with_mender(None).evaluation("test")
             silent = self.trainers.scoring(None, [fixed])
             for result in silent.test(fitted.module, unmended, verbose=False):
                 results.append({f"unmended/{name}": value for name, value in result.items()})

@@ -1,5 +1,4 @@
 import sys
-from pathlib import Path
 
 import lightning
 import numpy as np
@@ -12,31 +11,21 @@ from torch.optim.swa_utils import AveragedModel
 from torchmetrics import SumMetric
 
 from gnn_pl import MSBPSO, FieldSearch, InputError, Rewire, SparseLinear, Wire, load_model
-from gnn_pl.search.layers import rivals
-from gnn_pl.search.layers.watched import WatchedLayer
+from gnn_pl.wiring.searches import rivals
+from gnn_pl.wiring.searches.watched import WatchedLayer
 from tests.helpers import ROOT, run_process
-from tests.lightning.own_module import KIND, QUIET, Batch, Own, loader, module_class, rows
+from tests.lightning.own_module import KIND, QUIET, Batch, Own, fit, loader, module_class, rows
 
 BOTH = ["body.0", "body.2"]
 
 
-def fit(*callbacks, module=None, data=None, package=pl, path=None, **settings):
-    torch.manual_seed(0)
-    module = module or module_class(package)()
-    trainer = package.Trainer(callbacks=list(callbacks), **QUIET | {"max_epochs": 1} | settings)
-    trainer.fit(module, data or loader(), ckpt_path=path)
-    return module
-
-
-@pytest.mark.parametrize(
-    "search", ["fields", "bundles", "psa", "snip", "synflow", "magnitude", "random"]
-)
+@pytest.mark.parametrize("search", ["fields", "psa", "snip", "synflow", "magnitude", "random"])
 def test_each_search_keeps_the_density_and_trains(search):
     module = fit(Wire(BOTH, 0.125, search), max_epochs=6)
     assert [len(module.body[i].weight) for i in (0, 2)] == [192, 64]
     assert all(module.body[i].mask.any(1).all() for i in (0, 2))
     assert module.losses[-1] < 0.6 * module.losses[0]
-    if search in ("fields", "bundles", "psa"):
+    if search in ("fields", "psa"):
         # At random, the commonest kind among a unit's six sources would have 2.3 of them.
         assert np.mean([KIND[row].bincount().max() for row in module.body[0].mask]) > 4
 
@@ -116,17 +105,6 @@ def test_what_cannot_be_watched_says_why():
         fit(Wire(BOTH), path="dense.ckpt", max_epochs=2)
     with pytest.raises(InputError, match="no batch"):
         fit(Wire(BOTH), limit_train_batches=0)
-    (frozen := Own()).body[0].requires_grad_(False)
-    with pytest.raises(InputError, match="No gradient reaches"):
-        fit(Wire(BOTH, search="snip"), module=frozen)
-
-    class Nosy(Own):
-        def on_train_start(self):
-            Path(self.logger.log_dir, "note").touch()
-            return self.trainer.checkpoint_callback.dirpath
-
-    with pytest.raises(AttributeError, match=r"(?s)dirpath.*a copy of the module"):
-        fit(Wire(BOTH), module=Nosy(), enable_checkpointing=True)
 
 
 def test_a_search_of_ones_own_sees_the_inputs_and_the_errors():
@@ -294,12 +272,8 @@ def test_from_our_command(cli):
 
 
 @pytest.mark.slow
-def test_all_ranks_have_one_wiring():
-    run_process([sys.executable, ROOT / "tests/lightning/own_module.py", "rank"])
-    torch.testing.assert_close(torch.load("rank0.pt"), torch.load("rank1.pt"), atol=0, rtol=0)
-
-
-@pytest.mark.slow
-def test_spawned_ranks_hand_back_what_the_module_can_take():
-    done = run_process([sys.executable, ROOT / "tests/lightning/own_module.py", "spawn"])
-    assert "weights: 48" in done.stdout
+def test_all_ranks_have_one_wiring_which_a_sharded_optimiser_does_not_change():
+    for name in ("adam", "zero"):
+        run_process([sys.executable, ROOT / "tests/lightning/own_module.py", name])
+    for other in ("adam1.pt", "zero0.pt", "zero1.pt"):
+        torch.testing.assert_close(torch.load("adam0.pt"), torch.load(other), atol=0, rtol=0)

@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from gnn_pl import EDPM, InputError
 from gnn_pl.core.tasks.losses import cross_entropy
@@ -59,3 +60,35 @@ def test_refusals(at, message):
     network = text()
     with pytest.raises(InputError, match=message):
         EDPM().harden(network, lambda *_: network[3].bias.sum(), at)
+
+
+def embedded():
+    network = nn.Sequential(nn.Embedding(9, 4), nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 1))
+    return network, torch.randint(9, (6, 3))
+
+
+@pytest.mark.parametrize(
+    ("at", "reentrant", "cause"),
+    [("1", False, "inside an activation checkpoint"), ("0", True, "use_reentrant=False")],
+)
+def test_a_checkpoint_that_would_give_a_wrong_gradient_is_refused(at, reentrant, cause):
+    network, ids = embedded()
+
+    def loss():
+        return checkpoint(network[1:], network[0](ids), use_reentrant=reentrant).square().mean()
+
+    with pytest.raises(InputError, match=cause):
+        EDPM().harden(network, loss, at=at)
+
+
+@pytest.mark.slow
+def test_a_module_that_was_compiled_earlier_gets_the_same_gradient():
+    network, ids = embedded()
+    (compiled := torch.compile(network, backend="aot_eager"))(ids)
+    losses = [
+        EDPM().harden(network, lambda run=run: run(ids).square().mean(), at="1")
+        for run in (network, compiled)
+    ]
+    torch.testing.assert_close(
+        *(torch.autograd.grad(loss, network.parameters()) for loss in losses)
+    )

@@ -7,7 +7,7 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class WatchedLayer:
-    """One `nn.Linear` of your module, as `Wire` saw it on some training batches.
+    """One `nn.Linear` of your model, as `wire` or `Wire` saw it on some batches.
 
     A search of your own is any callable that takes one, and returns `(out_features, in_features)`:
     a mask of booleans, or scores, of which the highest are kept and one at least for each unit.
@@ -15,8 +15,9 @@ class WatchedLayer:
     Args:
         name: Its name in the module.
         weight: `(out_features, in_features)`, as it is now.
-        inputs: `(rows, in_features)`, what it was fed. Each token of a sequence is a row.
-        errors: `(rows, out_features)`, the gradient of your loss by its outputs.
+        inputs: `(rows, in_features)`, what it was fed. Each token but padding is a row.
+        errors: `(rows, out_features)`, the gradient of your loss by its outputs, or zeros
+            if the step gives no loss.
         connections: How many `density` allows it.
         random: A seeded generator.
 

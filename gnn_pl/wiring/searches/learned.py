@@ -3,18 +3,16 @@
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from gnn_pl.search.bundles.search import BundleSearch
-from gnn_pl.search.bundles.signals import input_signals, neighbourhoods, standardized, worth
+from gnn_pl.search.bundles.signals import input_signals, standardized, worth
 from gnn_pl.search.group.fields import FieldSearch, draw_seeds
-from gnn_pl.search.layers.watched import WatchedLayer
 from gnn_pl.search.tree.binary import binarize
 from gnn_pl.search.tree.information import conditional_information
 from gnn_pl.search.tree.islands import find_islands
 from gnn_pl.search.tree.latent_tree import LatentTree
 from gnn_pl.search.tree.psa import PSA, require_room
+from gnn_pl.wiring.searches.watched import WatchedLayer
 
 _DIRECTIONS = 10  # Of the errors. They stand in for the targets, which only the user's loss knows.
-_BUNDLE = 8  # Units that share a field.
 _FLOOR = 1e-6
 
 
@@ -25,19 +23,6 @@ def fields(search: FieldSearch, layer: WatchedLayer) -> np.ndarray:
     seeds = draw_seeds(weights, len(layer.weight), layer.random)
     scores = np.log(np.square(signals[seeds] @ signals.T) + 1 / len(layer.inputs))
     scores += search.jitter * layer.random.gumbel(size=scores.shape) + np.log(weights) / 2
-    return _equal_shares(scores, layer)
-
-
-def bundles(search: BundleSearch, layer: WatchedLayer) -> np.ndarray:
-    """As `fields`, but the seeds spread evenly, and several units share each field."""
-    signals, (units, inputs) = input_signals(layer.inputs), layer.weight.shape
-    weights = worth(signals, _blame(layer) if search.relevance else None) + _FLOOR
-    size, useful = -(-layer.connections // units), np.count_nonzero(weights > _FLOOR)
-    # With few sources a unit, it takes more fields to read every input.
-    count = min(max(-(-units // _BUNDLE), -(-2 * useful // size)), units, inputs)
-    members = neighbourhoods(signals, weights, count, size, layer.random)[0]
-    scores = layer.random.random((units, inputs))
-    scores[np.arange(units)[:, None], members[np.arange(units) * count // units]] += 1
     return _equal_shares(scores, layer)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.search.group.budget import keep_highest
-from gnn_pl.search.layers.watched import WatchedLayer
+from gnn_pl.wiring.searches.watched import WatchedLayer
 
 _ROUNDS = 100  # As in SynFlow's paper.
 
@@ -22,7 +22,10 @@ def magnitude(layers: Sequence[WatchedLayer]) -> list[np.ndarray]:
 def snip(layers: Sequence[WatchedLayer]) -> list[np.ndarray]:
     """Lee et al. (2019): how much the loss would change without each weight, to first order."""
     if still := [layer.name for layer in layers if not layer.errors.any()]:
-        raise InputError(f'No gradient reaches "{still[0]}". Unfreeze it, or take another search.')
+        raise InputError(
+            f'No gradient of a loss reaches "{still[0]}". Give a step that returns a loss which '
+            "depends on it, or take another search."
+        )
     return [np.abs(layer.weight * (layer.errors.T @ layer.inputs)) for layer in layers]
 
 

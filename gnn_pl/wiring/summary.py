@@ -1,0 +1,149 @@
+"""What wiring did to a model's size, speed and outputs."""
+
+import statistics
+import time
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from gnn_pl.nn.layers import SparseLinear
+from gnn_pl.wiring.forms import dense_widths
+from gnn_pl.wiring.kinds import mixes_units, widths
+from gnn_pl.wiring.snapshot import Snapshot
+from gnn_pl.wiring.steps import outputs_in, real_rows, tensors_in, token_masks
+from gnn_pl.wiring.watching import Watcher
+
+_ROUNDS = 3  # In which the dense and the wired model take turns to be timed.
+
+
+class Change(NamedTuple):
+    """A measurement `before` wiring, and `after`."""
+
+    before: float
+    after: float
+
+
+@dataclass
+class WiringSummary:
+    """What `wire` did. Print it for a short table.
+
+    Args:
+        search: The search that was used.
+        layers: What each changed layer now has, such as `307 of 3,072 outputs`.
+        parameters: The number of the model's parameters.
+        bytes: The size of its `state_dict`.
+        seconds: The time of one held-out batch. It is `None`, as the next two are, if no batch
+            was held out.
+        agreement: The share of the held-out rows or tokens whose largest output is the same as in
+            the dense model. For a classifier, that is the predicted class.
+        error: The distance between the two models' outputs, over the size of the dense outputs.
+
+    >>> print(WiringSummary("units", {}, Change(400, 100), Change(1600, 400)).parameters.after)
+    100
+    """
+
+    search: str
+    layers: dict[str, str]
+    parameters: Change
+    bytes: Change
+    seconds: Change | None = None
+    agreement: float | None = None
+    error: float | None = None
+
+    def __str__(self) -> str:
+        lines = [f"{name} has {what}." for name, what in self.layers.items()]
+        lines.append(f"{f'search={self.search}':<16}{'before':>14}{'after':>14}{'ratio':>8}")
+        for label, change, unit, digits in (
+            ("parameters", self.parameters, 1, 0),
+            ("megabytes", self.bytes, 1e-6, 2),
+            ("ms for a batch", self.seconds, 1e3, 2),
+        ):
+            if change:
+                cells = "".join(f"{unit * value:>14,.{digits}f}" for value in change)
+                lines.append(f"{label:<16}{cells}{change.after / change.before:>8.2f}")
+        if self.agreement is not None:
+            lines.append(
+                f"On held-out batches, the largest output is the dense model's in "
+                f"{self.agreement:.1%} of the rows, and the outputs differ by {self.error:.1%}."
+            )
+        return "\n".join(lines)
+
+
+def summarize(held_out: Watcher, dense: Snapshot, changed: list[str], search: str) -> WiringSummary:
+    """Compare the model, which is wired and stays so, with its `dense` form."""
+    model, wired = held_out.model, Snapshot(held_out.model)
+    layers = {name: model.get_submodule(name) for name in changed}
+    described = {name: _describe(layer) for name, layer in layers.items() if mixes_units(layer)}
+
+    def both(measure: Any, *arguments: Any) -> list[Any]:
+        found = []
+        for form in (dense, wired):
+            form.restore()
+            found.append(measure(*arguments))
+        return found
+
+    summary = WiringSummary(
+        search,
+        described,
+        Change(*both(lambda: sum(weight.numel() for weight in model.parameters()))),
+        Change(*both(_stored_bytes, model)),
+    )
+    if not held_out.batches:
+        return summary
+    times = [both(_seconds, held_out) for _ in range(_ROUNDS)]
+    summary.seconds = Change(*map(statistics.median, zip(*times, strict=True)))
+    totals = torch.zeros(4)
+    for number in range(len(held_out.batches)):
+        before, after = both(_outputs, held_out, number)
+        if before is None or before.shape != after.shape:
+            return summary
+        same = before.argmax(-1) == after.argmax(-1)
+        sums = same.sum(), same.numel(), (after - before).square().sum(), before.square().sum()
+        totals += torch.tensor([float(value) for value in sums])
+    summary.agreement, summary.error = (
+        float(totals[0] / totals[1]),
+        float((totals[2] / totals[3]).sqrt()),
+    )
+    return summary
+
+
+def _describe(layer: nn.Module) -> str:
+    (outputs, inputs), (all_outputs, all_inputs) = widths(layer), dense_widths(layer)
+    if isinstance(layer, SparseLinear):
+        return f"{len(layer.weight):,} of {outputs * inputs:,} connections"
+    sides = (outputs, all_outputs, "outputs"), (inputs, all_inputs, "inputs")
+    parts = [f"{now:,} of {then:,} {side}" for now, then, side in sides if now != then]
+    return " and ".join(parts) or "all of its units"
+
+
+def _stored_bytes(model: nn.Module) -> int:
+    tensors = tensors_in(model.state_dict(keep_vars=True))
+    return sum({id(tensor): tensor.nbytes for tensor in list(tensors)}.values())
+
+
+def _seconds(watcher: Watcher) -> float:
+    for _ in range(2):  # The first call warms up.
+        began = time.perf_counter()
+        with torch.no_grad():
+            result = watcher.step(watcher.batches[0]) if watcher.is_plain_call else watcher.run(0)
+        for tensor in tensors_in(result):
+            tensor.detach().flatten()[:1].cpu()  # A GPU must finish its work.
+    return time.perf_counter() - began
+
+
+def _outputs(watcher: Watcher, number: int) -> Tensor | None:
+    """If the step returns only a loss, take the outputs of the last layer that ran."""
+    last: list[Tensor] = []
+    hooks = [
+        layer.register_forward_hook(lambda *call: last.__setitem__(slice(None), [call[-1]]))
+        for layer in filter(mixes_units, watcher.model.modules())
+    ]
+    outputs = outputs_in(watcher.run(number))
+    for hook in hooks:
+        hook.remove()
+    outputs = outputs_in(last) if outputs is None else outputs
+    if outputs is None or outputs.is_nested:
+        return None
+    return real_rows(outputs.detach(), token_masks(watcher.batches[number])).float()

@@ -1,0 +1,44 @@
+"""Telling trained weights from freshly drawn ones."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gnn_pl.wiring.kinds import matrix_of, mixes_units
+
+_SIDE = 1024  # A larger matrix is judged by a corner of this size.
+
+
+def fresh_layers(model: nn.Module, names: Iterable[str]) -> set[str]:
+    """Find those of the named layers that are untrained, and that no trained layer follows."""
+    fresh = set[nn.Module]()
+    layers: list[Any] = [layer for layer in model.modules() if mixes_units(layer)]
+    for layer in reversed(layers):
+        if not nn.parameter.is_lazy(layer.weight):
+            if looks_trained(matrix_of(layer)):
+                break
+            fresh.add(layer)
+    return {name for name in names if model.get_submodule(name) in fresh}
+
+
+def looks_trained(matrix: Tensor) -> bool:
+    """Test whether a matrix is unlike one of independent random entries. Zeros are ignored.
+
+    >>> looks_trained(torch.randn(60, 40)), looks_trained(torch.randn(60, 40) + 0.5)
+    (False, True)
+    """
+    matrix = matrix[:_SIDE, :_SIDE].float().cpu()
+    entries = matrix[matrix != 0]
+    if len(entries) < 16 or not entries.std() > 0:
+        return False
+    entries = entries / entries.square().mean().sqrt()
+    # Training soon takes some weights past the bound of a uniform distribution.
+    is_flat = entries.pow(4).mean() < 2.15 and len(entries) >= 200
+    if is_flat and entries.abs().max() > 3**0.5 * (1 + 2 / len(entries) ** 0.5):
+        return True
+    # The largest singular value of a random matrix lies at the Marchenko-Pastur edge.
+    edge = matrix.square().mean().sqrt() * sum(side**0.5 for side in matrix.shape)
+    margin = 1 + 3 / len(entries) ** (1 / 3)
+    return bool(torch.linalg.matrix_norm(matrix, 2) > margin * edge)
