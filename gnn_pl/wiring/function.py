@@ -30,7 +30,7 @@ from gnn_pl.wiring.units import narrow
 from gnn_pl.wiring.watching import Watcher
 
 Step = Callable[[Any], Any]
-_USUAL_ROWS, _ROWS_PER_FEATURE, _MOST_BATCHES, _MOST_HELD_OUT = 8192, 3, 1000, 8
+_USUAL_ROWS, _ROWS_PER_FEATURE, _MOST_BATCHES, _MOST_HELD_OUT = 8192, 5, 1000, 8
 
 
 def wire(
@@ -66,7 +66,7 @@ def wire(
         step: Runs the model on one batch in place of the plain call. It returns the outputs, or
             the loss, which `snip` needs and `fields` uses. It must not call `backward`.
         rows: How many rows, tokens or image positions each layer is watched for. By default 8,192,
-            or three for each input of a wider layer.
+            or five for each input of a wider layer.
         evenly: With `units`, give every layer the same density. By default one budget is spent
             where it prevents the most error.
         progress: Show a progress bar.

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -13,6 +13,7 @@ from tqdm.auto import tqdm
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.wiring.kinds import input_rows, output_rows
+from gnn_pl.wiring.residuals import FirstUses
 from gnn_pl.wiring.steps import loss_in, random_projection, token_masks
 
 Layers = Mapping[str, nn.Module]
@@ -20,7 +21,10 @@ Gradient = Literal["loss", "outputs", None]
 
 
 class Rows(NamedTuple):
-    """A layer's `(rows, features)` and two `(rows, outputs)` in one batch, without padding."""
+    """A layer's `(rows, features)` and two `(rows, outputs)` in one batch, without padding.
+
+    In a pass without gradients, `outputs` include whatever the model adds them to at once.
+    """
 
     inputs: Tensor
     outputs: Tensor
@@ -90,24 +94,32 @@ class Watcher:
         known = [self._chosen.get((number, name)) for name in layers]
         left = [sum(map(len, filter(None, known))) if all(known) and not gradient else -1]
 
-        def record(name: str, _: nn.Module, given: Any, named: Any, output: Tensor) -> Tensor:
-            x = given[0] if given else next(iter(named.values()))
-            calls[name].append(call := _Call(x.detach().clone(), output.detach()))
+        def finish(call: _Call, residual: Tensor | None) -> None:
+            if residual is not None:
+                call.output = call.output + residual.detach()
             left[0] -= 1
             if not left[0]:
                 raise _Enough
-            # The copy keeps the recording, and the hook, safe from a layer that works in place.
+
+        def record(name: str, _: nn.Module, given: Any, named: Any, output: Tensor) -> Tensor:
+            x = given[0] if given else next(iter(named.values()))
+            calls[name].append(call := _Call(x.detach().clone(), output.detach()))
             if gradient and torch.is_grad_enabled():
                 output = output if output.requires_grad else output.detach().requires_grad_()
                 output.register_hook(call.receive)
-            return output.clone()
+            # The copy keeps the recording, and the hook, safe from a layer that works in place.
+            output = output.clone()
+            uses.follow(output, partial(finish, call))
+            return output
 
+        uses = FirstUses()
         with ExitStack() as hooks, suppress(_Enough):
             for name, layer in layers.items():
                 hook = partial(record, name)
                 hooks.enter_context(layer.register_forward_hook(hook, with_kwargs=True))
             hooks.enter_context(self._without_weight_gradients())
-            result = self.run(number, with_graph=bool(gradient))
+            with nullcontext() if gradient else uses:
+                result = self.run(number, with_graph=bool(gradient))
             if gradient:
                 masks = token_masks(self.batches[number])
                 with torch.enable_grad():

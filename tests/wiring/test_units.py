@@ -181,3 +181,23 @@ def test_an_interruption_midway_leaves_the_model_as_it_was():
         narrowed(model, torch.randn(9, 50, 12), step=step)
     torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
     assert all(weight.grad is None for weight in model.parameters())
+
+
+def test_a_later_block_makes_up_for_errors_on_the_residual_path():
+    class Blocks(nn.Module):
+        """The second block can pass on any linear function of its input, and the first cannot."""
+
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = (
+                nn.Sequential(nn.Linear(4, n), nn.Linear(n, 4)) for n in (4, 8)
+            )
+
+        def forward(self, x):
+            x = x + nn.functional.dropout(self.first(x), training=self.training)
+            return self.second(x) + x
+
+    dense, x = Blocks().eval(), torch.randn(9, 200, 4)
+    narrowed(model := copy.deepcopy(dense), x, density=0.5, evenly=True)
+    assert relative_error(model.first(x[0]), dense.first(x[0])) > 0.1
+    assert relative_error(model(x[0]), dense(x[0])) < 0.02
