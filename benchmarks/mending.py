@@ -22,7 +22,7 @@ from gnn_pl import CNN, Cifar10, GroupNetwork, Mender, Run, TrainedModel, load_m
 from gnn_pl.mending.fitting import MOST_FITTED, fit_clean_model
 from gnn_pl.preprocessing.mended import without_mender
 from gnn_pl.report.figures import picture
-from gnn_pl.report.mending import strip
+from gnn_pl.report.photos import strip
 
 Filter = Callable[[np.ndarray], np.ndarray]
 

@@ -5,6 +5,8 @@ defaults:
 run: null # a run's folder, or its model.ckpt
 output: null # an .onnx file
 raw: false # read the table's own columns, in place of encoded inputs
+threshold: null # adds the output decision: a probability, or a goal such as recall:0.8
+positive: null # the class that the threshold is for; of two, a yes or the rarer
 network: null # for a network of your own, its class: my_lab.MyNetwork
 imports: [] # modules of your own, for their kinds of task, column and scaling
 

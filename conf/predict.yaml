@@ -11,6 +11,7 @@ threshold: null # a probability, or a goal: f1, recall:0.8, precision:0.9, costs
 positive: null # the class that the threshold is for; of two, a yes or the rarer
 interval: null # such as 0.9, for lower and upper, or for sets of classes
 explain: null # how many reasons to give for each row
+terms: false # for an additive network, add each term of its sum
 network: null # for a network of your own, its class: my_lab.MyNetwork
 imports: [] # modules of your own, for their kinds of task, column and scaling
 

@@ -1,7 +1,7 @@
 """The networks as scikit-learn estimators. They write no files."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,7 +17,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from gnn_pl.analysis.importance import rank_used_inputs
-from gnn_pl.core.errors import InputError, require_choice, without_keys
+from gnn_pl.core.errors import InputError, require, require_choice, without_keys
 from gnn_pl.core.inputs import Inputs, numbered
 from gnn_pl.core.stored import defaults_of
 from gnn_pl.core.tasks import Task
@@ -136,8 +136,11 @@ class _Estimator(BaseEstimator):
         )
         found = rank_used_inputs(self.model_.network, data)[0]
         names = getattr(self, "feature_names_in_", None) if data.train.inputs.columns else None
+        shares = {name: own.value / (1 + len(own.twins)) for name, own in found.items()}
         rises = np.clip(
-            [found.get(n, 0.0) for n in (numbered("x", count) if names is None else names)], 0, None
+            [shares.get(n, 0.0) for n in (numbered("x", count) if names is None else names)],
+            0,
+            None,
         )
         return np.asarray(rises / (rises.sum() or 1))
 
@@ -343,10 +346,22 @@ class _Terms(_Estimator):
     fields: int = InteractionSearch.fields
     field_size: int = InteractionSearch.field_size
     width: int = defaults_of(AdditiveNetwork)["width"]
+    monotone: Any = None
 
     def _wiring(self) -> tuple[Search, NetworkFactory]:
         sizes = {name: _plain(getattr(self, name)) for name in ("members", "fields", "field_size")}
-        return InteractionSearch(**sizes), partial(AdditiveNetwork, width=_plain(self.width))
+        settings, signs = {"width": _plain(self.width)}, self.monotone
+        if signs is not None:
+            names = getattr(self, "feature_names_in_", numbered("x", self.n_features_in_))
+            if not isinstance(signs, Mapping):
+                rule = f"a dictionary, or a sign for each of the {len(names)} columns"
+                require(np.shape(signs) == (len(names),), "monotone", signs, rule)
+                signs = dict(enumerate(signs))
+            by_place = dict(enumerate(names))
+            settings["monotone"] = {by_place.get(key, key): sign for key, sign in signs.items()}
+            if len(classes := getattr(self, "classes_", np.zeros(0))) == 2:
+                settings["positive"] = str(classes[1])
+        return InteractionSearch(**sizes), partial(AdditiveNetwork, **settings)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -466,6 +481,9 @@ class AdditiveClassifier(_Terms, _Classifier):
     Args:
         members, fields, field_size: As for `InteractionSearch`.
         width: As for `AdditiveNetwork`.
+        monotone: Columns, by name or position, with 1 if the prediction may only rise as they grow
+            and -1 if it may only fall. Or a sign or 0 for every column. For two classes, the
+            prediction is the probability of `classes_[1]`.
         class_weights: Let rare classes count as much in the loss as common ones.
         rule: `edpm` or `bp`.
         ensemble: How many networks are averaged, as for `Run`.
@@ -493,6 +511,9 @@ class AdditiveRegressor(_Terms, _Regressor):
     Args:
         members, fields, field_size: As for `InteractionSearch`.
         width: As for `AdditiveNetwork`.
+        monotone: Columns, by name or position, with 1 if the prediction may only rise as they grow
+            and -1 if it may only fall. Or a sign or 0 for every column. For two classes, the
+            prediction is the probability of `classes_[1]`.
         not_missing: Targets such as -999 that look like a code for a gap, and are real.
         rule: `edpm` or `bp`.
         ensemble: How many networks are averaged, as for `Run`.

@@ -50,10 +50,15 @@ def test_the_tutorial(files_of_the_docs):
     with subprocess.Popen([sys.executable, "serve.py", "0"], stdout=subprocess.PIPE) as server:
         try:
             (client := requests.Session()).trust_env = False
-            answer = client.post(server.stdout.readline().strip(), applicant, timeout=120).json()
+            address = server.stdout.readline().strip()
+            answer, odd = (
+                client.post(address, text, timeout=120).json()
+                for text in (applicant, applicant.replace("0.6", "60"))
+            )
         finally:
             server.kill()
     assert (answer["decision"], next(iter(answer["reasons"]))) == ("default", "debt_ratio")
+    assert not answer["warning"] and "far outside" in odd["warning"]
 
 
 @pytest.mark.slow

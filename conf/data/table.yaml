@@ -15,14 +15,14 @@ numeric: []
 kinds: null # for kinds of your own: +data.kinds.KIND=[a,b]
 ignore: []
 group: null # a column, such as the patient, whose rows stay on one side of every split
-weight: null # a column that says how much each row counts in training
+weight: null # a column that says how much each row counts, in training and in scores
 split: random # time, to validate and test on the latest rows; or scaffold, for molecules
 time: null # for a split by time, the column; by default the only one of dates
 max_rows: null # held in memory: all of up to 25 million cells, or else a sample of 250,000
 cache_dir: ${cache_dir}
 val_fraction: 0.1
 test_fraction: 0.2
-folds: null # for cross-validation: -m data.folds=5 'data.fold=range(5)'
+folds: null # for cross-validation: -m data.folds=5 'data.fold=range(5)'; with split=time, a backtest
 fold: null
 split_seed: 0
 class_weights: false # true: rare classes and labels count as much as common ones

@@ -7,3 +7,5 @@ model:
   _target_: gnn_pl.AdditiveNetwork
   width: 24 # the neurons in each of a term's two layers
   values: 4 # how many numbers each column becomes
+  monotone: null # columns with which the prediction may only rise or fall: {income:-1,debt:1}
+  positive: null # for two classes, the one that monotone speaks of: a yes, or else the rarer

@@ -11,3 +11,4 @@ model:
   dense_backbone: false # true: the same widths, fully connected
   start: null # of the backbone: mean for text, and otherwise random, as in the paper
   compiled: true
+  leak: null # the slope below 0 in layers of few units, so that none can die: 0.1

@@ -26,10 +26,11 @@ _MOST_IMAGES = 10_000  # That the linear model is fitted to.
 _LOG_OF_NEVER = -30.0
 
 
-def score_baselines(data: DataModule) -> dict[str, float]:
-    """`majority/<split>/<score>`, and likewise `linear` and `boosting`, on the network's inputs.
+def score_baselines(data: DataModule) -> tuple[dict[str, float], dict[str, Tensor]]:
+    """Fit the baselines, and give their scores and each one's outputs for the test rows.
 
-    Molecules also get `forest`, on their fingerprints.
+    The scores are `majority/<split>/<score>`, and likewise `linear` and `boosting`, on the
+    network's inputs. Molecules also get `forest`, on their fingerprints.
 
     Each target's linear model takes the penalty that is best on validation rows: L2 or, with more
     inputs than rows, L1.
@@ -63,6 +64,7 @@ def score_baselines(data: DataModule) -> dict[str, float]:
         models["forest"] = [
             forest(task, *pair) if len(pair[1]) else _guess(task, pair[1]) for pair in known
         ]
+    tested = {}
     for name, fitted in models.items():
         for split, rows in splits.items():
             outputs = torch.tensor(
@@ -70,7 +72,8 @@ def score_baselines(data: DataModule) -> dict[str, float]:
             ).float()
             scores = weighted_scores(task, outputs, torch.from_numpy(y[split]), rows.weights)
             metrics |= {f"{name}/{split}/{key}": value for key, value in scores.items()}
-    return metrics
+        tested[name] = outputs
+    return metrics, tested
 
 
 def _targets(task: Task) -> list[Any]:

@@ -6,6 +6,7 @@ Some training rows are all given the same value of a column, and their predictio
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations, islice, product
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,23 +14,29 @@ from scipy import sparse
 from torch import nn
 
 from gnn_pl.data.module import DataModule
+from gnn_pl.nn.ensemble import member_outputs
 from gnn_pl.preprocessing.columns import Category, Column
 from gnn_pl.preprocessing.quantities import Date, Flag, Number
 from gnn_pl.tables.cells import Cells
 
 MOST_CURVES, _PAIRED, _MOST_PAIRS = 12, 6, 4
-_ROWS, _POINTS, _PAIR_POINTS, _LEVELS = 48, 32, 8, 12
+_ROWS, _POINTS, _PAIR_POINTS, _LEVELS, _BARS = 48, 32, 8, 12, 20
 _FAINT = 0.01  # Of the outputs' deviation. A pair that adds less is not shown.
 
 
 @dataclass
 class Grid:
-    """Values of one column: as a reader knows them, and as the inputs at `places`."""
+    """Values of one column: as a reader knows them, and as the inputs at `places`.
+
+    Args:
+        shares: The share of the training rows at each level, or in even bins across the values.
+    """
 
     name: str
     values: np.ndarray
     places: np.ndarray
     encoded: np.ndarray
+    shares: np.ndarray
 
     @property
     def has_levels(self) -> bool:
@@ -39,14 +46,23 @@ class Grid:
         count = min(len(self.values), _PAIR_POINTS)
         last = count - 1 if self.has_levels else len(self.values) - 1
         kept = np.linspace(0, last, count).round().astype(int)
-        return Grid(self.name, self.values[kept], self.places, self.encoded[kept])
+        return Grid(self.name, self.values[kept], self.places, self.encoded[kept], self.shares)
+
+
+class Curve(NamedTuple):
+    """A column's mean predictions, `(values, outputs)`, and any band, `(2, values, outputs)`."""
+
+    grid: Grid
+    means: np.ndarray
+    band: np.ndarray | None
 
 
 class Effects:
     """Of the first few of `names` that are numbers, dates or categories.
 
     Attributes:
-        curves: For each column, its grid and `(values, outputs)` of predictions.
+        curves: For each column. The band is the middle 80% of the members' curves, each moved to
+            the same mean, if the model has several members.
         pairs: For the strongest, both grids, an output, and what they add to it together beyond
             what each does alone. That is in the target's units, or in log odds.
     """
@@ -56,22 +72,34 @@ class Effects:
         self.network, self.data, random = network, data, np.random.default_rng(0)
         self._sample = data.train.sample(5000, random).x
         rows = self._sample[random.permutation(self._sample.shape[0])[:_ROWS]]
-        self._rows, task = data.preprocessor.scaling(rows).to_dense(), data.train.task
+        self._rows = data.preprocessor.scaling(rows).to_dense()
         columns = {column.name: column for column in data.preprocessor.columns}
         found = (self._grid(columns[name]) for name in names if name in columns)
         grids = list(islice(filter(None, found), MOST_CURVES))
         self.curves = []
         for grid in grids:
             outputs = self._outputs([grid])
-            each = task.decode(task.activate(outputs.flatten(0, 1)).numpy()).reshape(outputs.shape)
-            self.curves.append((grid, each.mean(1)))
+            means, members = (
+                self._predicted(outputs.mean(0)),
+                np.array([*map(self._predicted, outputs)]),
+            )
+            members += means.mean(0) - members.mean(1, keepdims=True)
+            band = np.quantile(members, [0.1, 0.9], axis=0) if len(members) > 1 else None
+            self.curves.append(Curve(grid, means, band))
         pairs = [self._pair(a.coarse(), b.coarse()) for a, b in combinations(grids[:_PAIRED], 2)]
         least = _FAINT * self._centred(network(self._rows).numpy()).std(0).max()
         pairs.sort(key=lambda pair: -pair[3].std())
         self.pairs = [pair for pair in pairs[:_MOST_PAIRS] if pair[3].std() > least]
 
+    def _predicted(self, outputs: torch.Tensor) -> np.ndarray:
+        """Average `(values, rows, outputs)` over the rows, as probabilities or in units."""
+        task = self.data.train.task
+        return (
+            task.decode(task.activate(outputs.flatten(0, 1)).numpy()).reshape(outputs.shape).mean(1)
+        )
+
     def _pair(self, first: Grid, second: Grid) -> tuple[Grid, Grid, int, np.ndarray]:
-        means = self._centred(self._outputs([first, second]).mean(1).numpy())
+        means = self._centred(self._outputs([first, second]).mean((0, 2)).numpy())
         means = means.reshape(len(first.values), len(second.values), -1)
         means = means - means.mean(0)
         means = means - means.mean(1, keepdims=True)
@@ -86,7 +114,7 @@ class Effects:
         )
 
     def _outputs(self, grids: Sequence[Grid]) -> torch.Tensor:
-        """`(combinations of values, rows, outputs)`."""
+        """`(members, combinations of values, rows, outputs)`."""
         choices = np.array(list(product(*(range(len(grid.values)) for grid in grids))))
         outputs = []
         for some in np.array_split(choices, -(-len(choices) // 16)):
@@ -94,8 +122,8 @@ class Effects:
             for grid, chosen in zip(grids, some.T, strict=True):
                 x[:, :, grid.places] = torch.from_numpy(grid.encoded[chosen])[:, None]
             rows = x.flatten(0, 1).to_sparse() if self.data.is_sparse else x.flatten(0, 1)
-            outputs.append(self.network(rows).view(*x.shape[:2], -1))
-        return torch.cat(outputs)
+            outputs.append(member_outputs(self.network, rows).unflatten(1, x.shape[:2]))
+        return torch.cat(outputs, 1)
 
     def _grid(self, column: Column) -> Grid | None:
         inputs, own = self.data.train.inputs, {name: i for i, name in enumerate(column.inputs())}
@@ -105,13 +133,21 @@ class Effects:
         if isinstance(column, Category):
             common = np.argsort(-seen.sum(0), stable=True)[:_LEVELS]
             values = np.array([column.levels[kept[i]] for i in common], object)
+            shares = seen.sum(0)[common] / seen.shape[0]
             shown = np.array([self._as_written(column, level) for level in values])
         elif isinstance(column, Flag):
             values = np.arange(2.0)
+            shares = np.bincount(column.mean + column.scale * seen[:, 0] > 0.5, minlength=2) / len(
+                seen
+            )
             shown = np.array([self._as_written(column, flag, f"{flag:g}") for flag in values])
         elif isinstance(column, Number) and kept[:1] == [0]:
-            shares = np.linspace(0.02, 0.98, _POINTS)
-            standard = np.unique(np.quantile(seen[:, 0].astype(float), shares, method="nearest"))
+            levels = np.linspace(0.02, 0.98, _POINTS)
+            standard = np.unique(np.quantile(seen[:, 0].astype(float), levels, method="nearest"))
+            inside = seen[(seen[:, 0] >= standard[0]) & (seen[:, 0] <= standard[-1]), 0]
+            shares = np.histogram(inside, min(len(standard), _BARS), (standard[0], standard[-1]))[
+                0
+            ] / len(seen)
             values = column.mean + column.scale * standard
             # Inputs are float32, so a 0 comes back as a speck.
             shown = np.where(np.abs(values) < 1e-6 * abs(column.mean), 0, values)
@@ -120,7 +156,7 @@ class Effects:
         else:
             return None
         encoded = sparse.csr_array(column.encode(values), dtype=np.float32)[:, kept].toarray()
-        return Grid(column.name, shown, places, encoded) if len(values) > 1 else None
+        return Grid(column.name, shown, places, encoded, shares) if len(values) > 1 else None
 
     def _as_written(self, column: Column, value: object, otherwise: str = "") -> str:
         preprocessor = self.data.preprocessor

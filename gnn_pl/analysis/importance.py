@@ -1,7 +1,12 @@
 """How much a trained network depends on each input, measured on validation rows."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 import numpy as np
 import torch
+from scipy import sparse, stats
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor, nn
 
 from gnn_pl.core.sparse_batch import with_values
@@ -13,13 +18,39 @@ from gnn_pl.inference.explainer import Explainer
 MOST_PERMUTED, _ALWAYS_PERMUTED = 1000, 100
 _MOST_WORK = 20_000_000  # For a table, features times weights.
 _ROWS = 512
+_NEAR_DUPLICATE = 0.95  # The rank correlation from which two columns are shuffled together.
+Validated = tuple[nn.Module, DataModule]  # A network, and data whose validation rows are new to it.
 
 
-def rank_used_inputs(network: nn.Module, data: DataModule) -> tuple[dict[str, float], str]:
-    """Each connected feature's importance, highest first, and the name of the method.
+@dataclass
+class Importance:
+    """The rise in the loss when a feature's values are shuffled among the rows.
 
-    A feature is a table's column with all of its inputs, or else an input, such as a word. Its
-    importance is the rise in the loss when its values are shuffled among the rows.
+    Args:
+        margin: Half the width of its 95% interval, or NaN for an estimate from gradients.
+        twins: The near-duplicate features that were shuffled with it, and share this value.
+    """
+
+    value: float
+    margin: float = np.nan
+    twins: tuple[str, ...] = ()
+
+    @property
+    def is_noise(self) -> bool:
+        """Whether its interval reaches down to 0."""
+        return bool(self.value <= self.margin)
+
+
+def rank_used_inputs(
+    network: nn.Module, data: DataModule, members: Sequence[Validated] = ()
+) -> tuple[dict[str, Importance], str]:
+    """Give each connected feature's importance, and the name of the method.
+
+    A feature is a table's column with all of its inputs, or else an input, such as a word. Those
+    that are beyond noise come first, each kind from the highest.
+
+    Args:
+        members: Of an ensemble, which as a whole has trained on all validation rows.
     """
     inputs, energy = data.train.inputs, data.train.task.loss
     names, owners, most = list(inputs.names), np.arange(len(inputs)), MOST_PERMUTED
@@ -29,33 +60,61 @@ def rank_used_inputs(network: nn.Module, data: DataModule) -> tuple[dict[str, fl
         weights = sum(weight.numel() for weight in network.parameters())
         most = min(most, max(_MOST_WORK // weights, _ALWAYS_PERMUTED))
     if len(names) < most:
-        rises, method = _by_permutation(network, energy, data, owners), "permutation"
+        sets, method = _near_duplicates(data, owners), "permutation"
+        rises = np.hstack([_rises(*pair, sets[owners]) for pair in members or [(network, data)]])
+        count = max(rises.shape[1], 2)
+        margins = stats.t.ppf(0.975, count - 1) * rises.std(1) / (count - 1) ** 0.5
+        found = [
+            Importance(
+                float(rises[own].mean()),
+                float(margins[own]),
+                tuple(names[j] for j in np.flatnonzero(sets == own) if j != i),
+            )
+            for i, own in enumerate(sets)
+        ]
     else:
-        rises = np.bincount(owners, _by_gradient(network, energy, data))
-        method = "a gradient estimate"
+        estimates = np.bincount(owners, _by_gradient(network, energy, data))
+        found, method = [Importance(value) for value in estimates.tolist()], "a gradient estimate"
     used = np.unique(owners[getattr(network, "connected_inputs", lambda: slice(None))()])
-    return {names[i]: float(rises[i]) for i in used[np.argsort(-rises[used], stable=True)]}, method
+    order = sorted(used, key=lambda i: (found[i].is_noise, -found[i].value))
+    return {names[i]: found[i] for i in order}, method
+
+
+def _near_duplicates(data: DataModule, owners: np.ndarray) -> np.ndarray:
+    """Number the features, with one number for those that nearly determine each other."""
+    count = owners.max() + 1
+    if data.train.inputs.kind != "numbers" or len(data.train) < 30:
+        return np.arange(count)
+    x = data.train.sample(2000, np.random.default_rng(0)).x[
+        :, np.unique(owners, return_index=True)[1]
+    ]
+    ranks = stats.rankdata(x.toarray() if sparse.issparse(x) else x, axis=0)
+    ranks -= ranks.mean(0)
+    ranks /= np.linalg.norm(ranks, axis=0).clip(min=1e-12)
+    return np.asarray(
+        connected_components(abs(ranks.T @ ranks) > _NEAR_DUPLICATE, directed=False)[1]
+    )
 
 
 @torch.no_grad()
-def _by_permutation(
-    network: nn.Module, energy: Energy, data: DataModule, owners: np.ndarray
-) -> np.ndarray:
+def _rises(network: nn.Module, data: DataModule, owners: np.ndarray) -> np.ndarray:
+    """Give `(features, rows)`: how much each validation row's loss rises."""
     # Few rows are repeated, so that each meets several other rows' values.
     random = np.random.default_rng(0)
-    rows = data.val.take(np.resize(data.val.order(random), _ROWS))
+    drawn = np.resize(data.val.order(random), _ROWS)
+    rows, places = data.val.take(drawn), np.unique(drawn, return_inverse=True)[1]
     x, y = data.preprocessor.scaling(rows.x).to_dense(), torch.from_numpy(rows.task.encode(rows.y))
 
-    def loss() -> Tensor:
-        return energy(network(x.to_sparse() if data.is_sparse else x), y).mean()
+    def losses() -> Tensor:
+        return rows.task.loss(network(x.to_sparse() if data.is_sparse else x), y)
 
-    others, plain = x[random.permutation(_ROWS)], loss()
-    rises = np.zeros(owners.max() + 1)
-    for feature in range(len(rises)):
+    others, plain, rises = x[random.permutation(_ROWS)], losses(), []
+    for feature in range(owners.max() + 1):
         j = np.flatnonzero(owners == feature)
         own, x[:, j] = x[:, j], others[:, j]
-        rises[feature], x[:, j] = loss() - plain, own
-    return rises
+        rises.append(np.bincount(places, (losses() - plain).numpy()))
+        x[:, j] = own
+    return np.array(rises) * (places.max() + 1) / _ROWS
 
 
 @torch.enable_grad()

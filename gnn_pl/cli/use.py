@@ -13,7 +13,7 @@ from gnn_pl.core.ownership import require_replaceable, write_output
 from gnn_pl.inference.model import TrainedModel, load_model
 from gnn_pl.inference.predict import evaluate_data, evaluate_file, predict_file
 from gnn_pl.nn.catalog import NetworkFactory
-from gnn_pl.report.table import print_facts
+from gnn_pl.report.table import print_evaluation
 from gnn_pl.runs.folder import require_not_of_a_run
 from gnn_pl.runs.spec import RunSpec
 
@@ -22,16 +22,16 @@ _DECISIONS = ("threshold", "positive", "interval")
 
 
 def predict(settings: dict[str, Any]) -> None:
-    model = _model(settings, ("input", "output"), ("keep", "data", "explain", *_DECISIONS))
-    asked = {key: settings[key] for key in ("explain", *_DECISIONS)}
+    model = _model(settings, ("input", "output"), ("keep", "data", "explain", "terms", *_DECISIONS))
+    asked = {key: settings[key] for key in ("explain", "terms", *_DECISIONS)}
     source, output = settings["input"], settings["output"]
     rows = predict_file(model, source, output, settings["keep"], **asked, **_spelling(settings))
     print(f"{output} has {rows:,} rows of predictions.")
 
 
 def evaluate(settings: dict[str, Any]) -> None:
-    model = _model(settings, (), ("input", "output", "data", *_DECISIONS))
-    asked = {key: settings[key] for key in _DECISIONS}
+    model = _model(settings, (), ("input", "output", "data", "by", *_DECISIONS))
+    asked = {key: settings[key] for key in ("by", *_DECISIONS)}
     if (output := settings["output"]) is not None:
         require(str(output).endswith(".json"), "output", output, "a .json file")
         require_replaceable(output, "evaluate")
@@ -47,7 +47,7 @@ def evaluate(settings: dict[str, Any]) -> None:
             metrics = evaluate_data(model, data, **asked)
     else:
         metrics = evaluate_file(model, str(settings["input"]), **asked, **_spelling(settings))
-    print_facts(metrics)
+    print_evaluation(metrics, settings["by"])
     if output is not None:
         with write_output(output, "evaluate") as file:
             file.write(as_json(metrics))
@@ -57,7 +57,9 @@ def export(settings: dict[str, Any]) -> None:
     require_extra("onnx", "onnx")
     from gnn_pl.inference.export import export_onnx
 
-    export_onnx(_model(settings, ("output",), ("raw",)), settings["output"], settings["raw"])
+    asked = "raw", "threshold", "positive"
+    model = _model(settings, ("output",), asked)
+    export_onnx(model, settings["output"], **{key: settings[key] for key in asked})
     print(f"The graph is in {settings['output']}.")
 
 

@@ -163,6 +163,24 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
         """
         return {} if rows.lines is None else {"row": rows.lines}
 
+    def test_labels(self, column: str) -> np.ndarray:
+        """Give `(rows,)` of text, by which `gnn-evaluate` groups the test rows.
+
+        Args:
+            column: Any column of a table's file.
+        """
+        raise InputError(f"by={column} names a column, and {self.title} is no table. Leave it out.")
+
+    def split_summary(self) -> str:
+        """Say in a sentence how the rows were split, for the report."""
+        how = f"Fold {self.fold} of {self.folds}" if self.folds else "Rows were set aside"
+        how = (
+            "The test rows are from a file of their own"
+            if getattr(self, "test_path", None)
+            else how
+        )
+        return f"{how}, with split_seed={self.split_seed}."
+
     def column_notes(self) -> dict[str, list[str]]:
         """For the log and the report: a table's columns, by how they were read."""
         return {}
@@ -230,8 +248,7 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
         if self.folds is not None and self.fold is not None:
             if test is not None:
                 raise InputError("folds cannot be used with test rows of their own. Leave one out.")
-            aside = in_fold(rows, self.folds, self.fold, self.split_seed, self.rules_revision)
-            rows, test = rows.take(~aside), rows.take(aside)
+            rows, test = self._split_for_fold(rows, self.folds, self.fold)
         elif test is None:
             rows, test = self.split(rows, "test_fraction")
         train, val = self.split(rows, "val_fraction")
@@ -308,6 +325,10 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
             setting: `val_fraction` or `test_fraction`.
         """
         aside = self._set_aside(rows, setting)
+        return rows.take(~aside), rows.take(aside)
+
+    def _split_for_fold(self, rows: Rows, folds: int, fold: int) -> tuple[Rows, Rows]:
+        aside = in_fold(rows, folds, fold, self.split_seed, self.rules_revision)
         return rows.take(~aside), rows.take(aside)
 
     def _set_aside(self, rows: Rows, setting: str) -> np.ndarray:

@@ -58,6 +58,22 @@ def latest(times: np.ndarray, fraction: float, setting: str) -> np.ndarray:
     return np.asarray(times > values[np.abs(later - fraction * len(times)).argmin()])
 
 
+def in_periods(times: np.ndarray, count: int) -> np.ndarray:
+    """Number the rows by `count` consecutive periods of about equal size. Equal times share one.
+
+    >>> in_periods(np.array([5, 1, 1, 9, 7, 3]), 3).tolist()
+    [1, 0, 0, 2, 2, 1]
+    """
+    values, places, sizes = np.unique(times, return_inverse=True, return_counts=True)
+    periods = ((sizes.cumsum() - sizes / 2) * count / len(times)).astype(int)
+    if len(np.unique(periods)) < count:
+        raise InputError(
+            f"folds={count - 1} needs {count} periods of about equal size, and the {len(values):,} "
+            "different times do not give them. Lower it."
+        )
+    return np.asarray(periods[places])
+
+
 def in_fold(rows: Rows, folds: int, fold: int, seed: int, revision: int) -> np.ndarray:
     """Which rows are in one of `folds` parts. Each row is in exactly one."""
     unit_of_row, order, labels = _units(rows, seed)
@@ -78,15 +94,15 @@ def in_fold(rows: Rows, folds: int, fold: int, seed: int, revision: int) -> np.n
 def _units(rows: Rows, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each row's group or own number, those units shuffled within each class, and their classes."""
     first_rows = unit_of_row = np.arange(len(rows))
-    if (together := _together(rows)) is not None:
-        _, first_rows, unit_of_row = np.unique(together, return_index=True, return_inverse=True)
+    if (joined := together(rows)) is not None:
+        _, first_rows, unit_of_row = np.unique(joined, return_index=True, return_inverse=True)
     labels = rows.y[first_rows] if rows.task.has_classes else np.zeros(len(first_rows), int)
     order = np.random.default_rng(seed).permutation(len(labels))
     narrow = labels.astype(np.min_scalar_type(labels.max(initial=0)))  # These sort in linear time.
     return unit_of_row, order[np.argsort(narrow[order], kind="stable")], labels
 
 
-def _together(rows: Rows) -> np.ndarray | None:
+def together(rows: Rows) -> np.ndarray | None:
     """A number for each row, equal for rows that a chain of groups and copies joins."""
     if rows.groups is None or rows.copies is None:
         return rows.copies if rows.groups is None else rows.groups

@@ -16,7 +16,7 @@ from gnn_pl.core.tasks import TASKS, Task
 from gnn_pl.core.threads import for_each
 from gnn_pl.data.columnar import ColumnData, Parsed
 from gnn_pl.data.rows import Rows
-from gnn_pl.data.splits import latest
+from gnn_pl.data.splits import in_periods, latest
 from gnn_pl.data.spool import Spool
 from gnn_pl.datasets.table_roles import (
     group_numbers,
@@ -36,12 +36,12 @@ from gnn_pl.preprocessing.kinds import (
     named_like_identifier,
 )
 from gnn_pl.preprocessing.preprocessor import Preprocessor
-from gnn_pl.preprocessing.quantities import Number
+from gnn_pl.preprocessing.quantities import Date, Number
 from gnn_pl.preprocessing.targets import kind_of_columns
 from gnn_pl.tables.cells import Cells, appended, is_text
 from gnn_pl.tables.chemical import chemical_format
 from gnn_pl.tables.files import read_table
-from gnn_pl.tables.labels import Targets
+from gnn_pl.tables.labels import Targets, group_labels
 from gnn_pl.tables.numbers import plain_numbers, read_weights
 from gnn_pl.tables.request import Request
 from gnn_pl.tables.sample import read_sample, with_progress
@@ -76,7 +76,8 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
         group: A column, such as the patient, whose rows stay on one side of every split. By
             default, one that is named like an identifier and repeats.
         weight: A column that says how much each row counts, in training and in every score.
-        split: `random`, `time` to validate and test on the latest rows, or `scaffold` to keep
+        split: `random`, `time` to validate and test on the latest rows (with `folds`, a rolling
+            backtest), or `scaffold` to keep
             the molecules of each scaffold on one side.
         time: For a split by time, the column of dates or numbers. By default the only one of dates.
         max_rows: The most rows that are held in memory. Of a longer file they are a sample, and
@@ -139,10 +140,8 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
         require(
             self.time is None or self.split_by == "time", "split", self.split_by, "time, with time"
         )
-        for name in {"time": ("group", "folds"), "scaffold": ("group",)}.get(self.split_by, ()):
-            require(
-                not vars(self)[name], name, vars(self)[name], f"null, with split={self.split_by}"
-            )
+        rule = f"null, with split={self.split_by}"
+        require(not self.group or self.split_by == "random", "group", self.group, rule)
         if self.max_rows is not None:
             require_count("max_rows", self.max_rows, least=100)
         if self.task is not None:
@@ -151,7 +150,7 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
         require(isinstance(self.kinds, Mapping | None), "kinds", self.kinds, rule)
 
     def read(self) -> tuple[Rows, Rows | None]:
-        request, total = self._request(self.path), None
+        request, total, self._ignores_test_file = self._request(self.path), None, False
         # Texts and molecules are sparse or slow to encode, and are held whole.
         whole = self.text or self._smiles() or self.kinds or self.unlabelled_path
         if self.rules_revision > 2 and self.target and not whole:
@@ -192,6 +191,8 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
             needed = np.isin(np.arange(len(first)), rows[0].x.index)
             self._lines, self._times = first.lines, read_times(first, *self._time, needed)
         self._names = tuple(first.columns)
+        named = (parts[-1].header.get(name) for name in (*listed(self.group), *self._ids))
+        self._identifiers = parts[-1].lines, {name: parts[-1][name] for name in named if name}
         self._test = (parts[1], rows[1].x) if parts[1:] else None
         self._group, self._column_warnings = next(iter(listed(self.group)), None), []
         if self.split_by == "scaffold":
@@ -211,6 +212,8 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
 
     def find_warnings(self, train: Rows) -> list[str]:
         found = [*super().find_warnings(train), *self._column_warnings]
+        if self.split_by == "time":
+            log.info(self.split_summary())
         if self._test:  # A file of test rows may be spelt otherwise, as new rows may.
             (cells, parsed), tally, self._test = self._test, Tally(), None
             doubts = (
@@ -251,13 +254,52 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
         if self.split_by == "time":
             return rows, test
         rows, kept_test = super()._with_copies_together(rows, test)
-        self._test = self._test if kept_test is test else None
+        if kept_test is not test:
+            self._test, self._identifiers, self._ignores_test_file = None, (np.zeros(0), {}), True
         return rows, kept_test
 
     def _set_aside(self, rows: Rows, setting: str) -> np.ndarray:
         if self.split_by != "time":
             return super()._set_aside(rows, setting)
         return latest(self._times_of(rows), getattr(self, setting), setting)
+
+    def _split_for_fold(self, rows: Rows, folds: int, fold: int) -> tuple[Rows, Rows]:
+        if self.split_by != "time":
+            return super()._split_for_fold(rows, folds, fold)
+        periods = in_periods(self._times_of(rows), folds + 1)
+        return rows.take(periods <= fold), rows.take(periods == fold + 1)
+
+    def split_summary(self) -> str:
+        if self.split_by != "time":
+            by = self._group or ("scaffold" if self.split_by == "scaffold" else None)
+            return super().split_summary() + f" Rows with the same {by} stay together." * bool(by)
+
+        def span(rows: Rows) -> str:
+            ends = np.quantile(self._times_of(rows), [0, 1])
+            if self._time[1] is Date:
+                return " to ".join(np.floor(ends).astype("datetime64[D]").astype(str))
+            return f"{ends[0]:g} to {ends[1]:g}"
+
+        test = "a file of its own" if self.test_path else span(self.test)
+        earlier = f"training {span(self.train)}, validation {span(self.val)}"
+        return f'By "{self._time[0]}": {earlier}, test {test}.'
+
+    def row_names(self, rows: Rows) -> dict[str, Any]:
+        lines, columns = self._identifiers
+        if not columns:
+            return super().row_names(rows)
+        places = np.searchsorted(np.asarray(lines), np.asarray(rows.lines))
+        return super().row_names(rows) | {name: own.take(places) for name, own in columns.items()}
+
+    def test_labels(self, column: str) -> np.ndarray:
+        path = self.path if self._ignores_test_file else self.test_path or self.path
+        request = replace(self._request(path), quiet=True, choose=lambda header: header.names)
+        wanted, labels = np.asarray(self.test.lines), dict[int, str]()
+        for block in with_progress("Reading", request, None):
+            block = block.where(np.isin(block.lines, wanted))
+            found = group_labels(block, block.header.find(column, "by"))
+            labels |= zip(block.lines.tolist(), found, strict=True)
+        return np.array([labels[line] for line in wanted.tolist()], object)
 
     def _times_of(self, rows: Rows) -> np.ndarray:
         return np.asarray(self._times[np.searchsorted(self._lines, np.asarray(rows.lines))])

@@ -10,8 +10,9 @@ import torch
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.data.odd_values import require_real_targets
-from gnn_pl.inference.decisions import Decisions, Labelled
+from gnn_pl.inference.decisions import Decisions
 from gnn_pl.inference.model import TrainedModel
+from gnn_pl.inference.outcomes import Labelled
 from gnn_pl.preprocessing.doubts import Tally
 from gnn_pl.tables.arrays import read_npz, read_svmlight, svmlight_columns
 from gnn_pl.tables.cells import Cells
@@ -47,7 +48,7 @@ def labelled(
     for start in range(0, len(rows), _BLOCK):
         some = rows[start : start + _BLOCK]
         batch = model.preprocessor.from_array(x[some], tally)
-        yield batch, torch.from_numpy(task.encode(y[some])), None
+        yield Labelled(batch, torch.from_numpy(task.encode(y[some])))
 
 
 def _read(model: TrainedModel, source: Path, needs_y: bool) -> tuple[Any, np.ndarray]:

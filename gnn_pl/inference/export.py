@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
 from onnx import helper
@@ -16,6 +17,7 @@ from gnn_pl.inference.graph import Graph
 from gnn_pl.inference.model import TrainedModel, trained
 from gnn_pl.inference.networks import matrix_info, translate
 from gnn_pl.inference.raw import RawColumns
+from gnn_pl.inference.thresholds import find_thresholds
 
 _OPSET, _IR_VERSION = 17, 8  # Old enough for most runtimes in use.
 _OPSET_FOR_TEXT = 20  # The first that can split a date.
@@ -23,7 +25,14 @@ log = logging.getLogger(__name__)
 
 
 @torch.no_grad()
-def export_onnx(model: TrainedModel | Any, path: Path | str, raw: bool = False) -> None:
+def export_onnx(
+    model: TrainedModel | Any,
+    path: Path | str,
+    raw: bool = False,
+    *,
+    threshold: float | str | None = None,
+    positive: str | None = None,
+) -> None:
     """Write an ONNX graph that reads `x`, the `(rows, inputs)` that `model.encode` gives.
 
     It gives `outputs`, the network's own values, and `probabilities` or, for regression,
@@ -36,8 +45,11 @@ def export_onnx(model: TrainedModel | Any, path: Path | str, raw: bool = False) 
         raw: In place of `x`, read each of the model's columns under its own name, as `(rows, 1)`:
             numbers as float64 with NaN for a gap, and categories, dates and times as strings. With
             categories there is one more output, `unseen`, which marks rows with a new level.
+            With numbers or dates, `out_of_range` marks rows that are far outside training's range.
             A model of images with a mender reads one input, `images`, of float32
             `(rows, channels, height, width)` from 0 to 1, and the graph mends them.
+        threshold, positive: As for `TrainedModel.thresholds`. They add the output `decision`, which
+            is true where the positive class, or each label, is predicted.
 
     >>> from gnn_pl import MLP, Run, Toy
     >>> model = Run(data=Toy(), progress=False).fit(MLP, max_epochs=1)
@@ -61,8 +73,19 @@ def export_onnx(model: TrainedModel | Any, path: Path | str, raw: bool = False) 
             "The %s task has no to_onnx, so the graph ends at the network's own values.", task.kind
         )
     widths = {name: len(task.outputs) for name in (outputs, final) if name}
-    if columns.unseen:
-        widths[graph.add("Identity", graph.any(columns.unseen), name="unseen")] = 1
+    about: dict[str, Any] = {"inputs": names, "outputs": task.outputs, "task": task.kind}
+    if threshold is not None:
+        found = find_thresholds(task, model.held_out, threshold, positive)
+        about["thresholds"] = {name: each.value for name, each in found.items()}
+        places = [each.place for each in found.values()] if task.has_classes else range(len(found))
+        chances = graph.cast(graph.add("Gather", final, list(places), axis=1), np.float64)
+        least = list(about["thresholds"].values())
+        widths[graph.add("GreaterOrEqual", chances, least, name="decision")] = len(found)
+    elif positive is not None:
+        raise InputError("positive names the class for threshold. Give that too.")
+    for name, flags in (("out_of_range", columns.out_of_range), ("unseen", columns.unseen)):
+        if flags:
+            widths[graph.add("Identity", graph.any(flags), name=name)] = 1
     opset = mender_graph.OPSET if raw and preprocessor.mender else _OPSET
     result = _model(graph, columns.inputs or [matrix_info("x", len(names))], widths, opset)
     if preprocessor.mender and not raw:
@@ -70,7 +93,6 @@ def export_onnx(model: TrainedModel | Any, path: Path | str, raw: bool = False) 
             "This graph reads what model.encode returns, which is already mended. For a graph "
             "that holds the mender and reads the rows themselves, set raw=true."
         )
-    about = {"inputs": names, "outputs": task.outputs, "task": task.kind}
     helper.set_model_props(result, {key: json.dumps(value) for key, value in about.items()})
     onnx.checker.check_model(result)
     with write_output(path, "export") as file:

@@ -6,18 +6,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from scipy import sparse
-from sklearn.linear_model import Ridge
 from torch import Tensor
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.privacy import rounded, rounded_down
-from gnn_pl.core.sparse_batch import as_matrix
 from gnn_pl.core.stored import from_stored, to_stored
 from gnn_pl.core.tasks import Task
 from gnn_pl.core.tasks.chances import Chances, with_truths
 from gnn_pl.core.tasks.scoring import even_draws
 from gnn_pl.inference.counts import ClassCounts
+from gnn_pl.inference.drift import Distributions
+from gnn_pl.inference.spread import Bands, Spread
+from gnn_pl.inference.typical import Typical
+
+_PARTS: dict[str, Any] = {"spread": Spread, "typical": Typical, "distributions": Distributions}
 
 
 class Predicted(NamedTuple):
@@ -27,46 +29,6 @@ class Predicted(NamedTuple):
     outputs: Tensor
     y: Tensor
     weights: np.ndarray | None = None
-
-
-@dataclass
-class Spread:
-    """How large a row's error is likely to be, beside other rows' errors.
-
-    Its logarithm is linear in the inputs, the outputs and their sizes.
-
-    Args:
-        weight, bias: `(features, targets)` and `(targets,)`.
-        bounds: `(2, targets)`, of the logarithm, so that no interval vanishes or explodes.
-    """
-
-    weight: np.ndarray
-    bias: np.ndarray
-    bounds: np.ndarray
-
-    @classmethod
-    def fit(cls, x: Tensor, outputs: Tensor, errors: np.ndarray) -> "Spread":
-        """To `(rows, targets)` of absolute errors, with NaN for gaps."""
-        masked = np.ma.masked_invalid(errors)
-        logs = np.ma.log(masked + 0.3 * masked.mean(0) + 1e-9)
-        logs = (logs - logs.mean(0)).filled(0)
-        features = _features(x, outputs)
-        # As if all of the features together could explain a fifth of the errors' variance.
-        penalty = 4 * float((features * features).sum()) / len(logs) + 1
-        ridge = Ridge(penalty).fit(features, logs)
-        weight, bias = ridge.coef_.reshape(logs.shape[1], -1).T, np.ravel(ridge.intercept_)
-        low, high = np.quantile(features @ weight + bias, [0.01, 0.99], axis=0)
-        return cls(weight, bias, np.array([low, high + 1]))
-
-    def __call__(self, x: Tensor, outputs: Tensor) -> np.ndarray:
-        return np.exp((_features(x, outputs) @ self.weight + self.bias).clip(*self.bounds))
-
-
-def _features(x: Tensor, outputs: Tensor) -> np.ndarray | sparse.csr_array:
-    own = np.c_[outputs.numpy(), outputs.abs().numpy()]
-    if x.is_sparse:
-        return sparse.hstack([as_matrix(x), sparse.csr_array(own)], "csr")
-    return np.c_[x.flatten(1).numpy(), x.flatten(1).abs().numpy(), own].astype(np.float64)
 
 
 @dataclass
@@ -80,6 +42,10 @@ class HeldOut:
             ascending order. A number's miss is its absolute error over its spread, and a choice's
             is minus the probability of the true class.
         spread: For numbers, the likely size of a row's error.
+        bands: For each numeric target with enough rows, its signed misses along the prediction.
+        possible: `(2, targets)`, the ends that an interval may not pass, in the targets' units.
+        typical: Means over the training rows, from which reasons and terms are measured.
+        distributions: Of the training rows' inputs, against which drift is measured.
         fills_only_empty_sets: Add the predicted class only to a set of classes that would be empty.
             Models of format 2 have this, so that their other sets stay as they were.
     """
@@ -88,6 +54,10 @@ class HeldOut:
     counts: list[dict[int, ClassCounts]] = field(default_factory=list)
     misses: list[np.ndarray] = field(default_factory=list)
     spread: Spread | None = None
+    bands: list[Bands | None] = field(default_factory=list)
+    possible: np.ndarray | None = None
+    typical: Typical | None = None
+    distributions: Distributions | None = None
     fills_only_empty_sets: bool = False
 
     @classmethod
@@ -101,29 +71,33 @@ class HeldOut:
             misses = -rounded_down(chances.p[np.arange(len(truth)), truth])
             found.misses.append(_in_order(misses, chances.weights))
         if not (task.has_classes or pairs) and task.activate(val.outputs).shape == val.y.shape:
-            errors = [(task.activate(part.outputs) - part.y).abs().numpy() for part in (train, val)]
-            found.spread = Spread.fit(train.x, train.outputs, errors[0])
-            for misses in (errors[1] / found.spread(val.x, val.outputs)).T:
-                found.misses.append(_in_order(rounded(misses, misses / 4, np.ceil), val.weights))
+            errors = [(part.y - task.activate(part.outputs)).numpy() for part in (train, val)]
+            found.spread = Spread.fit(train.x, train.outputs, abs(errors[0]))
+            relative = errors[1] / found.spread(val.x, val.outputs)
+            for own, predicted in zip(
+                relative.T, task.activate(val.outputs).numpy().T, strict=True
+            ):
+                found.misses.append(_in_order(rounded(abs(own), own / 4, np.ceil), val.weights))
+                found.bands.append(Bands.of(predicted, own, val.weights))
         return found
 
     def describe(self) -> dict[str, Any]:
         """As a checkpoint holds it."""
         counts = [{place: vars(each) for place, each in own.items()} for own in self.counts]
-        spread = self.spread and vars(self.spread)
-        return dict(to_stored(vars(self) | {"counts": counts, "spread": spread}))
+        parts = {name: getattr(self, name) and vars(getattr(self, name)) for name in _PARTS}
+        bands = [own and vars(own) for own in self.bands]
+        return dict(to_stored(vars(self) | parts | {"counts": counts, "bands": bands}))
 
     @classmethod
     def described(cls, about: dict[str, Any], task: Task) -> "HeldOut":
         """The opposite of `describe`, also for format 2, which stored the rows themselves."""
         about = from_stored(about)
-        found = cls(about["average"], spread=about["spread"] and Spread(**about["spread"]))
+        parts = {name: about.get(name) and kind(**about[name]) for name, kind in _PARTS.items()}
         if "counts" in about:
-            found.misses = about["misses"]
-            found.counts = [
-                {k: ClassCounts(**v) for k, v in own.items()} for own in about["counts"]
-            ]
-            return found
+            counts = [{k: ClassCounts(**v) for k, v in own.items()} for own in about["counts"]]
+            bands = [own and Bands(**own) for own in about.get("bands", ())]
+            return cls(**about | parts | {"counts": counts, "bands": bands})
+        found = cls(about["average"], **parts)
         found.fills_only_empty_sets = True
         for chances, truth in with_truths(task.chances(about["outputs"]), about["y"]):
             found.counts.append(_counts(chances, truth, ClassCounts.exact))

@@ -23,13 +23,25 @@ class Intervals:
         if not seen.misses:
             raise InputError(f"Intervals need one output a target, which {task.kind} lacks.")
         self.spread, self._fills_only_empty_sets = seen.spread, seen.fills_only_empty_sets
-        self.most = np.array([_quantile(each, float(str(level))) for each in seen.misses])
+        self.level, self._bands, self._possible = float(str(level)), seen.bands, seen.possible
+        self.most = np.array([_quantile(each, self.level) for each in seen.misses])
 
     def bounds(self, x: Tensor, outputs: Tensor) -> tuple[np.ndarray, np.ndarray]:
         """For numbers, the lower and the upper, `(rows, targets)` each, in the targets' units."""
         assert self.spread
-        middle, half = self.task.activate(outputs).numpy(), self.most * self.spread(x, outputs)
-        return self.task.decode(middle - half), self.task.decode(middle + half)
+        middle, spread = self.task.activate(outputs).numpy(), self.spread(x, outputs)
+        below, above = (np.broadcast_to(self.most, middle.shape).copy() for _ in range(2))
+        tail = (1 + self.level) / 2
+        for place, bands in enumerate(self._bands):
+            # Each side misses half as often as the interval. Too few rows leave it symmetric.
+            if bands and min(map(len, bands.errors)) >= tail / (1 - tail) + 1:
+                for side, sign in ((below, -1), (above, 1)):
+                    ends = [max(_quantile(sign * errors, tail), 0) for errors in bands.errors]
+                    side[:, place] = np.interp(middle[:, place], bands.centres, ends)
+        lower, upper = (self.task.decode(middle + side * spread) for side in (-below, above))
+        if self._possible is None:
+            return lower, upper
+        return lower.clip(*self._possible), upper.clip(*self._possible)
 
     def sets(self, each: list[Chances]) -> list[np.ndarray]:
         """For each choice, `(rows, classes)`, true for the chosen class and all likely enough."""
@@ -41,24 +53,23 @@ class Intervals:
             sets.append(held)
         return sets
 
-    def held(
-        self, x: Tensor, outputs: Tensor, each: list[Chances], y: Tensor, weights: Weights
-    ) -> np.ndarray:
-        """`(known targets, 3)`: whether each is held, its interval's or set's size, its weight."""
+    def held(self, x: Tensor, outputs: Tensor, each: list[Chances], y: Tensor) -> np.ndarray:
+        """Give `(rows, targets, 2)`: whether the interval or set holds the truth, and its size."""
         truths = y.reshape(len(y), -1).double().numpy()
         if self.spread:
             (lower, upper), true = self.bounds(x, outputs), self.task.decode(truths)
-            inside, sizes = (lower <= true) & (true <= upper), upper - lower
+            slack = 1e-6 * (abs(true) + abs(self.task.decode(0 * truths)))  # Encoding rounds.
+            inside, sizes = (lower - slack <= true) & (true <= upper + slack), upper - lower
         else:
             sets, places = np.stack(self.sets(each), 1), np.nan_to_num(truths).astype(int)
             inside, sizes = np.take_along_axis(sets, places[..., None], 2)[..., 0], sets.sum(2)
-        counts = np.broadcast_to(1 if weights is None else weights[:, None], truths.shape)
-        return np.stack([inside, sizes, counts], -1)[~np.isnan(truths)]
+        return np.where(np.isnan(truths)[..., None], np.nan, np.stack([inside, sizes], -1))
 
-    def scores(self, held: list[np.ndarray]) -> dict[str, float]:
-        """From what `held` gave for each batch."""
-        whole = np.concatenate(held)
-        coverage, size = np.average(whole[:, :2], axis=0, weights=whole[:, 2]).tolist()
+    def scores(self, held: np.ndarray, weights: Weights) -> dict[str, float]:
+        """Average what `held` gave."""
+        known = ~np.isnan(held[..., 0])
+        counts = np.broadcast_to(1 if weights is None else weights[:, None], known.shape)[known]
+        coverage, size = np.average(held[known], axis=0, weights=counts).tolist()
         return {"coverage": coverage, "width" if self.spread else "set_size": size}
 
 

@@ -1,7 +1,7 @@
 """A trained network with its preprocessor and task, read back from a checkpoint."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -119,23 +119,41 @@ class TrainedModel(_compat.ReleasedModel):
         return sets[0] if self.task.has_classes else np.stack(sets, 1)
 
     def explain(self, x: Any, output: str | None = None) -> Explanation:
-        """What each column adds to each row's probability or number, by integrated gradients.
+        """Say what each column adds to each row's probability or number.
+
+        For an additive network these are exact Shapley values, and otherwise integrated gradients.
 
         Args:
             x: A table, or an array of `(rows, inputs)`.
             output: The class, label or target to explain. Of two classes it is by default the
                 positive one, as for `thresholds`, and of more each row's predicted one.
         """
-        explainer = Explainer(self.network, self.task, self.preprocessor, self.held_out)
-        parts = []
-        for batch, given, rejected in self._batches(x):
-            parts.append(why := explainer(batch, given, output))
-            why.values, why.base_values = (
-                _blanked(v, rejected) for v in (why.values, why.base_values)
-            )
-        names = "values", "base_values", "data", "explained"
-        joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
-        return Explanation(feature_names=explainer.names, **joined)
+        explainer = Explainer(**vars(self))
+        return self._explained(x, lambda batch, given: explainer(batch, given, output))
+
+    def terms(self, x: Any, output: str | None = None) -> Explanation:
+        """Take an additive network's prediction apart into a term for each column and each field.
+
+        Each term has a mean of 0 on training rows. With `base_values`, they add up to the log odds,
+        to the predicted number, or for a target with a link to its logarithm. Among more than two
+        classes they add up to the class's logit.
+
+        Args:
+            x, output: As for `explain`.
+        """
+        explainer = Explainer(**vars(self))
+        return self._explained(x, lambda batch, _: explainer.terms(batch, output))
+
+    def warnings(self, x: Any) -> np.ndarray:
+        """Give `(rows,)` of text: what is unlike training in each row, or an empty string.
+
+        Args:
+            x: A table, or an array of `(rows, inputs)`.
+        """
+        if Cells.is_table(x):
+            return self.preprocessor.from_cells(Cells.of(x), Tally())[1]["warning"]
+        x = sparse.csr_array(x) if sparse.issparse(x) else np.atleast_1d(x)
+        return self.preprocessor.checked_array(x, Tally())[1]["warning"]
 
     def predict_proba(self, x: Any) -> np.ndarray:
         """`(rows, outputs)`, the probability of each class or label, in `task.outputs`' order.
@@ -172,6 +190,17 @@ class TrainedModel(_compat.ReleasedModel):
         """
         dtype = next(self.network.parameters()).dtype
         return torch.cat([self.network(batch.to(dtype)) for batch in row_slices(encoded, _BATCH)])
+
+    def _explained(self, x: Any, explain: Callable[[Tensor, Any], Explanation]) -> Explanation:
+        parts = []
+        for batch, given, rejected in self._batches(x):
+            parts.append(why := explain(batch, given))
+            why.values, why.base_values = (
+                _blanked(v, rejected) for v in (why.values, why.base_values)
+            )
+        names = "values", "base_values", "data", "explained"
+        joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        return Explanation(feature_names=parts[0].feature_names, **joined)
 
     def _outputs(self, x: Any) -> tuple[Tensor, np.ndarray]:
         parts = [(self.apply(batch), rejected) for batch, _, rejected in self._batches(x)]

@@ -18,8 +18,10 @@ from gnn_pl.nn.bundle_network import BundleNetwork
 from gnn_pl.nn.ensemble import Ensemble
 from gnn_pl.nn.group import GroupNetwork
 from gnn_pl.nn.layers import SparseLinear
+from gnn_pl.nn.monotone import unit_mirrors
 from gnn_pl.nn.resnet import ResNet
 from gnn_pl.ops.group_pass import order_by_depth
+from gnn_pl.preprocessing.quantities import FARTHEST
 
 
 def matrix_info(name: str, width: int = 0) -> Any:
@@ -81,7 +83,9 @@ def _bundles(network: BundleNetwork, graph: Graph, x: str) -> str:
 def _bsnn(network: BSNN, graph: Graph, x: str) -> str:
     levels = [_encoded(network, graph, x)]
     for layer in network.backbone:
-        levels.append(graph.add("Relu", _linear(layer, graph, levels[-1])))
+        sums = _linear(layer, graph, levels[-1])
+        leak = network.leak_of(layer)
+        levels.append(graph.add("LeakyRelu", sums, alpha=leak) if leak else graph.add("Relu", sums))
         if network.start == "mean":
             squares = graph.add("ReduceSum", graph.add("Mul", levels[-1], levels[-1]), [1])
             length = graph.add("Max", graph.add("Sqrt", squares), np.float32(1e-12))
@@ -119,32 +123,43 @@ def _additive(network: AdditiveNetwork, graph: Graph, x: str) -> str:
             allowzero=1,
         )
 
-    def products(layer: Any, values: str) -> str:
+    layers, (encoding, of_curves) = network.layer_weights(), network.input_weights()
+
+    def products(number: int, values: str) -> str:
+        layer = (network.first, network.second, network.output, network.own)[number]
         values = shaped(values, *layer.weight.shape[::2])
-        return add("Add", add("MatMul", layer.weight, values), layer.bias)
+        return add("Add", add("MatMul", layers[number], values), layer.bias)
 
-    def silu(values: str) -> str:
-        return add("Mul", values, add("Sigmoid", values))
+    def activated(values: str) -> str:
+        if not network.constraints:
+            return add("Mul", values, add("Sigmoid", values))
+        mirrors = unit_mirrors(network.width)
+        return add("Mul", add("Elu", add("Mul", values, mirrors)), mirrors)
 
-    sources, weight = _soft_clip(graph, rows_last), network.encoding[..., 0]
+    if network.constraints and len(marks := network.constraints.marks.numpy()):
+        moves = np.zeros((network.in_features, len(marks)), np.float32)
+        moves[network.constraints.marked, np.arange(len(marks))] = FARTHEST
+        rows_last = add("Add", rows_last, add("MatMul", moves, add("Gather", rows_last, marks)))
+    sources, weight = _soft_clip(graph, rows_last), encoding[..., 0]
     owners = network.owners.numpy()
-    if (curves := network.curves) is not None and len(curves.places):
+    if (curves := network.curves) is not None and of_curves is not None and len(curves.places):
         ramps = add("Flatten", _ramps(curves, graph, rows_last), axis=2)
         sources = add("Concat", sources, ramps, axis=0)
-        weight = torch.cat([weight, curves.weight.mT.flatten(0, 1)])
+        weight = torch.cat([weight, of_curves.mT.flatten(0, 1)])
         owners = np.r_[owners, owners[curves.places.numpy()].repeat(curves.weight.shape[2])]
     values = _column_sums(graph, sources, weight, owners)
     fields = add(
         "Gather", shaped(values, network.columns * members, network.values), network.reads.numpy()
     )
-    hidden = silu(products(network.second, silu(products(network.first, fields))))
+    hidden = activated(products(1, activated(products(0, fields))))
     own = add(
         "Transpose", shaped(values, network.columns, members, network.values), perm=[1, 0, 2, 3]
     )
-    sums = add("Add", products(network.output, hidden), products(network.own, own))
+    sums = add("Add", products(2, hidden), products(3, own))
     sums = add("Transpose", sums, perm=[0, 2, 1])
     if network.direct is not None:
-        sums = add("Add", sums, _linear(network.direct, graph, x))
+        direct = add("Gemm", x, graph.matrix(network.direct_weight()), network.direct.bias)
+        sums = add("Add", sums, direct)
     return graph.mean(_linked(network, graph, sums), [0], members)
 
 

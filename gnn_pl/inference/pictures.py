@@ -9,8 +9,9 @@ import torch
 
 from gnn_pl.core.alerts import alert
 from gnn_pl.core.errors import InputError
-from gnn_pl.inference.decisions import Decisions, Labelled
+from gnn_pl.inference.decisions import Decisions
 from gnn_pl.inference.model import TrainedModel
+from gnn_pl.inference.outcomes import Labelled
 from gnn_pl.preprocessing.doubts import Tally
 from gnn_pl.preprocessing.pictures import (
     class_number,
@@ -55,7 +56,7 @@ def labelled(model: TrainedModel, folder: Path, tally: Tally) -> Iterator[Labell
         y = [class_number(class_of(paths[i], folder), model.task.outputs) for i in known]
         if known:
             rows += len(known)
-            yield model.preprocessor.from_array(images[known], tally), torch.tensor(y), None
+            yield Labelled(model.preprocessor.from_array(images[known], tally), torch.tensor(y))
     if not rows:
         raise InputError(f"{folder} has no subfolders of images. Give each class its own.")
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -13,19 +14,21 @@ import pyarrow as pa
 import torch
 
 from gnn_pl.core.alerts import alert
-from gnn_pl.core.errors import InputError
+from gnn_pl.core.errors import InputError, some
 from gnn_pl.core.files import require_other_file
 from gnn_pl.core.sparse_batch import as_batch, as_matrix
 from gnn_pl.data.odd_values import require_real_targets
+from gnn_pl.data.splits import together
 from gnn_pl.inference import arrays, pictures
-from gnn_pl.inference.decisions import Decisions, Labelled
+from gnn_pl.inference.decisions import Decisions
 from gnn_pl.inference.model import TrainedModel, trained
+from gnn_pl.inference.outcomes import Labelled
 from gnn_pl.preprocessing.compounds import REJECTED, Molecule
 from gnn_pl.preprocessing.doubts import Tally
 from gnn_pl.preprocessing.kinds import named_like_identifier
 from gnn_pl.tables.arrays import holds_arrays
 from gnn_pl.tables.cells import Cells, Header
-from gnn_pl.tables.labels import Targets
+from gnn_pl.tables.labels import Targets, group_labels
 from gnn_pl.tables.numbers import read_weights
 from gnn_pl.tables.request import Request
 from gnn_pl.tables.sample import with_progress
@@ -45,6 +48,7 @@ def predict_file(
     positive: str | None = None,
     interval: float | None = None,
     explain: int | None = None,
+    terms: bool = False,
     **spelling: Any,
 ) -> int:
     """Write a row of predictions for each row of `source`, and return their number.
@@ -60,6 +64,7 @@ def predict_file(
         threshold, positive: As for `TrainedModel.thresholds`.
         interval: A level such as 0.9. It adds `lower` and `upper`, or the set of `classes`.
         explain: How many reasons to add for each row, as `reason_1`, `effect_1` and so on.
+        terms: For an additive network, add a column for each of `TrainedModel.terms`.
         spelling: Settings for an ambiguous file, as for `TableData`.
 
     >>> from gnn_pl import MLP, Run, Toy
@@ -70,18 +75,18 @@ def predict_file(
     """
     require_other_file(output, source)
     model = trained(model)
-    asked = Decisions(model, threshold, interval, explain, positive)
+    asked = Decisions(model, threshold, interval, explain, positive, terms)
     write, path = partial(write_table, output, command="predict"), Path(source).expanduser()
     if (are_images := pictures.holds_images(source, model)) or holds_arrays(path):
         predictions = pictures.predictions if are_images else arrays.predictions
         rows = write(predictions(asked, path, tally := Tally()))
-        _alert(tally, path)
+        _alert(tally, asked, path)
         return rows
     settings = listed(keep), Spelling(**spelling)
     try:
         return write(_predictions(asked, source, *settings, Tally()))
     except _WholeColumn as found:  # Rare, and only the last row could tell.
-        return write(_predictions(asked, source, *settings, Tally(found.args[0])))
+        return write(_predictions(replace(asked), source, *settings, Tally(found.args[0])))
 
 
 class _WholeColumn(Exception):
@@ -95,12 +100,15 @@ def evaluate_file(
     threshold: float | str | None = None,
     positive: str | None = None,
     interval: float | None = None,
+    by: str | None = None,
     **spelling: Any,
 ) -> dict[str, float]:
     """The model's scores on the rows of `source` that have a target, and their number as `rows`.
 
     If the model was trained with weights and the file has that column, the scores are weighted.
-    Rows that get no prediction, such as those of rejected molecules, are left out.
+    Rows that get no prediction, such as those of rejected molecules, are left out. Each score's
+    95% interval is under `bootstrap/<score>/low` and `high`. A column that is distributed otherwise
+    than in training is under `drift/<column>`.
 
     Args:
         model: From `load_model` or `Run.fit`, or a fitted estimator.
@@ -109,6 +117,7 @@ def evaluate_file(
         threshold, positive: As for `TrainedModel.thresholds`. They add `recall`, `precision` and
             `f1`, and the accuracies are then those at the threshold.
         interval: A level such as 0.9. It adds `coverage`, and the mean `width` or `set_size`.
+        by: Any column of the file. Each of its groups' scores is under `by/<group>/<score>`.
         spelling: Settings for an ambiguous file, as for `TableData`.
 
     >>> from gnn_pl import MLP, Run, Toy
@@ -120,25 +129,42 @@ def evaluate_file(
     model = trained(model)
     path, tally, settings = Path(source).expanduser(), Tally(), Spelling(**spelling)
     real = [*listed(settings.not_missing), *model.preprocessor.not_missing]
+    if by is not None and (pictures.holds_images(source, model) or holds_arrays(path)):
+        raise InputError(f"by names a column, and {source} is no table. Leave it out.")
     if pictures.holds_images(source, model):
         batches = pictures.labelled(model, path, tally)
     elif holds_arrays(path):
         batches = arrays.labelled(model, path, tally, real)
     else:
-        batches = _labelled(model, path, settings, tally, real)
-    decisions = Decisions(model, threshold, interval, positive=positive)
+        batches = _labelled(model, path, settings, tally, real, by)
+    decisions = _for_evaluation(
+        model, by, threshold=threshold, interval=interval, positive=positive
+    )
     if (first := next(batches, None)) is None:
         raise InputError(f"{source} has no row with a target.")
-    scores = decisions.scores(chain([first], batches))
-    _alert(tally, path)
+    scores = decisions.evaluation(chain([first], batches))
+    _alert(tally, decisions, path)
     return scores
 
 
+def _for_evaluation(model: TrainedModel, by: str | None, **asked: Any) -> Decisions:
+    """Groups are also compared by the coverage of 90% intervals, if the model has any."""
+    if by is not None and asked.get("interval") is None:
+        with suppress(InputError):
+            return replace(Decisions(model, **asked), interval=0.9)
+    return Decisions(model, **asked)
+
+
 def _labelled(
-    model: TrainedModel, source: Path, spelling: Spelling, tally: Tally, not_missing: list[str]
+    model: TrainedModel,
+    source: Path,
+    spelling: Spelling,
+    tally: Tally,
+    not_missing: list[str],
+    by: str | None,
 ) -> Iterator[Labelled]:
     task, preprocessor, targets = model.task, model.preprocessor, list[np.ndarray]()
-    for block in _blocks(model, source, spelling, task.target_columns):
+    for block in _blocks(model, source, spelling, [*task.target_columns, *listed(by)]):
         y, known = task.read(Targets([cells := preprocessor.informed(block)]))
         x, notes = preprocessor.from_cells(block, tally)
         if REJECTED in notes and preprocessor.revision > 2:
@@ -150,24 +176,41 @@ def _labelled(
             log.warning('%s has no "%s", so each row counts once.', source, preprocessor.weight)
         targets.append(y[known])
         if known.any():
-            yield as_batch(as_matrix(x)[known]), torch.from_numpy(task.encode(y[known])), weights
+            labels = (
+                None if by is None else group_labels(cells, cells.header.find(str(by), "by"))[known]
+            )
+            encoded = as_batch(as_matrix(x)[known]), torch.from_numpy(task.encode(y[known]))
+            yield Labelled(*encoded, weights, labels)
     if preprocessor.revision > 3:
         require_real_targets(np.concatenate(targets), task, not_missing)
 
 
-def _alert(tally: Tally, source: Path | str) -> None:
+def _alert(tally: Tally, decisions: Decisions, source: Path | str) -> None:
     for message in tally.messages(Path(source).name):
         alert(message)
+    if shifts := decisions.drift.shifts():
+        log.warning(
+            "These columns of %s have drifted from training, by this share of their rows: %s.",
+            Path(source).name,
+            some([f"{name} ({shift:.0%})" for name, shift in shifts.items()]),
+        )
 
 
-def evaluate_data(model: TrainedModel, data: Any, **asked: Any) -> dict[str, float]:
+def evaluate_data(
+    model: TrainedModel, data: Any, by: str | None = None, **asked: Any
+) -> dict[str, float]:
     """The model's scores on the test rows of the `DataModule` that it was trained on."""
     data.setup()
     inputs = model.preprocessor.inputs
     if inputs and model.preprocessor.kept is not None:
         data = data.named(inputs.names)
     data = data.with_mender(model.preprocessor.mender)
-    return Decisions(model, **asked).scores(data.evaluation("test")[""].with_weights())
+    labels, batches = None if by is None else data.test_labels(str(by)), data.evaluation("test")[""]
+    labelled = (
+        Labelled(x, y, weights, None if labels is None else labels[rows])
+        for (x, y, weights), rows in zip(batches.with_weights(), batches.plan()[1], strict=True)
+    )
+    return _for_evaluation(model, by, **asked).evaluation(labelled, together(data.test))
 
 
 def _blocks(
@@ -215,6 +258,6 @@ def _predictions(
         yield pa.table(theirs | ours)
     if tally.widespread() - tally.confirmed:
         raise _WholeColumn(tally.widespread())
-    _alert(tally, source)
+    _alert(tally, decisions, source)
     if marked:
         log.info("%d of %d rows have a warning.", marked, tally.rows)

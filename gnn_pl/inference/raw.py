@@ -28,12 +28,14 @@ class RawColumns:
     Attributes:
         inputs: Those of the graph.
         unseen: For each category, `(rows, 1)` that is true where its level is not known.
+        out_of_range: For each number or date, likewise where it is far outside training's range.
     """
 
     graph: Graph
     preprocessor: Preprocessor
     inputs: list[Any] = field(default_factory=list)
     unseen: list[str] = field(default_factory=list)
+    out_of_range: list[str] = field(default_factory=list)
 
     def encoded(self) -> str:
         """The name of the `(rows, inputs)` of float32 that the network reads."""
@@ -87,15 +89,22 @@ class RawColumns:
 
     def _standardized(self, column: Number, values: str, gap: str) -> list[str]:
         add, marks, blank = self.graph.add, [gap] * column.gaps, gap
+        marks = [self.graph.cast(mark, np.float64) for mark in marks]
+
+        def where_known(flags: str) -> str:
+            return add("And", flags, add("Not", gap))
+
+        least, most, tiny = column.range.limits(column.room)
+        is_tiny = add("And", add("Less", values, tiny), add("Not", add("Equal", values, 0.0)))
+        far = self.graph.any([add("Less", values, least), add("Greater", values, most), is_tiny])
+        self.out_of_range += [] if isinstance(column, Flag) else [where_known(far)]
         if column.far:
-            out = add(
-                "Or", add("Less", values, column.far[0]), add("Greater", values, column.far[1])
-            )
-            marks.append(add("And", out, add("Not", gap)))
-            blank = add("Or", gap, out)
+            low, high = add("Less", values, column.far[0]), add("Greater", values, column.far[1])
+            sides = add("Where", low, float(column.low_mark), self.graph.cast(high, np.float64))
+            marks.append(add("Where", gap, 0.0, sides))
+            blank = self.graph.any([gap, low, high])
         standard = add("Div", add("Sub", values, float(column.mean)), float(column.scale))
-        standard = add("Clip", add("Where", blank, 0.0, standard), -FARTHEST, FARTHEST)
-        return [standard, *(self.graph.cast(mark, np.float64) for mark in marks)]
+        return [add("Clip", add("Where", blank, 0.0, standard), -FARTHEST, FARTHEST), *marks]
 
     def _flag(self, column: Flag) -> list[str]:
         if column.name not in self.preprocessor.spellings:

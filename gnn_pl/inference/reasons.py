@@ -16,13 +16,14 @@ STEPS = 32
 
 @dataclass
 class Explanation:
-    """What each column adds to each row's prediction, beside that of an average training row.
+    """What each column adds to each row's prediction, beside that of a typical training row.
 
-    A row's `base_values` and `values` add up to its probability, or to its predicted number.
+    A row's `base_values` and `values` add up to its probability, or to its predicted number. From
+    `TrainedModel.terms`, the features are terms, and they add up to the sum before the link.
 
     Args:
         values: `(rows, features)`, the effects.
-        base_values: `(rows,)`, the prediction for the average row.
+        base_values: `(rows,)`, the mean prediction for the training rows.
         data: `(rows, features)`, each value as it was given.
         feature_names: The columns. Each word of a text, and each feature of a molecule, is one too.
         explained: `(rows,)`, the class, label or target that each row's effects are on.
@@ -51,16 +52,15 @@ class Explanation:
 
 
 def integrated_gradients(
-    predict: Callable[[Tensor], Tensor], x: Tensor, average: Tensor | None
+    predict: Callable[[Tensor], Tensor], x: Tensor, start: Tensor
 ) -> tuple[Any, np.ndarray]:
     """`(rows, inputs)` of effects, sparse if `x` is, and `(rows,)` of predictions at the start.
 
     Args:
         predict: From a batch to `(rows,)`.
-        average: Where each row's path starts. Without it, at zero: a text without words.
+        start: Where each row's path starts, in the shape of `x` or of its stored entries.
     """
     end = x.values() if x.is_sparse else x
-    start = torch.zeros_like(end) + (0 if average is None or x.is_sparse else average.to(end))
 
     def at(values: Tensor) -> Tensor:
         return predict(with_values(x, values) if x.is_sparse else values)
@@ -79,6 +79,16 @@ def integrated_gradients(
     return effects + abs(effects) * missed[:, None], base
 
 
+def rebased(effects: np.ndarray, old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Move `(rows,)` of baselines, and share the difference among each row's effects by size.
+
+    A row without any effect keeps its baseline.
+    """
+    sizes = abs(effects).sum(1)
+    new = np.where(sizes > 1e-9, new, old)
+    return effects + abs(effects) * ((old - new) / sizes.clip(min=1e-300))[:, None], new
+
+
 def summed(effects: Any, owners: np.ndarray, count: int) -> np.ndarray:
     """`(rows, count)`, from the effects of inputs and the feature that each belongs to."""
     inputs = np.arange(len(owners))
@@ -89,23 +99,28 @@ def summed(effects: Any, owners: np.ndarray, count: int) -> np.ndarray:
 
 
 def strongest(
-    why: Explanation, count: int, named_alone: Sequence[bool] | np.ndarray
+    why: Explanation,
+    count: int,
+    named_alone: Sequence[bool] | np.ndarray,
+    towards: np.ndarray | None = None,
 ) -> dict[str, np.ndarray]:
     """`reason_1`, `effect_1` and so on, and what else it takes to add up to the prediction.
 
     Args:
         named_alone: For each feature, whether its value would tell a reader nothing.
+        towards: `(rows,)` of 1 or -1. If given, only effects of that sign are reasons.
     """
     columns, rows = dict[str, np.ndarray](), np.arange(len(why.values))
-    order = np.argsort(-np.abs(why.values), axis=1, kind="stable")[:, :count]
+    listed = why.values if towards is None else why.values * (why.values * towards[:, None] > 0)
+    order = np.argsort(-np.abs(listed), axis=1, kind="stable")[:, :count]
     for rank, features in enumerate(order.T, 1):
-        effects, values = why.values[rows, features], why.data[rows, features]
+        effects, values = listed[rows, features], why.data[rows, features]
         reasons = [
             "" if not effect else _said(why.feature_names[feature], value, named_alone[feature])
             for feature, value, effect in zip(features, values, effects, strict=True)
         ]
         columns |= {f"reason_{rank}": np.array(reasons, str), f"effect_{rank}": effects}
-    rest = why.values.sum(1) - np.take_along_axis(why.values, order, 1).sum(1)
+    rest = why.values.sum(1) - np.take_along_axis(listed, order, 1).sum(1)
     return columns | {"other_effects": rest, "baseline": why.base_values}
 
 

@@ -1,6 +1,7 @@
 """Deciding for a class once its probability is high enough, and finding how high that is."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
@@ -70,17 +71,24 @@ def positive_place(chances: Chances, held_out: HeldOut | None, asked: str | None
         return 1
     names = list(chances.classes)
     if asked is not None:
-        names = names if str(asked) in names else list(map(folded, names))
-        if (name := str(asked) if str(asked) in names else folded(str(asked))) not in names:
-            hint = suggestion(str(asked), chances.classes)
-            raise InputError(f'positive="{asked}" is not one of the classes. {hint}')
-        return names.index(name)
+        return named_class(names, asked)
     if len(names) == 2 and are_flags(names):
         return int(FLAGS[folded(names[1])])
     if len(names) == 2 and held_out:
         members, others = held_out.counts[0][1].rows
         return int(members <= others)
     return None
+
+
+def named_class(classes: Sequence[str], asked: object) -> int:
+    """Find the place of the class that `positive` names, whatever its letter case."""
+    names, name = list(classes), str(asked)
+    if name not in names:
+        names, name = list(map(folded, names)), folded(name)
+    if name not in names:
+        hint = suggestion(str(asked), classes)
+        raise InputError(f'positive="{asked}" is not one of the classes. {hint}')
+    return names.index(name)
 
 
 def _meeting(goal: str, counts: ClassCounts, called: str) -> float:

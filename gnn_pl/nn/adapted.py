@@ -59,8 +59,11 @@ class Curves(WithIndices):
 
     def forward(self, numbers: Tensor) -> Tensor:
         """From `(numbers, rows)` to `(numbers, width, rows)`."""
-        ramps = ((numbers[:, None] - self.middles) * self.slopes).clamp(-1, 1)
-        return self.weight @ ramps
+        return self.weight @ self.ramps(numbers)
+
+    def ramps(self, numbers: Tensor) -> Tensor:
+        """From `(numbers, rows)` to `(numbers, pieces, rows)`, each rising from -1 to 1."""
+        return ((numbers[:, None] - self.middles) * self.slopes).clamp(-1, 1)
 
 
 class Link(nn.Module):
@@ -68,7 +71,7 @@ class Link(nn.Module):
 
     Args:
         bends: `(outputs,)`, the target's deviation over its mean, or 0 for no link.
-        limits: `(outputs,)`, the sum that gives the largest target. Beyond it the link is straight.
+        limits: `(outputs,)`, the sum that gives the largest target. Above it, the link is linear.
     """
 
     bends: Tensor

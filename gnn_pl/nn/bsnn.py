@@ -19,6 +19,7 @@ from gnn_pl.core.structure import Structure
 from gnn_pl.nn.adapted import Adapted
 from gnn_pl.nn.layers import DenseLinear, StructureLinear, relu_dropout, require_room
 
+_FEW_UNITS = 16
 _BACKBONE_RATE, _PLENTY = 0.1, 40_000  # The share of the rate that it gets, from so many labels.
 
 
@@ -36,6 +37,8 @@ class BSNN(Adapted):
         start: `random`, as in the paper. Or `mean`, for counts: each unit starts as the mean of its
             sources and changes slowly, and each level has length 1. By default a `Run` takes
             `mean` for text.
+        leak: The slope below 0 in layers of under 16 units, which a ReLU could silence for good. A
+            `Run` takes 0.1.
 
     Shape:
         `(rows, in_features)`, dense or torch sparse, to `(rows, out_features)`.
@@ -57,6 +60,7 @@ class BSNN(Adapted):
         dense_backbone: bool = False,
         compiled: bool = True,
         start: str | None = None,
+        leak: float | None = None,
     ) -> None:
         super().__init__()
         structure.require_kind("tree", "A BSNN", "search=psa")
@@ -84,7 +88,9 @@ class BSNN(Adapted):
         self.output = DenseLinear(joined, self.out_features) if head_width else None
         if start is not None:
             require_choice("start", start, ("random", "mean")[: 2 - dense_backbone])
-        self.start = start
+        if leak is not None:
+            require_number("leak", leak, most=1)
+        self.start, self.leak = start, leak
         if start == "mean":
             self._start_from_means()
 
@@ -128,6 +134,14 @@ class BSNN(Adapted):
         """
         return self._levels(x)[-1]
 
+    def leak_of(self, layer: Any) -> float:
+        """Give the slope of a layer's activation below 0.
+
+        Args:
+            layer: One of `backbone`.
+        """
+        return float(self.leak or 0) * (layer.out_features < _FEW_UNITS)
+
     def connected_inputs(self) -> np.ndarray:
         """The places of the inputs that any unit reads."""
         if self.skip_paths or self.dense_backbone:
@@ -140,9 +154,14 @@ class BSNN(Adapted):
         levels = [self._encoded(x.flatten(1))]
         for layer in self.backbone:
             sums = layer(levels[-1])
-            levels.append(
-                F.normalize(sums.relu()) if self.start == "mean" else self._activate(sums)
-            )
+            if leak := self.leak_of(layer):
+                sums = F.leaky_relu(sums, leak)
+            if self.start == "mean":
+                levels.append(F.normalize(sums if leak else sums.relu()))
+            else:
+                levels.append(
+                    F.dropout(sums, self.dropout, self.training) if leak else self._activate(sums)
+                )
         return levels
 
     def _activate(self, sums: Tensor) -> Tensor:

@@ -32,6 +32,13 @@ class EachMember(nn.Module):
         return self.network.each_member(x)
 
 
+def member_outputs(network: Any, x: Tensor) -> Tensor:
+    """Give `(members, rows, outputs)`, whose mean is the network's outputs."""
+    if isinstance(network, Ensemble):
+        return torch.cat([member_outputs(each, x) for each in network.networks])
+    return network.each_member(x) if hasattr(network, "each_member") else network(x)[None]
+
+
 def over_members(energy: Energy) -> Energy:
     """`energy`, also for outputs of `(members, rows, outputs)`, as the members' mean."""
 

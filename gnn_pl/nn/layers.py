@@ -32,6 +32,15 @@ def relu_dropout(sums: Tensor, share: float, training: bool) -> Tensor:
     return (sums * kept.to(sums.dtype)).relu_()
 
 
+def dense_product(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """Compute `x @ weight + bias`, where `x` may be torch sparse."""
+    if not is_sparse(x):
+        return torch.addmm(bias, x, weight)
+    starts, columns, values = entries(x)
+    sums = F.embedding_bag(columns, weight, starts[:-1], mode="sum", per_sample_weights=values)
+    return sums + bias
+
+
 class DenseLinear(nn.Module):
     """`nn.Linear` with `weight` as `(in_features, out_features)`, so sparse input picks rows."""
 
@@ -47,13 +56,7 @@ class DenseLinear(nn.Module):
             nn.init.uniform_(parameter, -(self.in_features**-0.5), self.in_features**-0.5)
 
     def forward(self, x: Tensor) -> Tensor:
-        if not is_sparse(x):
-            return torch.addmm(self.bias, x, self.weight)
-        starts, columns, values = entries(x)
-        sums = F.embedding_bag(
-            columns, self.weight, starts[:-1], mode="sum", per_sample_weights=values
-        )
-        return sums + self.bias
+        return dense_product(x, self.weight, self.bias)
 
     def extra_repr(self) -> str:
         return f"in_features={self.in_features}, out_features={self.out_features}"

@@ -18,6 +18,7 @@ from gnn_pl.tables.numbers import look_like_numbers, read_numbers
 from gnn_pl.tables.spelling import FLAGS, NUMERIC_GAPS, folded
 
 CYCLES = {"day": 1.0, "week": 7.0, "year": 365.2425}  # In days.
+GAP_MARK, FAR_MARK = "is missing", "is far off"  # They follow a column's name in its inputs'.
 FARTHEST = 1e4  # In deviations. A wilder value could overflow the network.
 
 
@@ -30,6 +31,7 @@ class Number(Column):
         seen: The training rows' `Range`.
         far: If a few of them lay far off, the bounds beyond which a value counts as one of those.
             It gets the mean, and one more input marks it.
+        low_mark: That input for a far value on the low side. On the high side it is 1.
     """
 
     kind = "numbers"
@@ -40,6 +42,7 @@ class Number(Column):
     gaps: bool
     seen: tuple[float, ...] = ()
     far: tuple[float, ...] = ()
+    low_mark: int = 1
 
     @staticmethod
     def parse(cells: Cells, name: str) -> np.ndarray:
@@ -62,28 +65,33 @@ class Number(Column):
             mean, deviation = safe_moments(known, mean, deviation if np.ptp(scaled) else 0)
             deviation = deviation or abs(mean)
         seen = tuple(Range.of(known, gaps, len(values)))
-        return cls(name, float(mean), float(deviation or 1), gaps > 0, seen, far)
+        return cls(
+            name, float(mean), float(deviation or 1), gaps > 0, seen, far, -1 if revision > 3 else 1
+        )
 
     def inputs(self) -> list[str]:
-        marks = ["is missing"] * self.gaps + ["is far off"] * bool(self.far)
+        marks = [GAP_MARK] * self.gaps + [FAR_MARK] * bool(self.far)
         return [self.name, *(f"{self.name} {mark}" for mark in marks)]
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         blank = np.isnan(values)
-        marks = [blank] * self.gaps
+        marks: list[np.ndarray] = [blank] * self.gaps
         if self.far:
-            marks.append((values < self.far[0]) | (values > self.far[1]))
-            blank = blank | marks[-1]
+            marks.append(self.low_mark * (values < self.far[0]) + (values > self.far[1]))
+            blank = blank | (marks[-1] != 0)
         standard = ((values - self.mean) / self.scale).clip(-FARTHEST, FARTHEST)
         standard[blank] = 0
         return np.array([standard, *marks]).T
 
-    def doubts(self, values: np.ndarray) -> Iterator[Doubt]:
-        # A model of release 0.1 has only the mean and the deviation to go by.
+    @property
+    def range(self) -> Range:
+        """What training saw. A model of release 0.1 has only its mean and deviation for that."""
         wide = self.mean - 4 * self.scale, self.mean + 4 * self.scale
-        seen = (
-            Range(*self.seen) if self.seen else Range(*wide, *wide, 0.5 if self.gaps else 0.01, 0)
-        )
+        gap_share = 0.5 if self.gaps else 0.01
+        return Range(*self.seen) if self.seen else Range(*wide, *wide, gap_share, 0)
+
+    def doubts(self, values: np.ndarray) -> Iterator[Doubt]:
+        seen = self.range
         if len(values) == 1 and seen.holds(values.item()):  # A server's usual case, and quick.
             return
         if not self.gaps:

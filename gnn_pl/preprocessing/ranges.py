@@ -57,16 +57,24 @@ class Range(NamedTuple):
         inside = max(self.low, self.near_low) <= value <= min(self.high, self.near_high)
         return inside and abs(value) >= self.small
 
+    def limits(self, room: float = np.inf) -> tuple[float, float, float]:
+        """Give the bounds beyond which a value is far, and one below which any value but 0 is.
+
+        A value is far if it is out by several times the range's width, or else by `room`.
+        """
+        reach = min(room, WIDTHS * (self.high - self.low))
+        least, most = (self.least, self.most) if room == np.inf else (-np.inf, np.inf)
+        # As 0.12 is far from 12, though it is near in distance.
+        tiny = self.low / 10 if 0 < self.high < 100 * self.low else -np.inf
+        return max(self.low - reach, least), min(self.high + reach, most), tiny
+
     def doubts(self, values: np.ndarray, room: float = np.inf) -> Iterator[Doubt]:
-        """A value is far if it is out by several times the range's width, or else by `room`."""
+        """Find the values that are beyond `limits`, and signs that the whole column differs."""
         out, width = np.maximum(self.low - values, values - self.high), self.high - self.low
-        wild = out > min(room, 5 * WIDTHS * width)
-        if 0 < self.high < 100 * self.low:  # As 0.12 is from 12, though it is near in distance.
-            wild |= (values < self.low / 10) & (values != 0)
-        far = out > WIDTHS * width
-        if room == np.inf:
-            far |= (values < self.least) | (values > self.most)
-        yield Doubt(FAR, wild | far, self.beyond_share, certain=bool(wild.any()))
+        least, most, tiny_value = self.limits(room)
+        wild = (out > min(room, 5 * WIDTHS * width)) | ((values < tiny_value) & (values != 0))
+        far = wild | (values < least) | (values > most)
+        yield Doubt(FAR, far, self.beyond_share, certain=bool(wild.any()))
         aside = (values < self.near_low) | (values > self.near_high)
         yield Doubt("values unlike training's, as in other units", aside, 0.1, needs=0.5)
         if self.small_share < 0.5:  # As 0.12 for 12, in a column that starts at 0.

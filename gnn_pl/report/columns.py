@@ -34,13 +34,31 @@ def _labels(grid: Grid) -> list[str]:
     )
 
 
+def _density(axes: Any, grid: Grid) -> None:
+    """Draw bars along the bottom, for how many training rows lie at each value."""
+    heights, count = 0.18 * grid.shares / max(grid.shares.max(), 1e-12), len(grid.shares)
+    style = {"transform": axes.get_xaxis_transform(), "color": "0.85", "zorder": 0}
+    if grid.has_levels:
+        axes.bar(range(count), heights, 0.6, **style)
+    else:
+        width = (grid.values[-1] - grid.values[0]) / count
+        axes.bar(grid.values[0] + width * np.arange(count), heights, width, align="edge", **style)
+
+
 @picture
 def curves(figure: Figure, effects: Effects, outputs: Sequence[int], unit: str) -> None:
     panels, names = (
         _panels(figure, len(effects.curves), 2.3, sharey=True),
         effects.data.train.task.outputs,
     )
-    for axes, (grid, means) in zip(panels, effects.curves, strict=True):
+    for axes, (grid, means, band) in zip(panels, effects.curves, strict=True):
+        places = np.arange(len(means)) if grid.has_levels else grid.values
+        _density(axes, grid)
+        if band is not None:
+            draw, width = (axes.vlines, 5) if grid.has_levels else (axes.fill_between, 0)
+            for number, output in enumerate(outputs):
+                draw(places, *band[..., output], color=f"C{number}", alpha=0.3, linewidth=width)
+        axes.set_prop_cycle(None)
         if grid.has_levels:
             lines = axes.plot(means[:, outputs], "o")
             slanted: Any = {"rotation": 40, "ha": "right"} if len("".join(grid.values)) > 20 else {}

@@ -141,6 +141,19 @@ def predicted_against_true(figure: Figure, pairs: Pairs) -> None:
 
 
 @picture
+def residuals(figure: Figure, pairs: Pairs) -> None:
+    shown = list(pairs)[:4]
+    grid = figure.subplots(1 + (len(shown) > 2), min(len(shown), 2), squeeze=False)
+    for axes, name in zip(grid.flat, shown, strict=False):
+        truth, predicted = pairs[name]
+        errors, tenths = truth - predicted, np.array_split(predicted.argsort(), min(len(truth), 10))
+        axes.scatter(predicted[:5000], errors[:5000], s=8, alpha=0.4, linewidths=0)
+        axes.plot(*([own[rows].mean() for rows in tenths] for own in (predicted, errors)), "C1.-")
+        axes.axhline(0, linestyle=":", color="grey")
+        axes.set(xlabel="predicted", ylabel="true less predicted", title=short([name])[0])
+
+
+@picture
 def noise(figure: Figure, curves: Curves, unmended: Curves, score: str) -> None:
     axes = figure.subplots()
     for name, curve in curves.items():

@@ -12,6 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from torch import Tensor
 
 from gnn_pl.analysis.effects import Effects, shown_outputs
+from gnn_pl.analysis.importance import Importance
 from gnn_pl.analysis.noise import ROWS
 from gnn_pl.core.files import write_whole
 from gnn_pl.core.structure import Structure
@@ -21,11 +22,13 @@ from gnn_pl.core.tasks.ranking import log_odds
 from gnn_pl.data.images import ImageData, corrupt
 from gnn_pl.data.module import DataModule
 from gnn_pl.nn.bundle_network import BundleNetwork
-from gnn_pl.report import columns, fields, figures, mending
+from gnn_pl.preprocessing.scaling import unit_pixels
+from gnn_pl.report import columns, fields, figures, photos
 from gnn_pl.report.groups import Group, drawings, tree_of
+from gnn_pl.report.review import coverage_by_fifth, lead_rows
 from gnn_pl.report.table import fact_rows, score_rows
 
-_SHOWN_INPUTS, _DRAWN_GROUPS, _DRAWN = 20, 60, 8
+_SHOWN_INPUTS, _DRAWN_GROUPS, _DRAWN, _EXAMPLES = 20, 60, 8, 10
 
 
 @dataclass
@@ -50,7 +53,8 @@ class Report:
     metrics: Mapping[str, float]
     pictures: list[Picture] = field(default_factory=list)
     tree: list[Group] = field(default_factory=list)
-    importance: Mapping[str, float] = field(default_factory=dict)
+    record: Mapping[str, str] = field(default_factory=dict)
+    importance: Mapping[str, Importance] = field(default_factory=dict)
     importance_method: str = ""
     advice: Sequence[str] = ()
 
@@ -86,7 +90,7 @@ class Report:
             caption = "Noisy test images, and what the network reads in their place. The mender "
             caption += "saw only clean images, and was not told where any pixel lies."
             if pairs:
-                png = mending.strip(pairs)
+                png = photos.strip(pairs)
                 self.pictures.append(Picture("Mending", caption, png, wide=True, shows_rows=True))
 
     def add_structure(self, structure: Structure) -> None:
@@ -118,7 +122,10 @@ class Report:
         chances = isinstance(task, Classes | Labels)
         if effects.curves:
             caption = "The mean prediction when training rows are all given one value, for the "
-            caption += "most important columns. It shows the model, and need not be a cause."
+            caption += "most important columns. It shows the model, and need not be a cause. "
+            caption += "Grey bars show where the training rows lie."
+            if effects.curves[0].band is not None:
+                caption += " A band spans the middle 80% of the model's members."
             unit = "probability" if chances else "prediction"
             png = columns.curves(effects, shown_outputs(self.data), unit)
             self._add("Each column's effect", caption, png, wide=True)
@@ -126,6 +133,29 @@ class Report:
             caption = "What two of the most important columns add together, beyond their own "
             caption += "curves. Red raises the " + ("log odds." if chances else "prediction.")
             self._add("The strongest pairs", caption, columns.pairs(effects), wide=True)
+
+    def add_examples(self, task: Task, outputs: Tensor) -> None:
+        """Show test images that were got right, and those that were got wrong most surely."""
+        test, p = self.data.test, task.probabilities(outputs)
+        said, sure = p.argmax(1), p.max(1)
+        right = np.random.default_rng(0).permutation(np.flatnonzero(said == test.y))
+        wrong = np.flatnonzero(said != test.y)
+        rows = {"right": right[:_EXAMPLES], "wrong": wrong[np.argsort(-sure[wrong])][:_EXAMPLES]}
+        shape, names = test.inputs.image_shape or (), figures.short(task.outputs)
+        examples = {
+            outcome: [
+                (
+                    unit_pixels(test.x[row]).reshape(shape),
+                    f"{names[said[row]]} {sure[row]:.0%}"
+                    + f"\nis {names[test.y[row]]}" * (outcome == "wrong"),
+                )
+                for row in own
+            ]
+            for outcome, own in rows.items()
+        }
+        caption = "Test images with their predictions: some that are right, and the surest errors."
+        png = photos.examples(examples, _EXAMPLES)
+        self.pictures.append(Picture("Right and wrong", caption, png, wide=True, shows_rows=True))
 
     def _add_terms(self, structure: Structure) -> None:
         inputs, terms = self.data.train.inputs, structure.terms()[1]
@@ -149,13 +179,20 @@ class Report:
             loader=PackageLoader("gnn_pl.report", "."), autoescape=True, undefined=StrictUndefined
         )
         top = list(self.importance)[:_SHOWN_INPUTS]
+        shown, named = [], set[str]()
+        for name, own in self.importance.items():  # Near-duplicates share one line.
+            shown += [(name, own)] * (name not in named)
+            named.update(own.twins)
         drawn = [name for group in self.tree[:_DRAWN_GROUPS] for name in group.names[:_DRAWN]]
         page = templates.get_template("page.html").render(
             report=self,
             drawings=drawings(self.data, top + drawn),
             scores=score_rows(self.metrics),
             facts=fact_rows(self.metrics),
-            top_inputs=list(self.importance.items())[:_SHOWN_INPUTS],
+            leads=lead_rows(self.metrics, self.data.train.task.score_name),
+            fifths=coverage_by_fifth(self.metrics),
+            top_inputs=[pair for pair in shown if not pair[1].is_noise][:_SHOWN_INPUTS],
+            noise=[name for name, own in shown if own.is_noise],
             reading=self.data.column_notes(),
         )
         with write_whole(path) as file:
@@ -177,7 +214,11 @@ def _outcomes(task: Task, outputs: Tensor, y: Tensor) -> list[Picture]:
     if not pairs:
         return []
     png = figures.predicted_against_true(pairs)
-    return [Picture("Predictions", "On test rows.", png, shows_rows=True)]
+    caption = "On test rows. The line is their mean in each tenth, and should stay near 0."
+    return [
+        Picture("Predictions", "On test rows.", png, shows_rows=True),
+        Picture("Residuals", caption, figures.residuals(pairs), shows_rows=True),
+    ]
 
 
 @_outcomes.register

@@ -1,11 +1,14 @@
 """The table that closes a run."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+from gnn_pl.core.tasks.bootstrap import PREFIX
 
 _HEADINGS = {
     "val/": "Validation",
@@ -16,23 +19,34 @@ _HEADINGS = {
     "forest/test/": "Forest",
     "majority/test/": "Majority",
 }
-_SCORED = ("val/", "test/", "unmended/", "linear/", "boosting/", "forest/", "majority/")
+_SCORED = ("val/", "test/", "unmended/", "linear/", "boosting/", "forest/", "majority/", PREFIX)
 
 
 def score_rows(metrics: Mapping[str, float]) -> list[list[str]]:
     """The headings, and then each score by split, with the baselines' beside it."""
     shown = [start for start in _HEADINGS if any(key.startswith(start) for key in metrics)]
     scores = dict.fromkeys(k.partition("/")[2] for k in metrics if k.startswith(("val/", "test/")))
-    return [["Score", *(_HEADINGS[start] for start in shown)]] + [
-        [score, *(_show(score, metrics.get(start + score)) for start in shown)]
+    rows = [["Score", *(_HEADINGS[start] for start in shown)]] + [
+        [score, *(show(score, metrics.get(start + score)) for start in shown)]
         for score in scores
         if not score.endswith("/loss")
     ]
+    if any(key.startswith(PREFIX) for key in metrics):
+        for row in rows:
+            interval = "95% interval" if row is rows[0] else interval_of(metrics, f"test/{row[0]}")
+            row.insert(shown.index("test/") + 2, interval)
+    return rows
+
+
+def interval_of(metrics: Mapping[str, float], key: str) -> str:
+    """Write a score's bootstrap interval, or nothing if it has none."""
+    ends = [metrics.get(f"{PREFIX}{key}/{end}") for end in ("low", "high")]
+    return "" if None in ends else " to ".join(show(key, end) for end in ends)
 
 
 def fact_rows(metrics: Mapping[str, float]) -> list[list[str]]:
     return [
-        [key, _show(key, value)] for key, value in metrics.items() if not key.startswith(_SCORED)
+        [key, show(key, value)] for key, value in metrics.items() if not key.startswith(_SCORED)
     ]
 
 
@@ -40,13 +54,34 @@ def print_results(metrics: Mapping[str, float]) -> None:
     """Scores by split, with the run's size and times beneath."""
     console, (headings, *rows) = Console(highlight=False), score_rows(metrics)
     if rows:
-        table = Table(headings[0], box=box.SIMPLE_HEAD)
-        for heading in headings[1:]:
-            table.add_column(heading, justify="right")
-        for row in rows:
-            table.add_row(*map(Text, row))
-        console.print(table)
+        _print_table(console, headings, rows)
     print_facts(metrics)
+
+
+def print_evaluation(scores: Mapping[str, float], by: str | None) -> None:
+    """Print scores beside their intervals, and then a column of scores for each group."""
+    console, groups = Console(highlight=False), defaultdict[str, dict[str, float]](dict)
+    whole = [key for key in scores if not key.startswith((PREFIX, "by/"))]
+    rows = [[key, show(key, scores[key]), interval_of(scores, key)] for key in whole]
+    _print_table(console, ["Score", "Value", "95% interval"], rows)
+    for key, value in scores.items():
+        if key.startswith("by/"):
+            group, _, name = key.removeprefix("by/").rpartition("/")
+            groups[group][name] = value
+    names = dict.fromkeys(name for own in groups.values() for name in ("rows", *own))
+    for some in (list(groups)[start : start + 5] for start in range(0, len(groups), 5)):
+        rows = [[name, *(show(name, groups[group].get(name)) for group in some)] for name in names]
+        _print_table(console, [str(by), *some], rows)
+
+
+def _print_table(console: Console, headings: list[str], rows: list[list[str]]) -> None:
+    console.width = max(console.width, 130 * (not console.is_terminal))
+    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
+    for number, heading in enumerate(headings):
+        table.add_column(Text(heading), justify="right" if number else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    console.print(table)
 
 
 def print_facts(metrics: Mapping[str, float]) -> None:
@@ -58,13 +93,14 @@ def print_facts(metrics: Mapping[str, float]) -> None:
     Console(highlight=False).print(facts)
 
 
-def _show(key: str, value: float | None) -> str:
+def show(key: str, value: float | None) -> str:
+    """Write a metric with the digits and the unit that suit its key."""
     if value is None:
         return "none"
     if isinstance(value, int):
         return f"{value:,}"
     if key.endswith("accuracy"):
         return f"{value:.2%}"
-    if key.endswith(("mae", "rmse", "/width")):
-        return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
+    if key.endswith(("mae", "rmse", "width", "_mean")):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
     return f"{value:.1f}" if key.endswith("seconds") else f"{value:.4f}"

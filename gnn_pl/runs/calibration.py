@@ -10,8 +10,11 @@ from gnn_pl.core.sparse_batch import row_slices
 from gnn_pl.core.tasks.scoring import even_draws
 from gnn_pl.data.module import EVALUATION_BATCH, DataModule
 from gnn_pl.data.rows import Rows
+from gnn_pl.inference.drift import Distributions
 from gnn_pl.inference.held_out import HeldOut, Predicted
 from gnn_pl.inference.model import TrainedModel
+from gnn_pl.inference.spread import possible_range
+from gnn_pl.inference.typical import Typical
 
 _ROWS = 1000, 20_000  # The fewest and the most that are looked at, if there are that many.
 _MOST_INPUTS, _MOST_OUTPUTS = 10_000_000, 1_000_000  # Values in memory.
@@ -32,7 +35,13 @@ def calibrated_model(
     if data.rules_revision > 1:  # A run of release 0.1 ends with the probabilities that it had.
         rows = slice(None) if val.weights is None else even_draws(val.weights, len(val.y))
         task = task.calibrated(val.outputs[rows], val.y[rows])
-    held_out = HeldOut.of(task, _predicted(network, data, data.train.evened(), count), val)
+    train = _predicted(network, data, data.train.evened(), count)
+    held_out = HeldOut.of(task, train, val)
+    held_out.typical = Typical.of(network, task, train.x, train.outputs, held_out.average)
+    held_out.distributions = Distributions.of(train.x, data.train.inputs)
+    if held_out.spread:
+        targets = np.r_[data.train.y, data.val.y].reshape(len(data.train) + len(data.val), -1)
+        held_out.possible = np.array([possible_range(own) for own in targets.T]).T
     return TrainedModel(network, task, data.preprocessor, held_out), val
 
 

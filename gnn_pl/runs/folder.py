@@ -24,10 +24,11 @@ from gnn_pl.core.ownership import (
 from gnn_pl.runs.spec import RunSpec
 
 STRUCTURE, TESTED, MEMBERS = "structure.npz", "test_predictions.csv", "members"
+IMPORTANCES, PAIRS = "inputs.csv", "pairs.csv"
 EARLIER = "earlier_runs"
 _LOCK = ".lock"
 _PATIENCE = 5  # Seconds. A process that was just killed may take a moment to go.
-_REPORTED = ("report.html", "inputs.csv", TESTED)
+_REPORTED = ("report.html", IMPORTANCES, PAIRS, TESTED)
 _LAST_STAGE = (METRICS, *_REPORTED, "units.json")
 _SEARCHED = ("search.ckpt", STRUCTURE, "groups.json")
 _RESULTS = (*_LAST_STAGE, "last.ckpt", "model.ckpt", MEMBERS, MOLECULES, *_SEARCHED)

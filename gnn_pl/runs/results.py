@@ -1,7 +1,7 @@
 """A run's last stage: measuring what it made, and writing that down."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,8 @@ from pytorch_lightning.loggers import Logger
 from gnn_pl.analysis.baselines import score_baselines
 from gnn_pl.analysis.effects import Effects
 from gnn_pl.analysis.embeddings import Embed, load_embeddings
-from gnn_pl.analysis.importance import rank_used_inputs
-from gnn_pl.analysis.noise import noise_curves, outputs_of
+from gnn_pl.analysis.importance import Importance, rank_used_inputs
+from gnn_pl.analysis.noise import noise_curves
 from gnn_pl.analysis.units import correlations, describe_units, embedding_scores
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.files import METRICS, write_json
@@ -21,21 +21,25 @@ from gnn_pl.core.structure import Structure
 from gnn_pl.core.tasks.scoring import even_draws
 from gnn_pl.data.images import ImageData
 from gnn_pl.data.module import DataModule
-from gnn_pl.inference.intervals import Intervals
+from gnn_pl.inference.decisions import Decisions
 from gnn_pl.inference.model import TrainedModel
+from gnn_pl.inference.outcomes import Labelled, Outcomes, fifths
 from gnn_pl.inference.thresholds import missed_classes
 from gnn_pl.lightning.tracking import log_pictures
 from gnn_pl.nn.catalog import NetworkFactory, class_attribute, count_connections
 from gnn_pl.nn.ensemble import Ensemble
 from gnn_pl.report.page import Report
-from gnn_pl.runs.folder import TESTED
+from gnn_pl.runs.error_bars import error_bars
+from gnn_pl.runs.folder import IMPORTANCES, PAIRS, TESTED
+from gnn_pl.runs.record import record_of
+from gnn_pl.runs.spec import RunSpec
 from gnn_pl.runs.tested import tested_table
 from gnn_pl.runs.training import Fitted
 from gnn_pl.tables.writing import write_table
 
 Metrics = dict[str, float]
 _LOGGED = ("val/", "test/", "search/objective")  # These are logged where they arise.
-_LEVEL, _MOST_ADVICE = 0.9, 5
+_LEVEL, _MOST_ADVICE, _FEWEST_FOR_FIFTHS = 0.9, 5, 50
 log = logging.getLogger(__name__)
 
 
@@ -50,6 +54,7 @@ class Results:
     folder: Path | None
     logger: Logger | None
     report: bool
+    spec: RunSpec = field(default_factory=RunSpec)
 
     def of_search(self, structure: Structure, screened: DataModule) -> Metrics:
         metrics = {"connections": structure.connections} | _search_metrics(structure)
@@ -77,11 +82,13 @@ class Results:
         for sentence in advice:
             log.warning(sentence)
         if self.report:
-            metrics |= _interval_metrics(model, fitted.data)
-        if self.report and self.data.has_baselines:
-            metrics |= score_baselines(self.data)
-        if self.report and self.folder:
-            self._explain(fitted, metrics, advice, self.folder)
+            tested, coverage = _tested(model, fitted.data)
+            scores, baselines = score_baselines(self.data) if self.data.has_baselines else ({}, {})
+            metrics |= (
+                coverage | scores | error_bars(model.task, fitted.data.test, tested, baselines)
+            )
+            if self.folder:
+                self._explain(fitted, tested, metrics, advice, self.folder)
         return self._finish(metrics)
 
     def embeddings(self, network: NetworkFactory, source: str) -> Embed:
@@ -100,13 +107,15 @@ class Results:
             write_json(self.folder / "units.json", units)
         return silent | (embedding_scores(units, names, embed) if embed else {})
 
-    def _explain(self, fitted: Fitted, metrics: Metrics, advice: list[str], folder: Path) -> None:
+    def _explain(
+        self, fitted: Fitted, tested: Outcomes, metrics: Metrics, advice: list[str], folder: Path
+    ) -> None:
         network, data = fitted.module.network, fitted.data
         kind = type(fitted.members[0].module.network if fitted.members else network).__name__
         kind = f"{kind} (the mean of {len(fitted.members)})" if fitted.members else kind
         report = Report(f"{kind} on {self.data.title}", data, metrics)
         report.advice = advice
-        tested = outputs_of(network, data.evaluation("test")[""])
+        report.record = record_of(self.spec, data, network)
         weights = data.test.weights
         rows = slice(None) if weights is None else even_draws(weights, len(weights))
         drawn, noise = (tested[0][rows], tested[1][rows]), noise_curves(network, data)
@@ -116,11 +125,20 @@ class Results:
         if fitted.structure:
             report.add_structure(fitted.structure)
         report.add_filters(network)
-        report.importance, report.importance_method = rank_used_inputs(network, data)
-        names, values = list(report.importance), np.array([*report.importance.values()], "f4")
-        write_table(folder / "inputs.csv", [pa.table({"input": names, "importance": values})])
+        members = [(member.module.network, member.data) for member in fitted.members]
+        importance, method = rank_used_inputs(network, data, members)
+        write_table(folder / IMPORTANCES, [_importance_table(importance)])
+        if data.train.inputs.kind == "pixels" and data.train.task.has_classes:
+            report.add_examples(fitted.module.task, tested.outputs)
+        else:
+            report.importance, report.importance_method = importance, method
         if data.train.inputs.columns:
-            report.add_effects(Effects(network, data, names))
+            report.add_effects(effects := Effects(network, data, importance))
+            if pairs := [
+                {"first": first.name, "second": second.name, "strength": float(added.std())}
+                for first, second, _, added in effects.pairs
+            ]:
+                write_table(folder / PAIRS, [pa.Table.from_pylist(pairs)])
         if data.has_baselines:
             write_table(folder / TESTED, [tested_table(fitted.module.task, data, tested[0])])
         self._publish(report, folder)
@@ -144,13 +162,30 @@ def _search_metrics(structure: Structure | None) -> Metrics:
     return {f"search/{k}": float(findings[k]) for k in ("objective", "seconds") if k in findings}
 
 
-def _interval_metrics(model: TrainedModel, data: DataModule) -> Metrics:
+def _tested(model: TrainedModel, data: DataModule) -> tuple[Outcomes, Metrics]:
+    """Predict for the test rows, and measure how often intervals hold their truths."""
     try:
-        intervals = Intervals(model.task, model.held_out, _LEVEL)
-    except InputError:  # There are too few validation rows, or the task has none.
-        return {}
-    held = []
-    for x, y, weights in data.evaluation("test")[""].with_weights():
-        outputs = model.apply(x)
-        held.append(intervals.held(x, outputs, model.task.chances(outputs), y, weights))
-    return {f"interval/test/{name}": value for name, value in intervals.scores(held).items()}
+        decisions = Decisions(model, interval=_LEVEL)
+    except InputError:  # There are too few validation rows, or the task has no intervals.
+        decisions = Decisions(model)
+    tested = decisions.outcomes(Labelled(*b) for b in data.evaluation("test")[""].with_weights())
+    found = {
+        k: v for k, v in decisions.scores(tested).items() if k in ("coverage", "width", "set_size")
+    }
+    if "width" in found and len(tested.y) >= _FEWEST_FOR_FIFTHS:
+        for number, rows in enumerate(fifths(tested.outputs[:, 0].numpy()), 1):
+            found[f"fifth_{number}/coverage"] = decisions.scores(tested.take(rows))["coverage"]
+    return tested, {f"interval/test/{name}": value for name, value in found.items()}
+
+
+def _importance_table(importance: dict[str, Importance]) -> pa.Table:
+    values, margins = (
+        np.array([getattr(each, key) for each in importance.values()], "f4")
+        for key in ("value", "margin")
+    )
+    ends = {"low": values - margins, "high": values + margins}
+    return pa.table(
+        {"input": list(importance), "importance": values}
+        | {name: pa.array(own, from_pandas=True) for name, own in ends.items()}
+        | {"shuffled_with": [" | ".join(each.twins) for each in importance.values()]}
+    )

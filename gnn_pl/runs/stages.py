@@ -84,7 +84,7 @@ class Stages:
                 self.folder.make_room_for_results()
             if self.folder and fitted.structure and not needs_structure(training.network):
                 self.wiring.save(fitted.structure, self.folder)  # Pruning has made one.
-            return self.results.of_training(fitted, model, scores, embed)
+            return replace(self.results, spec=self.spec).of_training(fitted, model, scores, embed)
 
     @contextmanager
     def _joined(self, training: Training) -> Iterator[ExitStack]:

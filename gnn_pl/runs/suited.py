@@ -53,6 +53,8 @@ def prepare(network: nn.Module, data: DataModule) -> None:
     if is_table(data) and data.batch_size is None:
         data.batch_size = max(data.suited_batch_size(), min(len(data.train) // 4, 128))
     if isinstance(network, BSNN):
+        if network.leak is None and data.rules_revision > 3:
+            network.leak = 0.1
         network.suit(len(data.train), data.train.inputs.kind == "words" and data.rules_revision > 2)
 
 

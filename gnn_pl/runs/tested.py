@@ -9,9 +9,14 @@ from gnn_pl.data.module import DataModule
 
 
 def tested_table(task: Task, data: DataModule, outputs: Tensor) -> pa.Table:
-    """Each test row's number or file if that is known, its targets, and what was predicted."""
+    """Each test row's number, identifiers or file, its targets, and what was predicted."""
     rows = data.test
     truths, columns = rows.y.reshape(len(rows), -1).T, data.row_names(rows)
+    # An identifier must not take the place of a column that follows.
+    ours = {"weight", *task.prediction_columns(outputs[:1])}
+    columns = {
+        f"input_{k}" if k in ours or k.startswith("true_") else k: v for k, v in columns.items()
+    }
     columns |= {} if rows.weights is None else {"weight": rows.weights}
     for place, (name, truth) in enumerate(zip(task.target_columns, truths, strict=False)):
         labels: tuple[str, ...] | None

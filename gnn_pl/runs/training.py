@@ -37,6 +37,7 @@ from gnn_pl.nn.ensemble import Ensemble
 from gnn_pl.nn.pruned import PrunableMLP, SparseMLP
 from gnn_pl.nn.rules import Rule
 from gnn_pl.runs.calibration import calibrated_model
+from gnn_pl.runs.constraints import with_constraints_settled
 from gnn_pl.runs.folder import MEMBERS
 from gnn_pl.runs.mending import fit_mender, require_mendable
 from gnn_pl.runs.suited import prepare, suited, suited_ensemble
@@ -84,6 +85,7 @@ class Training:
         check_optimizer(1 if self.lr is None else self.lr, self.weight_decay or 0, self.optimizer)
         if (self.ensemble or 1) > 1 and class_attribute(self.network, "pruned"):
             raise InputError("An ensemble shares one structure, so it cannot be of pruned MLPs.")
+        self.network = with_constraints_settled(self.network, data)
         if self.mend:
             require_mendable(data)
         score = data.train.task.score_name

@@ -13,6 +13,7 @@ from rich.text import Text
 from gnn_pl.core.ownership import require_replaceable, write_output
 from gnn_pl.sweeps.jobs import find_jobs
 from gnn_pl.sweeps.plots import against, numeric_axes
+from gnn_pl.sweeps.pooled import out_of_fold, pooled_scores, stability
 from gnn_pl.sweeps.summary import Summary
 from gnn_pl.sweeps.tables import Section, difference_records, mean_records, sections
 from gnn_pl.tables.writing import write_table
@@ -21,18 +22,22 @@ from gnn_pl.tables.writing import write_table
 def report_sweep(folders: Sequence[Path], output: Path, asked: Sequence[str] = ()) -> None:
     summary = Summary(find_jobs(folders))
     metrics = summary.metrics(asked)
-    parts = sections(summary, metrics)
+    pooled = out_of_fold(summary)
+    parts = sections(summary, metrics, [pooled_scores(pooled), stability(summary)])
     plots = {
         key: "summary_" + re.sub(r"[^\w.]", "_", key) + ".png" for key in numeric_axes(summary)
     }
-    tables = {"summary.csv": mean_records(summary), "differences.csv": difference_records(summary)}
+    tables = {
+        "summary.csv": pa.Table.from_pylist(mean_records(summary)),
+        "differences.csv": pa.Table.from_pylist(difference_records(summary)),
+    } | {f"out_of_fold_{number}.csv": table for number, table in pooled.items()}
     for name in ("summary.md", *tables, *plots.values()):
         require_replaceable(output / name, "report")
     for key, name in plots.items():
         with write_output(output / name, "report") as file:
             file.write(against(summary, key, metrics))
-    for name, records in tables.items():
-        write_table(output / name, [pa.Table.from_pylist(records)], "report")
+    for name, table in tables.items():
+        write_table(output / name, [table], "report")
     pictures = [f"![Scores against {_escaped(key)}]({name})\n" for key, name in plots.items()]
     with write_output(output / "summary.md", "report") as file:
         file.write("\n".join([*map(_markdown, parts), *pictures]).encode())

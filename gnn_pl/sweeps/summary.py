@@ -126,6 +126,8 @@ class Summary:
             # A task's main score is the first after its loss.
             score = next((k[4:] for k in job.metrics if k[:4] == "val/" and k != "val/loss"), None)
             noisy = [k for k in job.metrics if k.startswith("test/") and k.endswith("/accuracy")]
+            if "majority/test/loss" in job.metrics:  # Accuracy says little where a class is rare.
+                noisy += ["test/auc", "test/loss"] if score == "accuracy" else ["test/rmse"]
             usual = [f"val/{score}", f"test/{score}", *noisy] if score else ["search/objective"]
             chosen += [name for name in usual if name in job.metrics]
         facts = [name for name in FACTS if name in self.all_metrics]

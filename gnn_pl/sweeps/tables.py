@@ -16,10 +16,23 @@ class Section:
     rows: list[list[str]]
 
 
-def sections(summary: Summary, metrics: Sequence[str]) -> list[Section]:
+def sections(
+    summary: Summary, metrics: Sequence[str], others: Sequence[Section] = ()
+) -> list[Section]:
+    """Give the summary's tables that have any rows, with the `others` after the scores."""
     scores = [name for name in metrics if name not in FACTS] or metrics
-    parts = _means(summary, metrics), _differences(summary, scores), _following(summary)
-    return [section for section in (*parts, _left_out(summary)) if section.rows]
+    parts = _means(summary, metrics), _baselines(summary, scores), _differences(summary, scores)
+    every = *parts, *others, _following(summary), _left_out(summary)
+    return [section for section in every if section.rows]
+
+
+def _baselines(summary: Summary, metrics: Sequence[str]) -> Section:
+    tested, rows = [name for name in metrics if name.startswith("test/")], []
+    for number, group in enumerate(summary.groups, 1):
+        for baseline in ("linear", "boosting", "forest", "majority"):
+            cells = [_spread(name, group.estimate(f"{baseline}/{name}")) for name in tested]
+            rows += [[str(number), baseline, *cells]] * any(cells)
+    return Section("Baselines", "On the same test rows.", ["row", "baseline", *tested], rows)
 
 
 def _means(summary: Summary, metrics: Sequence[str]) -> Section:

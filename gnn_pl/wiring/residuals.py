@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 _ADDITIONS = torch.add, Tensor.add, Tensor.add_, Tensor.__add__, Tensor.__iadd__
+_QUESTIONS = Tensor.size, Tensor.dim, Tensor.shape.__get__  # type: ignore[attr-defined]
 Receiver = Callable[[Tensor | None], None]
 
 
@@ -30,7 +31,7 @@ class FirstUses(TorchFunctionMode):
         used = list({id(value): value for value in args if id(value) in self._followed}.values())
         if used and func is F.dropout and not (kwargs or {}).get("training", True):
             return args[0]
-        for tensor in used if func not in (Tensor.size, Tensor.dim, Tensor.shape.__get__) else ():
+        for tensor in used if func not in _QUESTIONS else ():
             is_sum = func in _ADDITIONS and len(args) == 2 and len(used) == 1 and not kwargs
             other = (args[1] if args[0] is tensor else args[0]) if is_sum else None
             fits = isinstance(other, Tensor) and other.shape == tensor.shape

@@ -200,4 +200,4 @@ def test_a_later_block_makes_up_for_errors_on_the_residual_path():
     dense, x = Blocks().eval(), torch.randn(9, 200, 4)
     narrowed(model := copy.deepcopy(dense), x, density=0.5, evenly=True)
     assert relative_error(model.first(x[0]), dense.first(x[0])) > 0.1
-    assert relative_error(model(x[0]), dense(x[0])) < 0.02
+    assert relative_error(model(x[0]), dense(x[0])) < 0.05

@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from sklearn.metrics import average_precision_score, roc_auc_score
 from torch import Tensor
 
 Weights = np.ndarray | None  # `(rows,)`, how much each row counts, or `None` for once each.
@@ -11,10 +10,19 @@ Weights = np.ndarray | None  # `(rows,)`, how much each row counts, or `None` fo
 def ranking_scores(
     truth: np.ndarray, logits: np.ndarray, weights: Weights = None
 ) -> dict[str, float]:
-    # Ranked on raw logits: probabilities above 1 - 1e-8 all round to 1, and would tie.
+    """Compute the areas under the ROC curve and under precision against recall, with one sort.
+
+    They equal scikit-learn's, whose checks would take most of a bootstrap's time. Logits are
+    ranked, since probabilities above 1 - 1e-8 all round to 1, and would tie.
+    """
+    order = np.argsort(-logits)
+    counts = np.ones(len(order)) if weights is None else weights[order]
+    ends = np.r_[np.diff(logits[order]) != 0, True]  # Tied rows pass a threshold together.
+    hits, claims = (counts * truth[order]).cumsum()[ends], counts.cumsum()[ends]
+    recall, alarms = np.r_[0, hits / hits[-1]], np.r_[0, claims - hits]
     return {
-        "auc": roc_auc_score(truth, logits, sample_weight=weights),
-        "pr_auc": average_precision_score(truth, logits, sample_weight=weights),
+        "auc": float(np.diff(alarms) @ (recall[1:] + recall[:-1]) / (2 * alarms[-1])),
+        "pr_auc": float(np.diff(recall) @ (hits / claims.clip(min=1e-300))),
     }
 
 

@@ -1,0 +1,65 @@
+"""Checking a run's `monotone` against its data, and settling which class it speaks of."""
+
+import logging
+from functools import partial
+
+import numpy as np
+
+from gnn_pl.core.errors import InputError, suggestion
+from gnn_pl.data.module import DataModule
+from gnn_pl.inference.thresholds import named_class
+from gnn_pl.nn.additive import AdditiveNetwork
+from gnn_pl.nn.catalog import NetworkFactory
+from gnn_pl.nn.monotone import checked_signs
+from gnn_pl.preprocessing.quantities import Date, Flag, Number
+from gnn_pl.tables.spelling import FLAGS, are_flags, folded
+
+log = logging.getLogger(__name__)
+
+
+def with_constraints_settled(network: NetworkFactory, data: DataModule) -> NetworkFactory:
+    """Give the network its constrained columns as the data spells them, and its positive class."""
+    settings = getattr(network, "keywords", {})
+    if getattr(network, "func", None) is not AdditiveNetwork or settings.get("monotone") is None:
+        return network
+    columns = {column.name: column for column in data.preprocessor.columns}
+    names, task, signs = [*columns] or data.train.inputs.names, data.train.task, {}
+    for asked, sign in checked_signs(settings["monotone"]).items():
+        name = asked if asked in names else {folded(n): n for n in names}.get(folded(asked))
+        if name is None:
+            raise InputError(
+                f'monotone names "{asked}", which is not a column that the model reads. '
+                f"{suggestion(asked, names)}"
+            )
+        if name in columns and type(columns[name]) not in (Number, Flag, Date):
+            raise InputError(
+                f'monotone names "{name}", which holds {columns[name].kind}. Only numbers and '
+                "dates have an order to follow."
+            )
+        signs[name] = sign
+    if not signs:
+        return network
+    positive, what = None, "The prediction"
+    if task.has_classes:
+        positive = _positive_class(data, settings.get("positive"))
+        what = f'The probability of "{positive}"'
+    for sign, verb in ((1, "rise"), (-1, "fall")):
+        if own := [name for name in signs if signs[name] == sign]:
+            log.info("%s can only %s as these grow: %s.", what, verb, ", ".join(own))
+    return partial(network, monotone=signs, positive=positive)
+
+
+def _positive_class(data: DataModule, asked: object) -> str:
+    """As for a threshold: the class that is asked for, or a yes, or else the rarer."""
+    classes = data.train.task.outputs
+    if len(classes) != 2:
+        raise InputError(
+            f"monotone needs two classes, labels or numbers as the target, but it has "
+            f"{len(classes)} classes, which have no order."
+        )
+    if asked is not None:
+        return classes[named_class(classes, asked)]
+    if are_flags(list(classes)):
+        return classes[int(FLAGS[folded(classes[1])])]
+    counts = np.bincount(data.train.y, minlength=2)
+    return classes[int(counts[1] <= counts[0])]

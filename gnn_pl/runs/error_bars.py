@@ -1,0 +1,35 @@
+"""Bootstrap intervals for a run's test scores, and for its lead over each baseline."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from torch import Tensor
+
+from gnn_pl.core.tasks import Task
+from gnn_pl.core.tasks.bootstrap import Scores, bootstrap
+from gnn_pl.core.tasks.scoring import weighted_scores
+from gnn_pl.data.rows import Rows
+from gnn_pl.data.splits import together
+from gnn_pl.inference.outcomes import Outcomes
+
+
+def error_bars(task: Task, test: Rows, tested: Outcomes, baselines: Mapping[str, Tensor]) -> Scores:
+    """Give intervals for `test/<score>`, and for `<baseline>/difference/<score>`.
+
+    A difference is the network's score less the baseline's, on the same draws of rows.
+
+    Args:
+        baselines: Each one's outputs for the test rows.
+    """
+
+    def score(rows: np.ndarray) -> Scores:
+        drawn = tested.take(rows)
+        ours = weighted_scores(task, drawn.outputs, drawn.y, drawn.weights)
+        scores = {f"test/{name}": value for name, value in ours.items()}
+        for baseline, outputs in baselines.items():
+            theirs = weighted_scores(test.task, outputs[rows], drawn.y, drawn.weights)
+            both = (name for name in ours if name in theirs and "/" not in name)
+            scores |= {f"{baseline}/difference/{name}": ours[name] - theirs[name] for name in both}
+        return scores
+
+    return bootstrap(score, len(tested.y), tested.outputs.shape[1], together(test))
