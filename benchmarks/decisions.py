@@ -1,11 +1,10 @@
-"""Intervals, calibration, reasons and the raw graph, beside MAPIE, shap and LightGBM.
+"""The time of reasons and of the raw graph, beside shap and LightGBM.
 
 It takes a folder of `<name>_train.csv` and `<name>_test.csv`, whose target is called `target`.
 """
 
 import argparse
 import warnings
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,12 +15,11 @@ import onnxruntime
 import pandas as pd
 import shap
 import torch
-from mapie.regression import SplitConformalRegressor
 
 from benchmarks.timing import compare, race, seconds
-from gnn_pl import BSNN, Run, TableData, TrainedModel, evaluate_file, export_onnx, predict_file
+from gnn_pl import BSNN, Run, TableData, TrainedModel, export_onnx, predict_file
 
-LEVEL, EXPLAINED = 0.9, 1000
+EXPLAINED = 1000
 
 
 def boosted(data: TableData) -> Any:
@@ -60,19 +58,7 @@ def measure(train: Path) -> tuple[dict[str, float], TrainedModel, TableData]:
     test = train.with_name(train.name.replace("_train", "_test"))
     data = TableData(path=train, test_path=test, target="target")
     model = Run(data=data, progress=False).fit(BSNN)
-    scores, peer = evaluate_file(model, test, interval=LEVEL), boosted(data)
-    found = {"coverage": scores["coverage"]}
-    if data.train.task.has_classes:
-        plain = evaluate_file(replace(model, task=data.train.task), test)
-        found |= {"error before": plain["calibration_error"], "after": scores["calibration_error"]}
-    else:
-        rival = SplitConformalRegressor(peer, confidence_level=LEVEL)
-        bounds = rival.conformalize(data.val.x, data.val.y.ravel()).predict_interval(data.test.x)[1]
-        inside = (bounds[:, 0] <= data.test.y) & (data.test.y <= bounds[:, 1])
-        found |= {
-            "MAPIE's": inside.mean(),
-            "width / MAPIE's": scores["width"] / np.ptp(bounds, 1).mean(),
-        }
+    found, peer = {}, boosted(data)
     found["raw graph's error"], one_row = raw_graph(model, test)
     ours, wrapper, booster = race(
         one_row,

@@ -22,19 +22,17 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import torch
-from interpret import glassbox
-from rtdl_num_embeddings import PiecewiseLinearEmbeddings, compute_bins
 from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.preprocessing import QuantileTransformer
-from tabm import TabM
 
-from gnn_pl import AdditiveNetwork, GroupNetwork, InteractionSearch, Run, TableData
+from gnn_pl import AdditiveNetwork, GroupNetwork, InteractionSearch, Run, TableData, TrainedModel
 
 
 class Table:
     """`x` and `y` are for training, and classes are numbered."""
 
     def __init__(self, folder: Path, name: str) -> None:
+        self.seed = 0
         self.paths = [folder / f"{name}_{part}.csv" for part in ("train", "test")]
         train, self.test = map(pd.read_csv, self.paths)
         whole = pd.concat([train, self.test], ignore_index=True)
@@ -46,7 +44,7 @@ class Table:
 
     def split(self, seed: int) -> list[np.ndarray]:
         """Validation and training rows."""
-        order = np.random.default_rng(seed).permutation(len(self.y))
+        order = np.random.default_rng(seed + 100 * self.seed).permutation(len(self.y))
         return np.split(order, [round(0.15 * len(order))])
 
     def predicted(self, model: Any) -> np.ndarray:
@@ -58,20 +56,32 @@ class Table:
         return log_loss(self.truth, predicted, labels=range(len(self.classes)))
 
 
-def ours(table: Table, network: Any = AdditiveNetwork, **settings: Any) -> np.ndarray:
-    task = "regression" if table.numeric else "classes"
-    data = TableData(path=table.paths[0], test_path=table.paths[1], target="target", task=task)
-    model = Run(data=data, progress=False, **settings).fit(network)
+def trained(table: Table, network: Any = AdditiveNetwork, **settings: Any) -> TrainedModel:
+    data = TableData(
+        path=table.paths[0],
+        test_path=table.paths[1],
+        target="target",
+        task="regression" if table.numeric else "classes",
+        split_seed=10 * table.seed,
+    )
+    return Run(data=data, seed=table.seed, progress=False, **settings).fit(network)
+
+
+def predicted_by(model: TrainedModel, table: Table) -> np.ndarray:
     if table.numeric:
         return model.predict(table.test)
     places = [list(map(str.lower, model.task.outputs)).index(c.lower()) for c in table.classes]
     return model.predict_proba(table.test)[:, places]
 
 
-def boosting(table: Table, bags: int = 1) -> np.ndarray:
+def ours(table: Table, network: Any = AdditiveNetwork, **settings: Any) -> np.ndarray:
+    return predicted_by(trained(table, network, **settings), table)
+
+
+def boosting(table: Table, bags: int = 1, **others: Any) -> np.ndarray:
     kind, each = lightgbm.LGBMRegressor if table.numeric else lightgbm.LGBMClassifier, []
     for val, train in map(table.split, range(bags)):
-        settings = {"learning_rate": 0.04, "colsample_bytree": 0.7, "verbose": -1}
+        settings = {"learning_rate": 0.04, "colsample_bytree": 0.7, "verbose": -1} | others
         model = kind(n_estimators=5000, n_jobs=torch.get_num_threads(), **settings).fit(
             table.x.iloc[train],
             table.y[train],
@@ -84,6 +94,8 @@ def boosting(table: Table, bags: int = 1) -> np.ndarray:
 
 def ebm(table: Table) -> np.ndarray:
     """With as many bags as our network has members. Its default of 14 would take longer."""
+    from interpret import glassbox
+
     regressor, classifier = (
         glassbox.ExplainableBoostingRegressor,
         glassbox.ExplainableBoostingClassifier,
@@ -99,7 +111,10 @@ def tabm(table: Table) -> np.ndarray:
 
     At its own size it takes over five minutes on one core for a table of 2,000 rows.
     """
-    torch.manual_seed(0)
+    from rtdl_num_embeddings import PiecewiseLinearEmbeddings, compute_bins
+    from tabm import TabM
+
+    torch.manual_seed(table.seed)
     whole, (val, train) = pd.concat([table.x, table.new]), table.split(0)
     numbers, levels = whole.select_dtypes("number"), whole.select_dtypes("category")
     numbers = numbers.fillna(numbers.iloc[train].median())
@@ -174,6 +189,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--tables", nargs="+")
+    parser.add_argument("--seeds", type=int, default=1, help="each has other validation rows")
     asked = parser.parse_args()
     found = sorted(
         path.name.removesuffix("_train.csv") for path in asked.folder.glob("*_train.csv")
@@ -185,8 +201,13 @@ def main() -> None:
         table = Table(asked.folder, name)
         for model in asked.models:
             began = time.perf_counter()
-            loss = table.loss(MODELS[model](table))
-            results.append((name, model, loss, time.perf_counter() - began))
+            losses = []
+            for seed in range(asked.seeds):
+                table.seed = seed
+                losses.append(table.loss(MODELS[model](table)))
+            results.append(
+                (name, model, np.mean(losses), (time.perf_counter() - began) / asked.seeds)
+            )
             print("{:<12}{:<10}{:12.4f}{:8.1f} s".format(*results[-1]), flush=True)
     frame = pd.DataFrame(results, columns=["table", "model", "loss", "seconds"])
     for measure in ("loss", "seconds"):

@@ -125,7 +125,8 @@ class Report:
             caption += "most important columns. It shows the model, and need not be a cause. "
             caption += "Grey bars show where the training rows lie."
             if effects.curves[0].band is not None:
-                caption += " A band spans the middle 80% of the model's members."
+                caption += " A band shows how the model's members differ (their middle 80%). They "
+                caption += "share most rows, so it understates the uncertainty."
             unit = "probability" if chances else "prediction"
             png = columns.curves(effects, shown_outputs(self.data), unit)
             self._add("Each column's effect", caption, png, wide=True)

@@ -46,7 +46,7 @@ def with_constraints_settled(network: NetworkFactory, data: DataModule) -> Netwo
     for sign, verb in ((1, "rise"), (-1, "fall")):
         if own := [name for name in signs if signs[name] == sign]:
             log.info("%s can only %s as these grow: %s.", what, verb, ", ".join(own))
-    return partial(network, monotone=signs, positive=positive)
+    return partial(AdditiveNetwork, **settings | {"monotone": signs, "positive": positive})
 
 
 def _positive_class(data: DataModule, asked: object) -> str:

@@ -110,3 +110,10 @@ def test_what_has_no_order_is_refused(monotone, target, cause):
         Run(data=TableData(path="loans.csv", target=target)).fit(
             partial(AdditiveNetwork, monotone=monotone)
         )
+
+
+def test_a_constrained_command_keeps_the_default_ensemble(cli):
+    loans(200).to_csv("loans.csv", index=False)
+    line = "model=additive data=table data.path=loans.csv data.target=price trainer.max_epochs=1"
+    cli(f"{line} model.monotone={{debt:1}}")
+    assert [part.monotone for part in load_model("run").network.networks] == [{"debt": 1}] * 3
