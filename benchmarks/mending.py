@@ -14,7 +14,9 @@ import numpy as np
 import pandas as pd
 import torch
 from matplotlib.figure import Figure
+from PIL import Image, ImageOps
 from scipy import ndimage
+from skimage import data as photos
 from skimage.restoration import denoise_nl_means, estimate_sigma
 
 from benchmarks.noise_kinds import CIFAR_10_C, HELD_OUT, TUNED, corrupted
@@ -80,6 +82,27 @@ def severities(figure: Figure, table: pd.DataFrame) -> None:
     figure.legend(*grid[0].get_legend_handles_labels(), loc="outside right center")
 
 
+def examples(mender: Mender) -> bytes:
+    """Draw scikit-image's public-domain photographs, at CIFAR-10's size, noisy and mended."""
+    shown = {
+        "salt and pepper": "Salt and pepper 0.3",
+        "Gaussian": "Gaussian 0.1",
+        "grey Gaussian": "Gaussian 0.1, the same in all colours",
+        "random values": "A tenth of the values random",
+        "black lines": "A tenth of the lines black",
+        "black pixels": "A tenth of the pixels black",
+        "speckle": "Speckle 0.2",
+        "a patch": "A random patch of 8 by 8",
+    }
+    whole = [photos.astronaut()[:256, 100:356], photos.chelsea(), photos.coffee(), photos.rocket()]
+    small = [ImageOps.fit(Image.fromarray(photo), (32, 32), Image.BILINEAR) for photo in whole]
+    clean, pairs = np.array(small).transpose(0, 3, 1, 2) / np.float32(255), {}
+    for number, (label, kind) in enumerate(shown.items()):
+        noisy = corrupted(clean[[number % 4]], (TUNED | HELD_OUT)[kind])
+        pairs[label] = noisy, mender(noisy)
+    return strip(pairs)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
@@ -132,19 +155,7 @@ def main() -> None:
     table = pd.DataFrame(by_severity).T
     print(table.round(1).to_string(), table.groupby(level=0).mean().round(1).to_string(), sep="\n")
     if asked.plots:
-        shown = {
-            "salt and pepper": "Salt and pepper 0.3",
-            "Gaussian": "Gaussian 0.1",
-            "grey Gaussian": "Gaussian 0.1, the same in all colours",
-            "random values": "A tenth of the values random",
-            "black lines": "A tenth of the lines black",
-            "black pixels": "A tenth of the pixels black",
-            "speckle": "Speckle 0.2",
-            "a patch": "A random patch of 8 by 8",
-        }
-        noisy = {k: corrupted(clean[[10 + i]], kinds[v]) for i, (k, v) in enumerate(shown.items())}
-        pairs = {name: (images, mender(images)) for name, images in noisy.items()}
-        (asked.plots / "mending.png").write_bytes(strip(pairs))
+        (asked.plots / "mending.png").write_bytes(examples(mender))
         (asked.plots / "severities.png").write_bytes(severities(table))
 
 

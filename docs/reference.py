@@ -14,6 +14,8 @@ SECTIONS = {
     "runs": "Whole runs",
     "estimators": "scikit-learn estimators",
     "lightning": "In your own Trainer",
+    "wiring": "Thinning your own model",
+    "mending": "Mending noisy inputs",
     "inference": "Trained models",
     "search": "Searches",
     "nn": "Networks and rules",

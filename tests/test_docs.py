@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import requests
+from huggingface_hub import hf_hub_download
 
 from gnn_pl import Structure
 from tests.helpers import ROOT, run_process
@@ -59,6 +60,16 @@ def test_the_tutorial(files_of_the_docs):
             server.kill()
     assert (answer["decision"], next(iter(answer["reasons"]))) == ("default", "debt_ratio")
     assert not answer["warning"] and "far outside" in odd["warning"]
+
+
+@pytest.mark.slow
+def test_the_tutorial_on_a_pretrained_model(files_of_the_docs):
+    try:
+        hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "config.json")
+    except OSError:
+        pytest.skip("needs all-MiniLM-L6-v2 from the Hugging Face hub")
+    printed = run_process([sys.executable, "narrow.py"]).stdout
+    assert "of 1,536 outputs" in printed and float(printed.split()[-1]) > 0.9
 
 
 @pytest.mark.slow
