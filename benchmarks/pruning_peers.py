@@ -42,7 +42,7 @@ def torch_pruning(
             loss(model, batch).backward()
             if name == "Hessian":
                 criterion.accumulate_grad(model)
-                model.zero_grad()
+                model.zero_grad(set_to_none=False)  # The criterion writes into these.
         pruner.step()
         model.zero_grad()
         yield f"Torch-Pruning, {name}", model

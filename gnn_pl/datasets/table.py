@@ -29,6 +29,7 @@ from gnn_pl.preprocessing.columns import COLUMNS, Category, Column
 from gnn_pl.preprocessing.compounds import Molecule
 from gnn_pl.preprocessing.counts import EnglishWords, Words
 from gnn_pl.preprocessing.doubts import Tally
+from gnn_pl.preprocessing.grouping import group_labels
 from gnn_pl.preprocessing.kinds import (
     could_be_groups,
     is_identifier,
@@ -41,7 +42,7 @@ from gnn_pl.preprocessing.targets import kind_of_columns
 from gnn_pl.tables.cells import Cells, appended, is_text
 from gnn_pl.tables.chemical import chemical_format
 from gnn_pl.tables.files import read_table
-from gnn_pl.tables.labels import Targets, group_labels
+from gnn_pl.tables.labels import Targets
 from gnn_pl.tables.numbers import plain_numbers, read_weights
 from gnn_pl.tables.request import Request
 from gnn_pl.tables.sample import read_sample, with_progress
@@ -349,6 +350,7 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
         return replace(
             super().fit_preprocessor(train),
             identifiers=(*listed(self.group), *self._ids),
+            group=self._group,
             missing=listed(self.missing),
             verbatim=listed(self.verbatim),
             weight=next(iter(listed(self.weight)), None),

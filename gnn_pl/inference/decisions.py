@@ -43,6 +43,7 @@ class Decisions:
     explain: int | None = None
     positive: str | None = None
     terms: bool = False
+    by: str | None = None
     _thresholds: list[Threshold] = field(default_factory=list, init=False)
     _intervals: Intervals | None = field(default=None, init=False)
 
@@ -57,7 +58,7 @@ class Decisions:
             self._thresholds = list(found.values())
             for name, each in found.items():
                 log.info('"%s" is predicted from a probability of %.4g.', name, each.value)
-        elif self.positive is not None and not (self.explain or self.terms):
+        elif self.positive is not None and not (self.explain or self.terms or self.by):
             raise InputError("positive names the class for threshold or explain. Give one of them.")
         if self.interval is not None:
             self._intervals = Intervals(model.task, model.held_out, self.interval)
@@ -92,24 +93,23 @@ class Decisions:
     def outcomes(self, batches: Iterable[Labelled]) -> Outcomes:
         """Predict for labelled rows."""
         parts = []
-        for x, y, weights, labels in batches:
+        for x, y, weights, labels, groups in batches:
             outputs = self.model.apply(x)
             intervals, each = self._intervals, self._chances(outputs)
             held = intervals.held(x, outputs, each, y) if intervals else None
-            parts.append(Outcomes(outputs, y, weights, held, labels))
+            parts.append(Outcomes(outputs, y, weights, held, labels, groups))
             self.drift.add(x)
         return Outcomes.joined(parts)
 
-    def evaluation(self, batches: Iterable[Labelled], groups: np.ndarray | None = None) -> Scores:
-        """Give what `gnn-evaluate` reports: `scores`, their intervals, the drift, and each group's.
-
-        Args:
-            groups: As for `bootstrap`.
-        """
+    def evaluation(self, batches: Iterable[Labelled]) -> Scores:
+        """Give `scores`, their intervals, the drift, and the scores of each label's rows."""
         found = self.outcomes(batches)
         scores = self.scores(found)
         bars = bootstrap(
-            lambda rows: self.scores(found.take(rows)), len(found.y), found.outputs.shape[1], groups
+            lambda rows: self.scores(found.take(rows)),
+            len(found.y),
+            found.outputs.shape[1],
+            found.groups,
         )
         scores |= {k: v for k, v in bars.items() if k.split("/")[-2] not in ("rows", "threshold")}
         scores |= {f"drift/{name}": shift for name, shift in self.drift.shifts().items()}

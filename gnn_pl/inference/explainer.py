@@ -24,7 +24,7 @@ AVERAGING = "(averaging the members)"
 
 @dataclass
 class Explainer:
-    """Its arguments are a `TrainedModel`'s.
+    """Computes reasons and terms for batches. Its arguments are the fields of a `TrainedModel`.
 
     Attributes:
         names: Of the features: each is a column, or a part of one such as a word.

@@ -46,6 +46,7 @@ class HeldOut:
         possible: `(2, targets)`, the ends that an interval may not pass, in the targets' units.
         typical: Means over the training rows, from which reasons and terms are measured.
         distributions: Of the training rows' inputs, against which drift is measured.
+        positive: Of two classes, the place of the one that `monotone` speaks of, if any.
         fills_only_empty_sets: Add the predicted class only to a set of classes that would be empty.
             Models of format 2 have this, so that their other sets stay as they were.
     """
@@ -58,6 +59,7 @@ class HeldOut:
     possible: np.ndarray | None = None
     typical: Typical | None = None
     distributions: Distributions | None = None
+    positive: int | None = None
     fills_only_empty_sets: bool = False
 
     @classmethod

@@ -243,7 +243,7 @@ def _linked(network: Adapted, graph: Graph, sums: str) -> str:
     growth = add("Exp", add("Mul", below, link.bends))
     bent = add("Div", add("Sub", growth, np.float32(1)), link.bends.clamp(min=1e-12))
     bent = add("Add", bent, add("Mul", growth, add("Sub", sums, below)))
-    return add("Where", link.bends.numpy() > 0, bent, sums)
+    return add("Where", link.bends.numpy() > 0, add("Mul", bent, link.gains), sums)
 
 
 def _linear(layer: Any, graph: Graph, x: str) -> str:

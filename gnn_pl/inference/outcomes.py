@@ -1,6 +1,7 @@
 """A table of out-of-sample predictions beside their truths, which all scores are functions of."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +15,18 @@ MISSING, OTHERS = "(missing)", "(others)"
 
 
 class Labelled(NamedTuple):
-    """A batch's encoded rows and targets, any weights, and any `(rows,)` of text to group it by."""
+    """A batch's encoded rows and targets, and any weights.
+
+    Attributes:
+        labels: `(rows,)` of text, if each label's rows are to be scored apart.
+        groups: `(rows,)`, equal for rows that are not independent, such as one patient's.
+    """
 
     x: Tensor
     y: Tensor
     weights: Weights = None
     labels: np.ndarray | None = None
+    groups: np.ndarray | None = None
 
 
 class Outcomes(NamedTuple):
@@ -35,6 +42,7 @@ class Outcomes(NamedTuple):
     weights: Weights = None
     held: np.ndarray | None = None
     labels: np.ndarray | None = None
+    groups: np.ndarray | None = None
 
     @classmethod
     def joined(cls, parts: Sequence["Outcomes"]) -> "Outcomes":
@@ -52,20 +60,18 @@ class Outcomes(NamedTuple):
 
 
 def rows_by_label(labels: np.ndarray) -> dict[str, np.ndarray]:
-    """Group row numbers by their text. Many different numbers are cut into fifths instead.
+    """Group row numbers by their text. Many different numbers or days are cut into fifths instead.
 
     >>> rows_by_label(np.array(["b", "", "b"]))
     {'b': array([0, 2]), '(missing)': array([1])}
     """
     texts, places, counts = np.unique(labels.astype(str), return_inverse=True, return_counts=True)
-    try:
-        numbers = np.array([float(text or "nan") for text in texts])
-    except ValueError:
-        numbers = np.zeros(0)
-    if len(numbers) > _MOST_NUMBERS:
+    numbers = _as_numbers(texts)
+    if len(numbers) > (_MOST_NUMBERS if (numbers % 1 > 0).any() else _MOST_GROUPS):
         values = numbers[places]
         parts = {
-            f"{values[rows].min():g} to {values[rows].max():g}": rows for rows in fifths(values)
+            f"{labels[rows[values[rows].argmin()]]} to {labels[rows[values[rows].argmax()]]}": rows
+            for rows in fifths(values)
         }
         gaps = np.flatnonzero(np.isnan(values))
         return parts | ({MISSING: gaps} if len(gaps) else {})
@@ -73,6 +79,15 @@ def rows_by_label(labels: np.ndarray) -> dict[str, np.ndarray]:
     parts = {str(texts[i]) or MISSING: np.flatnonzero(places == i) for i in order[:_MOST_GROUPS]}
     rest = np.flatnonzero(np.isin(places, order[_MOST_GROUPS:]))
     return parts | ({OTHERS: rest} if len(rest) else {})
+
+
+def _as_numbers(texts: np.ndarray) -> np.ndarray:
+    """Read numbers or days, with NaN for a gap. Other text gives an empty array."""
+    with suppress(ValueError):
+        return np.array([float(text or "nan") for text in texts])
+    with suppress(ValueError):
+        return (texts.astype("datetime64[D]") - np.datetime64(0, "D")) / np.timedelta64(1, "D")
+    return np.zeros(0)
 
 
 def fifths(values: np.ndarray) -> list[np.ndarray]:

@@ -25,10 +25,11 @@ from gnn_pl.inference.model import TrainedModel, trained
 from gnn_pl.inference.outcomes import Labelled
 from gnn_pl.preprocessing.compounds import REJECTED, Molecule
 from gnn_pl.preprocessing.doubts import Tally
+from gnn_pl.preprocessing.grouping import group_labels
 from gnn_pl.preprocessing.kinds import named_like_identifier
 from gnn_pl.tables.arrays import holds_arrays
 from gnn_pl.tables.cells import Cells, Header
-from gnn_pl.tables.labels import Targets, group_labels
+from gnn_pl.tables.labels import Targets
 from gnn_pl.tables.numbers import read_weights
 from gnn_pl.tables.request import Request
 from gnn_pl.tables.sample import with_progress
@@ -151,8 +152,8 @@ def _for_evaluation(model: TrainedModel, by: str | None, **asked: Any) -> Decisi
     """Groups are also compared by the coverage of 90% intervals, if the model has any."""
     if by is not None and asked.get("interval") is None:
         with suppress(InputError):
-            return replace(Decisions(model, **asked), interval=0.9)
-    return Decisions(model, **asked)
+            return replace(Decisions(model, by=by, **asked), interval=0.9)
+    return Decisions(model, by=by, **asked)
 
 
 def _labelled(
@@ -180,7 +181,12 @@ def _labelled(
                 None if by is None else group_labels(cells, cells.header.find(str(by), "by"))[known]
             )
             encoded = as_batch(as_matrix(x)[known]), torch.from_numpy(task.encode(y[known]))
-            yield Labelled(*encoded, weights, labels)
+            groups = None
+            if group := cells.header.get(preprocessor.group or ""):
+                groups = group_labels(cells, group)
+                # A row without a group stands alone.
+                groups = np.where(groups == "", [f"\n{n}" for n in cells.lines], groups)[known]
+            yield Labelled(*encoded, weights, labels, groups)
     if preprocessor.revision > 3:
         require_real_targets(np.concatenate(targets), task, not_missing)
 
@@ -206,20 +212,22 @@ def evaluate_data(
         data = data.named(inputs.names)
     data = data.with_mender(model.preprocessor.mender)
     labels, batches = None if by is None else data.test_labels(str(by)), data.evaluation("test")[""]
+    groups = together(data.test)
     labelled = (
-        Labelled(x, y, weights, None if labels is None else labels[rows])
+        Labelled(x, y, weights, *(None if own is None else own[rows] for own in (labels, groups)))
         for (x, y, weights), rows in zip(batches.with_weights(), batches.plan()[1], strict=True)
     )
-    return _for_evaluation(model, by, **asked).evaluation(labelled, together(data.test))
+    return _for_evaluation(model, by, **asked).evaluation(labelled)
 
 
 def _blocks(
     model: TrainedModel, source: Path | str, spelling: Spelling, others: Sequence[str]
 ) -> Iterator[Cells]:
     needed = [*others, *model.preprocessor.needed]
+    optional = [name for name in (model.preprocessor.weight, model.preprocessor.group) if name]
 
     def choose(header: Header) -> list[str]:
-        found = (header.get(name) for name in (*needed, model.preprocessor.weight or ""))
+        found = (header.get(name) for name in (*needed, *optional))
         return list(dict.fromkeys([*filter(None, found), *_identifiers(model, header)]))
 
     # A new file without a header may also be without the target.

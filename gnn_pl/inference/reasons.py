@@ -12,6 +12,7 @@ from torch import Tensor
 from gnn_pl.core.sparse_batch import as_matrix, with_values
 
 STEPS = 32
+NO_REASON = "none: a typical row gets the same decision"
 
 
 @dataclass
@@ -119,6 +120,8 @@ def strongest(
             "" if not effect else _said(why.feature_names[feature], value, named_alone[feature])
             for feature, value, effect in zip(features, values, effects, strict=True)
         ]
+        if rank == 1 and towards is not None:
+            reasons = [reason or NO_REASON for reason in reasons]
         columns |= {f"reason_{rank}": np.array(reasons, str), f"effect_{rank}": effects}
     rest = why.values.sum(1) - np.take_along_axis(listed, order, 1).sum(1)
     return columns | {"other_effects": rest, "baseline": why.base_values}

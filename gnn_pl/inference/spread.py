@@ -95,8 +95,9 @@ def possible_range(y: np.ndarray) -> tuple[float, float]:
     if not len(y := y[~np.isnan(y)]):
         return -np.inf, np.inf
     low, high = 0.0 if y.min() >= 0 else -np.inf, 0.0 if y.max() <= 0 else np.inf
-    for whole in (1.0, 100.0) if low == 0 else ():  # A share or a percentage.
-        high = whole if 0.8 * whole <= y.max() <= whole else high
+    for whole in (1.0, 100.0) if low == 0 else ():  # A share or a percentage, if it crowds its end.
+        crowds = np.quantile(y, 0.95) >= 0.9 * whole or (whole == 1 and y.max() >= 0.8)
+        high = whole if crowds and y.max() <= whole else high
     # A value at which many rows pile up, at the very end, is a floor or a ceiling.
     piled = [np.sum(y == end) >= max(FEWEST_POOLED, 0.02 * len(y)) for end in (y.min(), y.max())]
     return float(y.min() if piled[0] else low), float(y.max() if piled[1] else high)

@@ -72,6 +72,8 @@ def positive_place(chances: Chances, held_out: HeldOut | None, asked: str | None
     names = list(chances.classes)
     if asked is not None:
         return named_class(names, asked)
+    if held_out and held_out.positive is not None:
+        return held_out.positive
     if len(names) == 2 and are_flags(names):
         return int(FLAGS[folded(names[1])])
     if len(names) == 2 and held_out:

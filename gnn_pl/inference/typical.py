@@ -46,11 +46,13 @@ class Typical:
                 rows.append(candidates[misses.abs().argmin()])
             found.rows = torch.stack(rows)
         if additive_parts(network):
-            reference, sums, count = reference_row(x, average), 0, 0
-            for batch, _ in zip(row_slices(x, 128), range(0, _TERM_ROWS, 128), strict=False):
-                sums += torch.stack([*terms_of(network, batch, reference).values()]).sum(1)  # type: ignore[assignment]
-                count += len(batch)
-            found.terms = torch.as_tensor(sums) / count
+            some = x.index_select(0, torch.arange(0, len(x), -(-len(x) // _TERM_ROWS)))
+            reference = reference_row(x, average)
+            each = (
+                torch.stack([*terms_of(network, batch, reference).values()]).sum(1)
+                for batch in row_slices(some.coalesce() if some.is_sparse else some, 128)
+            )
+            found.terms = torch.stack([*each]).sum(0) / len(some)
         return found
 
 

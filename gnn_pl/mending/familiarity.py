@@ -23,13 +23,15 @@ def measures(clean: CleanModel, x: Tensor) -> Tensor:
     """
     n = len(clean.mean)
     units = (x.T[clean.order[:n]] - clean.origin[:n, None]) / clean.span[:n, None]
-    units = torch.where(units.isfinite(), units, clean.mean[:, None])
+    is_known = units.isfinite()
+    units = torch.where(is_known, units, clean.mean[:, None])
     steps = torch.stack([(units - units[near]).abs() for near in clean.neighbours.T[:4]])
     centred, near = units - units.mean(0), clean.neighbours[:, : clean.closeness.shape[1]]
     around = F.embedding_bag(near, centred, per_sample_weights=clean.closeness, mode="sum")
     correlation = (centred * around).sum(0) / (centred.norm(dim=0) * around.norm(dim=0) + 1e-12)
     distance = (units - clean.mean[:, None]).square().mean(0)
-    return torch.stack([steps.amin(0).mean(0), correlation, -distance], 1)
+    detail = torch.where(is_known.float().mean(0) > 0.1, steps.amin(0).mean(0), -1)
+    return torch.stack([detail, correlation, -distance], 1)
 
 
 def limits(clean_measures: Tensor, inputs: int) -> Tensor:

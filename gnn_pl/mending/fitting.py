@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gnn_pl.core.errors import InputError
-from gnn_pl.core.privacy import FEWEST_ROWS, rounded_span
+from gnn_pl.core.privacy import FEWEST_POOLED, FEWEST_ROWS, rounded, rounded_span
 from gnn_pl.mending import familiarity, kernel
 from gnn_pl.mending.model import BAND, BLUR, FIRST_BAND, OUTLIERS, STUCK, CleanModel
 from gnn_pl.mending.neighbours import locality_order, nearest_inputs
@@ -27,11 +27,13 @@ def fit_clean_model(
     """Describe clean rows.
 
     Args:
-        x: `(rows, inputs)` of finite float32 values, with the rows in random order.
+        x: `(rows, inputs)` of finite float32 values, with the rows in random order. It may
+            be changed.
         find_neighbours: As `nearest_inputs`. The benchmark's control draws them at random.
     """
     if len(x) < FEWEST_FITTED:
         raise InputError(f"A mender needs at least {FEWEST_FITTED} clean rows, but got {len(x)}.")
+    _round_rare_values(x)
     low, high = x.min(0), x.max(0)
     if (n := int(np.count_nonzero(low < high))) < FEWEST_VARYING:
         raise InputError(
@@ -73,6 +75,14 @@ def fit_clean_model(
         **parts,
     )
     return _calibrated(never_mending, held_out)
+
+
+def _round_rare_values(x: np.ndarray) -> None:
+    """Where only a few rows differ from the others, the input's mean would show their values."""
+    usual = np.median(x[:FEWEST_FITTED], axis=0)
+    rare = np.flatnonzero(np.count_nonzero(x != usual, axis=0) < FEWEST_POOLED)
+    steps = x[:, rare].astype(np.float64) - usual[rare]
+    x[:, rare] = usual[rare] + rounded(steps, 8 * steps)
 
 
 def _floats(values: np.ndarray) -> Tensor:

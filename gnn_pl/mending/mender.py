@@ -10,7 +10,7 @@ from gnn_pl.core.errors import InputError
 from gnn_pl.mending import familiarity, kernel, plain
 from gnn_pl.mending.fitting import MOST_FITTED, fit_clean_model
 from gnn_pl.mending.model import CleanModel
-from gnn_pl.mending.sampling import sample_rows
+from gnn_pl.mending.sampling import as_numbers, sample_rows
 
 _PLAIN_VALUES = 2**20  # In one call of the plain version, which needs 100 bytes for each.
 _NOTICEABLE = 0.02  # A change counts as a repair from this share of the clean range.
@@ -65,9 +65,9 @@ class Mender(nn.Module):
         """Learn what clean rows look like, from a random sample of up to 6,000. No labels are used.
 
         Args:
-            x: A tensor or an array of shape `(rows, ...)`, or an iterable of such batches, such as
-                a `DataLoader`. Of a batch that is a tuple, a list or a dictionary, the first entry
-                is taken. Give the values as the mender will get them later.
+            x: A tensor or an array of shape `(rows, ...)`, a `Dataset`, or an iterable of batches
+                such as a `DataLoader`. Of a batch that is a tuple, a list or a dictionary,
+                the first entry is taken. Give the values as the mender will get them later.
 
         Returns:
             This mender.
@@ -94,7 +94,7 @@ class Mender(nn.Module):
             The same shape and kind. Floats keep their type, and whole numbers become float32.
         """
         if not isinstance(x, Tensor):
-            return self.forward(torch.tensor(np.ascontiguousarray(x))).numpy()
+            return self.forward(torch.tensor(as_numbers(x))).numpy()
         clean, rows = self.clean_model, self._as_rows(x)
         with torch.autocast(x.device.type, enabled=False):
             if torch.compiler.is_compiling() or torch.jit.is_tracing():
@@ -116,7 +116,7 @@ class Mender(nn.Module):
         Args:
             x: As for `forward`.
         """
-        x = x if isinstance(x, Tensor) else torch.tensor(np.ascontiguousarray(x))
+        x = x if isinstance(x, Tensor) else torch.tensor(as_numbers(x))
         clean, rows, mended = self.clean_model, self._as_rows(x), self(x)
         noticeable = _NOTICEABLE * clean.span[clean.order.argsort()]
         share = 1 - ((mended.flatten(1) - rows).abs() <= noticeable).float().mean(1)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import DataLoader, Dataset
 
 from gnn_pl.core.errors import InputError
 
@@ -58,6 +59,8 @@ def sample_rows(data: Any, count: int) -> np.ndarray:
 
 
 def _blocks(data: Any) -> Iterator[np.ndarray]:
+    if isinstance(data, Dataset):  # Its entries are single rows.
+        data = DataLoader(data, _BLOCK)
     is_table = isinstance(data, list) and bool(data) and np.isscalar(next(iter(data[0]), None))
     for batch in [np.asarray(data)] if is_table else [data] if hasattr(data, "shape") else data:
         batch = next(iter(batch.values())) if isinstance(batch, Mapping) else batch
@@ -68,7 +71,16 @@ def _blocks(data: Any) -> Iterator[np.ndarray]:
             raise InputError(f"A mender takes up to {MOST_INPUTS:,} inputs, but got {inputs:,}.")
         for start in range(0, batch.shape[0], _BLOCK):
             block = batch[start : start + _BLOCK]
-            block = block.float().numpy(force=True) if torch.is_tensor(block) else np.asarray(block)
-            if block.dtype.kind not in "buif":
-                raise InputError(f"A mender takes dense arrays of numbers, but got {block.dtype}.")
+            block = block.float().numpy(force=True) if torch.is_tensor(block) else as_numbers(block)
             yield block.reshape(len(block), inputs)
+
+
+def as_numbers(values: Any) -> np.ndarray:
+    """Give an array or a DataFrame as a contiguous array of numbers, or refuse it."""
+    try:
+        if hasattr(values, "iloc"):
+            return np.ascontiguousarray(values.to_numpy(float, na_value=np.nan))
+        array = np.ascontiguousarray(values)
+        return array if array.dtype.kind in "buif" else array.astype(float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"A mender takes dense arrays of numbers: {error}") from error

@@ -70,36 +70,45 @@ class Link(nn.Module):
     """Makes effects multiply, as in a log link, while the loss stays in the target's own units.
 
     Args:
-        bends: `(outputs,)`, the target's deviation over its mean, or 0 for no link.
+        bends: `(outputs,)`, the target's deviation over its mean but at most 2, or 0 for no link.
         limits: `(outputs,)`, the sum that gives the largest target. Above it, the link is linear.
+        floors: `(outputs,)`, how far 0 lies below the mean, in deviations. By default `1 / bends`.
     """
 
     bends: Tensor
     limits: Tensor
+    floors: Tensor | None
 
-    def __init__(self, bends: Tensor, limits: Tensor) -> None:
+    def __init__(self, bends: Tensor, limits: Tensor, floors: Tensor | None = None) -> None:
         super().__init__()
         self.register_buffer("bends", bends.clone())
         self.register_buffer("limits", limits.clone())
+        self.register_buffer("floors", None if floors is None else floors.clone())
 
     @classmethod
     def fit(cls, y: np.ndarray, task: Task) -> Self | None:
         """For targets that are never negative and have a long tail."""
         if type(task) is not Regression or not task.scale:
             return None
-        bends, limits = np.zeros((2, y.shape[1]), np.float32)
+        bends, limits, floors = parts = np.zeros((3, y.shape[1]), np.float32)
         for i, known in enumerate(column[~np.isnan(column)] for column in y.T):
             if len(np.unique(known)) > 2 and known.min() >= 0 and stats.skew(known) > _SKEWED:
                 bends[i] = min(task.scale[i] / task.center[i], 2)
                 largest = (rounded(known.max(), 0, np.ceil) - task.center[i]) / task.scale[i]
-                limits[i] = np.log1p(bends[i] * largest) / bends[i]
-        return cls(torch.from_numpy(bends), torch.from_numpy(limits)) if bends.any() else None
+                floors[i] = task.center[i] / task.scale[i]
+                limits[i] = np.log1p(largest / floors[i]) / bends[i]
+        return cls(*torch.from_numpy(parts)) if bends.any() else None
+
+    @property
+    def gains(self) -> Tensor:
+        """`(outputs,)`, the link's slope at a sum of 0."""
+        return torch.ones_like(self.bends) if self.floors is None else self.floors * self.bends
 
     def forward(self, sums: Tensor) -> Tensor:
         below = sums.minimum(self.limits)
         growth = (below * self.bends).exp()
         bent = (growth - 1) / self.bends.clamp(min=1e-12) + growth * (sums - below)
-        return bent.where(self.bends > 0, sums)
+        return (bent * self.gains).where(self.bends > 0, sums)
 
 
 class Adapted(nn.Module):
@@ -143,6 +152,7 @@ class Adapted(nn.Module):
                 name: state[f"{prefix}curves.{name}"] for name in ("places", "middles", "slopes")
             }
             self.curves = Curves(**parts, width=weight.shape[1]).to(like)
-        if self.link is None and f"{prefix}link.bends" in state:
-            self.link = Link(state[f"{prefix}link.bends"], state[f"{prefix}link.limits"]).to(like)
+        if f"{prefix}link.bends" in state:
+            stored = (state.get(f"{prefix}link.{name}") for name in ("limits", "floors"))
+            self.link = Link(state[f"{prefix}link.bends"], *stored).to(like)  # type: ignore[arg-type]
         super()._load_from_state_dict(state, prefix, *others)

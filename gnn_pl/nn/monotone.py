@@ -77,7 +77,7 @@ class Constraints(WithIndices):
             self.register_indices(name, torch.tensor(np.asarray(values, int), device="cpu"))
 
     def with_far_values(self, x: Tensor) -> Tensor:
-        """Put each far value back at its end of the scale, where its mark says that it lay."""
+        """Undo the preprocessor's blanking of outliers: make them very high, or very low."""
         if not len(self.marks):
             return x
         if not is_sparse(x):

@@ -11,7 +11,7 @@ from gnn_pl.ops.simd import FEATURES, REGISTER
 
 _SMALLEST_SPARSE = 2**16  # With fewer possible connections, a dense product is always quicker.
 _MOST_LISTED = 0.25  # Above this density the wiring is stored as one bit for each connection.
-_SAMPLE = 64  # Weights that are compared, to notice a change that autograd was not told of.
+_SAMPLE = 64  # Weights of a dense form that are checked for a change through `.data`.
 
 
 def sparse_is_quicker(connections: int, size: int, half_precision: bool) -> bool:
@@ -57,8 +57,10 @@ class InferenceWeights:
     def __init__(self, weight: Tensor, places: Tensor, reads: Reads, inputs: int) -> None:
         self._weight, self._places, self._reads = weight.detach().view(-1), places, reads
         self._shape = inputs, len(reads.starts) - 1
-        bits = self._weight.view(torch.int16 if weight.itemsize == 2 else weight.dtype).numpy()
-        self._sample = bits[:: len(bits) // _SAMPLE + 1]  # A view, which follows the weights.
+        bits = self._weight.view(torch.int16 if weight.itemsize == 2 else torch.int32).numpy()
+        # The sparse kernel is quick enough to afford a checksum of all weights at each call.
+        is_sparse = sparse_is_quicker(len(bits), inputs * self._shape[1], half_precision=False)
+        self._watched = bits if is_sparse else bits[:: len(bits) // _SAMPLE + 1]  # A view.
         self._signature = self._sign(weight)
 
     def are_of(self, weight: Tensor) -> bool:
@@ -79,6 +81,6 @@ class InferenceWeights:
         starts, sources, which = (part.numpy() for part in self._reads)
         return starts, sources.view(np.uint32), self._weight.float().numpy()[which]
 
-    def _sign(self, weight: Tensor) -> tuple[int, int, bytes]:
+    def _sign(self, weight: Tensor) -> tuple[int, int, int]:
         version = 0 if weight.is_inference() else weight._version
-        return version, weight.data_ptr(), self._sample.tobytes()
+        return version, weight.data_ptr(), self._watched.sum(dtype=self._watched.dtype)

@@ -52,6 +52,7 @@ class Preprocessor:
         not_missing: Targets that look like a code for a gap, and are real.
         pixel_range: The values that are black and white in images of more than 8 bits.
         first_index: The index of the first input in an svmlight file.
+        group: The column whose equal values mark rows that belong together.
         unnamed: If that file had no header, the names that its columns were given.
         ranges: Without `columns`, `(2, inputs)`: rounded bounds of each one's stored values.
         revision: Of the rules by which cells are read. A model keeps to its own.
@@ -81,6 +82,7 @@ class Preprocessor:
     not_missing: list[str] = field(default_factory=list)
     pixel_range: tuple[float, float] | None = None
     first_index: int | None = None
+    group: str | None = None
 
     @property
     def mender(self) -> Mender | None:

@@ -14,6 +14,7 @@ from gnn_pl.inference.drift import Distributions
 from gnn_pl.inference.held_out import HeldOut, Predicted
 from gnn_pl.inference.model import TrainedModel
 from gnn_pl.inference.spread import possible_range
+from gnn_pl.inference.terms import additive_parts
 from gnn_pl.inference.typical import Typical
 
 _ROWS = 1000, 20_000  # The fewest and the most that are looked at, if there are that many.
@@ -38,7 +39,12 @@ def calibrated_model(
     train = _predicted(network, data, data.train.evened(), count)
     held_out = HeldOut.of(task, train, val)
     held_out.typical = Typical.of(network, task, train.x, train.outputs, held_out.average)
-    held_out.distributions = Distributions.of(train.x, data.train.inputs)
+    # New files are counted row by row, so for drift the training rows have no weights either.
+    plain = train if data.train.weights is None else _predicted(network, data, data.train, count)
+    held_out.distributions = Distributions.of(plain.x, data.train.inputs)
+    for part in additive_parts(network)[:1]:
+        if part.monotone and part.positive in task.outputs:
+            held_out.positive = task.outputs.index(part.positive)
     if held_out.spread:
         targets = np.r_[data.train.y, data.val.y].reshape(len(data.train) + len(data.val), -1)
         held_out.possible = np.array([possible_range(own) for own in targets.T]).T

@@ -11,7 +11,7 @@ from gnn_pl.inference.thresholds import named_class
 from gnn_pl.nn.additive import AdditiveNetwork
 from gnn_pl.nn.catalog import NetworkFactory
 from gnn_pl.nn.monotone import checked_signs
-from gnn_pl.preprocessing.quantities import Date, Flag, Number
+from gnn_pl.preprocessing.quantities import FAR_MARK, Date, Flag, Number
 from gnn_pl.tables.spelling import FLAGS, are_flags, folded
 
 log = logging.getLogger(__name__)
@@ -47,6 +47,26 @@ def with_constraints_settled(network: NetworkFactory, data: DataModule) -> Netwo
         if own := [name for name in signs if signs[name] == sign]:
             log.info("%s can only %s as these grow: %s.", what, verb, ", ".join(own))
     return partial(AdditiveNetwork, **settings | {"monotone": signs, "positive": positive})
+
+
+def require_constraints_can_hold(network: NetworkFactory, data: DataModule, mended: bool) -> None:
+    """Refuse what would come between a constrained column and the network.
+
+    Args:
+        network, data: From `with_constraints_settled`, and after any screen.
+    """
+    is_additive = getattr(network, "func", None) is AdditiveNetwork
+    signs = (getattr(network, "keywords", {}).get("monotone") if is_additive else None) or {}
+    if signs and mended:
+        raise InputError("mend=true changes the inputs, and so would break monotone. Use only one.")
+    with_marks = {c.name for c in data.preprocessor.columns if isinstance(c, Number) and c.far}
+    for name in checked_signs(signs):
+        needed = [name, *[f"{name} {FAR_MARK}"] * (name in with_marks)]
+        if lost := [each for each in needed if each not in data.train.inputs.names]:
+            raise InputError(
+                f'The screen left out the input "{lost[0]}", which monotone needs. Raise '
+                "search.max_inputs, or leave that column out of monotone."
+            )
 
 
 def _positive_class(data: DataModule, asked: object) -> str:

@@ -37,7 +37,7 @@ from gnn_pl.nn.ensemble import Ensemble
 from gnn_pl.nn.pruned import PrunableMLP, SparseMLP
 from gnn_pl.nn.rules import Rule
 from gnn_pl.runs.calibration import calibrated_model
-from gnn_pl.runs.constraints import with_constraints_settled
+from gnn_pl.runs.constraints import require_constraints_can_hold, with_constraints_settled
 from gnn_pl.runs.folder import MEMBERS
 from gnn_pl.runs.mending import fit_mender, require_mendable
 from gnn_pl.runs.suited import prepare, suited, suited_ensemble
@@ -101,6 +101,7 @@ class Training:
             folder: Receives the checkpoints.
             last: A checkpoint to carry on from.
         """
+        require_constraints_can_hold(self.network, data, bool(self.mend))
         mender, seconds = fit_mender(data, structure, self.mend)
         fitted = self._fit_network(data, structure, folder, last)
         for part in (fitted, *fitted.members) if mender else ():

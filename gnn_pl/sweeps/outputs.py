@@ -23,7 +23,7 @@ def report_sweep(folders: Sequence[Path], output: Path, asked: Sequence[str] = (
     summary = Summary(find_jobs(folders))
     metrics = summary.metrics(asked)
     pooled = out_of_fold(summary)
-    parts = sections(summary, metrics, [pooled_scores(pooled), stability(summary)])
+    parts = sections(summary, metrics, [pooled_scores(summary, pooled), stability(summary)])
     plots = {
         key: "summary_" + re.sub(r"[^\w.]", "_", key) + ".png" for key in numeric_axes(summary)
     }

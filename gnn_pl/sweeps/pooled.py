@@ -1,7 +1,7 @@
 """What a sweep's runs show together: out-of-fold scores, and how stable their findings are."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +9,12 @@ import pyarrow as pa
 import torch
 from pyarrow import csv
 
+from gnn_pl.core.errors import InputError
 from gnn_pl.core.tasks import Task
 from gnn_pl.core.tasks.bootstrap import bootstrap
+from gnn_pl.core.tasks.ranking import mean_recall
 from gnn_pl.core.tasks.scoring import weighted_scores
+from gnn_pl.inference.checkpoint import DAMAGE, description, read_checkpoint
 from gnn_pl.report.table import interval_of, show
 from gnn_pl.runs.folder import IMPORTANCES, PAIRS, TESTED
 from gnn_pl.sweeps.jobs import Job
@@ -39,11 +42,12 @@ def out_of_fold(summary: Summary) -> dict[int, pa.Table]:
     return pooled
 
 
-def pooled_scores(pooled: dict[int, pa.Table]) -> Section:
+def pooled_scores(summary: Summary, pooled: dict[int, pa.Table]) -> Section:
     """Score each table of `out_of_fold` as a whole, with bootstrap intervals."""
     rows = []
     for number, table in pooled.items():
-        scores, folds = _scores(table), len(table["fold"].unique())
+        job = _having(summary.groups[number - 1], TESTED)[0]
+        scores, folds = _scores(table, job.folder / "model.ckpt"), len(table["fold"].unique())
         rows += [
             [
                 str(number),
@@ -70,13 +74,13 @@ def stability(summary: Summary) -> Section:
             continue
         ranks, pairs = defaultdict(list), Counter[str]()
         for job in jobs:
-            for rank, name in enumerate(_columns_that_matter(job), 1):
+            for rank, name in enumerate(mattering := list(_columns_that_matter(job)), 1):
                 ranks[name].append(rank)
-            if (path := job.folder / PAIRS).exists():
-                pairs.update(
-                    " with ".join(sorted([p["first"], p["second"]]))
-                    for p in _read(path).to_pylist()
-                )
+            for pair in (
+                _read(job.folder / PAIRS).to_pylist() if (job.folder / PAIRS).exists() else ()
+            ):
+                if (both := {pair["first"], pair["second"]}) <= set(mattering):
+                    pairs[" with ".join(sorted(both))] += 1
         for name in sorted(ranks, key=lambda name: (-len(ranks[name]), np.mean(ranks[name])))[
             :_SHOWN
         ]:
@@ -112,60 +116,70 @@ def _columns_that_matter(job: Job) -> Iterator[str]:
             yield row["input"]
 
 
-def _scores(table: pa.Table) -> dict[str, float]:
-    def numbers(names: list[str]) -> np.ndarray:
-        return np.array([[float(v or "nan") for v in table[name].to_pylist()] for name in names]).T
-
-    def starting(start: str) -> list[str]:
-        return [name for name in table.column_names if name.startswith(start)]
-
-    truths, weights = (
-        starting("true_"),
-        numbers(["weight"])[:, 0] if "weight" in table.column_names else None,
-    )
-    prefixes = [""] if len(truths) == 1 else [f"{name.removeprefix('true_')}_" for name in truths]
-    if columns := starting("probability_"):
-        task = Task("classes", tuple(name.removeprefix("probability_") for name in columns))
-        # A name that a spreadsheet would run has a quotation mark before it in a cell.
-        places = {mark + name: i for mark in ("'", "") for i, name in enumerate(task.outputs)}
-        y = np.array([places.get(name, -1) for name in table[truths[0]].to_pylist()])
-        outputs = np.log(np.nan_to_num(numbers(columns)).clip(min=1e-30))
-    elif all(f"{prefix}prediction" in table.column_names for prefix in prefixes):
-        if f"{prefixes[0]}probability" in table.column_names:
-            return _label_scores(table, truths, prefixes, weights)
-        task, y = Task("regression", tuple(truths)), numbers(truths)
-        outputs = numbers([f"{prefix}prediction" for prefix in prefixes])
-    else:
+def _scores(table: pa.Table, checkpoint: Path) -> dict[str, float]:
+    """Score the predictions as they were written. A task of a user's own gets no scores."""
+    try:
+        about = description(read_checkpoint(checkpoint))
+    except (InputError, *DAMAGE):
         return {}
-    known = y >= 0 if task.has_classes else slice(None)
-    return _with_intervals(
-        task, outputs[known], y[known], None if weights is None else weights[known]
+    if (stored := about["task"])["kind"] not in ("classes", "labels", "regression"):
+        return {}
+    task = Task(
+        stored["kind"], stored["outputs"], columns=stored["columns"], answers=stored["answers"]
     )
+    outputs, y, chosen = _as_arrays(table, task)
+    weights = _numbers(table, ["weight"])[:, 0] if "weight" in table.column_names else None
+    group = about["preprocessor"].get("group")
 
-
-def _label_scores(
-    table: pa.Table, truths: list[str], prefixes: list[str], weights: np.ndarray | None
-) -> dict[str, float]:
-    outputs, y = [], []
-    for truth, prefix in zip(truths, prefixes, strict=True):
-        p = np.array(table[f"{prefix}probability"].to_pylist(), float).clip(1e-12, 1 - 1e-7)
-        true, said = (np.array(table[name].to_pylist()) for name in (truth, f"{prefix}prediction"))
-        # The likeliest row is predicted yes, unless no row is. Then all are predicted no.
-        is_yes = (
-            true == said[p.argmax()] if len(set(said)) > 1 or p.min() > 0.5 else true != said[0]
-        )
-        outputs.append(np.log(p / (1 - p)))
-        y.append(np.where(true == "", np.nan, is_yes))
-    return _with_intervals(
-        Task("labels", tuple(truths)), np.array(outputs).T, np.array(y).T, weights
-    )
-
-
-def _with_intervals(
-    task: Task, outputs: np.ndarray, y: np.ndarray, weights: np.ndarray | None
-) -> dict[str, float]:
     def score(rows: np.ndarray) -> dict[str, float]:
-        pair = torch.from_numpy(outputs[rows]), torch.from_numpy(y[rows])
-        return weighted_scores(task, *pair, None if weights is None else weights[rows])
+        own = None if weights is None else weights[rows]
+        found = weighted_scores(
+            task, torch.from_numpy(outputs[rows]), torch.from_numpy(y[rows]), own
+        )
+        if chosen is None:
+            return {name: value for name, value in found.items() if name != "loss"}
+        # With class weights, the predicted class need not be the likeliest.
+        recalls = []
+        for truth, said in zip(y[rows].reshape(len(rows), -1).T, chosen[rows].T, strict=True):
+            if (known := ~np.isnan(truth)).any():
+                counts = None if own is None else own[known]
+                recalls.append(mean_recall(truth[known].astype(int), said[known], counts))
+        if task.has_classes:
+            found["accuracy"] = float(np.average(y[rows] == chosen[rows, 0], weights=own))
+        return found | {"balanced_accuracy": float(np.mean(recalls))}
 
-    return score(np.arange(len(y))) | bootstrap(score, *outputs.shape)
+    groups = np.array(table[group].to_pylist()) if group in table.column_names else None
+    return score(np.arange(len(y))) | bootstrap(score, len(y), outputs.shape[1], groups)
+
+
+def _as_arrays(table: pa.Table, task: Task) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """Give outputs as a network's, the targets, and for classes or labels the predicted ones."""
+    truths = [f"true_{name}" for name in task.target_columns]
+    starts = [f"{name}_" for name in task.outputs] if len(truths) > 1 else [""]
+    predictions = [f"{start}prediction" for start in starts]
+    if task.kind == "regression":
+        return _numbers(table, predictions), _numbers(table, truths), None
+    names = [task.outputs] if task.has_classes else task.answers or [("0", "1")] * len(truths)
+    y, chosen = (
+        np.array(
+            [_places(table[column], own) for column, own in zip(columns, names, strict=True)]
+        ).T
+        for columns in (truths, predictions)
+    )
+    if task.has_classes:
+        columns = [f"probability_{name}" for name in task.outputs]
+        outputs = np.log(np.nan_to_num(_numbers(table, columns)).clip(min=1e-30))
+        return outputs, np.nan_to_num(y[:, 0]).astype(int), chosen
+    p = _numbers(table, [f"{start}probability" for start in starts]).clip(1e-12, 1 - 1e-7)
+    return np.log(p / (1 - p)), y, chosen
+
+
+def _numbers(table: pa.Table, names: list[str]) -> np.ndarray:
+    return np.array([[float(v or "nan") for v in table[name].to_pylist()] for name in names]).T
+
+
+def _places(column: pa.ChunkedArray, names: Sequence[str]) -> list[float]:
+    # A name that a spreadsheet would run is written after a quotation mark, and 1 may be 1.0.
+    spellings = "'{}", "{}.0", "{}"
+    places = {way.format(name): place for way in spellings for place, name in enumerate(names)}
+    return [places.get(text, np.nan) for text in column.to_pylist()]

@@ -12,7 +12,7 @@ from gnn_pl.core.errors import InputError, some
 from gnn_pl.core.privacy import unnamed_class
 from gnn_pl.core.tasks.classes import require_few_classes
 from gnn_pl.tables.cells import Cells
-from gnn_pl.tables.numbers import plain_numbers, read_numbers
+from gnn_pl.tables.numbers import read_numbers
 from gnn_pl.tables.spelling import FLAGS, are_flags, folded
 
 log = logging.getLogger(__name__)
@@ -80,10 +80,3 @@ def _places(cells: Cells, name: str, labels: Sequence[str]) -> np.ndarray:
             why = f"which is not one of the model's labels: {', '.join(labels)[:200]}."
             raise cells.refusal(name, (places == place).argmax(), why)
     return np.array([*(known.get(fold(text), unnamed) for text in texts), -1])[places]
-
-
-def group_labels(cells: Cells, name: str) -> np.ndarray:
-    """Give `(rows,)` of text by which to group rows: labels, or numbers in one spelling."""
-    if (numbers := plain_numbers(cells, name)) is None:
-        return np.asarray(cells.labels(name), object)
-    return np.array(["" if np.isnan(value) else f"{value:.15g}" for value in numbers], object)

@@ -16,7 +16,7 @@ from gnn_pl.wiring.refitting import RowWeights, refitted_bias, residual_moments
 from gnn_pl.wiring.regression import sparse_fit
 from gnn_pl.wiring.searches.choice import Scorer, next_masks
 from gnn_pl.wiring.searches.watched import WatchedLayer
-from gnn_pl.wiring.watching import Watcher, require_called
+from gnn_pl.wiring.watching import LEAST_ROWS, Watcher, require_called, require_rows
 
 
 def budget(name: str, layer: nn.Module, density: float) -> int:
@@ -38,6 +38,7 @@ def refit_connections(watcher: Watcher, layers: Mapping[str, Any], density: floa
             weights[name].add(rows)
     require_called([*layers], weights)
     for name, moments in residual_moments(watcher, {n: layers[n] for n in weights}, weights):
+        require_rows(name, moments.rows, LEAST_ROWS)
         layer, matrix = layers[name], matrix_of(layers[name]).float()
         allowed, connections = _allowed(layer), budget(name, layer, density)
         best = (matrix + moments.correction()) * allowed

@@ -4,6 +4,7 @@ A layer changes in place, and keeps its parameter objects. So its hooks, and any
 that holds it, stay valid.
 """
 
+import copy
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -22,7 +23,10 @@ _HEAD_COUNTS = (
     *("all_head_size", "split_size", "inner_dim", "attn_dim"),
 )
 # The keys of Hugging Face configs that give the width of a feed-forward block.
-_CONFIG_WIDTHS = "intermediate_size", "hidden_dim", "n_inner", "d_ff", "ffn_dim"
+_CONFIG_WIDTHS = (
+    *("intermediate_size", "hidden_dim", "n_inner", "d_ff", "ffn_dim"),
+    *("encoder_ffn_dim", "decoder_ffn_dim"),
+)
 CONFIG_KEY = "gnn_pl_layers"
 
 
@@ -103,7 +107,8 @@ def dense_widths(layer: nn.Module) -> tuple[int, int]:
 
 def update_configs(model: nn.Module) -> None:
     """Write the layers' new forms into the config of each Hugging Face model within `model`."""
-    if not (hasattr(model, "save_pretrained") and hasattr(model, "config")):
+    # The class is asked, since a wrapper such as torch.compile's passes on its model's attributes.
+    if not (hasattr(type(model), "save_pretrained") and hasattr(model, "config")):
         for child in model.children():
             update_configs(child)
         return
@@ -131,13 +136,16 @@ def _state_width_in_config(model: Any) -> bool:
     keys = [key for key in _CONFIG_WIDTHS if hasattr(model.config, key)]
     if len(narrowed) != 1 or not keys:
         return False
-    before = getattr(model.config, keys[0])
-    setattr(model.config, keys[0], narrowed.pop())
-    with torch.device("meta"):
-        rebuilt = type(model)(model.config)
+    stated = dict.fromkeys(keys, narrowed.pop())
+    (config := copy.deepcopy(model.config)).update(stated)
+    try:
+        with torch.device("meta"):
+            rebuilt = type(model)(config)
+    except TypeError:  # The class needs more than its config.
+        return False
     shapes = [{k: v.shape for k, v in each.state_dict().items()} for each in (model, rebuilt)]
-    if shapes[0] != shapes[1]:
-        setattr(model.config, keys[0], before)
+    if shapes[0] == shapes[1]:
+        model.config.update(stated)
     return shapes[0] == shapes[1]
 
 

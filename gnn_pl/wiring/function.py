@@ -1,8 +1,7 @@
 """`wire`: thinning a model's layers in place, from some batches of its data."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.backends import mha
 
 from gnn_pl.core import ranks
 from gnn_pl.core.errors import InputError, require, require_count, require_flag, require_number
@@ -18,15 +18,16 @@ from gnn_pl.core.progress import progress_bar
 from gnn_pl.nn.layers import SparseLinear
 from gnn_pl.nn.naming import layer_names, named
 from gnn_pl.wiring import connections, kinds
-from gnn_pl.wiring.copies import FOLLOWS, pairs_of_copies
+from gnn_pl.wiring.copies import FOLLOWS, is_teacher, pairs_of_copies
 from gnn_pl.wiring.forms import State, is_wired, set_states, update_configs
 from gnn_pl.wiring.groups import find_groups
 from gnn_pl.wiring.searches.choice import scorer_for
 from gnn_pl.wiring.snapshot import Snapshot
-from gnn_pl.wiring.steps import call_model, token_masks, without_padding
+from gnn_pl.wiring.steps import call_model, without_padding
 from gnn_pl.wiring.summary import WiringSummary, summarize
 from gnn_pl.wiring.trained import fresh_layers
 from gnn_pl.wiring.units import narrow
+from gnn_pl.wiring.use import LayerUse, layer_use
 from gnn_pl.wiring.watching import Watcher
 
 Step = Callable[[Any], Any]
@@ -52,8 +53,8 @@ def wire(
 
     Args:
         model: Any `nn.Module`.
-        batches: A loader or any other iterable. A dictionary is passed as `model(**batch)`, and of
-            a tuple only the first entry. Tokens outside an `attention_mask` count for nothing.
+        batches: A loader or any other iterable. A dictionary is passed as `model(**batch)`, and a
+            tuple as `model(batch[0])`. Tokens outside an `attention_mask` count for nothing.
             About an eighth of the batches that are read is held out for the summary.
         layers: Names, as in `named_modules()`, in which `*` stands for any text. By default, all
             layers that can be narrowed.
@@ -66,7 +67,7 @@ def wire(
         step: Runs the model on one batch in place of the plain call. It returns the outputs, or
             the loss, which `snip` needs and `fields` uses. It must not call `backward`.
         rows: How many rows, tokens or image positions each layer is watched for. By default 8,192,
-            or five for each input of a wider layer.
+            or five times the number of inputs of the widest layer if that is more.
         evenly: With `units`, give every layer the same density. By default one budget is spent
             where it prevents the most error.
         progress: Show a progress bar.
@@ -118,8 +119,12 @@ class Request:
                 "This model has a peft adapter, whose file would not hold the new wiring. Merge "
                 "the adapter first, or wire the model before adding one."
             )
+        if any(map(nn.parameter.is_lazy, model.parameters())) and self.search == "units":
+            raise InputError("This model has a lazy layer. Run it on one batch before narrowing.")
+        if any(type(w) is nn.Parameter and w.is_inference() for w in model.parameters()):
+            raise InputError("This model was made under torch.inference_mode. Make it outside.")
         if self.search == "units":
-            return named(model, self.layers or ["*"], kinds.mixes_units, "Linear or a convolution")
+            return named(model, self.layers or ["*"], kinds.mixes_units, "Linear or a Conv2d")
         kind = 'Linear, unless search is "units"'
         layers = named(model, self.layers, kinds.is_linear, kind)
         for name, layer in layers.items():
@@ -148,36 +153,47 @@ class Request:
             holders: Objects, such as callbacks, that may keep an average of the model.
             setting: Makes the context in which the steps run. Its changes to the model are undone.
         """
-        layers, original = self.chosen(model), Snapshot(model)
-        try:
-            with _isolated() as seed, setting(), _progress(self.progress) as bar:
-                run = step or partial(call_model, model)
-                watcher = Watcher(model, run, step is None, [], 0, seed, bar)
-                held_out, learning = self._take_batches(
-                    watcher, layers, iter(batches), must_hold_out
-                )
-                copies = list(pairs_of_copies(model, holders, learning))
-                following = {layer for _, copy in copies for layer in copy.modules()}
-                layers = {name: layer for name, layer in layers.items() if layer not in following}
-                inner = [pair for pair in copies if pair[1] in set(model.modules())]
-                watcher.step, before = partial(_with_copies_in_step, run, inner), Snapshot(model)
-                search, changed = self._search(watcher, layers)
-                states = {name: model.get_submodule(name).state_dict() for name in changed}
-                summary = summarize(replace(watcher, batches=held_out), before, changed, search)
-        finally:
-            original.restore()
-        _adopt(model, ranks.from_first(lambda: _on_cpu(states)), copies)
+        if isinstance(batches, Mapping):
+            raise InputError("batches is one dictionary. Give a list or a loader of several.")
+        with torch.inference_mode(False):
+            layers, original = self.chosen(model), Snapshot(model)
+            try:
+                with _isolated() as seed, setting(), _progress(self.progress) as bar:
+                    run = step or partial(call_model, model)
+                    watcher = Watcher(model, run, step is None, [], 0, seed, bar)
+                    held_out, use = self._take_batches(watcher, layers, batches, must_hold_out)
+                    pairs = list(pairs_of_copies(model, holders, use.learning))
+                    spared = {layer for _, copy in pairs for layer in copy.modules()}
+                    layers = {name: layer for name, layer in layers.items() if layer not in spared}
+                    copies = [
+                        (source, copy)
+                        for source, copy in pairs
+                        if not is_teacher(model, copy, use.only_read, self.layers or ())
+                    ]
+                    inner = [pair for pair in copies if pair[1] in set(model.modules())]
+                    watcher.step = partial(_with_copies_in_step, run, inner)
+                    before = Snapshot(model)
+                    search, changed = self._search(watcher, layers)
+                    states = {name: model.get_submodule(name).state_dict() for name in changed}
+                    summary = summarize(replace(watcher, batches=held_out), before, changed, search)
+            finally:
+                original.restore()
+            _adopt(model, ranks.from_first(lambda: _on_cpu(states)), copies)
+        followers = {copy for _, copy in copies}
+        for name in (name for name, part in model.named_modules() if part in followers):
+            summary.layers[name] = "the same wiring as the part that it is a copy of"
         return summary
 
     def _take_batches(
-        self, watcher: Watcher, layers: dict[str, Any], batches: Iterator[Any], must_hold_out: bool
-    ) -> tuple[list[Any], set[nn.Module]]:
-        """Fill the watcher. Return the held-out batches, and the layers that run with gradients."""
+        self, watcher: Watcher, layers: dict[str, Any], loader: Iterable[Any], must_hold_out: bool
+    ) -> tuple[list[Any], LayerUse]:
+        """Fill the watcher. Return the held-out batches, and how the first one used the layers."""
+        batches = iter(loader)
         if not (first := _from_first_rank(islice(batches, 1))):
             raise InputError("There is no batch to watch. Check the loader, and any limit on it.")
         watcher.batches = first
-        counts, learning = _count_rows(watcher)
-        if not counts:
+        use = layer_use(watcher)
+        if not (counts := use.rows):
             raise InputError("The step never called the model, or any of its linear layers.")
         watched = [layer for layer in layers.values() if counts[layer]]
         widest = max((kinds.matrix_of(layer).shape[1] for layer in watched), default=0)
@@ -185,7 +201,10 @@ class Request:
         # A classifier's last layers see one row for a whole text or image, and are left out here.
         sizes = sorted(counts[layer] for layer in watched) or [rows]
         size = next(size for size in sizes if 16 * size >= sizes[(len(sizes) - 1) // 2])
-        needed = min(math.ceil(rows / size), _MOST_BATCHES)
+        # They need at least one row for each input that they keep.
+        least = (self.density * kinds.widths(layer)[1] / counts[layer] for layer in watched)
+        needed = max(rows / size, *(() if self.rows else least), 1)
+        needed = min(math.ceil(needed), _MOST_BATCHES)
         spare = min(math.ceil(needed / 8), _MOST_HELD_OUT)
         taken = first + _from_first_rank(islice(batches, needed + spare - 1))
         if must_hold_out and len(taken) < 2:
@@ -198,13 +217,14 @@ class Request:
         if watcher.is_plain_call:
             pieces = (without_padding(watcher.model, batch) for batch in watcher.batches)
             watcher.batches = [piece for own in pieces for piece in own]
-        return held_out, learning
+        return held_out, use
 
     def _search(self, watcher: Watcher, layers: dict[str, Any]) -> tuple[str, list[str]]:
         """Thin the layers in place. Return the search's name, and the layers that changed."""
         model = watcher.model
         if self.search == "units":
-            groups = find_groups(replace(watcher, model=model.eval()), self.layers and layers)
+            model.eval()
+            groups = find_groups(watcher, layers, are_named=self.layers is not None)
             return "units", narrow(watcher, groups, self.density, self.evenly)
         fresh = fresh_layers(model, layers)
         searches = {
@@ -237,24 +257,6 @@ def _with_copies_in_step(step: Step, copies: list[tuple[nn.Module, nn.Module]], 
     return step(batch)
 
 
-def _count_rows(watcher: Watcher) -> tuple[Counter[nn.Module], set[nn.Module]]:
-    """Count each layer's real rows in the first batch, and note which run with gradients."""
-    counts, learning = Counter[nn.Module](), set[nn.Module]()
-    real = {mask.shape: int(mask.sum()) for mask in token_masks(watcher.batches[0])}
-
-    def count(layer: nn.Module, _: Any, output: Any) -> None:
-        shape = kinds.output_rows(layer, output).shape[:-1]
-        counts[layer] += real.get(shape, shape.numel())
-        learning.update([layer] * (watcher.is_plain_call or torch.is_grad_enabled()))
-
-    untouched = Snapshot(watcher.model)
-    for layer in filter(kinds.mixes_units, watcher.model.modules()):
-        layer.register_forward_hook(count)
-    watcher.run(0)
-    untouched.restore()  # That takes the hooks away, and any step of a batch norm's statistics.
-    return counts, learning
-
-
 def _adopt(
     model: nn.Module, states: dict[str, State], copies: list[tuple[nn.Module, nn.Module]]
 ) -> None:
@@ -275,13 +277,14 @@ def _on_cpu(states: dict[str, Any]) -> dict[str, State]:
 
 @contextmanager
 def _isolated() -> Iterator[int]:
-    """Run eagerly, with gradients allowed, and leave torch's random numbers as they were."""
+    """Run eagerly, with no cached weights, and leave torch's random numbers as they were."""
     devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
-    with (
-        torch.random.fork_rng(devices),
-        torch.inference_mode(False),
-        torch.compiler.set_stance("force_eager"),
-    ):
+    with ExitStack() as undo, torch.random.fork_rng(devices):
+        undo.enter_context(torch.compiler.set_stance("force_eager"))
+        undo.callback(torch.clear_autocast_cache)
+        # The fused path of nn.TransformerEncoder calls none of its layers.
+        undo.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
+        mha.set_fastpath_enabled(False)
         seed = int(torch.randint(2**62, ()))
         yield ranks.from_first(lambda: seed)
 

@@ -1,11 +1,11 @@
 """Finding the units that can be removed: those that some layers make, and one other layer reads.
 
 Autograd's graph of one batch shows which layers feed which. Each group is then tried out, and is
-accepted only if removing units gives just what ignoring them gives.
+accepted only if removing units gives the same outputs as setting their outgoing weights to zero.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -72,14 +72,17 @@ class Group:
         return states | {self.reader: kinds.state_of(layer, columns, None)}
 
 
-def find_groups(watcher: Watcher, named: Mapping[str, nn.Module] | None) -> list[Group]:
-    """Find the groups of the `named` layers, or else all groups, in the order in which they run.
+def find_groups(watcher: Watcher, layers: Collection[str], are_named: bool) -> list[Group]:
+    """Find the groups of these layers, in the order in which they run.
+
+    Args:
+        are_named: Whether the user chose the layers. If not, unsuited ones are passed over.
 
     Raises:
         InputError: If a named layer cannot be narrowed safely, or if no layer can.
     """
     graph, groups, reasons = _Graph(watcher), [], {}
-    require_called([*(named or ())], graph.sources)
+    require_called([*layers] if are_named else [], graph.sources)
     for reader in filter(_RESULT.__ne__, graph.sources):
         try:
             groups.append(graph.group_of(reader))
@@ -87,11 +90,13 @@ def find_groups(watcher: Watcher, named: Mapping[str, nn.Module] | None) -> list
             for name in graph.sources[reader]:
                 reasons[name] = str(error)
             reasons.setdefault(reader, str(error))
-    if named is not None:
-        groups = _chosen(groups, [*named], reasons)
+    if are_named:
+        groups = _chosen(groups, [*layers], reasons)
+    else:
+        groups = [group for group in groups if group.reader in layers]
     if groups and not _are_safe(watcher, groups):
         unsafe = [group for group in groups if not _are_safe(watcher, [group])] or groups
-        if named is not None:
+        if are_named:
             raise InputError(
                 f"{some(unsafe[0].layers)} cannot be narrowed safely: with fewer units between "
                 "them, the model fails or computes something else. A norm over the units, or a "
@@ -140,7 +145,10 @@ class _Graph:
     def group_of(self, reader: str) -> Group:
         """Describe the units that this layer reads, or raise the reason why they must stay."""
         if not (makers := [*self.sources[reader]]):
-            raise InputError("No other layer makes its inputs or reads its outputs.")
+            raise InputError(
+                "No other layer makes its inputs or reads its outputs, or the model runs under "
+                "torch.no_grad, which hides how its layers are connected."
+            )
         for maker in makers:
             if others := [n for n, own in self.sources.items() if maker in own and n != reader]:
                 raise InputError(
@@ -187,10 +195,10 @@ class _Graph:
 
 
 def _are_safe(watcher: Watcher, groups: list[Group]) -> bool:
-    """Check that removing every other unit equals setting the weights that read them to zero."""
+    """Check that removing about every other unit equals zeroing the weights that read them."""
     model, dense, results = watcher.model, Snapshot(watcher.model), []
     readers = {group.reader: model.get_submodule(group.reader) for group in groups}
-    halves = {group.reader: torch.arange(1, group.count, 2) for group in groups}
+    halves = {group.reader: _trial_units(group.count) for group in groups}
     for removing in (False, True):
         outputs: dict[str, Tensor] = {}
 
@@ -224,6 +232,13 @@ def _are_safe(watcher: Watcher, groups: list[Group]) -> bool:
         ):
             return False
     return True
+
+
+def _trial_units(count: int) -> Tensor:
+    """Keep a prime number of units, so that code which splits them into equal parts fails."""
+    units = torch.arange(1, count, 2)
+    primes = (n for n in range(len(units), 2, -1) if all(n % k for k in range(2, n)))
+    return units[: next(primes, 1)]
 
 
 def _ignoring(group: Group, reader: nn.Module, kept: Tensor) -> dict[str, State]:

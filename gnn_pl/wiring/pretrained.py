@@ -35,7 +35,8 @@ def load_pretrained(path: Path | str, model_class: type | None = None, **setting
     import transformers  # It is not needed for anything else.
 
     if model_class is None:
-        name = next(iter(transformers.AutoConfig.from_pretrained(path).architectures or ()), "")
+        config = transformers.AutoConfig.from_pretrained(path, **settings)
+        name = next(iter(config.architectures or ()), "")
         model_class = getattr(transformers, name, None)
     if not (
         isinstance(model_class, type) and issubclass(model_class, transformers.PreTrainedModel)

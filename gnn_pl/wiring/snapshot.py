@@ -58,7 +58,8 @@ class Snapshot:
 def _restore_parameter(parameter: Tensor, data: Tensor, grad: Tensor | None, learns: bool) -> None:
     set_data(parameter, data)
     parameter.grad = grad
-    parameter.requires_grad_(learns)
+    if parameter.requires_grad != learns:
+        parameter.requires_grad_(learns)
 
 
 def _restore_tensor(tensor: Tensor, values: Tensor) -> None:

@@ -18,12 +18,20 @@ def call_model(model: nn.Module, batch: Any) -> Any:
     device = next(model.parameters()).device
 
     def placed(value: Any) -> Any:
-        return value.to(device) if isinstance(value, Tensor) else value
+        if not isinstance(value, Tensor):
+            return value
+        return value.to(device, copy=value.is_inference())  # Autograd cannot keep such a tensor.
 
-    batch = batch[0] if isinstance(batch, tuple | list) else batch
-    if isinstance(batch, Mapping):
-        return model(**{key: placed(value) for key, value in batch.items()})
-    return model(placed(batch))
+    given = batch[0] if isinstance(batch, tuple | list) else batch
+    try:
+        if isinstance(given, Mapping):
+            return model(**{key: placed(value) for key, value in given.items()})
+        return model(placed(given))
+    except TypeError as error:
+        raise InputError(
+            f"The model cannot be called with this batch: {error}. A dictionary is passed as "
+            "keywords, and of a tuple only the first entry. For any other call, give step=."
+        ) from error
 
 
 def without_padding(model: Any, batch: Any) -> list[Any]:
@@ -75,11 +83,11 @@ def loss_in(result: Any) -> Tensor | None:
     return loss if isinstance(loss, Tensor) and loss.ndim == 0 else None
 
 
-def outputs_in(result: Any) -> Tensor | None:
-    """Find the model's outputs in a step's result: its `logits`, or its first tensor of floats."""
+def outputs_in(result: Any) -> list[Tensor]:
+    """Find the model's outputs in a step's result: its `logits`, or all its tensors of floats."""
     if isinstance(result, Mapping) and "logits" in result:
-        return torch.as_tensor(result["logits"])
-    return next((t for t in tensors_in(result) if t.is_floating_point() and t.ndim), None)
+        return [torch.as_tensor(result["logits"])]
+    return [tensor for tensor in tensors_in(result) if tensor.is_floating_point() and tensor.ndim]
 
 
 def real_rows(outputs: Tensor, masks: list[Tensor]) -> Tensor:
@@ -88,20 +96,24 @@ def real_rows(outputs: Tensor, masks: list[Tensor]) -> Tensor:
     return outputs if mask is None else outputs[mask.to(outputs.device)]
 
 
-def random_projection(result: Any, masks: list[Tensor]) -> Tensor:
+def random_projection(result: Any, masks: list[Tensor]) -> Tensor | None:
     """Make a scalar whose squared gradient says how much the model's outputs depend on a value.
 
-    It needs no labels. For `logits`, the gradient's covariance is the Fisher information. If the
-    result has nothing but a loss, that is returned.
+    It needs no labels. For `logits`, the gradient's covariance is the Fisher information. Several
+    outputs count equally, whatever their scales. If the result has nothing but a loss, that is
+    returned.
     """
-    if (outputs := outputs_in(result)) is None:
-        if (loss := loss_in(result)) is None:
+    found = [real_rows(each, masks).float() for each in outputs_in(result) if each.requires_grad]
+    if not found:
+        if loss_in(result) is None and result is not None and not outputs_in(result):
             raise InputError(
                 "The step must return a loss or the model's outputs, but returned "
                 f"{type(result).__name__}."
             )
-        return loss
-    outputs = real_rows(outputs, masks).float()
+        return loss_in(result)
+    if len(found) > 1:
+        found = [each / each.detach().norm().clamp(min=1e-12) for each in found]
+    outputs = found[0] if len(found) == 1 else torch.cat([each.flatten() for each in found])
     direction = torch.randn_like(outputs)
     if isinstance(result, Mapping) and "logits" in result and outputs.shape[-1] > 1:
         chances = (outputs.detach() / (1 if outputs.shape[-1] > 5000 else _SOFTENING)).softmax(-1)

@@ -37,8 +37,10 @@ class WiringSummary:
         seconds: The time of one held-out batch. It is `None`, as the next two are, if no batch
             was held out.
         agreement: The share of the held-out rows or tokens whose largest output is the same as in
-            the dense model. For a classifier, that is the predicted class.
-        error: The distance between the two models' outputs, over the size of the dense outputs.
+            the dense model. For a classifier, that is the predicted class. It is `None` for a model
+            with a single output value.
+        error: The distance between the two models' outputs, over the size of the dense outputs. Of
+            a model that returns several tensors, both figures are those of the worst.
 
     >>> print(WiringSummary("units", {}, Change(400, 100), Change(1600, 400)).parameters.after)
     100
@@ -63,11 +65,10 @@ class WiringSummary:
             if change:
                 cells = "".join(f"{unit * value:>14,.{digits}f}" for value in change)
                 lines.append(f"{label:<16}{cells}{change.after / change.before:>8.2f}")
+        if self.error is not None:
+            lines.append(f"On held-out batches, the outputs differ by {self.error:.1%}.")
         if self.agreement is not None:
-            lines.append(
-                f"On held-out batches, the largest output is the dense model's in "
-                f"{self.agreement:.1%} of the rows, and the outputs differ by {self.error:.1%}."
-            )
+            lines.append(f"The largest is the dense model's in {self.agreement:.1%} of the rows.")
         return "\n".join(lines)
 
 
@@ -81,6 +82,7 @@ def summarize(held_out: Watcher, dense: Snapshot, changed: list[str], search: st
         found = []
         for form in (dense, wired):
             form.restore()
+            model.eval()
             found.append(measure(*arguments))
         return found
 
@@ -94,19 +96,26 @@ def summarize(held_out: Watcher, dense: Snapshot, changed: list[str], search: st
         return summary
     times = [both(_seconds, held_out) for _ in range(_ROUNDS)]
     summary.seconds = Change(*map(statistics.median, zip(*times, strict=True)))
-    totals = torch.zeros(4)
+    sums = []
     for number in range(len(held_out.batches)):
         before, after = both(_outputs, held_out, number)
-        if before is None or before.shape != after.shape:
+        if [each.shape for each in before] != [each.shape for each in after]:
             return summary
-        same = before.argmax(-1) == after.argmax(-1)
-        sums = same.sum(), same.numel(), (after - before).square().sum(), before.square().sum()
-        totals += torch.tensor([float(value) for value in sums])
-    summary.agreement, summary.error = (
-        float(totals[0] / totals[1]),
-        float((totals[2] / totals[3]).sqrt()),
-    )
+        sums += [torch.stack([*map(_compare, before, after)])] if before else []
+    if sums:
+        same, rows, errors, sizes = torch.stack(sums).sum(0).T
+        summary.error = float((errors / sizes.clamp(min=1e-30)).max().sqrt())
+        summary.agreement = float((same / rows)[rows > 0].min()) if rows.any() else None
     return summary
+
+
+def _compare(before: Tensor, after: Tensor) -> Tensor:
+    """Count the rows that agree and all rows, and sum the squared errors and dense outputs."""
+    same = before.argmax(-1) == after.argmax(-1)
+    has_choice = before.ndim > 1 and before.shape[-1] > 1
+    counts = (same.sum(), same.numel()) if has_choice else (0, 0)
+    sums = *counts, (after - before).square().sum(), before.square().sum()
+    return torch.tensor([float(value) for value in sums])
 
 
 def _describe(layer: nn.Module) -> str:
@@ -124,6 +133,7 @@ def _stored_bytes(model: nn.Module) -> int:
 
 
 def _seconds(watcher: Watcher) -> float:
+    torch.clear_autocast_cache()
     for _ in range(2):  # The first call warms up.
         began = time.perf_counter()
         with torch.no_grad():
@@ -133,7 +143,7 @@ def _seconds(watcher: Watcher) -> float:
     return time.perf_counter() - began
 
 
-def _outputs(watcher: Watcher, number: int) -> Tensor | None:
+def _outputs(watcher: Watcher, number: int) -> list[Tensor]:
     """If the step returns only a loss, take the outputs of the last layer that ran."""
     last: list[Tensor] = []
     hooks = [
@@ -143,7 +153,5 @@ def _outputs(watcher: Watcher, number: int) -> Tensor | None:
     outputs = outputs_in(watcher.run(number))
     for hook in hooks:
         hook.remove()
-    outputs = outputs_in(last) if outputs is None else outputs
-    if outputs is None or outputs.is_nested:
-        return None
-    return real_rows(outputs.detach(), token_masks(watcher.batches[number])).float()
+    masks = token_masks(watcher.batches[number])
+    return [real_rows(each.detach(), masks).float() for each in outputs or outputs_in(last)]

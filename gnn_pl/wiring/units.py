@@ -6,13 +6,12 @@ from typing import Any
 
 import torch
 
-from gnn_pl.core.errors import InputError
 from gnn_pl.wiring import kinds
 from gnn_pl.wiring.forms import dense_widths, set_states
 from gnn_pl.wiring.groups import Group
 from gnn_pl.wiring.refitting import RowWeights, has_bias, refitted_bias, residual_moments
 from gnn_pl.wiring.regression import Moments, Ranking, in_chunks, rank_units
-from gnn_pl.wiring.watching import Watcher
+from gnn_pl.wiring.watching import LEAST_ROWS, Watcher, require_rows
 
 _EVEN_SHARE = 0.1  # Of the outputs' importance, for directions that the gradients happen to miss.
 
@@ -66,11 +65,7 @@ def _rank(
                 gradients[name] += (rows.gradients.T @ rows.gradients).nan_to_num(0, 0, 0)
         for name, layer in chunk.items():
             moments, count = inputs.pop(name), by_reader[name].count
-            if moments.rows < (needed := max(round(density * count), 16)):
-                raise InputError(
-                    f'"{name}" saw {moments.rows:,} rows, which are too few to choose among its '
-                    f"{count:,} units. Give more batches, with at least {needed:,} rows or tokens."
-                )
+            require_rows(name, moments.rows, max(round(density * count), LEAST_ROWS))
             importance = gradients.pop(name).cpu().double()
             importance.diagonal().add_(_EVEN_SHARE * importance.diagonal().mean() + 1e-20)
             scaled = torch.linalg.cholesky(importance).T @ kinds.matrix_of(layer).cpu().double()

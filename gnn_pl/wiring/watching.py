@@ -16,6 +16,7 @@ from gnn_pl.wiring.kinds import input_rows, output_rows
 from gnn_pl.wiring.residuals import FirstUses
 from gnn_pl.wiring.steps import loss_in, random_projection, token_masks
 
+LEAST_ROWS = 16  # From which a layer is refitted.
 Layers = Mapping[str, nn.Module]
 Gradient = Literal["loss", "outputs", None]
 
@@ -71,6 +72,7 @@ class Watcher:
     def run(self, number: int, with_graph: bool = False) -> Any:
         """Return the step's result for one batch."""
         torch.manual_seed(self.seed + number)
+        torch.clear_autocast_cache()  # It may hold the weights of another form of the model.
         with torch.set_grad_enabled(with_graph or not self.is_plain_call):
             return self.step(self.batches[number])
 
@@ -202,4 +204,13 @@ def require_called(names: Sequence[str], called: Mapping[str, Any]) -> None:
         raise InputError(
             f'"{unseen[0]}" was never called, so it cannot be wired. Its weight may be read '
             "directly, as nn.MultiheadAttention does with out_proj. Leave it out of layers."
+        )
+
+
+def require_rows(name: str, seen: int, needed: int) -> None:
+    """Refuse to refit a layer from too few rows."""
+    if seen < needed:
+        raise InputError(
+            f'"{name}" saw {seen:,} rows, which are too few to refit it. Give more batches, with '
+            f"at least {needed:,} rows or tokens, and raise rows= if you have set it."
         )

@@ -89,7 +89,12 @@ def test_columns_may_each_have_their_own_units():
 def test_arrays_and_batches_give_the_same_mender():
     x, noisy = smooth_images(1500), NOISY["gaussian"][:4]
     loader = DataLoader(TensorDataset(x, torch.zeros(len(x))), 100)
-    for given in (x.double().numpy(), loader, ({"x": rows} for rows in x.split(77))):
+    for given in (
+        x.double().numpy(),
+        loader,
+        loader.dataset,
+        ({"x": rows} for rows in x.split(77)),
+    ):
         assert np.array_equal(Mender().fit(given)(noisy.numpy()), fitted()(noisy))
 
 
@@ -174,3 +179,12 @@ def test_a_wrong_width_no_fit_and_a_damaged_state_are_refused():
     for damage in ({"fields": state["fields"] + 1}, {"bases": state["bases"][1:]}):
         with pytest.raises(InputError, match="damaged"):
             Mender().load_state_dict(state | damage)
+
+
+def test_a_value_that_one_row_has_is_not_stored():
+    menders = []
+    for secret in (73129.37, 71000.11):
+        x = np.random.default_rng(0).normal(size=(200, 20))
+        x[:, 0] = np.where(np.arange(200) == 5, secret, 0)
+        menders.append(Mender().fit(x).state_dict())
+    torch.testing.assert_close(*menders, atol=0, rtol=0)

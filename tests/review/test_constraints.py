@@ -79,6 +79,7 @@ def test_from_the_command_beside_a_text_with_a_chosen_class(cli):
     )
     cli(f"{line} trainer.max_epochs=2 model.monotone={{DEBT:-1}} model.positive=Repaid")
     model = load_model("run")
+    assert [*model.thresholds(0.5)] == ["repaid"]
     assert (
         worst_step(lambda rows: model.predict_proba(rows.assign(note="w1"))[:, 1], "debt", -1)
         < 1e-6
@@ -117,3 +118,16 @@ def test_a_constrained_command_keeps_the_default_ensemble(cli):
     line = "model=additive data=table data.path=loans.csv data.target=price trainer.max_epochs=1"
     cli(f"{line} model.monotone={{debt:1}}")
     assert [part.monotone for part in load_model("run").network.networks] == [{"debt": 1}] * 3
+
+
+def test_a_mender_or_a_screen_may_not_come_between_a_column_and_its_constraint():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 20))).add_prefix("s")
+    frame["y"], frame.loc[:2, "s0"] = frame.s0 + frame.s1, 1e5
+    frame.to_csv("table.csv", index=False)
+    for settings, cause in (
+        ({"mend": True}, "would break"),
+        ({"max_inputs": 2}, "screen left out"),
+    ):
+        run = Run(data=TableData(path="table.csv", target="y"), **settings)
+        with pytest.raises(InputError, match=cause):
+            run.fit(partial(AdditiveNetwork, monotone={"s0": 1}))

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 
-from gnn_pl import BSNN, MLP, InputError, predict_file
+from gnn_pl import BSNN, MLP, AdditiveNetwork, InputError, Run, TableData, predict_file
 from gnn_pl.inference.terms import shapley_values
 from tests.review.loans import loans, trained
 
@@ -85,3 +85,13 @@ def test_a_bsnns_few_top_units_cannot_die():
     assert network.backbone[-1].out_features < 16
     network.backbone[-1].bias.data -= 100
     assert (network.top_units(x).std(0) > 0).all()
+
+
+def test_a_sorted_file_with_a_very_skewed_target():
+    a, b = np.random.default_rng(0).normal(size=(2, 4000))
+    frame = pd.DataFrame({"a": a, "b": b, "y": np.exp(1.5 * a + b / 2)}).sort_values("a")
+    frame.to_csv("table.csv", index=False)
+    run = Run(data=TableData(path="table.csv", target="y"), ensemble=1, progress=False)
+    model = run.fit(AdditiveNetwork, max_epochs=2)
+    assert frame.y.std() > 2 * frame.y.mean() and model.predict(frame).min() > 0
+    assert abs(model.terms(frame).values.mean(0)).max() < 0.1

@@ -9,7 +9,7 @@ import pytest
 import torch
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from gnn_pl import MLP, Task, evaluate_file, predict_file
+from gnn_pl import MLP, Task, evaluate_file, load_model, predict_file
 from gnn_pl.core.tasks.bootstrap import bootstrap
 from gnn_pl.core.tasks.ranking import ranking_scores
 from tests.review.loans import loans, trained
@@ -165,3 +165,30 @@ def test_a_backtest_never_trains_on_the_future_and_is_pooled(cli, capsys):
         in summary
     )
     assert all(title in summary for title in ("## Baselines", "## Stability", "test/auc"))
+
+
+@pytest.mark.parametrize("column", ["applied", "stamp"])
+def test_many_days_or_long_numbers_are_cut_into_fifths_that_lose_no_row(column):
+    loans(500, seed=1).assign(stamp=np.arange(500) + 20240301).to_csv("new.csv", index=False)
+    found = evaluate_file(trained("status"), "new.csv", by=column, positive="repaid")
+    sizes = [v for k, v in found.items() if k.startswith("by/") and k.endswith("/rows")]
+    assert len(sizes) == 5 and sum(sizes) == 500
+
+
+def test_pooled_scores_follow_the_predictions_and_error_bars_the_groups(cli):
+    frame = loans(100).merge(pd.DataFrame({"visit": range(6)}), "cross").drop(columns="price")
+    frame.assign(weight=1 + 9 * (frame.luck > 0)).to_csv("loans.csv", index=False)
+    line = "model=mlp data=table data.path=loans.csv data.target=status data.class_weights=true"
+    line += " data.group=loan_id data.weight=weight data.folds=2 trainer.max_epochs=2"
+    for fold in range(2):
+        cli(f"{line} data.fold={fold}", folder=f"sweep/{fold}", report=True)
+    cli("runs=sweep", "report")
+    pooled = pd.read_csv("sweep/out_of_fold_1.csv")
+    right = np.average(pooled.prediction == pooled.true_status, weights=pooled.weight)
+    assert f"| accuracy | {right:.2%} |" in Path("sweep/summary.md").read_text()
+
+    frame.drop(columns="loan_id").to_csv("single.csv", index=False)
+    frame.to_csv("grouped.csv", index=False)
+    found = [evaluate_file(load_model("sweep/0"), name) for name in ("grouped.csv", "single.csv")]
+    grouped, single = (s["bootstrap/loss/high"] - s["bootstrap/loss/low"] for s in found)
+    assert grouped > 1.8 * single and "drift/luck" not in found[0]

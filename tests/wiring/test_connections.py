@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from gnn_pl import InputError, wire
+from gnn_pl import InputError, SparseLinear, wire
 from gnn_pl.wiring.regression import sparse_fit
 from gnn_pl.wiring.trained import looks_trained
 from tests.lightning.own_module import rows
@@ -102,3 +102,11 @@ def test_a_search_sees_no_padding(has_mask):
 
     wire(model, batches, "1", 0.5, lambda layer: seen.append(layer) or layer.weight, step=step)
     assert torch.equal(torch.from_numpy(seen[0].inputs), model[0](ids[:3, :, :3].flatten()))
+
+
+@torch.no_grad()
+def test_one_weight_changed_behind_autograds_back_is_used():
+    layer, x = SparseLinear(torch.rand(300, 300) < 0.05), torch.ones(1, 300)
+    before = layer(x).sum()
+    layer.weight.data[5] += 100
+    assert layer(x).sum() - before == pytest.approx(100, abs=0.01)

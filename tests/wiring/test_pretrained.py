@@ -116,3 +116,11 @@ def test_the_trainer_and_lora_train_save_and_merge_a_narrowed_model():
         wire(again, batches("distilbert"))
     again.merge_and_unload().save_pretrained("merged")
     assert_same(load_pretrained("merged"), adapted, "distilbert")
+
+
+def test_a_compiled_model_is_narrowed_and_loads_from_a_subfolder():
+    model = build("bert")
+    wire(torch.compile(model), batches("bert"), density=0.5, progress=False)
+    model.save_pretrained("saved/small")
+    loaded = load_pretrained("saved", subfolder="small")
+    torch.testing.assert_close(loaded.state_dict(), model.state_dict())

@@ -201,3 +201,88 @@ def test_a_later_block_makes_up_for_errors_on_the_residual_path():
     narrowed(model := copy.deepcopy(dense), x, density=0.5, evenly=True)
     assert relative_error(model.first(x[0]), dense.first(x[0])) > 0.1
     assert relative_error(model(x[0]), dense(x[0])) < 0.05
+
+
+def test_every_output_counts():
+    class TwoHeads(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = mlp(8, 8), mlp(8, 8)
+
+        def forward(self, x):
+            return 100 * self.first(x), self.second(x)
+
+    model, x = TwoHeads(), torch.randn(9, 200, 12)
+    before = model(x[-1])
+    summary = narrowed(model, x, density=0.1)
+    errors = [(a - b).norm() / b.norm() for a, b in zip(model(x[-1]), before, strict=True)]
+    assert summary.error == pytest.approx(max(errors).item(), rel=1e-3)
+    assert min(model.first[2].out_features, model.second[2].out_features) > 1
+
+
+def test_the_summary_ignores_dropout_and_cached_weights():
+    model, x = nn.Sequential(mlp(), nn.Dropout(0.5)), torch.randn(9, 200, 12)
+    assert narrowed(model, x, density=1).error == 0 and model.training
+    model = nn.Sequential(nn.Linear(12, 40), nn.ReLU(), nn.Linear(40, 1))
+    with torch.autocast("cpu"):
+        before = model(x[-1]).float()
+        summary = narrowed(model, x, density=0.1)
+        error = (model(x[-1]) - before).norm() / before.norm()
+    assert summary.error == pytest.approx(error.item(), rel=0.05) and summary.error > 0.02
+    assert summary.agreement is None
+
+
+def test_a_model_narrowed_under_inference_mode_still_trains():
+    model = nn.Sequential(nn.Embedding(9, 12), mlp())
+    with torch.inference_mode():
+        narrowed(model, torch.randint(9, (9, 50)), density=0.5)
+    model(torch.arange(9)).sum().backward()
+    assert model[1][0].weight.grad.any()
+
+
+def test_a_stack_with_padding_and_a_frozen_block_is_narrowed():
+    stack = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 32, batch_first=True), 2)
+    stack.layers[0].requires_grad_(False)
+    padding = torch.arange(10) >= torch.randint(4, 11, (16, 1))
+    batches = [{"src": x, "src_key_padding_mask": padding} for x in torch.randn(5, 16, 10, 8)]
+    narrowed(stack, batches, layers=["layers.1.linear1"], density=0.25)
+    assert [block.linear1.out_features for block in stack.layers] == [32, 8]
+
+
+def test_units_that_the_code_splits_in_two_are_refused():
+    class Halves(nn.Module):
+        def forward(self, x):
+            return x.view(len(x), 2, -1).relu().flatten(1)
+
+    model = nn.Sequential(nn.Linear(12, 64), Halves(), nn.Linear(64, 3))
+    with pytest.raises(InputError, match="cannot be narrowed safely"):
+        narrowed(model, torch.randn(9, 50, 12), layers=["0"], density=0.3)
+
+
+def test_enough_batches_are_read_for_a_head_that_sees_one_row_of_each_image():
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 200), nn.ReLU(), nn.Linear(200, 3)
+    model = nn.Sequential(nn.Conv2d(1, 8, 1), nn.ReLU(), *head)
+    narrowed(model, torch.randn(20, 8, 1, 32, 32), density=0.5, evenly=True)
+    assert model[4].out_features == 100
+
+
+@pytest.mark.parametrize("search", ["units", "refit"])
+def test_a_teacher_stays_dense(search):
+    model, x = nn.ModuleDict({"student": mlp(2, 2)}), torch.randn(9, 200, 12)
+    model["teacher"] = copy.deepcopy(model.student).requires_grad_(False)
+    before = model.teacher(x)
+
+    def distil(batch):
+        return (model.student(batch) - 2 * model.teacher(batch)).square().mean()
+
+    narrowed(model, x, layers=["*.2"], density=0.1, search=search, step=distil)
+    assert model.student[2].weight.numel() == 160 and torch.equal(model.teacher(x), before)
+
+
+@pytest.mark.parametrize(
+    ("batches", "cause"),
+    [({"input": torch.ones(9, 12)}, "one dictionary"), ([{"x": torch.ones(9, 12)}] * 2, "step=")],
+)
+def test_batches_of_another_form_say_what_is_wanted(batches, cause):
+    with pytest.raises(InputError, match=cause):
+        narrowed(mlp(), batches)
