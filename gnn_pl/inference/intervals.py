@@ -58,7 +58,7 @@ class Intervals:
         truths = y.reshape(len(y), -1).double().numpy()
         if self.spread:
             (lower, upper), true = self.bounds(x, outputs), self.task.decode(truths)
-            slack = 1e-6 * (abs(true) + abs(self.task.decode(0 * truths)))  # Encoding rounds.
+            slack = 1e-6 * abs(true - self.task.decode(0 * truths))  # Encoding rounds.
             inside, sizes = (lower - slack <= true) & (true <= upper + slack), upper - lower
         else:
             sets, places = np.stack(self.sets(each), 1), np.nan_to_num(truths).astype(int)

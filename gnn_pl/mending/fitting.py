@@ -33,6 +33,8 @@ def fit_clean_model(
     """
     if len(x) < FEWEST_FITTED:
         raise InputError(f"A mender needs at least {FEWEST_FITTED} clean rows, but got {len(x)}.")
+    # Sorting the inputs by their values makes the result independent of the order they came in.
+    keys = np.einsum("ri,r->i", x, np.random.default_rng(0).normal(size=len(x)), dtype=np.float64)
     _round_rare_values(x)
     low, high = x.min(0), x.max(0)
     if (n := int(np.count_nonzero(low < high))) < FEWEST_VARYING:
@@ -41,9 +43,7 @@ def fit_clean_model(
             f"{n} of these {x.shape[1]} do."
         )
     origin, span, ends = _ranges(x, low, high)
-    # Sorting the inputs by their values makes the result independent of the order they came in.
-    mix = np.random.default_rng(0).normal(size=len(x))
-    order = np.lexsort((np.einsum("ri,r->i", x, mix, dtype=np.float64), low == high))
+    order = np.lexsort((keys, low == high))
     held_out, fitted = (torch.from_numpy(part) for part in np.split(x, [len(x) // 3]))
 
     def in_units(rows: Tensor, inputs: np.ndarray) -> Tensor:

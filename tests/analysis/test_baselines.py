@@ -10,7 +10,7 @@ def baselines(columns, target):
     np.savez("rows.npz", x=x, y=target(x))
     data = ArrayData(path="rows.npz")
     data.setup()
-    return data, score_baselines(data)
+    return data, score_baselines(data)[0]
 
 
 @pytest.mark.parametrize("columns", [3, 1000])

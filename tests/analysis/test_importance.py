@@ -14,7 +14,8 @@ def linear_case(noise):
     data, network = ArrayData(path="rows.npz"), GroupNetwork(Structure.from_mask([[1, 1, 1, 0]], 4))
     data.setup()
     network.weight.data = torch.tensor([0.0, 2, 1]) / data.train.task.scale[0]
-    return importance.rank_used_inputs(network, data)
+    ranks, method = importance.rank_used_inputs(network, data)
+    return {name: rank.value for name, rank in ranks.items()}, method
 
 
 def test_permutation_gives_twice_each_inputs_share_of_the_variance():

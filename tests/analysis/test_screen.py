@@ -34,6 +34,7 @@ def test_noise_hardly_passes():
     assert rank_inputs(Rows.from_arrays(normal(300, 2000), np.arange(300) % 3))[1] < 10
 
 
+@pytest.mark.slow
 def test_on_labels_that_are_noise_the_screen_seldom_stands():
     draws = (np.random.default_rng(seed).normal(size=(300, 215)) for seed in range(8))
     assert sum(screen(array_data(x[:, 1:], x[:, 0] > 0)).kept is not None for x in draws) <= 1
@@ -59,6 +60,7 @@ def test_validation_rejects_a_screen_that_misses_an_interaction():
     assert screen(data) is data
 
 
+@pytest.mark.slow
 def test_a_screened_run_predicts_from_whole_rows_and_its_structure_is_reusable():
     x = normal(300, 400)
     data = array_data(x, x[:, 7] + x[:, 300] > 0)

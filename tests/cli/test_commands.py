@@ -95,6 +95,7 @@ def test_a_bsnn_names_its_groups_and_units(cli):
     assert len(units) == len(groups[-1])
 
 
+@pytest.mark.slow
 def test_regression_from_a_file(cli):
     x = np.random.default_rng(0).normal(size=(400, 5))
     np.savez("rows.npz", x=x, y=1000 + 50 * x[:, 0])

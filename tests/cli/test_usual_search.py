@@ -75,7 +75,7 @@ def test_a_given_structure_and_a_resumed_run_keep_their_kind(cli, keys):
     assert json.loads(Path("again/metrics.json").read_text())["test/loss"] == whole["test/loss"]
     for line in ("resume=run", f"{SHORT} {keys} resume=true"):
         Path("run/metrics.json").unlink()
-        assert cli(line) == whole
+        assert cli(line) | {"mender/seconds": 0} == whole | {"mender/seconds": 0}
 
 
 def test_noise_in_training_is_stated_wherever_scores_are(cli, capsys):

@@ -84,6 +84,7 @@ def test_replicates_and_subjects_are_named():
     assert 'same "animal" have the same "y"' in said(a=A, b=B, animal=animal, y=y)
 
 
+@pytest.mark.slow
 def test_a_few_far_values_are_named_and_flatten_nothing():
     a = np.where(np.arange(300) % 75 == 7, 123_456, A)
     assert "far values, such as 123456" in said(a=a, b=B, y=A + 0.2 * C)
@@ -121,6 +122,7 @@ def test_scoring_a_run_whose_file_was_sorted_is_refused(cli):
         cli("run=run", "evaluate")
 
 
+@pytest.mark.slow
 def test_real_tables_draw_few_warnings(real_data):
     found, marked = [], []
     for path in sorted(Path(real_data("tables"), "tables").glob("*_train.csv")):

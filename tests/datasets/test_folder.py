@@ -104,6 +104,7 @@ def test_test_images_keep_the_training_classes_numbers():
         ImageFolder(path="train", test_path="test").read()
 
 
+@pytest.mark.slow
 def test_from_a_folder_to_a_report_predictions_and_scores(cli):
     metrics = cli(f"data=images data.path={write_stripes()} search.connections=5000", report=True)
     assert metrics["test/accuracy"] == 1

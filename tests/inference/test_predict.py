@@ -21,10 +21,19 @@ def train(rows, target="diagnosis", test=None, **settings):
     return load_model("run"), {k[5:]: v for k, v in metrics.items() if k.startswith("test/")}
 
 
+def plain_scores(model):
+    """Without the error bars and the drift."""
+    return {
+        name: v
+        for name, v in evaluate_file(model, "table.csv").items()
+        if not name.startswith(("bootstrap/", "drift/"))
+    }
+
+
 def test_predictions_equal_the_runs_test_in_any_order_of_columns_and_size_of_block(monkeypatch):
     model, scores = train(clinic(seed=1), test=(rows := clinic()))
     monkeypatch.setattr(request, "_BLOCK_ROWS", 7)
-    assert evaluate_file(model, "table.csv") == pytest.approx(scores | {"rows": 120}, abs=1e-6)
+    assert plain_scores(model) == pytest.approx(scores | {"rows": 120}, abs=1e-6)
     needed = [[row[5], row[0], *row[1:5], "extra"] for row in rows]
     write_csv(
         "new.csv", [["New patients"], [n.upper() for n in needed[0]], *needed[1:]], delimiter="\t"
@@ -89,7 +98,7 @@ def test_rejected_molecules_keep_their_rows_and_are_marked():
         return [["smiles", "O", "N"], *cells]
 
     model, scores = train(chains("F"), ["O", "N"], chains(""), smiles="smiles")
-    assert evaluate_file(model, "table.csv") == pytest.approx(scores | {"rows": 24}, abs=1e-6)
+    assert plain_scores(model) == pytest.approx(scores | {"rows": 24}, abs=1e-6)
     new = {"smiles": ["not a molecule", "CCO"]}
     for answers in (model.predict(new), model.predict_proba(new), model.explain(new, "O").values):
         assert np.isnan(answers[0]).all() and np.isfinite(answers[1]).all()

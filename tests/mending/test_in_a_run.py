@@ -30,6 +30,7 @@ def photos():
     save(smooth_images(500), "photos")
 
 
+@pytest.mark.slow
 def test_it_is_the_default_for_bundles_on_images_from_training_to_prediction(cli, photos):
     metrics = cli(f"{LINE} data.corruptions.salt_pepper=0.5", report=True)
     assert metrics["test/salt_pepper/loss"] < 0.8 * metrics["unmended/test/salt_pepper/loss"]

@@ -78,6 +78,7 @@ def test_it_is_scored_on_its_own_test_rows(printed, name):
 
 
 @pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.slow
 def test_it_resumes(printed, name):
     assert "after epoch 2" in printed(f"resume=interrupted/{name}")
     assert_ends_as_the_unbroken_run(name)
@@ -91,6 +92,7 @@ def test_a_run_from_python_resumes():
     assert_ends_as_the_unbroken_run("python")
 
 
+@pytest.mark.slow
 def test_a_sweep_is_summarised_as_it_was_and_resumes(cli, capsys):
     cli("runs=sweep output=before", "report")
     pd.testing.assert_frame_equal(

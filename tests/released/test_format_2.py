@@ -26,9 +26,12 @@ def test_it_opens_and_decides_as_it_did(cli, name, table, asked):
     shutil.copytree(FIXTURES / "v2" / "release", ".", dirs_exist_ok=True)
     shutil.copy(RELEASE / f"{table}.csv", ".")
     run = Path("finished", name)
-    cli(f"run={run} input={table}.csv output=now.csv interval=0.8 explain=1 {asked}", "predict")
+    cli(f"run={run} input={table}.csv output=now.csv interval=0.8 {asked}", "predict")
+    # With a threshold, the reasons are now those for the decision, so they are asked for apart.
+    cli(f"run={run} input={table}.csv output=why.csv explain=1", "predict")
     then = pd.read_csv(f"predictions/{name}.csv")
-    now = pd.read_csv("now.csv", nrows=len(then))[then.columns]
+    now, why = (pd.read_csv(file, nrows=len(then)) for file in ("now.csv", "why.csv"))
+    now = now.combine_first(why)[then.columns]
     pd.testing.assert_frame_equal(now, then, atol=1e-3)
     cli(f"run={run} output=now.json", "evaluate")
     loss = json.loads((run / "metrics.json").read_text())["test/loss"]

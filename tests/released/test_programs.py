@@ -82,6 +82,7 @@ def test_a_name_takes_its_arguments_in_their_order(path):
         assert placed[: len(then)] == then[: len(placed)], method
 
 
+@pytest.mark.slow
 def test_every_option_has_its_keys():
     with initialize_config_dir(str(ROOT / "conf"), version_base="1.3"):
         for line, keys in KEYS.items():

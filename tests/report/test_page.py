@@ -75,6 +75,7 @@ def test_a_tree_folds_open_and_names_stay_text(visit):
     assert MARKUP in page.locator("#tree").text_content()
 
 
+@pytest.mark.slow
 def test_a_table_shows_its_columns_as_the_user_wrote_them(visit):
     random = np.random.default_rng(0)
     size, city = random.uniform(-9, 120, 600).clip(0), random.choice(["New York", "ZÜRICH"], 600)
@@ -96,7 +97,7 @@ def test_a_table_shows_its_columns_as_the_user_wrote_them(visit):
     assert metrics["test/mae"] == pytest.approx(errors.mean(), rel=1e-3)
     assert metrics["test/rmse"] == pytest.approx((errors**2).mean() ** 0.5, rel=1e-3)
     effects = Effects(load_model("run").network, data, ["City", "Size", "noise 0"])
-    (cities, means), (first, second, *_) = effects.curves[0], effects.pairs[0]
+    (cities, means, _), (first, second, *_) = effects.curves[0], effects.pairs[0]
     by_city = dict(zip(cities.values, means[:, 0], strict=True))
     assert by_city["New York"] / by_city["ZÜRICH"] == pytest.approx(3, rel=0.1)
     assert (first.name, second.name) == ("City", "Size")
@@ -112,6 +113,7 @@ def test_topics_name_their_classes(visit):
     assert named and all(("Arts" in v) == (v.count("aw") > v.count("bw")) for v in named)
 
 
+@pytest.mark.slow
 def test_molecules_are_drawn_and_have_a_forest(visit):
     data = table_data(table(smiles=SMILES, acid=ACID), "acid", smiles="smiles")
     metrics = Run(data=data, folder="run").train(BSNN, max_epochs=1)

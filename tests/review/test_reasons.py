@@ -16,6 +16,7 @@ ROWS = loans(500, seed=1)
 
 
 @pytest.mark.parametrize("constrained", [False, True])
+@pytest.mark.slow
 def test_terms_add_up_to_the_log_odds_or_the_logarithm(constrained):
     for target in ("status", "price"):
         terms = (model := trained(target, constrained)).terms(ROWS)

@@ -85,6 +85,7 @@ def test_rows_of_a_group_are_drawn_together_and_many_rows_are_scaled(groups, eac
     assert width == pytest.approx(3.92 * values.std() / groups**0.5, rel=0.12)
 
 
+@pytest.mark.slow
 def test_a_run_has_error_bars_twins_identifiers_and_a_record(cli):
     frame = loans().assign(income_cents=lambda rows: 100 * rows.income + 1)
     frame.to_csv("loans.csv", index=False)
@@ -143,6 +144,7 @@ def test_only_columns_that_have_drifted_are_named(caplog):
     assert "drifted from training" in caplog.text and "income (2" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_backtest_never_trains_on_the_future_and_is_pooled(cli, capsys):
     (frame := loans(900)).to_csv("loans.csv", index=False)
     for fold in range(2):
@@ -175,6 +177,7 @@ def test_many_days_or_long_numbers_are_cut_into_fifths_that_lose_no_row(column):
     assert len(sizes) == 5 and sum(sizes) == 500
 
 
+@pytest.mark.slow
 def test_pooled_scores_follow_the_predictions_and_error_bars_the_groups(cli):
     frame = loans(100).merge(pd.DataFrame({"visit": range(6)}), "cross").drop(columns="price")
     frame.assign(weight=1 + 9 * (frame.luck > 0)).to_csv("loans.csv", index=False)

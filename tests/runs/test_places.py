@@ -41,6 +41,7 @@ np.testing.assert_allclose(found, [expected] * 5, atol=1e-6)
 
 
 @pytest.mark.parametrize("layer", ["omp", pytest.param("workqueue", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_threads_and_a_forked_child_predict_alike(layer):
     variables = {"NUMBA_THREADING_LAYER": layer, "OMP_NUM_THREADS": "2"}
     run_process([sys.executable, "-c", FORKED], env=os.environ | variables)
