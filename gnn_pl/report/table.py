@@ -100,7 +100,7 @@ def show(key: str, value: float | None) -> str:
     if isinstance(value, int):
         return f"{value:,}"
     if key.endswith("accuracy"):
-        return f"{value:.2%}"
+        return f"{value:z.2%}"
     if key.endswith(("mae", "rmse", "width", "_mean")):
         return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-    return f"{value:.1f}" if key.endswith("seconds") else f"{value:.4f}"
+    return f"{value:.1f}" if key.endswith("seconds") else f"{value:z.4f}"
