@@ -1,6 +1,6 @@
 """The forms in which a sparse layer computes and is stored, and which of them to use."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -60,7 +60,8 @@ class InferenceWeights:
         bits = self._weight.view(torch.int16 if weight.itemsize == 2 else torch.int32).numpy()
         # The sparse kernel is quick enough to afford a checksum of all weights at each call.
         is_sparse = sparse_is_quicker(len(bits), inputs * self._shape[1], half_precision=False)
-        self._watched = bits if is_sparse else bits[:: len(bits) // _SAMPLE + 1]  # A view.
+        sample = bits[:: len(bits) // _SAMPLE + 1]  # Both are views, which follow the weights.
+        self._digest = partial(bits.sum, dtype=bits.dtype) if is_sparse else sample.tobytes
         self._signature = self._sign(weight)
 
     def are_of(self, weight: Tensor) -> bool:
@@ -81,6 +82,6 @@ class InferenceWeights:
         starts, sources, which = (part.numpy() for part in self._reads)
         return starts, sources.view(np.uint32), self._weight.float().numpy()[which]
 
-    def _sign(self, weight: Tensor) -> tuple[int, int, int]:
+    def _sign(self, weight: Tensor) -> tuple[int, int, object]:
         version = 0 if weight.is_inference() else weight._version
-        return version, weight.data_ptr(), self._watched.sum(dtype=self._watched.dtype)
+        return version, weight.data_ptr(), self._digest()

@@ -55,8 +55,8 @@ def test_a_group_network_on_images(visit):
     run = Run(data=Digits(), search=MSBPSO(neurons=16, generations=20), folder="run")
     metrics, page = run.train(GroupNetwork, EDPM(), max_epochs=2), visit("run")
     assert page.locator("img").evaluate_all("all => all.map(i => i.alt)") == [
-        *("Relevance and density", "Confusion matrix", "Reliability", "Precision against recall"),
-        *("Training", "Robustness", "Search", "Mask"),
+        *("Relevance and density", "Right and wrong", "Confusion matrix", "Reliability"),
+        *("Precision against recall", "Training", "Robustness", "Search", "Mask"),
     ]
     assert f"{metrics['test/accuracy']:.2%}" in page.locator("#scores").inner_text()
 

@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from gnn_pl import MLP, Task, evaluate_file, load_model, predict_file
+from gnn_pl import MLP, evaluate_file, load_model, predict_file
 from gnn_pl.core.tasks.bootstrap import bootstrap
 from gnn_pl.core.tasks.ranking import ranking_scores
 from tests.review.loans import loans, trained
@@ -61,16 +60,19 @@ def share_held(draw, score, truth, runs, groups=None):
 
 @pytest.mark.slow
 def test_bootstrap_intervals_hold_the_true_score_95_times_in_100():
-    task = Task("classes", ("a", "b"))
-
     def draw(random, rows=400):
         logits = random.normal(-1, 1.5, rows)
-        return torch.tensor(np.c_[0 * logits, logits]), torch.tensor(
-            random.logistic(size=rows) < logits
-        ).long()
+        return logits, random.logistic(size=rows) < logits
 
-    truth = task.score(*draw(np.random.default_rng(10**6), 10**6))
-    shares = share_held(draw, task.score, {k: truth[k] for k in ("accuracy", "auc", "loss")}, 200)
+    def score(logits, y):
+        margins, negatives = np.where(y, logits, -logits), np.sort(logits[~y])
+        return {
+            "accuracy": (margins > 0).mean(),
+            "auc": negatives.searchsorted(logits[y]).mean() / len(negatives),
+            "loss": np.logaddexp(0, -margins).mean(),
+        }
+
+    shares = share_held(draw, score, score(*draw(np.random.default_rng(10**6), 10**6)), 200)
     print("Shares held:", shares)
     assert (shares >= 0.91).all() and (shares <= 0.985).all()
 
