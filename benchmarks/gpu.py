@@ -38,8 +38,8 @@ from gnn_pl import (
 )
 from gnn_pl.core.tasks.losses import cross_entropy
 from gnn_pl.data.images import ImageData, image_rows
-from gnn_pl.nn.baselines import CNN, MLP
-from gnn_pl.nn.pruned import PrunableMLP
+from gnn_pl.methods.baselines.mlp import CNN, MLP
+from gnn_pl.methods.baselines.pruned import PrunableMLP
 
 # Inputs, neurons, outputs and rows, on both sides of the kernels' tiles.
 SHAPES = {"relu": (9, 70, 3, 37), "tanh": (5, 31, 1, 16), "sigmoid": (3, 32, 40, 1)}

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from benchmarks.timing import in_new_process, peak_gb, seconds
 from gnn_pl import AdditiveNetwork, Run, TableData, load_model, predict_file
-from gnn_pl.tables.writing import write_table
+from gnn_pl.data.io.writing import write_table
 
 BLOCK = 100_000
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from benchmarks.timing import compare, in_new_process, peak_gb, race, seconds, training_step
 from gnn_pl import BSNN, PSA, Rows, Structure, find_structure
-from gnn_pl.datasets.text import TextData
+from gnn_pl.data.datasets.text import TextData
 
 BATCH = 128
 

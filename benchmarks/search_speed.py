@@ -8,8 +8,8 @@ import numpy as np
 
 from benchmarks.timing import Work, compare, race, seconds
 from gnn_pl import BPSO, MSBPSO, Rows, find_structure
-from gnn_pl.datasets.mnist import Mnist
-from gnn_pl.search.group.relevance import measure_relevance
+from gnn_pl.data.datasets.mnist import Mnist
+from gnn_pl.methods.group.search.relevance import measure_relevance
 
 BITS = 243_744  # A fully wired group of 256 neurons, with 784 inputs and 10 outputs.
 GENERATIONS = 10_000

@@ -19,7 +19,7 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.preprocessing import StandardScaler
 
 from gnn_pl import BSNN, AdditiveNetwork, GroupNetwork, Run
-from gnn_pl.datasets.table import TableData
+from gnn_pl.data.datasets.table import TableData
 
 TABLES = ("iris", "wine", "breast_cancer", "digits", "diabetes")
 MODELS = {"additive": AdditiveNetwork, "gnn": GroupNetwork, "bsnn": BSNN}

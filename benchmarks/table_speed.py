@@ -9,8 +9,8 @@ import pandas as pd
 
 from benchmarks.timing import compare, in_new_process, peak_gb, race, seconds
 from gnn_pl import EDPM, MSBPSO, GroupNetwork, Run, load_model, predict_file
-from gnn_pl.datasets.table import TableData
-from gnn_pl.tables.cells import Cells
+from gnn_pl.data.datasets.table import TableData
+from gnn_pl.data.io.cells import Cells
 
 SIZES = 100_000, 1_000_000
 

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import roc_auc_score
 
 from gnn_pl import EDPM, MSBPSO, GroupNetwork, Run
-from gnn_pl.datasets.table import TableData
+from gnn_pl.data.datasets.table import TableData
 
 ROWS, COLUMNS, INFORMATIVE, DRAWS = 800, 20_000, 10, 3
 Signal = Callable[[np.ndarray, np.random.Generator], np.ndarray]

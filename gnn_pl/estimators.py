@@ -23,24 +23,24 @@ from gnn_pl.core.stored import defaults_of
 from gnn_pl.core.tasks import Task
 from gnn_pl.core.tasks.classes import require_few_classes
 from gnn_pl.data.columnar import ColumnData, Parsed
+from gnn_pl.data.io.cells import Cells, require_distinct_names
+from gnn_pl.data.io.request import MOST_CELLS
 from gnn_pl.data.own import OwnData
+from gnn_pl.data.preprocessing.kinds import kind_of
+from gnn_pl.data.preprocessing.scaling import MOST_MADE_DENSE, are_counts
 from gnn_pl.data.rows import Rows
 from gnn_pl.lightning.quiet import quiet_lightning
-from gnn_pl.nn.additive import AdditiveNetwork
-from gnn_pl.nn.bsnn import BSNN
-from gnn_pl.nn.catalog import NetworkFactory
+from gnn_pl.methods.additive.network import AdditiveNetwork
+from gnn_pl.methods.additive.search import InteractionSearch
+from gnn_pl.methods.bsnn.network import BSNN
+from gnn_pl.methods.bsnn.search.psa import PSA
+from gnn_pl.methods.catalog import NetworkFactory
+from gnn_pl.methods.group.network import GroupNetwork
+from gnn_pl.methods.group.search.swarm import MSBPSO
+from gnn_pl.methods.search import Search
 from gnn_pl.nn.edpm import EDPM
-from gnn_pl.nn.group import GroupNetwork
 from gnn_pl.nn.rules import BP
-from gnn_pl.preprocessing.kinds import kind_of
-from gnn_pl.preprocessing.scaling import MOST_MADE_DENSE, are_counts
 from gnn_pl.runs.run import Run
-from gnn_pl.search.base import Search
-from gnn_pl.search.group.swarm import MSBPSO
-from gnn_pl.search.interactions import InteractionSearch
-from gnn_pl.search.tree.psa import PSA
-from gnn_pl.tables.cells import Cells, require_distinct_names
-from gnn_pl.tables.request import MOST_CELLS
 
 _RULES = {"edpm": EDPM, "bp": BP}
 _FEWEST_ROWS = 5

@@ -62,7 +62,7 @@ class _Handler(SimpleHTTPRequestHandler):
 def server(tmp_path, monkeypatch):
     """Serves `server.folder` at `server.url`, after `server.failures` errors for each file."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("gnn_pl.datasets.download.sleep", lambda seconds: None)
+    monkeypatch.setattr("gnn_pl.data.datasets.download.sleep", lambda seconds: None)
     folder = tmp_path / "served"
     folder.mkdir()
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Handler, directory=folder)) as running:

@@ -15,9 +15,9 @@ import torch
 from pytorch_lightning import Callback
 
 from gnn_pl import Rows, Structure
-from gnn_pl.core.bundles import Bundles, units_of
-from gnn_pl.datasets.cifar10 import FILES
-from gnn_pl.datasets.table import TableData
+from gnn_pl.data.datasets.cifar10 import FILES
+from gnn_pl.data.datasets.table import TableData
+from gnn_pl.methods.bundles.structure import Bundles, units_of
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"

@@ -32,8 +32,8 @@ from gnn_pl import (
     find_structure,
     load_model,
 )
-from gnn_pl.nn.catalog import count_connections
-from gnn_pl.preprocessing.scaling import SCALINGS
+from gnn_pl.data.preprocessing.scaling import SCALINGS
+from gnn_pl.methods.catalog import count_connections
 from tests.helpers import FIXTURES, blobs
 
 ROWS = [[-2, -2, 0], [2, 2, 0]]

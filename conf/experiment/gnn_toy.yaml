@@ -9,7 +9,7 @@ trainer:
   max_epochs: 20
 callbacks:
   figures:
-    _target_: gnn_pl.report.toy.ToyFigures
+    _target_: gnn_pl.methods.group.toy_figures.ToyFigures
     folder: ${hydra:runtime.output_dir}
 hydra:
   mode: MULTIRUN

@@ -11,7 +11,7 @@ from sklearn.preprocessing import TargetEncoder
 
 from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.tasks import Regression, Task
-from gnn_pl.preprocessing.columns import MOST_DENSE_LEVELS
+from gnn_pl.data.preprocessing.columns import MOST_DENSE_LEVELS
 
 MOST_ROWS, _MOST_WORK = 200_000, 20_000  # The second is inputs times outputs.
 _MOST_MEANS = 20  # Classes whose shares stand for a level.

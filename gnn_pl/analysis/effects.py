@@ -13,11 +13,11 @@ import torch
 from scipy import sparse
 from torch import nn
 
+from gnn_pl.data.io.cells import Cells
 from gnn_pl.data.module import DataModule
+from gnn_pl.data.preprocessing.columns import Category, Column
+from gnn_pl.data.preprocessing.quantities import Date, Flag, Number
 from gnn_pl.nn.ensemble import member_outputs
-from gnn_pl.preprocessing.columns import Category, Column
-from gnn_pl.preprocessing.quantities import Date, Flag, Number
-from gnn_pl.tables.cells import Cells
 
 MOST_CURVES, _PAIRED, _MOST_PAIRS = 12, 6, 4
 _ROWS, _POINTS, _PAIR_POINTS, _LEVELS, _BARS = 48, 32, 8, 12, 20

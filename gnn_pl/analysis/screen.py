@@ -11,9 +11,9 @@ from torch import nn
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.data.module import DataModule
+from gnn_pl.data.preprocessing.counts import MOST_WORDS, Words
 from gnn_pl.data.rows import Rows
-from gnn_pl.nn.baselines import MLP
-from gnn_pl.preprocessing.counts import MOST_WORDS, Words
+from gnn_pl.methods.baselines.mlp import MLP
 
 _MOST_VALUES, _FEWEST_ROWS = 20_000_000, 2000  # Rows are sampled down to the first, if they can be.
 _PERMUTATIONS, _ROUNDS = 15, 3

@@ -15,7 +15,7 @@ from gnn_pl.core.errors import InputError, require, require_flag
 from gnn_pl.lightning.quiet import quiet_lightning
 from gnn_pl.lightning.tracking import tracked
 from gnn_pl.lightning.trainers import Trainers
-from gnn_pl.nn.catalog import NetworkFactory, needs_structure
+from gnn_pl.methods.catalog import NetworkFactory, needs_structure
 from gnn_pl.report.table import print_results
 from gnn_pl.runs.defaults import GROUPS, defaults
 from gnn_pl.runs.run import Run

@@ -12,12 +12,12 @@ from gnn_pl.core.files import as_json
 from gnn_pl.core.ownership import require_replaceable, write_output
 from gnn_pl.inference.model import TrainedModel, load_model
 from gnn_pl.inference.predict import evaluate_data, evaluate_file, predict_file
-from gnn_pl.nn.catalog import NetworkFactory
+from gnn_pl.methods.catalog import NetworkFactory
 from gnn_pl.report.table import print_evaluation
 from gnn_pl.runs.folder import require_not_of_a_run
 from gnn_pl.runs.spec import RunSpec
 
-_SPELLING = "gnn_pl.tables.spelling.Spelling"
+_SPELLING = "gnn_pl.data.io.spelling.Spelling"
 _DECISIONS = ("threshold", "positive", "interval")
 
 

@@ -12,10 +12,10 @@ import numpy as np
 from scipy import sparse
 
 from gnn_pl import _compat
-from gnn_pl.core.bundles import Bundles, from_blocks, shuffled_layers, to_blocks
 from gnn_pl.core.errors import InputError, require_format
 from gnn_pl.core.files import write_whole
 from gnn_pl.core.inputs import Inputs, numbered
+from gnn_pl.methods.bundles.structure import Bundles, from_blocks, shuffled_layers, to_blocks
 
 if TYPE_CHECKING:  # A structure can be read without torch.
     from gnn_pl.core.tasks import Task

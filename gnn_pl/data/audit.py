@@ -10,8 +10,8 @@ from scipy import sparse, stats
 
 from gnn_pl.core.errors import some
 from gnn_pl.data.odd_values import odd_values
+from gnn_pl.data.preprocessing.counted import Counted
 from gnn_pl.data.rows import Rows
-from gnn_pl.preprocessing.counted import Counted
 
 _MOST_ROWS, _MOST_CELLS = 5000, 10_000_000  # Of the sample in which a column may give y away.
 _NEAR_SHARE = 0.3

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_pl.ops import image_kernels as kernels
-from gnn_pl.ops.compiling import share_threads
+from gnn_pl.kernels import images as kernels
+from gnn_pl.kernels.compiling import share_threads
 
 # Drawing a number for each pixel would take a third of a training step. Each image takes its noise
 # from a place of its own in one fixed sequence.

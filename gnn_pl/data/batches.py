@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from gnn_pl.data.preprocessing.scaling import Scaling
 from gnn_pl.data.rows import Rows
-from gnn_pl.preprocessing.scaling import Scaling
 
 Change = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 

@@ -14,17 +14,17 @@ from gnn_pl.core.privacy import FEWEST_ROWS
 from gnn_pl.core.threads import for_each
 from gnn_pl.data.audit import audit
 from gnn_pl.data.copies import RowIdentity, hashes
+from gnn_pl.data.io import request
+from gnn_pl.data.io.cells import Cells, is_text
+from gnn_pl.data.io.numbers import plain_numbers
+from gnn_pl.data.io.spelling import listed
 from gnn_pl.data.own import OwnData
+from gnn_pl.data.preprocessing.columns import Category, Column
+from gnn_pl.data.preprocessing.compounds import Molecule
+from gnn_pl.data.preprocessing.counts import Words
+from gnn_pl.data.preprocessing.preprocessor import Preprocessor
+from gnn_pl.data.preprocessing.quantities import Clock, Date, Flag, Number
 from gnn_pl.data.rows import Rows
-from gnn_pl.preprocessing.columns import Category, Column
-from gnn_pl.preprocessing.compounds import Molecule
-from gnn_pl.preprocessing.counts import Words
-from gnn_pl.preprocessing.preprocessor import Preprocessor
-from gnn_pl.preprocessing.quantities import Clock, Date, Flag, Number
-from gnn_pl.tables import request
-from gnn_pl.tables.cells import Cells, is_text
-from gnn_pl.tables.numbers import plain_numbers
-from gnn_pl.tables.spelling import listed
 
 
 @dataclass(frozen=True)

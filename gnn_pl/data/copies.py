@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gnn_pl.preprocessing.counted import FRAGMENT, STEREO, Counted
-from gnn_pl.preprocessing.similarity import Described
+from gnn_pl.data.preprocessing.counted import FRAGMENT, STEREO, Counted
+from gnn_pl.data.preprocessing.similarity import Described
 
 _BY_CHANCE = 0.25  # Rows are no copies if chance would give that many with the same values.
 _MOST_COPIES = 10  # More equal rows are a common case, if they are also this share of all rows:

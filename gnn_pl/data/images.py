@@ -12,9 +12,9 @@ from gnn_pl.data.augmentation import ShiftAndFlip
 from gnn_pl.data.batches import Batches, Change
 from gnn_pl.data.corruptions import CORRUPTION_SEED, CORRUPTIONS
 from gnn_pl.data.module import EVALUATION_BATCH, DataModule
+from gnn_pl.data.preprocessing.preprocessor import Preprocessor
+from gnn_pl.data.preprocessing.scaling import PixelScaling, unit_pixels
 from gnn_pl.data.rows import Rows
-from gnn_pl.preprocessing.preprocessor import Preprocessor
-from gnn_pl.preprocessing.scaling import PixelScaling, unit_pixels
 
 DEVIATION = 0.3
 

@@ -21,15 +21,20 @@ from gnn_pl.core.given import Given
 from gnn_pl.core.privacy import safe_class_names
 from gnn_pl.data.batches import Batches, Change
 from gnn_pl.data.copies import RowIdentity
+from gnn_pl.data.preprocessing.counted import Counted
+from gnn_pl.data.preprocessing.mended import MendedScaling, without_mender
+from gnn_pl.data.preprocessing.preprocessor import Preprocessor
+from gnn_pl.data.preprocessing.scaling import (
+    CountScaling,
+    SparseScaling,
+    StandardScaling,
+    are_counts,
+)
 from gnn_pl.data.resident import ResidentBatches
 from gnn_pl.data.rows import Rows, require_variety, weighted_targets
 from gnn_pl.data.splits import in_fold, set_aside
 from gnn_pl.data.spool import Spool, SpooledBatches
 from gnn_pl.mending.mender import Mender
-from gnn_pl.preprocessing.counted import Counted
-from gnn_pl.preprocessing.mended import MendedScaling, without_mender
-from gnn_pl.preprocessing.preprocessor import Preprocessor
-from gnn_pl.preprocessing.scaling import CountScaling, SparseScaling, StandardScaling, are_counts
 
 EVALUATION_BATCH = 512
 log = logging.getLogger(__name__)

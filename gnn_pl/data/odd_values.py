@@ -9,8 +9,8 @@ import numpy as np
 
 from gnn_pl.core.errors import InputError, some
 from gnn_pl.core.tasks import Task
+from gnn_pl.data.preprocessing.ranges import sample, usual_span
 from gnn_pl.data.rows import Rows
-from gnn_pl.preprocessing.ranges import sample, usual_span
 
 _MOST_COLUMNS = 2000
 _WIDTHS = 50  # Of the other values' span. Short of that, a far value is likely a true one.

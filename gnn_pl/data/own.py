@@ -10,11 +10,11 @@ from scipy import sparse
 
 from gnn_pl.core.privacy import rounded_span
 from gnn_pl.data.audit import audit
+from gnn_pl.data.io.spelling import listed
 from gnn_pl.data.module import DataModule
 from gnn_pl.data.odd_values import require_real_targets
+from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.data.rows import Rows
-from gnn_pl.preprocessing.preprocessor import Preprocessor
-from gnn_pl.tables.spelling import listed
 
 _STEPS = 400, 20_000  # The fewest and the most that training takes.
 

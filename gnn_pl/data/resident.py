@@ -14,7 +14,7 @@ from torch import Tensor
 from gnn_pl.core.sparse_batch import coalesced, entries
 from gnn_pl.data.augmentation import ShiftAndFlip
 from gnn_pl.data.batches import Batches
-from gnn_pl.preprocessing.scaling import PixelScaling
+from gnn_pl.data.preprocessing.scaling import PixelScaling
 
 _CHUNK = 4096
 

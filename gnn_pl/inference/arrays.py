@@ -9,14 +9,14 @@ import pyarrow as pa
 import torch
 
 from gnn_pl.core.errors import InputError
+from gnn_pl.data.io.arrays import read_npz, read_svmlight, svmlight_columns
+from gnn_pl.data.io.cells import Cells
+from gnn_pl.data.io.labels import Targets
 from gnn_pl.data.odd_values import require_real_targets
+from gnn_pl.data.preprocessing.doubts import Tally
 from gnn_pl.inference.decisions import Decisions
 from gnn_pl.inference.model import TrainedModel
 from gnn_pl.inference.outcomes import Labelled
-from gnn_pl.preprocessing.doubts import Tally
-from gnn_pl.tables.arrays import read_npz, read_svmlight, svmlight_columns
-from gnn_pl.tables.cells import Cells
-from gnn_pl.tables.labels import Targets
 
 _BLOCK = 512
 

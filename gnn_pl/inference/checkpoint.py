@@ -19,9 +19,9 @@ from gnn_pl.core.files import write_whole
 from gnn_pl.core.stored import to_stored
 from gnn_pl.core.structure import Structure
 from gnn_pl.core.tasks import Task
+from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.inference.held_out import HeldOut
-from gnn_pl.nn.catalog import describe_network
-from gnn_pl.preprocessing.preprocessor import Preprocessor
+from gnn_pl.methods.catalog import describe_network
 
 FORMAT_VERSION = 3
 KEY = "gnn_pl"

@@ -15,15 +15,15 @@ from gnn_pl.core.tasks.bootstrap import Scores, bootstrap
 from gnn_pl.core.tasks.chances import Chances, with_truths
 from gnn_pl.core.tasks.ranking import Weights, mean_recall, means
 from gnn_pl.core.tasks.scoring import weighted_scores
+from gnn_pl.data.io.cells import Cells
 from gnn_pl.inference.drift import Drift
 from gnn_pl.inference.explainer import Explainer
 from gnn_pl.inference.intervals import Intervals
 from gnn_pl.inference.model import TrainedModel
 from gnn_pl.inference.outcomes import Labelled, Outcomes, rows_by_label
 from gnn_pl.inference.reasons import strongest
-from gnn_pl.inference.terms import additive_parts
 from gnn_pl.inference.thresholds import Threshold, find_thresholds, positive_place, threshold_scores
-from gnn_pl.tables.cells import Cells
+from gnn_pl.methods.additive.terms import additive_parts
 
 _ROWS = 512
 log = logging.getLogger(__name__)

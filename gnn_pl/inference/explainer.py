@@ -10,14 +10,19 @@ from torch import Tensor, nn
 from gnn_pl.core.errors import InputError, suggestion
 from gnn_pl.core.inputs import numbered
 from gnn_pl.core.tasks import Classes, Labels, Regression, Task
+from gnn_pl.data.io.cells import Cells
+from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.inference.held_out import HeldOut
 from gnn_pl.inference.reasons import Explanation, integrated_gradients, rebased, summed
-from gnn_pl.inference.terms import additive_parts, has_shapley_values, shapley_values, terms_of
 from gnn_pl.inference.thresholds import positive_place
 from gnn_pl.inference.typical import reference_row
+from gnn_pl.methods.additive.terms import (
+    additive_parts,
+    has_shapley_values,
+    shapley_values,
+    terms_of,
+)
 from gnn_pl.nn.adapted import Link
-from gnn_pl.preprocessing.preprocessor import Preprocessor
-from gnn_pl.tables.cells import Cells
 
 AVERAGING = "(averaging the members)"
 

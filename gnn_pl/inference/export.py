@@ -13,11 +13,11 @@ from onnx import helper
 from gnn_pl.core.errors import InputError, require_flag
 from gnn_pl.core.ownership import require_replaceable, write_output
 from gnn_pl.inference import mender_graph
-from gnn_pl.inference.graph import Graph
 from gnn_pl.inference.model import TrainedModel, trained
 from gnn_pl.inference.networks import matrix_info, translate
 from gnn_pl.inference.raw import RawColumns
 from gnn_pl.inference.thresholds import find_thresholds
+from gnn_pl.nn.onnx_graph import Graph
 
 _OPSET, _IR_VERSION = 17, 8  # Old enough for most runtimes in use.
 _OPSET_FOR_TEXT = 20  # The first that can split a date.

@@ -6,8 +6,8 @@ import warnings
 import onnx
 import torch
 
-from gnn_pl.inference.graph import Graph
 from gnn_pl.mending.mender import Mender
+from gnn_pl.nn.onnx_graph import Graph
 
 OPSET = 18  # The oldest that torch's exporter writes.
 

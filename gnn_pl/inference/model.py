@@ -18,6 +18,10 @@ from gnn_pl.core.errors import InputError
 from gnn_pl.core.sparse_batch import row_slices
 from gnn_pl.core.stored import from_stored
 from gnn_pl.core.tasks import Task
+from gnn_pl.data.io.cells import Cells
+from gnn_pl.data.preprocessing.compounds import REJECTED
+from gnn_pl.data.preprocessing.doubts import Tally
+from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.inference.checkpoint import blaming, description, read_checkpoint, stored_structure
 from gnn_pl.inference.explainer import Explainer
 from gnn_pl.inference.held_out import HeldOut
@@ -25,12 +29,8 @@ from gnn_pl.inference.intervals import Intervals
 from gnn_pl.inference.reasons import Explanation
 from gnn_pl.inference.run_folder import load_molecules, why_unfinished
 from gnn_pl.inference.thresholds import find_thresholds
-from gnn_pl.nn.catalog import NETWORKS, NetworkFactory, build_network
+from gnn_pl.methods.catalog import NETWORKS, NetworkFactory, build_network
 from gnn_pl.nn.ensemble import Ensemble
-from gnn_pl.preprocessing.compounds import REJECTED
-from gnn_pl.preprocessing.doubts import Tally
-from gnn_pl.preprocessing.preprocessor import Preprocessor
-from gnn_pl.tables.cells import Cells
 from gnn_pl.wiring.forms import accept_wiring
 
 _BATCH = 512

@@ -9,19 +9,19 @@ from onnx import TensorProto, helper
 from torch import Tensor
 
 from gnn_pl.core.errors import InputError
-from gnn_pl.inference.graph import Graph
+from gnn_pl.data.preprocessing.quantities import FARTHEST
+from gnn_pl.methods.additive.monotone import unit_mirrors
+from gnn_pl.methods.additive.network import AdditiveNetwork
+from gnn_pl.methods.baselines.mlp import CNN, Layered
+from gnn_pl.methods.baselines.resnet import ResNet
+from gnn_pl.methods.bsnn.network import BSNN
+from gnn_pl.methods.bundles.network import BundleNetwork
+from gnn_pl.methods.group.kernels.operators import order_by_depth
+from gnn_pl.methods.group.network import GroupNetwork
 from gnn_pl.nn.adapted import SOFT_LIMIT, Adapted, Curves
-from gnn_pl.nn.additive import AdditiveNetwork
-from gnn_pl.nn.baselines import CNN, Layered
-from gnn_pl.nn.bsnn import BSNN
-from gnn_pl.nn.bundle_network import BundleNetwork
 from gnn_pl.nn.ensemble import Ensemble
-from gnn_pl.nn.group import GroupNetwork
 from gnn_pl.nn.layers import SparseLinear
-from gnn_pl.nn.monotone import unit_mirrors
-from gnn_pl.nn.resnet import ResNet
-from gnn_pl.ops.group_pass import order_by_depth
-from gnn_pl.preprocessing.quantities import FARTHEST
+from gnn_pl.nn.onnx_graph import Graph
 
 
 def matrix_info(name: str, width: int = 0) -> Any:

@@ -9,11 +9,8 @@ import torch
 
 from gnn_pl.core.alerts import alert
 from gnn_pl.core.errors import InputError
-from gnn_pl.inference.decisions import Decisions
-from gnn_pl.inference.model import TrainedModel
-from gnn_pl.inference.outcomes import Labelled
-from gnn_pl.preprocessing.doubts import Tally
-from gnn_pl.preprocessing.pictures import (
+from gnn_pl.data.preprocessing.doubts import Tally
+from gnn_pl.data.preprocessing.pictures import (
     class_number,
     class_of,
     find_images,
@@ -22,6 +19,9 @@ from gnn_pl.preprocessing.pictures import (
     read_images,
     readable,
 )
+from gnn_pl.inference.decisions import Decisions
+from gnn_pl.inference.model import TrainedModel
+from gnn_pl.inference.outcomes import Labelled
 
 _BLOCK = 512
 

@@ -17,24 +17,24 @@ from gnn_pl.core.alerts import alert
 from gnn_pl.core.errors import InputError, some
 from gnn_pl.core.files import require_other_file
 from gnn_pl.core.sparse_batch import as_batch, as_matrix
+from gnn_pl.data.io.arrays import holds_arrays
+from gnn_pl.data.io.cells import Cells, Header
+from gnn_pl.data.io.labels import Targets
+from gnn_pl.data.io.numbers import read_weights
+from gnn_pl.data.io.request import Request
+from gnn_pl.data.io.sample import with_progress
+from gnn_pl.data.io.spelling import Spelling, listed
+from gnn_pl.data.io.writing import write_table
 from gnn_pl.data.odd_values import require_real_targets
+from gnn_pl.data.preprocessing.compounds import REJECTED, Molecule
+from gnn_pl.data.preprocessing.doubts import Tally
+from gnn_pl.data.preprocessing.grouping import group_labels
+from gnn_pl.data.preprocessing.kinds import named_like_identifier
 from gnn_pl.data.splits import together
 from gnn_pl.inference import arrays, pictures
 from gnn_pl.inference.decisions import Decisions
 from gnn_pl.inference.model import TrainedModel, trained
 from gnn_pl.inference.outcomes import Labelled
-from gnn_pl.preprocessing.compounds import REJECTED, Molecule
-from gnn_pl.preprocessing.doubts import Tally
-from gnn_pl.preprocessing.grouping import group_labels
-from gnn_pl.preprocessing.kinds import named_like_identifier
-from gnn_pl.tables.arrays import holds_arrays
-from gnn_pl.tables.cells import Cells, Header
-from gnn_pl.tables.labels import Targets
-from gnn_pl.tables.numbers import read_weights
-from gnn_pl.tables.request import Request
-from gnn_pl.tables.sample import with_progress
-from gnn_pl.tables.spelling import Spelling, listed
-from gnn_pl.tables.writing import write_table
 
 log = logging.getLogger(__name__)
 

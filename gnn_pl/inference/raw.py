@@ -9,16 +9,16 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from gnn_pl.core.errors import InputError
+from gnn_pl.data.io.cells import Cells
+from gnn_pl.data.io.spelling import FLAGS, GAPS, NUMERIC_GAPS
+from gnn_pl.data.preprocessing import scaling
+from gnn_pl.data.preprocessing.columns import Category, Column
+from gnn_pl.data.preprocessing.mended import without_mender
+from gnn_pl.data.preprocessing.preprocessor import Preprocessor
+from gnn_pl.data.preprocessing.quantities import CYCLES, FARTHEST, Clock, Date, Flag, Number
 from gnn_pl.inference import raw_times
-from gnn_pl.inference.graph import Graph
 from gnn_pl.inference.mender_graph import add_mender
-from gnn_pl.preprocessing import scaling
-from gnn_pl.preprocessing.columns import Category, Column
-from gnn_pl.preprocessing.mended import without_mender
-from gnn_pl.preprocessing.preprocessor import Preprocessor
-from gnn_pl.preprocessing.quantities import CYCLES, FARTHEST, Clock, Date, Flag, Number
-from gnn_pl.tables.cells import Cells
-from gnn_pl.tables.spelling import FLAGS, GAPS, NUMERIC_GAPS
+from gnn_pl.nn.onnx_graph import Graph
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gnn_pl.inference.graph import Graph
+from gnn_pl.nn.onnx_graph import Graph
 
 _MONTH, _DAY = r"(0?[1-9]|1[0-2])", r"(0?[1-9]|[12]\d|3[01])"
 _TIME = r"\d{1,3}:[0-5]\d(:[0-5]\d(\.\d+)?)?"

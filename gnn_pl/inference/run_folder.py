@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from gnn_pl.core.files import ERROR, METRICS, MOLECULES, SPEC, write_whole
+from gnn_pl.data.preprocessing.compounds import Molecule
+from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.inference.checkpoint import DAMAGE, KEY, read_checkpoint
-from gnn_pl.preprocessing.compounds import Molecule
-from gnn_pl.preprocessing.preprocessor import Preprocessor
 
 
 def why_unfinished(folder: Path, checkpoint: dict[str, Any] | None) -> str | None:

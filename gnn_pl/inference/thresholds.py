@@ -13,9 +13,9 @@ from gnn_pl.core.errors import InputError, require, some, suggestion
 from gnn_pl.core.tasks import Task
 from gnn_pl.core.tasks.chances import Chances, with_truths
 from gnn_pl.core.tasks.ranking import Weights
+from gnn_pl.data.io.spelling import FLAGS, are_flags, folded
 from gnn_pl.inference.counts import ClassCounts
 from gnn_pl.inference.held_out import HeldOut, Predicted, require_held_out
-from gnn_pl.tables.spelling import FLAGS, are_flags, folded
 
 _NUMBER = r"\s*(\d+\.?\d*|\.\d+)\s*"
 _GOAL = re.compile(rf"f1|(?:recall|precision)[:=]{_NUMBER}|costs[:=]{_NUMBER}:{_NUMBER}")

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from gnn_pl.core.privacy import FEWEST_POOLED, rounded
 from gnn_pl.core.sparse_batch import row_slices
 from gnn_pl.core.tasks import Task
-from gnn_pl.inference.terms import additive_parts, terms_of
+from gnn_pl.methods.additive.terms import additive_parts, terms_of
 
 _MOST_REFERENCES, _STEPS, _TERM_ROWS = 20, 12, 2048
 

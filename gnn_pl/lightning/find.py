@@ -15,6 +15,7 @@ from gnn_pl.core.structure import Structure
 from gnn_pl.data.rows import Rows
 from gnn_pl.lightning.progress import SearchProgress
 from gnn_pl.lightning.quiet import quiet_lightning
+from gnn_pl.lightning.search_cache import cache_key, cached
 from gnn_pl.lightning.search_callbacks import (
     LogObjective,
     SearchCheckpoint,
@@ -22,8 +23,7 @@ from gnn_pl.lightning.search_callbacks import (
     log_history,
 )
 from gnn_pl.lightning.search_module import SearchModule
-from gnn_pl.search.base import Search
-from gnn_pl.search.cache import cache_key, cached
+from gnn_pl.methods.search import Search
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from gnn_pl.core.errors import InputError, require_count, require_number
 from gnn_pl.core.tasks.losses import full_precision
-from gnn_pl.lightning.either import EitherCallback
+from gnn_pl.lightning.packages import EitherCallback
 from gnn_pl.nn.layers import SparseLinear
 from gnn_pl.nn.naming import layer_names, named
 from gnn_pl.wiring.copies import pairs_of_copies

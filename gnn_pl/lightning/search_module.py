@@ -15,7 +15,7 @@ from pytorch_lightning import Callback, LightningModule
 from gnn_pl.core.errors import require_count
 from gnn_pl.core.structure import Structure
 from gnn_pl.data.rows import Rows
-from gnn_pl.search.base import Search
+from gnn_pl.methods.search import Search
 
 # A step can take microseconds, so one of Lightning's batches is a round of many steps.
 _ROUND_SECONDS = 0.1

@@ -22,6 +22,7 @@ from gnn_pl.core.structure import Structure
 from gnn_pl.core.tasks import Task
 from gnn_pl.data.batches import Batches
 from gnn_pl.data.module import DataModule
+from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.inference.checkpoint import (
     KEY,
     blaming,
@@ -32,12 +33,11 @@ from gnn_pl.inference.checkpoint import (
 )
 from gnn_pl.inference.model import untrained
 from gnn_pl.lightning.metric import Scores
-from gnn_pl.nn.bundle_network import BundleNetwork
-from gnn_pl.nn.catalog import build_rule, describe_rule
+from gnn_pl.methods.bundles.network import BundleNetwork
+from gnn_pl.methods.catalog import build_rule, describe_rule
 from gnn_pl.nn.ensemble import EachMember, over_members
 from gnn_pl.nn.muon import Muon, hidden_matrices
 from gnn_pl.nn.rules import BP, Rule
-from gnn_pl.preprocessing.preprocessor import Preprocessor
 
 # Reading a loss makes a GPU wait, and `self.log` costs as much as a small step. Both are batched.
 _STEPS_BETWEEN_CHECKS = 50

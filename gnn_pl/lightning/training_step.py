@@ -16,7 +16,7 @@ from lightning_fabric.utilities.data import sized_len
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from gnn_pl.lightning.either import package_of
+from gnn_pl.lightning.packages import package_of
 
 
 def training_batches(trainer: Any) -> Iterator[Any]:

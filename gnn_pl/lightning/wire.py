@@ -12,7 +12,7 @@ from torch import nn
 
 from gnn_pl.core import ranks
 from gnn_pl.core.errors import InputError
-from gnn_pl.lightning.either import EitherCallback, is_trainer, package_of
+from gnn_pl.lightning.packages import EitherCallback, is_trainer, package_of
 from gnn_pl.lightning.training_step import (
     TrainingStep,
     rewrap_for_fabric,

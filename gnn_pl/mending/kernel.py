@@ -11,6 +11,9 @@ import torch
 from numba import prange
 from torch import Tensor
 
+from gnn_pl.kernels.compiling import kernel, parallel_kernel, share_threads
+from gnn_pl.kernels.simd import as_array, scratch
+from gnn_pl.kernels.vectors import WIDTH, full, get, put, sqrt
 from gnn_pl.mending.model import (
     BACKGROUND,
     BAND,
@@ -33,9 +36,6 @@ from gnn_pl.mending.model import (
     STUCK_PENALTY,
     CleanModel,
 )
-from gnn_pl.ops.compiling import kernel, parallel_kernel, share_threads
-from gnn_pl.ops.simd import as_array, scratch
-from gnn_pl.ops.vectors import WIDTH, full, get, put, sqrt
 
 Array = np.ndarray
 Vector = Any  # One float for each row of a tile.

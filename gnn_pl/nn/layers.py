@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from gnn_pl.core.errors import InputError, require
 from gnn_pl.core.sparse_batch import entries, is_sparse
+from gnn_pl.kernels.simd import as_array
+from gnn_pl.kernels.sparse_inference import sparse_product
+from gnn_pl.kernels.sparse_operators import DenseProduct, SparseProduct, reads_of
 from gnn_pl.nn.sparse_forms import InferenceWeights, packed, sparse_is_quicker, unpacked
 from gnn_pl.nn.wired import WiredModule
-from gnn_pl.ops.inference_kernels import sparse_product
-from gnn_pl.ops.layer_pass import DenseProduct, SparseProduct, reads_of
-from gnn_pl.ops.simd import as_array
 
 _KERNEL_TYPES = torch.float32, torch.bfloat16, torch.float16
 MOST_WEIGHTS = 500_000_000  # With their gradients and AdamW's state, they take 8 GB.

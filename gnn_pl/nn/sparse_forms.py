@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_pl.ops.layer_pass import Reads
-from gnn_pl.ops.simd import FEATURES, REGISTER
+from gnn_pl.kernels.simd import FEATURES, REGISTER
+from gnn_pl.kernels.sparse_operators import Reads
 
 _SMALLEST_SPARSE = 2**16  # With fewer possible connections, a dense product is always quicker.
 _MOST_LISTED = 0.25  # Above this density the wiring is stored as one bit for each connection.

@@ -21,9 +21,10 @@ from gnn_pl.core.tasks.chances import reliability, with_truths
 from gnn_pl.core.tasks.ranking import log_odds
 from gnn_pl.data.images import ImageData, corrupt
 from gnn_pl.data.module import DataModule
-from gnn_pl.nn.bundle_network import BundleNetwork
-from gnn_pl.preprocessing.scaling import unit_pixels
-from gnn_pl.report import columns, fields, figures, photos
+from gnn_pl.data.preprocessing.scaling import unit_pixels
+from gnn_pl.methods.bundles import figures as fields
+from gnn_pl.methods.bundles.network import BundleNetwork
+from gnn_pl.report import columns, figures, photos
 from gnn_pl.report.groups import Group, drawings, tree_of
 from gnn_pl.report.review import coverage_by_fifth, lead_rows
 from gnn_pl.report.table import fact_rows, score_rows

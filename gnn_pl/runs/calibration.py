@@ -14,8 +14,8 @@ from gnn_pl.inference.drift import Distributions
 from gnn_pl.inference.held_out import HeldOut, Predicted
 from gnn_pl.inference.model import TrainedModel
 from gnn_pl.inference.spread import possible_range
-from gnn_pl.inference.terms import additive_parts
 from gnn_pl.inference.typical import Typical
+from gnn_pl.methods.additive.terms import additive_parts
 
 _ROWS = 1000, 20_000  # The fewest and the most that are looked at, if there are that many.
 _MOST_INPUTS, _MOST_OUTPUTS = 10_000_000, 1_000_000  # Values in memory.

@@ -8,10 +8,10 @@ import numpy as np
 from gnn_pl.core.errors import InputError, some
 from gnn_pl.core.structure import Structure
 from gnn_pl.data.module import DataModule
+from gnn_pl.data.preprocessing.mended import mender_input
+from gnn_pl.data.preprocessing.quantities import Number
 from gnn_pl.mending.fitting import MOST_FITTED
 from gnn_pl.mending.mender import Mender
-from gnn_pl.preprocessing.mended import mender_input
-from gnn_pl.preprocessing.quantities import Number
 
 log = logging.getLogger(__name__)
 

@@ -15,13 +15,13 @@ import gnn_pl
 from gnn_pl.core.given import given_settings
 from gnn_pl.core.stored import defaults_of, settings_of
 from gnn_pl.data.module import DataModule
-from gnn_pl.nn.catalog import GIVEN_BY_RUN, NetworkFactory, needs_structure
+from gnn_pl.methods.catalog import GIVEN_BY_RUN, NetworkFactory, needs_structure
+from gnn_pl.methods.search import Search
 from gnn_pl.nn.rules import Rule
 from gnn_pl.runs.defaults import Settings, defaults, merged, option, options, recipe, usual_choices
 from gnn_pl.runs.folder import RunFolder
 from gnn_pl.runs.spec import RunSpec
 from gnn_pl.runs.usual import bundles_are_usual
-from gnn_pl.search.base import Search
 
 
 @dataclass(kw_only=True)

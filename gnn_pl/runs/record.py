@@ -8,7 +8,7 @@ from importlib.metadata import version
 from torch import nn
 
 from gnn_pl.data.module import DataModule
-from gnn_pl.inference.terms import additive_parts
+from gnn_pl.methods.additive.terms import additive_parts
 from gnn_pl.nn.ensemble import Ensemble
 from gnn_pl.runs.defaults import GROUPS, options
 from gnn_pl.runs.spec import INCIDENTAL, RunSpec, flat, under, written

@@ -20,22 +20,22 @@ from gnn_pl.core.files import METRICS, write_json
 from gnn_pl.core.structure import Structure
 from gnn_pl.core.tasks.scoring import even_draws
 from gnn_pl.data.images import ImageData
+from gnn_pl.data.io.writing import write_table
 from gnn_pl.data.module import DataModule
 from gnn_pl.inference.decisions import Decisions
 from gnn_pl.inference.model import TrainedModel
 from gnn_pl.inference.outcomes import Labelled, Outcomes, fifths
 from gnn_pl.inference.thresholds import missed_classes
 from gnn_pl.lightning.tracking import log_pictures
-from gnn_pl.nn.catalog import NetworkFactory, class_attribute, count_connections
+from gnn_pl.methods.catalog import NetworkFactory, class_attribute, count_connections
 from gnn_pl.nn.ensemble import Ensemble
 from gnn_pl.report.page import Report
 from gnn_pl.runs.error_bars import error_bars
 from gnn_pl.runs.folder import IMPORTANCES, PAIRS, TESTED
+from gnn_pl.runs.prediction_table import tested_table
 from gnn_pl.runs.record import record_of
 from gnn_pl.runs.spec import RunSpec
-from gnn_pl.runs.tested import tested_table
 from gnn_pl.runs.training import Fitted
-from gnn_pl.tables.writing import write_table
 
 Metrics = dict[str, float]
 _LOGGED = ("val/", "test/", "search/objective")  # These are logged where they arise.

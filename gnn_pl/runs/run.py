@@ -14,16 +14,16 @@ from gnn_pl.inference.model import TrainedModel
 from gnn_pl.lightning.progress import TrainingProgress
 from gnn_pl.lightning.tracking import CSVLog
 from gnn_pl.lightning.trainers import Trainers, act_as_first_rank
-from gnn_pl.nn.catalog import NetworkFactory
+from gnn_pl.methods.catalog import NetworkFactory
+from gnn_pl.methods.search import Search
 from gnn_pl.nn.rules import Rule
 from gnn_pl.runs.folder import RunFolder
 from gnn_pl.runs.plan import Plan
 from gnn_pl.runs.results import Metrics, Results
+from gnn_pl.runs.searching import Wiring
 from gnn_pl.runs.spec import WIRING, RunSpec
 from gnn_pl.runs.stages import Stages
 from gnn_pl.runs.training import Training
-from gnn_pl.runs.wiring import Wiring
-from gnn_pl.search.base import Search
 
 
 @dataclass(kw_only=True)

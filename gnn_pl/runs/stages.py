@@ -11,12 +11,12 @@ from gnn_pl.core.structure import Structure
 from gnn_pl.inference.model import TrainedModel
 from gnn_pl.lightning.epochs import LAST
 from gnn_pl.lightning.quiet import quiet_lightning
-from gnn_pl.nn.catalog import needs_structure
+from gnn_pl.methods.catalog import needs_structure
 from gnn_pl.runs.folder import STRUCTURE, RunFolder
 from gnn_pl.runs.results import Metrics, Results
+from gnn_pl.runs.searching import Wiring
 from gnn_pl.runs.spec import RunSpec
 from gnn_pl.runs.training import Fitted, Training
-from gnn_pl.runs.wiring import Wiring
 
 log = logging.getLogger(__name__)
 

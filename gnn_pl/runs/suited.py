@@ -6,12 +6,12 @@ import numpy as np
 from torch import nn
 
 from gnn_pl.data.module import DataModule
+from gnn_pl.data.preprocessing.columns import MOST_DENSE_LEVELS
+from gnn_pl.methods.additive.network import AdditiveNetwork
+from gnn_pl.methods.bsnn.network import BSNN
+from gnn_pl.methods.bundles.network import BundleNetwork
+from gnn_pl.methods.catalog import NetworkFactory
 from gnn_pl.nn.adapted import Adapted, Link
-from gnn_pl.nn.additive import AdditiveNetwork
-from gnn_pl.nn.bsnn import BSNN
-from gnn_pl.nn.bundle_network import BundleNetwork
-from gnn_pl.nn.catalog import NetworkFactory
-from gnn_pl.preprocessing.columns import MOST_DENSE_LEVELS
 
 _MOST_CURVED, _SAMPLE = 1000, 20_000  # Inputs, and rows.
 _SMALL = 50_000  # Rows.

@@ -32,12 +32,15 @@ from gnn_pl.inference.run_folder import save_molecules
 from gnn_pl.lightning.epochs import BEST, LAST, Epochs, FixedWeights
 from gnn_pl.lightning.trainers import Trainers
 from gnn_pl.lightning.training_module import TrainingModule, check_optimizer, usual_optimizer
-from gnn_pl.nn.catalog import NetworkFactory, build_network, class_attribute
+from gnn_pl.methods.additive.constraints import (
+    require_constraints_can_hold,
+    with_constraints_settled,
+)
+from gnn_pl.methods.baselines.pruned import PrunableMLP, SparseMLP
+from gnn_pl.methods.catalog import NetworkFactory, build_network, class_attribute
 from gnn_pl.nn.ensemble import Ensemble
-from gnn_pl.nn.pruned import PrunableMLP, SparseMLP
 from gnn_pl.nn.rules import Rule
 from gnn_pl.runs.calibration import calibrated_model
-from gnn_pl.runs.constraints import require_constraints_can_hold, with_constraints_settled
 from gnn_pl.runs.folder import MEMBERS
 from gnn_pl.runs.mending import fit_mender, require_mendable
 from gnn_pl.runs.suited import prepare, suited, suited_ensemble

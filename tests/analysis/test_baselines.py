@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from gnn_pl.analysis.baselines import score_baselines
-from gnn_pl.datasets.array import ArrayData
+from gnn_pl.data.datasets.array import ArrayData
 
 
 def baselines(columns, target):

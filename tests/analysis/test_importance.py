@@ -4,7 +4,7 @@ import torch
 
 from gnn_pl import GroupNetwork, Structure
 from gnn_pl.analysis import importance
-from gnn_pl.datasets.array import ArrayData
+from gnn_pl.data.datasets.array import ArrayData
 
 
 def linear_case(noise):

@@ -4,7 +4,7 @@ from scipy import sparse
 
 from gnn_pl import BP, MSBPSO, GroupNetwork, InputError, Rows, Run, load_model
 from gnn_pl.analysis.screen import rank_inputs, screen
-from gnn_pl.datasets.array import ArrayData
+from gnn_pl.data.datasets.array import ArrayData
 
 
 def array_data(x, y):

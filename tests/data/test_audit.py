@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 from gnn_pl import MLP, DataWarning, InputError, Rows, Run, TableData
+from gnn_pl.data.io.files import read_table
+from gnn_pl.data.io.request import Request
+from gnn_pl.data.preprocessing.doubts import Tally
 from gnn_pl.data.splits import in_fold, set_aside
-from gnn_pl.preprocessing.doubts import Tally
-from gnn_pl.tables.files import read_table
-from gnn_pl.tables.request import Request
 from tests.helpers import table, table_data, write_csv
 
 RANDOM = np.random.default_rng(0)

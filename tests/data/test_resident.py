@@ -8,8 +8,8 @@ from scipy import sparse
 from gnn_pl import Rows
 from gnn_pl.data.augmentation import ShiftAndFlip
 from gnn_pl.data.batches import Batches
+from gnn_pl.data.preprocessing.scaling import CountScaling, PixelScaling, StandardScaling
 from gnn_pl.data.resident import ResidentBatches
-from gnn_pl.preprocessing.scaling import CountScaling, PixelScaling, StandardScaling
 
 
 def batches(kind, rows=23):

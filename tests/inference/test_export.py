@@ -23,8 +23,8 @@ from gnn_pl import (
 )
 from gnn_pl.core.inputs import Inputs, numbered
 from gnn_pl.core.tasks import Task
+from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.inference.model import TrainedModel
-from gnn_pl.preprocessing.preprocessor import Preprocessor
 from tests.helpers import FIXTURES, clinic, random_bundles, random_mask, table_data
 
 

@@ -22,10 +22,10 @@ from gnn_pl import (
     load_model,
 )
 from gnn_pl.analysis.effects import Effects
-from gnn_pl.datasets.embedded import Digits
-from tests.datasets.test_chemistry import ACID, SMILES
+from gnn_pl.data.datasets.embedded import Digits
+from tests.data.datasets.test_chemistry import ACID, SMILES
 from tests.helpers import clinic, table, table_data
-from tests.search.tree.test_topics import documents
+from tests.methods.bsnn.test_topics import documents
 
 MARKUP = "<img src=x onerror=alert(1)> $a^$"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]

@@ -20,8 +20,8 @@ from gnn_pl import (
     RandomSearch,
     Run,
 )
-from gnn_pl.datasets.embedded import Digits
-from gnn_pl.nn.pruned import PrunableMLP
+from gnn_pl.data.datasets.embedded import Digits
+from gnn_pl.methods.baselines.pruned import PrunableMLP
 from tests.helpers import assert_same_run, read_csv
 
 MODELS = {

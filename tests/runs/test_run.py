@@ -22,10 +22,10 @@ from gnn_pl import (
     Structure,
     load_model,
 )
+from gnn_pl.data.datasets.embedded import Digits, Toy
 from gnn_pl.data.own import OwnData
-from gnn_pl.datasets.embedded import Digits, Toy
-from gnn_pl.nn.baselines import CNN, MLP
-from gnn_pl.nn.pruned import PrunableMLP
+from gnn_pl.methods.baselines.mlp import CNN, MLP
+from gnn_pl.methods.baselines.pruned import PrunableMLP
 from gnn_pl.runs.run import Run
 from tests.helpers import blobs, draw_hierarchy
 

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from gnn_pl.core.errors import InputError, require, require_choice
-from gnn_pl.search.group.budget import keep_highest
-from gnn_pl.search.group.controls import RandomSearch
-from gnn_pl.search.group.fields import FieldSearch
-from gnn_pl.search.tree.psa import PSA
+from gnn_pl.methods.bsnn.search.psa import PSA
+from gnn_pl.methods.group.search.budget import keep_highest
+from gnn_pl.methods.group.search.controls import RandomSearch
+from gnn_pl.methods.group.search.fields import FieldSearch
 from gnn_pl.wiring.searches import learned, rivals
 from gnn_pl.wiring.searches.watched import WatchedLayer
 

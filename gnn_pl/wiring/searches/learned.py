@@ -3,13 +3,13 @@
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from gnn_pl.search.bundles.signals import input_signals, standardized, worth
-from gnn_pl.search.group.fields import FieldSearch, draw_seeds
-from gnn_pl.search.tree.binary import binarize
-from gnn_pl.search.tree.information import conditional_information
-from gnn_pl.search.tree.islands import find_islands
-from gnn_pl.search.tree.latent_tree import LatentTree
-from gnn_pl.search.tree.psa import PSA, require_room
+from gnn_pl.methods.bsnn.search.binary import binarize
+from gnn_pl.methods.bsnn.search.information import conditional_information
+from gnn_pl.methods.bsnn.search.islands import find_islands
+from gnn_pl.methods.bsnn.search.latent_tree import LatentTree
+from gnn_pl.methods.bsnn.search.psa import PSA, require_room
+from gnn_pl.methods.bundles.signals import input_signals, standardized, worth
+from gnn_pl.methods.group.search.fields import FieldSearch, draw_seeds
 from gnn_pl.wiring.searches.watched import WatchedLayer
 
 _DIRECTIONS = 10  # Of the errors. They stand in for the targets, which only the user's loss knows.

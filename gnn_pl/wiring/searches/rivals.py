@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gnn_pl.core.errors import InputError
-from gnn_pl.search.group.budget import keep_highest
+from gnn_pl.methods.group.search.budget import keep_highest
 from gnn_pl.wiring.searches.watched import WatchedLayer
 
 _ROUNDS = 100  # As in SynFlow's paper.

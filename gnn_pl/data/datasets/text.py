@@ -1,0 +1,161 @@
+"""The five text sets of Zhang, Zhao and LeCun (2015), as bags of words."""
+
+import csv
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from gnn_pl.core.errors import InputError, require_choice, require_count
+from gnn_pl.core.inputs import Inputs
+from gnn_pl.core.tasks import Task
+from gnn_pl.data.datasets.download import download_members
+from gnn_pl.data.module import DataModule
+from gnn_pl.data.preprocessing.counted import LEAST_ROWS, Counted, count_english_words
+from gnn_pl.data.preprocessing.counts import MOST_EXTRA, MOST_WORDS, EnglishWords
+from gnn_pl.data.preprocessing.preprocessor import Preprocessor
+from gnn_pl.data.preprocessing.scaling import CountScaling
+from gnn_pl.data.rows import Rows
+
+MIRROR = "https://s3.amazonaws.com/fast-ai-nlp/"
+CHECKSUMS = {
+    "ag_news": "9a8c300eabb45750237fcc669f61cb8a3448f3ef6f6098e1ce340e444f6872be",
+    "dbpedia": "42db5221ddedddb673a4cabcc5f3a7d869714c878bcfe4ba94b29d14aa38e417",
+    "yelp_review_full": "56006b0a17a370f1e366504b1f2c3e3754e4a3dda17d3e718a885c552869a559",
+    "yahoo_answers": "2d4277855faf8b35259009425fa8f7fe1888b5644b47165508942d000f4c96ae",
+    "sogou_news": "6b77fc935561d339b82aa552d7e31ea59eff492a494920579b3ce70604efb5c2",
+}
+FILES = ("train.csv", "test.csv")
+CURE = "Mend the file, or delete it to download it again."
+
+
+@dataclass(kw_only=True, eq=False)
+class TextData(DataModule):
+    """Documents from `train.csv` and `test.csv`: a class number from 1, then columns of text.
+
+    Args:
+        name: The data set, and its folder in `data_dir`.
+        words: How many to keep: those in the most training documents, after English stop words.
+        extra: How many pairs of neighbouring words, and rarer words, to keep beside those. By
+            default 40,000, or none if `words` is below 10,000.
+        labels: Use only so many training documents' labels, those for validation among them. The
+            other documents are `unlabelled`.
+        data_dir, val_fraction, test_fraction, split_seed: As for `DataModule`.
+        batch_size, folds, fold, class_weights: Likewise.
+
+    >>> data = TextData(data_dir="sets", name="dbpedia")  # `setup()` downloads what is missing.
+    >>> data.folder("dbpedia").as_posix()
+    'sets/dbpedia'
+    """
+
+    epochs: ClassVar[int] = 3
+
+    name: str = "ag_news"
+    words: int = 10_000
+    extra: int | None = None
+    labels: int | None = None
+    val_fraction: float = 0.05
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_choice("name", self.name, CHECKSUMS)
+        require_count("words", self.words)
+        for name, least in {"extra": 0, "labels": 10}.items():
+            if vars(self)[name] is not None:
+                require_count(name, vars(self)[name], least)
+
+    def suited_batch_size(self) -> int:
+        few = self.labels and len(self.train) < 2000
+        return min(super().suited_batch_size(), 32) if few else super().suited_batch_size()
+
+    def suited_epochs(self) -> int:
+        # Few labels need as many steps as a user's own texts get.
+        return max(self.epochs, min(400 // self.steps_per_epoch, 100) if self.labels else 0)
+
+    def _extra(self) -> int:
+        usual = MOST_EXTRA * (self.words >= MOST_WORDS and self.rules_revision > 2)
+        return usual if self.extra is None else self.extra
+
+    def read(self) -> tuple[Rows, Rows]:
+        folder, url = self.folder(self.name), f"{MIRROR}{self.name}_csv.tgz"
+        download_members(folder, FILES, url, CHECKSUMS[self.name], optional=["classes.txt"])
+        labels: dict[str, list[int]] = {name: [] for name in FILES}
+        documents = chain(*(self._documents(folder / name, labels[name]) for name in FILES))
+        counted = count_english_words(documents, LEAST_ROWS * bool(self._extra()))
+        y = np.concatenate(list(labels.values())) - 1
+        inputs = Inputs(tuple(counted.names), "words")
+        rows = Rows(counted.x, y, inputs, Task("classes", _class_names(folder, y)))
+        cut = len(labels[FILES[0]])
+        train = rows.take(slice(cut))
+        if self.labels and self.labels < cut:
+            known = np.random.default_rng(self.split_seed).permutation(cut) < self.labels
+            train, self.unlabelled = train.take(known), train.take(~known)
+        return train, rows.take(slice(cut, None))
+
+    def fit_inputs(self, train: Rows) -> Callable[[Rows], Rows]:
+        seen = train.without_copies()
+        seen = seen.joined(self.unlabelled) if self.unlabelled else seen
+        counted = Counted(seen.x, seen.inputs.names)
+        words = tuple(counted.vocabulary(self.words, self._extra(), self.rules_revision))
+        if not words:
+            raise InputError(
+                f"The vocabulary is empty: the training documents in {self.folder(self.name)} hold "
+                "only stop words. Check that the text follows the class number on each line."
+            )
+        return lambda rows: replace(
+            rows, x=Counted(rows.x, rows.inputs.names).only(words), inputs=Inputs(words, "words")
+        )
+
+    def fit_preprocessor(self, train: Rows) -> Preprocessor:
+        scaling = CountScaling.fit((train.joined(self.unlabelled) if self.unlabelled else train).x)
+        words = EnglishWords("text", list(train.inputs.names), scaling.rarity)
+        return Preprocessor(scaling=scaling, columns=[words])
+
+    def _documents(self, path: Path, labels: list[int]) -> Iterator[str]:
+        for label, text in read_documents(path):
+            labels.append(label)
+            # A line break is written as \n, except in AG News, where it is a lone backslash.
+            yield text if self.name == "ag_news" else text.replace("\\n", " ")
+
+
+def read_documents(path: Path) -> Iterator[tuple[int, str]]:
+    """Each row's class number and text. Blank rows are skipped."""
+    csv.field_size_limit(2**31 - 1)
+    found = False
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        reader = csv.reader(file, strict=True, skipinitialspace=True)
+        try:
+            for label, *text in (row for row in reader if "".join(row).strip()):
+                if not (text and re.fullmatch(r"0*[1-9][0-9]{0,3}", label.strip())):
+                    raise InputError(
+                        f"Line {reader.line_num} of {path} starts with {label[:30]!r}. A row is a "
+                        f"class number from 1, a comma, and text. There is no header. {CURE}"
+                    )
+                found = True
+                yield int(label), " ".join(text)
+        except UnicodeDecodeError as error:
+            raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+        except csv.Error as error:
+            raise InputError(
+                f"Line {reader.line_num} of {path} is cut off, or is not comma-separated "
+                f"({error}). {CURE}"
+            ) from error
+    if not found:
+        raise InputError(f"{path} has no rows. {CURE}")
+
+
+def _class_names(folder: Path, y: np.ndarray) -> tuple[str, ...]:
+    path, classes = folder / "classes.txt", y.max() + 1
+    if not path.exists():
+        return tuple(str(number + 1) for number in range(classes))
+    lines = path.read_text("utf-8-sig", errors="replace").splitlines()
+    names = tuple(line.strip() for line in lines if line.strip())
+    if len(names) < classes:
+        raise InputError(
+            f"{path} names {len(names)} classes, but a row has class {classes}. {CURE}"
+        )
+    return names

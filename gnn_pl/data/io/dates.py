@@ -1,0 +1,153 @@
+"""Reading dates as people write them: 2024-03-01, 1.3.2024, 3/1/24 and 1 March 2024 14:00."""
+
+import re
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow as pa
+from dateutil import parser
+
+from gnn_pl import _compat
+from gnn_pl.core.errors import InputError
+from gnn_pl.data.io.cells import Cells, is_text
+from gnn_pl.data.io.spelling import NUMERIC_GAPS
+
+_MONTH = f"({'|'.join(name for names in parser.parserinfo.MONTHS for name in names)})\\.?"
+_YEAR_LAST = re.compile(r"(\d{1,2})([-/.]) ?(\d{1,2})\2 ?(\d{4}|\d{2})($|[ ,T])")
+_DATE = re.compile(
+    rf"{_YEAR_LAST.pattern}|\d{{4}}[-/.]\d\d?[-/.]\d\d?($|[ T])|\d{{4}}-(0\d|1[012])$"
+    rf"|([a-z]+,? )?(\d+\w*\.?[- /]?{_MONTH}|{_MONTH}[- /]\d+\w*),?[- /]?\d{{2,4}}\b",
+    re.IGNORECASE,
+)
+# Months such as "1939, May", "1939-May-03" and "May, 1939".
+_WITH_MONTH = re.compile(
+    rf"\d{{4}},?[- /]?{_MONTH}($|[- /]\d\d?\b)|{_MONTH}, \d{{4}}$", re.IGNORECASE
+)
+_SECONDS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_DAY = 86_400
+_NAMED_OFFSET = re.compile(r"(?:GMT|UTC|(?<=\d )) ?([-+]\d[\d:]*)(?: \(.*\))?$", re.IGNORECASE)
+# Hours from UTC. CST, BST, IST and others are left out: each names several zones.
+_ZONES = {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "WET": 0}
+_ZONES |= {"WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "KST": 9, "AEST": 10}
+
+
+class _Centuries(parser.parserinfo):
+    """dateutil's own choice follows the clock, so a stored model's answers would drift."""
+
+    def convertyear(self, year: int, century_specified: bool = False) -> int:
+        if year > 99 or century_specified:
+            return year
+        if 35 <= year < 50:
+            raise ValueError("The century is in doubt.")
+        return year + (2000 if year < 35 else 1900)
+
+
+_PARSER = parser.parser(_Centuries())
+
+
+def look_like_dates(texts: list[str], revision: int = _compat.REVISION) -> np.ndarray:
+    forms = (_DATE, _WITH_MONTH) if revision > 3 else (_DATE,)
+    return np.array([any(form.match(text) for form in forms) for text in texts], bool)
+
+
+def is_date(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_date(kind) or pa.types.is_timestamp(kind))
+
+
+def read_dates(cells: Cells, name: str) -> np.ndarray:
+    """Days since 1970, with NaN for gaps. A time without a zone is taken as UTC."""
+    column = cells[name]
+    if is_date(column.type):
+        return _days(column)
+    if is_text(column):
+        try:
+            column[:100].cast(pa.timestamp("us"))  # Arrow is slow to fail on a long column.
+            texts, places = cells.distinct(name, NUMERIC_GAPS)
+            return np.r_[_days(pa.array(texts, pa.string())), np.nan][places]
+        except pa.ArrowInvalid:
+            pass  # They are not all ISO dates.
+    texts, places = cells.distinct(name, NUMERIC_GAPS)
+    day_first, days = _day_first(cells, name, texts), []
+    for place, text in enumerate(texts):
+        try:
+            days.append(_parse(text, day_first, cells.known.revision) / _DAY)
+        except (ValueError, OverflowError) as error:
+            raise cells.refusal(
+                name,
+                (places == place).argmax(),
+                "which is not a date like the others, or needs its century, or its zone's offset. "
+                "Mend it, or add it to data.missing, or the column to data.categorical or "
+                "data.ignore.",
+            ) from error
+    return np.array([*days, np.nan])[places]
+
+
+def _days(column: pa.Array) -> np.ndarray:
+    if not pa.types.is_timestamp(column.type):
+        column = column.cast(pa.timestamp("us"))
+    ticks = column.cast(pa.int64()).cast(pa.float64(), safe=False)
+    return np.asarray(ticks) / _SECONDS[column.type.unit] / _DAY
+
+
+def _parse(text: str, day_first: bool, revision: int) -> float:
+    if not (_DATE.match(text) or _WITH_MONTH.match(text)):
+        raise ValueError(text)
+    numeric = _YEAR_LAST.match(text)
+    # dateutil takes GMT+9 as POSIX does, for nine hours behind, and EST as this machine does.
+    zones = None if revision < 2 else _zone
+    text = text if revision < 2 else _NAMED_OFFSET.sub(r"\1", text)
+    first = bool(numeric and day_first)
+    date = _PARSER.parse(text, default=datetime(1970, 1, 1), dayfirst=first, tzinfos=zones)
+    # dateutil swaps the day and the month when it must, where we want one order for the column.
+    if numeric and date.day != int(numeric[1 if day_first else 3]):
+        raise ValueError(text)
+    return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
+
+
+def _zone(name: str | None, offset: int | None) -> int:
+    if offset is None and name and name not in _ZONES:
+        raise ValueError(name)
+    return 3600 * _ZONES.get(name or "", 0) if offset is None else offset
+
+
+def _day_first(cells: Cells, name: str, texts: list[str]) -> bool:
+    known = cells.known
+    if cells.spelling.day_first is not None:
+        known.settled[name] = cells.spelling.day_first
+    if name not in known.settled and any(map(_YEAR_LAST.match, texts)):
+        if ("order", name) not in known.found:
+            known.found["order", name] = _order_of_file(cells, name)
+        return bool(known.found["order", name])
+    return bool(known.settled.get(name, True))
+
+
+def _order_of_file(cells: Cells, name: str) -> bool:
+    """By the first date that shows it, or else as in the training file."""
+    unsure: bool | InputError | None = None
+    for block in cells.all_blocks():
+        texts, places = block.distinct(name, NUMERIC_GAPS)
+        year_first = cells.known.revision > 1 and _may_start_with_year(texts)
+        for place, match in enumerate(map(_YEAR_LAST.match, texts)):
+            if not match:
+                continue
+            if (match[2] == "-" or year_first) and len(match[4]) == 2 and name not in cells.usual:
+                why = "which could start with the year. Write it in full, or set data.day_first."
+                raise block.refusal(name, (places == place).argmax(), why)
+            if max(int(match[1]), int(match[3])) > 12:
+                return bool(cells.known.settled.setdefault(name, int(match[1]) > 12))
+            if unsure is None and match[2] == ".":  # Dots are only written with the day first.
+                unsure = True
+            elif unsure is None and int(match[1]) != int(match[3]) and name not in cells.usual:
+                why = "which could have the day or the month first. Set data.day_first."
+                unsure = block.refusal(name, (places == place).argmax(), why)
+    if isinstance(unsure, InputError):
+        raise unsure
+    return unsure or bool(cells.usual.get(name, True))
+
+
+def _may_start_with_year(texts: list[str]) -> bool:
+    """In dates such as 21/03/30, the last part runs through a month, and the first hardly moves."""
+    parts = [(int(m[1]), int(m[3]), int(m[4])) for m in map(_YEAR_LAST.match, texts) if m]
+    first, middle, last = map(set, zip(*parts, strict=True)) if parts else ({0}, {0}, {0})
+    is_month = 28 <= max(last) <= 31 and len(last) >= max(2 * len(first), 10)
+    return is_month and max(middle) <= 12 and min(first) < 28 and max(first) > 12

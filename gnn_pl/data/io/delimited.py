@@ -1,0 +1,225 @@
+"""Reading text whose cells are set apart by commas, semicolons, tabs, pipes or spaces.
+
+Python's `csv` decides what a file means, strictly. Arrow is several times as fast, but it forgives
+stray quotation marks, so it gets only blocks that are too plain to be read in two ways.
+"""
+
+import csv
+import gzip
+import io
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import Any, TextIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from gnn_pl.core.errors import InputError
+from gnn_pl.data.io.cells import Cells, Header
+from gnn_pl.data.io.header import find_separator
+from gnn_pl.data.io.request import Numbered, Request, Sample, block_rows, trimmed
+from gnn_pl.data.io.spelling import SEPARATORS
+from gnn_pl.data.io.summaries import NOTE
+
+_WIDEST_FOR_ARROW = 5000  # It spends more on each column than it saves beyond.
+LONGEST_LINE = 2**25  # Characters.
+_BLOCK_CHARACTERS = 2**25
+
+
+def with_separator(request: Request) -> Request:
+    def using(separator: str) -> Request:
+        return replace(request, spelling=replace(request.spelling, separator=separator))
+
+    if request.spelling.separator:
+        return request
+    samples = {name: [row for _, row in _sample(using(name)).rows] for name in SEPARATORS}
+    return using(find_separator(samples, request.names))
+
+
+def all_rows(request: Request) -> Iterator[Numbered]:
+    with opened(request) as file:
+        yield from _rows(request, _Lines(file))
+
+
+def delimited_blocks(request: Request) -> Iterator[Cells]:
+    if not (sample := _sample(request)).rows:
+        return
+    header, first = request.locate(sample)
+    with opened(request) as file:
+        source = _Lines(file)
+        # A stray quotation mark in the header can swallow rows, so that is read strictly too.
+        list(islice(_rows(request, source), first))
+        length = np.mean([sum(map(len, row)) + len(row) for _, row in sample.rows])
+        size = min(int(block_rows(len(header.names)) * length), _BLOCK_CHARACTERS)
+        lone = len(header.names) == 1 and request.revision > 1
+        while text := file.read(size) + file.readline():
+            end = source.read + _count_lines(text)
+            if columns := _plain_columns(request, text, end - source.read, header):
+                yield Cells(header, columns, np.arange(source.read, end) + 1)
+                source.read = end
+            else:  # A quoted cell may go on past the block's last line.
+                source = _Lines(chain(io.StringIO(text, newline=""), file), source.read)
+                if block := _block(
+                    request, _rows(request, source, last_line=end, lone=lone), header
+                ):
+                    yield block
+
+
+def _count_lines(text: str) -> int:
+    lone_returns = text.count("\r") - text.count("\r\n") if "\r" in text else 0
+    return text.count("\n") + lone_returns + (text[-1] not in "\r\n")
+
+
+@dataclass
+class _Lines:
+    """A file's lines, and how many have been read."""
+
+    lines: Iterable[str]
+    read: int = 0
+    last: str = ""
+
+    def __iter__(self) -> Iterator[str]:
+        for line in self.lines:
+            self.read += 1
+            self.last = line
+            yield line
+
+
+def _plain_columns(
+    request: Request, text: str, lines: int, header: Header
+) -> dict[str, Any] | None:
+    """The columns, if each line is one full row, with no spaces or quotes out of place."""
+    separator, quotes = SEPARATORS[str(request.spelling.separator)], request.spelling.quotes
+    if separator == " " or len(header.names) > _WIDEST_FOR_ARROW or text[0] == "\ufeff":
+        return None
+    whole = pa.array([text], pa.large_string())
+    if quotes and '"' in text:
+        apart = rf"\r\n\x{ord(separator):02x}"
+        cell = rf'("([^"\r\n]|"")*"|[^"{apart}]*)'
+        if not pc.match_substring_regex(whole, rf"\A{cell}([{apart}]{cell})*\z")[0].as_py():
+            return None
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(whole[0].as_buffer()),
+            pyarrow.csv.ReadOptions(column_names=list(header.names), block_size=2**22),
+            pyarrow.csv.ParseOptions(delimiter=separator, quote_char='"' if quotes else False),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False, column_types=dict.fromkeys(header.names, pa.string())
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    padded = " " in text and any(pc.any(pc.starts_with(c, " ")).as_py() for c in table.columns)
+    if len(table) != lines or padded or _has_blank_row(table):
+        return None
+    return dict(zip(header.names, table.columns, strict=True))
+
+
+def _has_blank_row(table: pa.Table) -> bool:
+    blank = np.ones(len(table), bool)
+    for column in table.columns:
+        blank &= np.asarray(pc.equal(pc.utf8_trim_whitespace(column), ""))
+        if not blank.any():
+            return False
+    return True
+
+
+def _block(request: Request, rows: Iterable[Numbered], header: Header) -> Cells | None:
+    # One flat list: a list for each row would keep the garbage collector busy.
+    cells, lines, width = list[str](), list[int](), len(header.names)
+    for line, row in rows:
+        if len(row) == 1 < width and NOTE.match(row[0]):
+            request.say("Row %d of %s is a note, and is skipped.", line, request.path.name)
+            continue
+        if len(row) != width and not len(trimmed(row)) <= width < len(row):
+            raise InputError(
+                f"Row {line} of {request.path} has {len(row)} cells, and the header has {width}. "
+                f"Mend the row, or check data.separator={request.spelling.separator}."
+            )
+        cells += row if len(row) == width else row[:width]
+        lines.append(line)
+    if not (height := len(lines)):
+        return None
+    flat = pa.array(cells, pa.string()).take(np.arange(len(cells)).reshape(-1, width).T.ravel())
+    columns = {name: flat.slice(i * height, height) for i, name in enumerate(header.names)}
+    return Cells(header, columns, np.array(lines))
+
+
+def _sample(request: Request) -> Sample:
+    comments: list[bool] = []
+
+    def rows(source: _Lines) -> Iterator[Numbered]:
+        for line, row in _rows(request, source, strict=False):
+            # Between spaces, a row has lost the # that its line starts with.
+            start = source.last.lstrip() if request.revision > 3 else row[0]
+            comments.append(request.revision > 1 and "#" in (start[:1], row[0][:1]))
+            yield line, row
+
+    with opened(request) as file:
+        return request.sample(rows(_Lines(file)), lambda: comments[-1])
+
+
+def _rows(
+    request: Request,
+    source: _Lines,
+    strict: bool = True,
+    last_line: float = np.inf,
+    lone: bool = False,
+) -> Iterator[Numbered]:
+    """Each row that is not blank, and starts by `last_line`. In a `lone` column, "" is a gap."""
+    spelling, line, lines = request.spelling, source.read + 1, iter(source)
+    if spelling.separator == "space":
+        # NumPy writes its header behind a #.
+        lines = (text.replace("\t", " ").strip().removeprefix("# ") + "\n" for text in lines)
+    csv.field_size_limit(LONGEST_LINE)
+    reader = csv.reader(
+        lines,
+        delimiter=SEPARATORS[str(spelling.separator)],
+        quoting=csv.QUOTE_MINIMAL if spelling.quotes else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=strict,
+    )
+    try:
+        for row in reader:
+            if any(map(str.strip, row)) or (lone and source.last.strip() == '""'):
+                yield line, row
+            if (line := source.read + 1) > last_line:
+                return
+    except csv.Error as error:
+        raise InputError(
+            f"Row {line} of {request.path} has a stray quotation mark, or is cut off. Mend it, or "
+            "set data.quotes=false if no cell is quoted."
+        ) from error
+
+
+class _ShortLines(io.TextIOWrapper):
+    """Refuses an overlong line before it has filled the memory."""
+
+    def readline(self, size: int = -1) -> str:  # type: ignore[override]
+        if len(line := super().readline(LONGEST_LINE + 1)) > LONGEST_LINE:
+            raise InputError(
+                f"{self.name} has a line of over {LONGEST_LINE:,} characters, which is the limit. "
+                "Check that it is a table, with a line for each row."
+            )
+        return line
+
+
+@contextmanager
+def opened(request: Request) -> Iterator[TextIO]:
+    path, encoding = request.path, request.spelling.encoding
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with _ShortLines(opener(path, "rb"), encoding, newline="") as file:
+            yield file
+    except UnicodeError as error:
+        raise InputError(
+            f"{path} is not {encoding.removesuffix('-sig')} text. Save it as CSV in UTF-8, or set "
+            "data.encoding. Excel on Windows writes cp1252 or utf-16."
+        ) from error
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is cut off, or is not a gzip file. Save it again.") from error

@@ -1,0 +1,82 @@
+"""Reading a table's labels, and its target columns as a task asks for them."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gnn_pl import _compat
+from gnn_pl.core.errors import InputError, some
+from gnn_pl.core.privacy import unnamed_class
+from gnn_pl.core.tasks.classes import require_few_classes
+from gnn_pl.data.io.cells import Cells
+from gnn_pl.data.io.numbers import read_numbers
+from gnn_pl.data.io.spelling import FLAGS, are_flags, folded
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Targets:
+    """The `TargetColumns` of a table, which may come in several parts."""
+
+    parts: Sequence[Cells]
+
+    def numbers(self, name: str) -> np.ndarray:
+        return np.concatenate([read_numbers(cells, name) for cells in self.parts])
+
+    def classes(self, name: str) -> tuple[str, ...]:
+        """Each in its commonest spelling."""
+        classes = list(counts := spellings(name, self.parts))
+        require_few_classes(len(classes))
+        if lone := [label for label in classes if counts[label] == 1]:
+            log.warning("These classes have a single row, and may be misspelt: %s.", some(lone))
+        numbered = all(label.isdecimal() for label in classes)
+        return tuple(sorted(classes, key=lambda c: (int(c) if numbered else 0, folded(c))))
+
+    def answers(self, name: str) -> tuple[str, str]:
+        """Of two words that are not yes and no, the rarer is yes."""
+        labels = [label for label, _ in spellings(name, self.parts).most_common()]
+        if len(labels) > 2:
+            raise InputError(
+                f'With data.task=labels, "{name}" must have two values, not {len(labels)}.'
+            )
+        if are_flags(labels) or _compat.were_flags(labels, self.parts[0].known.revision):
+            meaning = {FLAGS[folded(label)]: label for label in labels}
+            return meaning.get(0, "0"), meaning.get(1, "1")
+        no, yes = [*labels, f"not {labels[0]}"][:2]
+        return no, yes
+
+    def places(self, name: str, labels: Sequence[str]) -> np.ndarray:
+        return np.concatenate([_places(cells, name, labels) for cells in self.parts])
+
+
+def spellings(name: str, parts: Sequence[Cells]) -> Counter[str]:
+    """How many rows each label has, under its commonest spelling."""
+    written = Counter[str]()
+    for cells in parts:
+        texts, places = cells.distinct(name)
+        written.update(dict(zip(texts, np.bincount(places[places >= 0]).tolist(), strict=True)))
+    chosen, counts, merged = dict[str, str](), Counter[str](), []
+    for text, count in written.most_common():
+        if (first := chosen.setdefault(parts[0].folding(name)(text), text)) != text:
+            merged.append(f'"{text}" as "{first}"')
+        counts[first] += count
+    if merged:
+        log.info('In "%s", these count alike (see data.verbatim): %s.', name, some(merged, 5))
+    return counts
+
+
+def _places(cells: Cells, name: str, labels: Sequence[str]) -> np.ndarray:
+    """Each row's place among `labels`, or -1 for a gap."""
+    fold = cells.folding(name)
+    known = {fold(label): place for place, label in enumerate(labels)}
+    texts, places = cells.distinct(name)
+    unnamed = unnamed_class(labels)  # It stands for any label that too few training rows had.
+    for place, text in enumerate(texts):
+        if fold(text) not in known and unnamed is None:
+            why = f"which is not one of the model's labels: {', '.join(labels)[:200]}."
+            raise cells.refusal(name, (places == place).argmax(), why)
+    return np.array([*(known.get(fold(text), unnamed) for text in texts), -1])[places]

@@ -1,0 +1,119 @@
+"""Finding the rows within a table that sum up a stretch of it, as a spreadsheet's subtotals do.
+
+A label alone proves nothing, since an operation may be "subtotal" and a loss "total". A row is left
+out only if its numbers are the sums, or the means, of the rows that it stands under or above.
+"""
+
+import logging
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from gnn_pl.core.errors import InputError
+from gnn_pl.data.io.cells import Cells, Known, is_text
+from gnn_pl.data.io.numbers import read_numbers
+from gnn_pl.data.io.request import Request
+from gnn_pl.data.io.spelling import folded
+
+_SUMS = "(sub|sous|sotto|grand)?[- ]?tota(l|ls|le|al)|sum|(zwischen)?summe|gesamt|ergebnis|somme"
+_MEANS = "averages?|avg|means?|mittelwert|moyenne|promedio"
+_LABEL = rf"(?i)(^|[^\pL])({_SUMS}|{_MEANS}|итого)($|[^\pL])|小計|小计|合計|合计|总计|平均"
+_COLUMNS_CHECKED = 12
+_MOST_LABELLED = 1_000_000  # More are a category's rows.
+log = logging.getLogger(__name__)
+
+
+def without_subtotals(blocks: Callable[[], Iterable[Cells]], request: Request) -> Iterator[Cells]:
+    """The table's blocks without its subtotals. `blocks` is called again if any row may be one."""
+    lines = None
+    for block in blocks():
+        if lines is None and (_labels(block) != "").any():
+            lines = _subtotal_lines(blocks(), request)
+            if len(lines) and not request.quiet:
+                message = "%d rows of %s are subtotals or totals, from row %d on, and are left out."
+                log.warning(message, len(lines), request.path.name, lines[0])
+        if lines is not None and len(lines):
+            block = block.where(~np.isin(block.lines, lines))
+        if len(block):
+            yield block
+
+
+def _labels(block: Cells) -> np.ndarray:
+    """`(rows,)`, each row's cell that names a sum or a mean, or an empty string."""
+    labels = np.full(len(block), "", object)
+    for name in islice((name for name in block.columns if is_text(block[name])), _COLUMNS_CHECKED):
+        column = block[name]
+        if _holds_numbers(column):
+            continue
+        short = pc.less(pc.binary_length(column), 60)
+        found = np.asarray(
+            pc.and_(short, pc.match_substring_regex(column, _LABEL)).fill_null(False)
+        )
+        labels[found] = column.filter(found).to_pylist()
+    return labels
+
+
+def _holds_numbers(column: Any) -> bool:
+    """A quick way past most columns: every cell starts as a number does, and has no space."""
+    starts_as_number = (pc.max(column).as_py() or "") < ":"
+    return starts_as_number and not pc.any(pc.match_substring(column, " ")).as_py()
+
+
+def _subtotal_lines(blocks: Iterable[Cells], request: Request) -> np.ndarray:
+    lines, labels, own, above, total = [], list[str](), [], [], np.zeros((1, 1))
+    for block in blocks:
+        block = replace(block, spelling=request.spelling, known=Known(request.revision))
+        named = (found := _labels(block)) != ""
+        values = _numbers(block, named, request)
+        # Running sums, and running counts of the cells and of the rows that they are of.
+        plain = np.where(named[:, None], np.nan, values)
+        running = total + np.c_[np.nan_to_num(plain), ~np.isnan(plain), ~named].cumsum(0)
+        total = running[-1:]
+        lines += block.lines[named].tolist()
+        labels += map(folded, found[named])
+        own.append(values[named])
+        above.append(running[named])
+        if len(lines) > _MOST_LABELLED:
+            return np.zeros(0, int)
+    edges = np.vstack([0 * total, *above, total])
+    before, after = np.diff(edges, axis=0)[:-1], np.diff(edges, axis=0)[1:]
+    is_mean = np.array([bool(re.search(f"{_MEANS}|平均", label)) for label in labels])
+    fits = [_sums_up(np.vstack(own), part, is_mean) for part in (before, after, edges[1:-1], total)]
+    proven, tested = np.any(fits, axis=0), before[:, -1] + after[:, -1] >= 2
+    # Rows that only close the table are left to `without_summaries`.
+    within = edges[1:-1, -1] < total[0, -1]
+    if not (proven & within).any() or proven[tested].sum() < 0.6 * tested.sum():
+        return np.zeros(0, int)
+    alike = {label for label, is_proven in zip(labels, proven, strict=True) if is_proven}
+    plain_words = [label in alike or bool(re.fullmatch(_SUMS, label)) for label in labels]
+    return np.array(lines)[proven | plain_words]
+
+
+def _numbers(block: Cells, named: np.ndarray, request: Request) -> np.ndarray:
+    """`(rows, columns)` of the first columns and the targets, with NaN where there is no number."""
+    asked = filter(None, map(block.header.get, request.names[:_COLUMNS_CHECKED]))
+    names = [*islice(block.columns, 2 * _COLUMNS_CHECKED), *asked]
+    names = [name for name in dict.fromkeys(names) if name in block.columns]
+    values = np.full((len(block), len(names)), np.nan)
+    for place, name in enumerate(names):
+        with suppress(InputError):
+            values[:, place] = read_numbers(block, name)
+    return values
+
+
+def _sums_up(own: np.ndarray, stretch: np.ndarray, is_mean: np.ndarray) -> np.ndarray:
+    """`(rows,)`, whether a third of each labelled row's numbers are its stretch's sums or means."""
+    sums, counts = np.split(stretch[:, :-1], 2, axis=1)
+    filled = (np.nan_to_num(own) != 0) & (counts > 0)
+    slack = 2e-3 * abs(own)
+    means_slack = slack + np.where(own % 1 == 0, 0, np.where(own * 10 % 1 < 1e-6, 0.051, 0.0051))
+    as_sum = filled & (abs(own - sums) <= slack)
+    as_mean = filled & (abs(own - sums / counts.clip(min=1)) <= means_slack)
+    enough = 3 * (as_sum | as_mean).sum(1) >= filled.sum(1)
+    return np.asarray(enough & np.where(is_mean, as_mean.any(1), as_sum.any(1)))

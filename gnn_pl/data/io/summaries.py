@@ -1,0 +1,136 @@
+"""Telling the totals and means that close a table from its last real rows."""
+
+import logging
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from gnn_pl import _compat
+from gnn_pl.core.errors import InputError
+from gnn_pl.data.io.cells import Cells, Known, is_text, joined
+from gnn_pl.data.io.numbers import look_like_numbers, read_numbers
+from gnn_pl.data.io.request import Request
+from gnn_pl.data.io.spelling import folded
+
+MOST_SUMMARIES = 12
+_COLUMNS_CHECKED = 12
+_Statistic = Callable[..., Any]
+_TOTAL = "(grand |sub)?totals?|totale|summ?e?|suma|somme|gesamt|totaal|合計|合计|总计|итого"
+_STATISTICS: dict[str, tuple[_Statistic, ...]] = {
+    _TOTAL: (np.sum, np.mean, len),
+    "means?|averages?|avg|mittelwert|moyenne|media|promedio|平均": (np.mean,),
+    r"s\.?d|st(an)?d(ard)?\.? ?(dev(iation)?)?|stdev": (np.std, partial(np.std, ddof=1)),
+    r"s\.?e(\.?m)?|std\.? err(or)?": (lambda x: np.std(x, ddof=1) / len(x) ** 0.5,),
+    "var(iance)?": (np.var, partial(np.var, ddof=1)),
+    "median|50%": (np.median,),
+    "25%|q1": (partial(np.percentile, q=25),),
+    "75%|q3": (partial(np.percentile, q=75),),
+    "min(imum)?": (np.min,),
+    "max(imum)?": (np.max,),
+    "count|n": (len,),
+}
+# Labels that a real row may have too, so that only their numbers can tell.
+_NAMES = re.compile(r"max|min|s[de]|n|q[13]|var|media")
+_LOOSE = re.compile(r"all|overall|gesamt.*|(.* )?(total|sum|mean|average)( .*)?")
+NOTE = re.compile(
+    r"\(\d[\d,]* rows?\b|\x1a|(sources?|notes?|quelle) ?:|[*#]+ ?\w+ \w", re.IGNORECASE
+)
+log = logging.getLogger(__name__)
+
+
+def without_summaries(end: Cells, whole: Callable[[], Iterable[Cells]], request: Request) -> Cells:
+    """The table's `end`, less its closing summaries. `whole` reads all of its blocks again."""
+    labels: dict[int, tuple[str, str]] = {}
+    for row in range(len(end) - 1, max(len(end) - 1 - MOST_SUMMARIES, 0), -1):
+        name = next((name for name, column in end.columns.items() if column[row].as_py()), "")
+        if request.revision > 2:  # A total's label may stand in any column, among its sums.
+            texts = islice((n for n in end.columns if is_text(end[n])), _COLUMNS_CHECKED)
+            words = {n: _word(str(end[n][row].as_py())) for n in texts}
+            name = next((n for n in words if re.fullmatch(_TOTAL, words[n])), name)
+        label = str(end[name][row].as_py()) if name else ""
+        if not (name and (_statistics(label) or _is_note(end, row, label))):
+            break
+        labels[row] = name, label
+    if not labels:
+        return end
+    names = [*dict.fromkeys([*(name for name, _ in labels.values()), *end.columns])]
+    names = names[:_COLUMNS_CHECKED]
+    table = joined([replace(b, columns={name: b.columns[name] for name in names}) for b in whole()])
+    table = replace(table, known=Known())  # Nothing that is found out here should stick.
+    offset, kept = len(table) - len(end), len(end)
+    if request.revision < 2:
+        name, label = labels[len(end) - 1]
+        kept -= _compat.is_total(folded(label), label in table[name][:-1].to_pylist())
+        return end.take(slice(kept))
+    # A label that occurs higher up is a label like any other.
+    seen = {name: set(table.labels(name)[: offset + min(labels)]) for name, _ in labels.values()}
+    for row, (name, label) in sorted(labels.items()):
+        above, last = (
+            table.take(slice(offset + row)),
+            table.take(slice(offset + row, offset + row + 1)),
+        )
+        if _is_note(end, row, label) or (
+            folded(label) not in seen[name] and _summarizes(last, above, name, label)
+        ):
+            kept = row
+            break
+    if not request.quiet:
+        if left_out := [label for row, (_, label) in sorted(labels.items()) if row >= kept]:
+            log.warning(
+                "The closing rows %s are summaries or notes, so they are left out.", left_out
+            )
+        elif (word := folded((last_label := labels[len(end) - 1])[1])) not in seen[
+            last_label[0]
+        ] and not _NAMES.fullmatch(word):
+            message = 'The last row starts with "%s". Its numbers sum up nothing, so it stays.'
+            log.warning(message, last_label[1])
+    return end.take(slice(kept))
+
+
+def _is_note(cells: Cells, row: int, label: str) -> bool:
+    filled = (column[row].as_py() not in (None, "") for column in cells.columns.values())
+    return bool(NOTE.match(label)) and len(cells.columns) > 1 and sum(filled) == 1
+
+
+def _word(label: str) -> str:
+    return re.sub(r":| ?\(.*\)$", "", folded(label))
+
+
+def _statistics(label: str) -> tuple[_Statistic, ...]:
+    word = _word(label)
+    loose = (np.sum, np.mean) if _LOOSE.fullmatch(word) else ()
+    return next((found for key, found in _STATISTICS.items() if re.fullmatch(key, word)), loose)
+
+
+def _summarizes(row: Cells, above: Cells, name: str, label: str) -> bool:
+    """Its label stands among numbers, its numbers are that statistic, or it is mostly empty."""
+    if look_like_numbers(above.distinct(name)[0][:1000]).all():
+        return True
+    matches, emptied = [], []
+    for other in (other for other in above.columns if other != name):
+        try:
+            cell = row.strings(other)[0]
+            if (above.distinct(other)[1] >= 0).all():
+                emptied.append(not cell)
+            values, (value,) = read_numbers(above, other), read_numbers(row, other)
+        except InputError:
+            continue
+        if len(values := values[~np.isnan(values)]) > 1 and not np.isnan(value):
+            # It may be rounded to the digits that it shows.
+            digits = len(decimals[1]) if (decimals := re.search(r"[.,](\d+)", cell)) else 0
+            slack = 0.51 * 10.0**-digits + 1e-3 * abs(value)
+            matches.append(any(abs(f(values) - value) <= slack for f in _statistics(label)))
+    word = _word(label)
+    if _NAMES.fullmatch(word) or not any(re.fullmatch(key, word) for key in _STATISTICS):
+        return (
+            len(above) > 4
+            and len(matches) > 0
+            and all(matches)
+            and (len(matches) > 1 or any(emptied))
+        )
+    return bool((matches and np.mean(matches) >= 0.5) or (emptied and np.mean(emptied) >= 0.5))

@@ -1,0 +1,69 @@
+"""Writing tables, in which a user's text stays text."""
+
+import csv
+import io
+from collections.abc import Iterable
+from itertools import chain
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import parquet
+
+from gnn_pl.core.errors import InputError
+from gnn_pl.core.files import write_whole
+from gnn_pl.core.ownership import write_output
+from gnn_pl.data.io.files import PARQUET
+
+_FORMULA = r"^[\t\r\n]|^\s*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]"
+_NUMBER = r"^ *[-+](\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)? *$"
+
+
+def write_table(path: Path | str, blocks: Iterable[pa.Table], command: str | None = None) -> int:
+    """Parquet is verbatim. In CSV, text that a spreadsheet would run gets a `'` before it.
+
+    Args:
+        command: The command whose output this is. Only its earlier output may then be replaced.
+            Leave it out inside a run's folder, which the run has claimed.
+
+    Returns:
+        The number of rows.
+    """
+    path, blocks = Path(path).expanduser(), iter(blocks)
+    suffix = path.suffix.lower()
+    if suffix not in (".csv", ".tsv", *PARQUET):
+        raise InputError(f"The name of the output, {path}, must end in .csv, .tsv or .parquet.")
+    with write_output(path, command) if command else write_whole(path) as file:
+        first, rows = next(blocks), 0
+        if suffix not in PARQUET:
+            return _write_csv(file, chain([first], blocks), "\t" if suffix == ".tsv" else ",")
+        with parquet.ParquetWriter(file, first.schema) as writer:
+            for block in chain([first], blocks):
+                writer.write_table(block)
+                rows += len(block)
+    return rows
+
+
+def _write_csv(file: BinaryIO, blocks: Iterable[pa.Table], separator: str) -> int:
+    rows = 0
+    for number, block in enumerate(blocks):
+        text = io.StringIO()
+        writer = csv.writer(text, delimiter=separator)
+        if number == 0:
+            writer.writerow(_escaped(pa.array(block.column_names)))
+        writer.writerows(zip(*map(_escaped, block.columns), strict=True))
+        file.write(text.getvalue().encode())
+        rows += len(block)
+    return rows
+
+
+def _escaped(column: Any) -> list[str | None]:
+    try:
+        text = column.cast(pa.string())
+    except pa.ArrowException:  # Bytes, lists and the like.
+        text = pa.array([None if v is None else str(v) for v in column.to_pylist()], pa.string())
+    if not pa.types.is_floating(column.type):
+        runs = pc.and_not(*(pc.match_substring_regex(text, p) for p in (_FORMULA, _NUMBER)))
+        text = pc.if_else(runs, pc.utf8_replace_slice(text, 0, 0, "'"), text)
+    return list(text.to_pylist())

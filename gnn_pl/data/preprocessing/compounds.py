@@ -1,0 +1,160 @@
+"""A column of molecules, which becomes their descriptors and the counts of their fragments."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnn_pl import _compat
+from gnn_pl.core.errors import require_extra, some
+from gnn_pl.data.io.cells import Cells
+from gnn_pl.data.preprocessing.columns import Column
+from gnn_pl.data.preprocessing.counted import FRAGMENT, Counted
+from gnn_pl.data.preprocessing.doubts import Doubt
+from gnn_pl.data.preprocessing.scaling import StandardScaling, signed_log
+from gnn_pl.data.preprocessing.similarity import Described, similarities
+
+REJECTED = "molecule_rejected"
+FAR = 0.3  # Of Tanimoto's similarity. Below it, two molecules seldom act alike.
+_MOST_KNOWN = 100_000
+
+
+@dataclass(eq=False)
+class Molecule(Column):
+    """RDKit's descriptors and common fragments, from SMILES. A rejected one is encoded as 0.
+
+    Args:
+        rdkit: The version that the training rows were described with.
+        probe: What that version gave each feature, summed over a few molecules.
+        labels, patterns: Each feature's name for a reader, and its SMARTS if it has any.
+        known: The training molecules' fingerprints. They are stored beside the checkpoint, which
+            may be shared without them.
+        far_share: The share of them that are far from all of the others.
+        known_hash: Of `known`, by which the checkpoint recognises its own.
+    """
+
+    kind = "molecules"
+    has_parts = True
+
+    features: list[str]
+    mean: Tensor
+    scale: Tensor
+    rdkit: str | None = None
+    probe: tuple[float, ...] = ()
+    labels: tuple[str, ...] = ()
+    patterns: tuple[str, ...] = ()
+    known: Tensor | None = None
+    far_share: float = 0
+    known_hash: str = ""
+
+    def __post_init__(self) -> None:
+        from gnn_pl.data.preprocessing import molecules
+
+        self.rdkit, self.probe = molecules.VERSION, molecules.probe(self.features)
+
+    @staticmethod
+    def parse(cells: Cells, name: str, cache_dir: Path | None = None) -> Described:
+        require_extra("chem", "rdkit")
+        from gnn_pl.data.preprocessing.molecules import describe_molecules
+
+        records = cells.text(name).fill_null("").to_pylist()
+        revision = cells.known.revision
+        x, names = describe_molecules(records, cache_dir, revision > 2, revision)
+        x.data = signed_log(x.data).astype(np.float32)
+        return Described(x, names, np.array(records, object), revision)
+
+    @classmethod
+    def parse_for_training(cls, cells: Cells, name: str, cache_dir: Path | None) -> Counted:
+        values = cls.parse(cells, name, cache_dir)
+        if values.empty.all():
+            raise cells.refusal(name, 0, "and RDKit reads none of it as SMILES. Check data.smiles.")
+        return values
+
+    @classmethod
+    def fit(cls, name: str, values: Counted, revision: int = _compat.REVISION) -> Self | None:
+        if values.empty.all():
+            return None
+        features = values.descriptors_and_common_fragments(0.02, revision)
+        x = values.dense(features)
+        mean = torch.from_numpy(x).nanmean(0, dtype=torch.float64).nan_to_num()
+        fitted = StandardScaling.fit(x := np.where(np.isnan(x), mean.float().numpy(), x))
+        fitted = fitted.made_safe(x) if revision > 3 else fitted
+        return cls(name, features, fitted.mean, fitted.scale)
+
+    def meet(self, seen: Described, labelled: int) -> None:
+        """Name the fragments by what they are in these molecules, and remember the first few."""
+        self.labels, self.patterns = named_features(self.features, seen)
+        train = seen[np.arange(labelled)]
+        known = np.unique(train.fingerprints[~train.empty], axis=0)
+        known = known[np.random.default_rng(0).permutation(len(known))[:_MOST_KNOWN]]
+        far = similarities(known[:500], known, rank=2) < FAR
+        self.known, self.far_share = torch.from_numpy(known), (int(far.sum()) + 1) / (len(far) + 1)
+        self.known_hash = hashlib.sha256(known.tobytes()).hexdigest()
+
+    def inputs(self) -> list[str]:
+        return [f"{self.name}: {feature}" for feature in self.labels or self.features]
+
+    def encode(self, values: Counted) -> np.ndarray:
+        scaling = StandardScaling(self.mean, self.scale, squash=True)
+        return scaling(values.dense(self.features)).nan_to_num_().numpy()
+
+    def doubts(self, values: Described) -> Iterator[Doubt]:
+        from gnn_pl.data.preprocessing import molecules
+
+        yield Doubt("a molecule that RDKit rejects", values.empty)
+        if self.known is not None:
+            what = f"a molecule that is far from all of training's (similarity below {FAR})"
+            yield Doubt(what, self._nearest(values) < FAR, self.far_share)
+        changed = molecules.no_longer_described(self.features)
+        if self.probe and self.rdkit != molecules.VERSION:
+            same = np.isclose(self.probe, molecules.probe(self.features), rtol=1e-4, atol=1e-6)
+            changed += [name for name, kept in zip(self.features, same, strict=True) if not kept]
+        if changed := list(dict.fromkeys(changed)):
+            versions = (
+                f"RDKit {molecules.VERSION} computes otherwise than {self.rdkit or 'training did'}"
+            )
+            yield Doubt(f"features that {versions} ({some(changed, 5)})", ~values.empty)
+
+    def notes(self, values: Described) -> dict[str, np.ndarray]:
+        from gnn_pl.data.preprocessing.molecules import fault
+
+        notes = {REJECTED: values.empty}
+        if self.labels:  # A model of release 0.1 has none.
+            pairs = zip(values.records, values.empty, strict=True)
+            notes["molecule_fault"] = np.array([fault(r) if bad else "" for r, bad in pairs], str)
+        if self.known is not None:
+            notes["nearest_similarity"] = self._nearest(values)
+        return notes
+
+    def _nearest(self, values: Described) -> np.ndarray:
+        assert self.known is not None
+        if id(self) not in values.remembered:
+            found = similarities(values.fingerprints, self.known.numpy())
+            values.remembered[id(self)] = np.where(values.empty, np.nan, found)
+        return values.remembered[id(self)]
+
+
+def named_features(features: Sequence[str], train: Described) -> tuple[tuple[str, ...], ...]:
+    """Their labels, which all differ, and their patterns."""
+    from gnn_pl.data.preprocessing.substructures import substructures
+
+    holders, asked = train.only(features).tocsc(), defaultdict(list)
+    for place, feature in enumerate(features):
+        if FRAGMENT.fullmatch(feature):
+            asked[holders.indices[holders.indptr[place]]].append(feature)
+    found: dict[str, Any] = {}
+    for row, own in asked.items():
+        found |= zip(own, substructures(train.records[row], own, train.revision), strict=True)
+    names, patterns = zip(*(found.get(feature, (feature, "")) for feature in features), strict=True)
+    # Fragments can differ in what a pattern does not show, such as being part of a ring.
+    seen, labels = Counter[str](), []
+    for name in names:
+        seen[name] += 1
+        labels.append(name if seen[name] == 1 else f"{name} (variant {seen[name]})")
+    return tuple(labels), patterns

@@ -1,0 +1,80 @@
+"""A column of text, which becomes the counts of its words."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+from torch import Tensor
+
+from gnn_pl import _compat
+from gnn_pl.core.errors import InputError
+from gnn_pl.core.privacy import FEWEST_ROWS
+from gnn_pl.core.sparse_batch import as_matrix
+from gnn_pl.data.io.cells import Cells
+from gnn_pl.data.preprocessing.columns import Column
+from gnn_pl.data.preprocessing.counted import LEAST_ROWS, Counted, count_english_words, count_words
+from gnn_pl.data.preprocessing.doubts import Doubt
+from gnn_pl.data.preprocessing.scaling import CountScaling
+
+MOST_WORDS, MOST_EXTRA = 10_000, 40_000
+
+
+@dataclass(eq=False)
+class Words(Column):
+    """TF-IDF of the words, and pairs of words, that are in the most training rows, in any script.
+
+    Args:
+        blank_share: The share of honest new rows that have none of them.
+    """
+
+    kind = "text"
+    is_sparse = has_parts = True
+
+    words: list[str]
+    rarity: Tensor
+    blank_share: float = 0.02
+
+    @staticmethod
+    def parse(cells: Cells, name: str, pairs: int = 1) -> Counted:
+        pairs *= cells.known.revision > 2
+        return count_words(cells.text(name).fill_null("").to_pylist(), pairs)
+
+    @classmethod
+    def parse_for_training(cls, cells: Cells, name: str, cache_dir: Path | None) -> Counted:
+        return cls.parse(cells, name, LEAST_ROWS)
+
+    @classmethod
+    def fit(cls, name: str, values: Counted, revision: int = _compat.REVISION) -> Self | None:
+        extra = MOST_EXTRA * any(" " in name for name in values.names)
+        if not (words := values.vocabulary(MOST_WORDS, extra, revision)):
+            raise InputError(f'The vocabulary is empty: "{name}" holds no words that rows share.')
+        x = values.only(words)
+        # A new row does not help its own words into the vocabulary.
+        shared = x[:, np.bincount(x.indices, minlength=len(words)) > FEWEST_ROWS]
+        blank = (np.count_nonzero(np.diff(shared.indptr) == 0) + 1) / (x.shape[0] + 1)
+        return cls(name, words, CountScaling.fit(x).rarity, blank)
+
+    def inputs(self) -> list[str]:
+        return [f"{self.name}: {word}" for word in self.words]
+
+    def encode(self, values: Counted) -> sparse.csr_array:
+        return as_matrix(CountScaling(self.rarity)(values.only(self.words)))
+
+    def doubts(self, values: Counted) -> Iterator[Doubt]:
+        unknown = np.diff(values.only(self.words).indptr) == 0
+        yield Doubt("no word that the model knows", unknown & ~values.empty, self.blank_share)
+        yield Doubt("no words at all", values.empty, self.blank_share, needs=0.9)
+
+
+class EnglishWords(Words):
+    """Without stop words, as the published text sets are usually read."""
+
+    kind = "English text"
+
+    @staticmethod
+    def parse(cells: Cells, name: str, pairs: int = 1) -> Counted:
+        pairs *= cells.known.revision > 2
+        return count_english_words(cells.text(name).fill_null("").to_pylist(), pairs)

@@ -1,0 +1,19 @@
+"""Reading any column of a table as text by which to group its rows."""
+
+import numpy as np
+
+from gnn_pl.data.io.cells import Cells
+from gnn_pl.data.io.numbers import plain_numbers
+from gnn_pl.data.preprocessing.kinds import kind_of
+from gnn_pl.data.preprocessing.quantities import Date
+
+
+def group_labels(cells: Cells, name: str) -> np.ndarray:
+    """Give `(rows,)` of text: labels, numbers in one spelling, or days. A gap is empty."""
+    if (numbers := plain_numbers(cells, name)) is not None:
+        return np.array(["" if np.isnan(value) else f"{value:.15g}" for value in numbers], object)
+    if kind_of(cells, name) is Date:
+        days = np.floor(Date.parse(cells, name))
+        texts = np.nan_to_num(days).astype(int).astype("datetime64[D]").astype(str)
+        return np.where(np.isnan(days), "", texts).astype(object)
+    return np.asarray(cells.labels(name), object)

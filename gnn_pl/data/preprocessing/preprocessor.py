@@ -1,0 +1,302 @@
+"""Everything that was fitted between a user's rows and a network."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from torch import Tensor
+
+from gnn_pl import _compat
+from gnn_pl.core.errors import InputError, some
+from gnn_pl.core.inputs import Inputs
+from gnn_pl.core.kinds import Kinds
+from gnn_pl.core.sparse_batch import as_batch
+from gnn_pl.core.stored import to_stored, with_attributes
+from gnn_pl.data.io.cells import Cells, is_text
+from gnn_pl.data.io.numbers import read_numbers
+from gnn_pl.data.io.spelling import listed
+from gnn_pl.data.preprocessing.columns import COLUMNS, Column
+from gnn_pl.data.preprocessing.doubts import Doubt, Tally
+from gnn_pl.data.preprocessing.mended import MENDED, MendedScaling, without_mender
+from gnn_pl.data.preprocessing.ranges import FAR, WIDTHS
+from gnn_pl.data.preprocessing.scaling import SCALINGS, NoScaling, PixelScaling, Scaling
+from gnn_pl.mending.mender import Mender
+from gnn_pl.preprocessing import compounds, counts, quantities  # noqa: F401  For their kinds.
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class Preprocessor:
+    """Turns new rows, from a table or an array, into what a network reads.
+
+    A data set fits one on its training rows, and the checkpoint keeps it.
+
+    Args:
+        inputs: What the network reads. Unknown if it was trained from a loader of your own.
+        scaling: Applies to an array of values as the data set stores them.
+        columns: Each turns one of a table's columns into finished inputs. Without any, a table
+            has a column of stored values for each input.
+        kept, width: After a screen, the places of `inputs` among the `width` that an array has.
+        columns_kept: After a screen, their places among the inputs that `columns` give.
+        identifiers: Columns that predictions carry through.
+        missing, verbatim: Those settings of the training file.
+        usual: The decimal mark or order of dates that each column had there.
+        spellings: How several of its rows wrote each level of a category, or yes and no.
+        units: The unit that each column of numbers had there, if any.
+        weight: The column that says how much each row counts in a score.
+        not_missing: Targets that look like a code for a gap, and are real.
+        pixel_range: The values that are black and white in images of more than 8 bits.
+        first_index: The index of the first input in an svmlight file.
+        group: The column whose equal values mark rows that belong together.
+        unnamed: If that file had no header, the names that its columns were given.
+        ranges: Without `columns`, `(2, inputs)`: rounded bounds of each one's stored values.
+        revision: Of the rules by which cells are read. A model keeps to its own.
+
+    >>> from gnn_pl import Toy
+    >>> (data := Toy()).setup()
+    >>> data.preprocessor.needed, data.preprocessor.from_array(np.zeros((5, 3))).shape
+    (['x0', 'x1', 'x2'], torch.Size([5, 3]))
+    """
+
+    inputs: Inputs | None = None
+    scaling: Scaling = field(default_factory=NoScaling)
+    columns: list[Column] = field(default_factory=list)
+    kept: list[int] | None = None
+    width: int | None = None
+    columns_kept: list[int] | None = None
+    identifiers: tuple[str, ...] = ()
+    missing: list[str] = field(default_factory=list)
+    verbatim: list[str] = field(default_factory=list)
+    usual: dict[str, Any] = field(default_factory=dict)
+    unnamed: tuple[str, ...] = ()
+    ranges: Tensor | None = None
+    revision: int = _compat.REVISION
+    spellings: dict[str, list[str]] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    weight: str | None = None
+    not_missing: list[str] = field(default_factory=list)
+    pixel_range: tuple[float, float] | None = None
+    first_index: int | None = None
+    group: str | None = None
+
+    @property
+    def mender(self) -> Mender | None:
+        """The fitted `Mender` through which `scaling` passes rows, if the model has one."""
+        return self.scaling.mender if isinstance(self.scaling, MendedScaling) else None
+
+    @property
+    def needed(self) -> list[str]:
+        """The names of the columns that a table must have."""
+        if self.columns:
+            return [column.name for column in self.columns]
+        if not self.inputs:
+            raise InputError("This model knows no names for its inputs, so it takes only arrays.")
+        return list(self.inputs.names)
+
+    def from_cells(
+        self, cells: Cells, tally: Tally | None = None
+    ) -> tuple[Tensor, dict[str, np.ndarray]]:
+        """`(rows, inputs)`, and the columns' notes on the rows, such as `warning`.
+
+        Args:
+            cells: A table with the `needed` columns, in any order.
+            tally: Gathers what is unlike the training rows. Without it, nothing is checked.
+        """
+        absent = [name for name in self.needed if not cells.header.get(name)]
+        if len(absent) > 1:  # A single one gets a suggestion, when it is looked for.
+            source, first = cells.header.source, next(iter(cells.columns), None)
+            lying = first and is_text(cells[first]) and absent[0] in cells.strings(first)
+            cure = " They are rows of it, so set data.transpose=true." if lying else ""
+            raise InputError(
+                f"{source} lacks columns that the model needs: {some(absent, 8)}.{cure}"
+            )
+        notes: dict[str, np.ndarray] = {}
+        if not self.columns:
+            x = np.column_stack([read_numbers(cells, name) for name in self.needed])
+            for row, column in np.argwhere(np.isnan(x))[:1]:
+                why = "and this model takes no gaps. Fill it."
+                raise cells.refusal(self.needed[column], row, why)
+            doubts = self._far_values(x) if tally else []
+            batch = self._from_values(x, notes, doubts)
+        else:
+            cells, doubts = self.informed(cells), []
+
+            def values(column: Column) -> Any:
+                parsed = column.parse(cells, column.name)
+                for key, own in column.notes(parsed).items():
+                    if own.dtype == bool:
+                        notes[key] = own | notes.get(key, False)
+                    else:
+                        notes[f"{column.name}_{key}" if key in notes else key] = own
+                doubts.extend((column.name, d) for d in (column.doubts(parsed) if tally else ()))
+                return parsed
+
+            x = self.encode_columns(len(cells), values)
+            batch = self._from_values(x, notes, doubts) if self.mender else as_batch(x)
+        if tally:
+            notes["warning"] = tally.add(
+                doubts, len(cells), lambda name, row: cells[name][row].as_py()
+            )
+        return batch, notes
+
+    def from_array(self, x: Any, tally: Tally | None = None) -> Tensor:
+        """`(rows, inputs)`, as the network reads them.
+
+        Args:
+            x: Rows as the data set stores them, with all of its inputs: dense, CSR, or images.
+            tally: As for `from_cells`.
+        """
+        return self.checked_array(x, tally)[0]
+
+    def checked_array(self, x: Any, tally: Tally | None) -> tuple[Tensor, dict[str, np.ndarray]]:
+        """What `from_array` gives, and the notes on the rows, as `from_cells` gives them.
+
+        Args:
+            x, tally: As for `from_array`.
+        """
+        if self.inputs:
+            if self.columns and isinstance(without_mender(self.scaling), NoScaling):
+                raise InputError(
+                    "This model reads columns by name. Give it a table, not an array. It needs "
+                    f"{some([column.name for column in self.columns])}."
+                )
+            width = self.width or len(self.inputs)
+            if x.shape[1:] != self.inputs.image_shape and np.prod(x.shape[1:]) != width:
+                raise InputError(f"x must be (rows, {width}), but is {x.shape}.")
+            x = x.reshape(x.shape[0], width)
+        if x.dtype.kind not in "buif" or not np.isfinite(x.data if sparse.issparse(x) else x).all():
+            raise InputError("x must hold finite numbers. Fill or drop the other values.")
+        x = x if self.kept is None else x[:, self.kept]
+        notes: dict[str, np.ndarray] = {}
+        doubts = self._far_values(x) if tally else []
+        batch, names = self._from_values(x, notes, doubts), self.inputs.names if self.inputs else ()
+        if tally:
+            notes["warning"] = tally.add(doubts, x.shape[0], lambda n, row: x[row, names.index(n)])
+        return batch, notes
+
+    def encode_columns(self, rows: int, values: Callable[[Column], Any]) -> Any:
+        """`(rows, inputs)` of float32, which is a CSR array if any column's inputs are sparse.
+
+        Args:
+            rows: Their number.
+            values: Gives a column's parsed values.
+        """
+        blocks = (column.encode(values(column)) for column in self.columns)
+        if any(column.is_sparse for column in self.columns):
+            x = sparse.hstack([sparse.csr_array(b, dtype=np.float32) for b in blocks], "csr")
+        else:
+            x = np.empty((rows, sum(self._widths)), np.float32, order="F")
+            for column, block, end, width in zip(
+                self.columns, blocks, np.cumsum(self._widths), self._widths, strict=True
+            ):
+                if np.shape(block) != (rows, width):
+                    raise InputError(
+                        f"{type(column).__name__}.encode must give ({rows}, {width}), a column for "
+                        f"each of its inputs(), but gave {np.shape(block)}."
+                    )
+                x[:, end - width : end] = block
+            x = np.ascontiguousarray(x)
+        return x if self.columns_kept is None else x[:, self.columns_kept]
+
+    def informed(self, cells: Cells) -> Cells:
+        """The same cells, with what is known of the training file's spelling.
+
+        Args:
+            cells: New rows.
+        """
+        if not self.columns:
+            return replace(cells, units={})
+        missing = [*listed(cells.spelling.missing), *self.missing]
+        spelling = replace(cells.spelling, missing=missing, verbatim=self.verbatim)
+        cells.known.revision = self.revision
+        return replace(cells, spelling=spelling, usual=self.usual, units=self.units)
+
+    def keeping(self, kept: np.ndarray) -> "Preprocessor":
+        """A copy for some of the columns' inputs. Columns that give none are no longer needed.
+
+        Args:
+            kept: Their places, in rising order.
+        """
+        owners = np.repeat(np.arange(len(self.columns)), self._widths)
+        needed = np.unique(owners[kept])
+        places = np.searchsorted(np.flatnonzero(np.isin(owners, needed)), kept)
+        columns = [self.columns[i] for i in needed]
+        return replace(self, columns=columns, columns_kept=places.tolist())
+
+    def describe(self) -> dict[str, Any]:
+        """The fitted values, as a checkpoint holds them."""
+        return {f.name: getattr(self, f.name) for f in fields(self)} | {
+            "inputs": self.inputs and asdict(self.inputs),
+            "scaling": _described(without_mender(self.scaling)),
+            "mender": self.mender and dict(self.mender.state_dict()),
+            "columns": [_described(column) for column in self.columns],
+        }
+
+    @classmethod
+    def described(cls, about: dict[str, Any]) -> "Preprocessor":
+        """The opposite of `describe`.
+
+        Args:
+            about: What that returned.
+        """
+        parts = {
+            "inputs": about["inputs"] and Inputs(**about["inputs"]),
+            "scaling": _restored(SCALINGS, about["scaling"]),
+            "columns": [_restored(COLUMNS, column) for column in about["columns"]],
+        }
+        if state := about.get("mender"):
+            (mender := Mender()).load_state_dict(state)
+            parts["scaling"] = MendedScaling(mender, parts["scaling"])
+        return cls(**{name: value for name, value in about.items() if name != "mender"} | parts)
+
+    @cached_property
+    def _widths(self) -> list[int]:
+        return [len(column.inputs()) for column in self.columns]
+
+    def _far_values(self, x: Any) -> list[tuple[str, Doubt]]:
+        if self.ranges is None or not self.inputs or sparse.issparse(x):
+            return []
+        low, high = self.ranges.numpy()
+        room = WIDTHS * (high - low)
+        far = ((x < low - room) | (x > high + room)) & (low < high)
+        return [(self.inputs.names[i], Doubt(FAR, far[:, i])) for i in np.flatnonzero(far.any(0))]
+
+    def _from_values(
+        self, x: Any, notes: dict[str, np.ndarray], doubts: list[tuple[str, Doubt]]
+    ) -> Tensor:
+        """Scale stored values. What a mender finds is added to `notes` and `doubts`."""
+        are_pixels = isinstance(without_mender(self.scaling), PixelScaling)
+        if are_pixels and x.dtype != np.uint8 and (x > 1).any():
+            raise InputError("Pixels must be bytes, or numbers from 0 to 1. Scale them.")
+        if not isinstance(self.scaling, MendedScaling):
+            return self.scaling(x)
+        batch, notes[MENDED], found = self.scaling.checked(x)
+        doubts += found
+        return batch
+
+
+def _described(part: Any) -> dict[str, Any]:
+    try:
+        if not isinstance(part, Column | Scaling):
+            raise TypeError("code, and is no Scaling")
+        fitted = vars(part) | ({"known": None} if isinstance(part, compounds.Molecule) else {})
+        return {"kind": Kinds.name_of(type(part)), "fitted": to_stored(fitted)}
+    except TypeError as error:
+        # The training is still worth its scores, and the checkpoint can still resume it.
+        problem = (
+            f"{type(part).__name__} holds {error}, which a checkpoint cannot. To predict from one, "
+            "keep only numbers, text, arrays and tensors in a subclass of Scaling or Column."
+        )
+        log.warning(problem)
+        return {"problem": problem}
+
+
+def _restored(kinds: dict[str, Any], about: dict[str, Any]) -> Any:
+    if "problem" in about:
+        raise InputError(about["problem"])
+    return with_attributes(kinds[about["kind"]], about["fitted"])

@@ -1,0 +1,167 @@
+"""Columns that hold one quantity: numbers, yes or no, dates, and times of day."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+
+from gnn_pl import _compat
+from gnn_pl.core.privacy import rounded_span, safe_moments
+from gnn_pl.data.io.cells import Cells, is_text
+from gnn_pl.data.io.clock import read_times
+from gnn_pl.data.io.dates import read_dates
+from gnn_pl.data.io.numbers import look_like_numbers, read_numbers
+from gnn_pl.data.io.spelling import FLAGS, NUMERIC_GAPS, folded
+from gnn_pl.data.preprocessing.columns import Column
+from gnn_pl.data.preprocessing.doubts import Doubt
+from gnn_pl.data.preprocessing.ranges import Range, usual_span
+
+CYCLES = {"day": 1.0, "week": 7.0, "year": 365.2425}  # In days.
+GAP_MARK, FAR_MARK = "is missing", "is far off"  # They follow a column's name in its inputs'.
+FARTHEST = 1e4  # In deviations. A wilder value could overflow the network.
+
+
+@dataclass(eq=False)
+class Number(Column):
+    """Standardised, with the mean in each gap.
+
+    Args:
+        gaps: Whether training rows had any. If so, a second input marks them.
+        seen: The training rows' `Range`.
+        far: If a few of them lay far off, the bounds beyond which a value counts as one of those.
+            It gets the mean, and one more input marks it.
+        low_mark: That input for a far value on the low side. On the high side it is 1.
+    """
+
+    kind = "numbers"
+    room: ClassVar[float] = np.inf
+
+    mean: float
+    scale: float
+    gaps: bool
+    seen: tuple[float, ...] = ()
+    far: tuple[float, ...] = ()
+    low_mark: int = 1
+
+    @staticmethod
+    def parse(cells: Cells, name: str) -> np.ndarray:
+        return read_numbers(cells, name)
+
+    @classmethod
+    def fit(cls, name: str, values: np.ndarray, revision: int = _compat.REVISION) -> Self | None:
+        known = values[~np.isnan(values)]
+        gaps, far = len(values) - len(known), tuple[float, ...]()
+        if not len(known) or (known.min() == known.max() and not gaps):
+            return None
+        if revision > 1 and (span := usual_span(known)):
+            low, high = span
+            known = known[(known >= low) & (known <= high)]
+            far = low - 2 * (high - low), high + 2 * (high - low)
+            far = tuple(map(float, rounded_span(*far))) if revision > 3 else far
+        size = np.abs(known).max() or 1  # Keeps the squares of huge values finite.
+        mean, deviation = (scaled := known / size).mean() * size, scaled.std() * size
+        if revision > 3:
+            mean, deviation = safe_moments(known, mean, deviation if np.ptp(scaled) else 0)
+            deviation = deviation or abs(mean)
+        seen = tuple(Range.of(known, gaps, len(values)))
+        return cls(
+            name, float(mean), float(deviation or 1), gaps > 0, seen, far, -1 if revision > 3 else 1
+        )
+
+    def inputs(self) -> list[str]:
+        marks = [GAP_MARK] * self.gaps + [FAR_MARK] * bool(self.far)
+        return [self.name, *(f"{self.name} {mark}" for mark in marks)]
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        blank = np.isnan(values)
+        marks: list[np.ndarray] = [blank] * self.gaps
+        if self.far:
+            marks.append(self.low_mark * (values < self.far[0]) + (values > self.far[1]))
+            blank = blank | (marks[-1] != 0)
+        standard = ((values - self.mean) / self.scale).clip(-FARTHEST, FARTHEST)
+        standard[blank] = 0
+        return np.array([standard, *marks]).T
+
+    @property
+    def range(self) -> Range:
+        """What training saw. A model of release 0.1 has only its mean and deviation for that."""
+        wide = self.mean - 4 * self.scale, self.mean + 4 * self.scale
+        gap_share = 0.5 if self.gaps else 0.01
+        return Range(*self.seen) if self.seen else Range(*wide, *wide, gap_share, 0)
+
+    def doubts(self, values: np.ndarray) -> Iterator[Doubt]:
+        seen = self.range
+        if len(values) == 1 and seen.holds(values.item()):  # A server's usual case, and quick.
+            return
+        if not self.gaps:
+            yield Doubt("a gap, where training had none", np.isnan(values), seen.gap_share)
+        yield from seen.doubts(values, self.room)
+
+
+class Flag(Number):
+    kind = "yes or no"
+
+    @staticmethod
+    def parse(cells: Cells, name: str) -> np.ndarray:
+        if is_text(cells[name]):
+            texts, places = cells.distinct(name, NUMERIC_GAPS)
+            words = [FLAGS.get(folded(text)) for text in texts]
+            if None not in words:
+                return np.array([*words, np.nan])[places]
+            if not (numbers := look_like_numbers(texts)).all():
+                stray = next((i for i, w in enumerate(words) if w is None and not numbers[i]), 0)
+                why = "which is neither yes nor no. Mend it, or add it to data.missing."
+                raise cells.refusal(name, (places == stray).argmax(), why)
+        return read_numbers(cells, name)  # A count can have been only 0 or 1 in training.
+
+    def doubts(self, values: np.ndarray) -> Iterator[Doubt]:
+        yield Doubt("a value that is neither yes nor no", ~np.isin(np.nan_to_num(values), (0, 1)))
+        yield from (doubt for doubt in super().doubts(values) if "gap" in doubt.what)
+
+
+class Date(Number):
+    """The day and, for each of its `cycles`, its place in that as a sine and a cosine."""
+
+    kind = "dates"
+    room = 365  # Days.
+    cycles: tuple[str, ...] = ()
+
+    def find_cycles(self, values: np.ndarray) -> None:
+        """A cycle counts if the training dates span it, and differ in their places in it."""
+        known = values[~np.isnan(values)]
+        self.cycles = tuple(
+            cycle
+            for cycle, days in CYCLES.items()
+            if np.ptp(known) >= 1.5 * days and abs(np.exp(2j * np.pi * known / days).mean()) < 0.99
+        )
+
+    def inputs(self) -> list[str]:
+        turns = (f"{f} of {self.name} in the {c}" for c in self.cycles for f in ("sine", "cosine"))
+        return [*super().inputs(), *turns]
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        angles = (values * (2 * np.pi / CYCLES[cycle]) for cycle in self.cycles)
+        turns = (np.nan_to_num(f(angle)) for angle in angles for f in (np.sin, np.cos))
+        return np.column_stack([super().encode(values), *turns])
+
+    @staticmethod
+    def parse(cells: Cells, name: str) -> np.ndarray:
+        return read_dates(cells, name)
+
+
+class Clock(Number):
+    """The hour, and its place on the dial, where midnight lies next to a minute before."""
+
+    kind = "times of day"
+
+    @staticmethod
+    def parse(cells: Cells, name: str) -> np.ndarray:
+        return read_times(cells, name)
+
+    def inputs(self) -> list[str]:
+        return [*super().inputs(), f"sine of {self.name}", f"cosine of {self.name}"]
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        angle = values * (2 * np.pi / 24)
+        return np.c_[super().encode(values), np.nan_to_num(np.c_[np.sin(angle), np.cos(angle)])]

@@ -1,0 +1,104 @@
+"""What a fragment's hash stands for, found in a molecule that has it, and its drawing."""
+
+from typing import Any, NamedTuple
+
+from rdkit import Chem, rdBase
+from rdkit.Chem import MACCSkeys, rdFingerprintGenerator
+from rdkit.Chem.Draw import rdMolDraw2D
+
+from gnn_pl import _compat
+from gnn_pl.data.preprocessing.molecules import generators, parsed
+
+_TITLES = {"morgan": "environment", "feature": "roles as in", "path": "path", "torsion": "torsion"}
+# MACCS keys that are code in RDKit, and no pattern.
+_CODED = {1: "an isotope", 125: "several aromatic rings", 166: "several fragments"}
+
+
+class Substructure(NamedTuple):
+    """A name for a reader, and SMARTS to draw. That is empty if there is nothing to draw."""
+
+    name: str
+    pattern: str
+
+
+def substructures(
+    record: str, features: list[str], revision: int = _compat.REVISION
+) -> list[Substructure]:
+    """Of fragments such as `morgan_864662311`, all of which this molecule has.
+
+    >>> substructures("CCO", ["morgan_864662311", "morgan_1535166686", "maccs_139"])[1].name
+    'environment [CH2][OH]'
+    """
+    with rdBase.BlockLogs():
+        molecule, found = parsed(record, True, revision), dict[str, Any]()
+    for kind, generator in generators().items():
+        if any(feature.startswith(kind) for feature in features):
+            found[kind] = where = rdFingerprintGenerator.AdditionalOutput()
+            where.AllocateBitInfoMap()
+            where.AllocateBitPaths()
+            generator.GetSparseCountFingerprint(molecule, additionalOutput=where)
+    maps = {
+        kind: where.GetBitPaths() if kind in ("path", "torsion") else where.GetBitInfoMap()
+        for kind, where in found.items()
+    }
+    pairs = ((kind, int(key)) for kind, key in (feature.split("_") for feature in features))
+    return [
+        _maccs(key) if kind == "maccs" else _fragment(molecule, kind, maps[kind][key][0])
+        for kind, key in pairs
+    ]
+
+
+def _maccs(key: int) -> Substructure:
+    pattern, count = MACCSkeys.smartsPatts[key]
+    if key in _CODED:
+        return Substructure(_CODED[key], "")
+    return Substructure(f"MACCS {pattern}" + f", over {count} times" * bool(count), pattern)
+
+
+def _fragment(molecule: Any, kind: str, place: tuple[int, ...]) -> Substructure:
+    if kind == "pair":
+        ends = sorted(_atom(molecule.GetAtomWithIdx(i)) for i in place)
+        bonds = len(Chem.GetShortestPath(molecule, *place)) - 1
+        name = f"pair {ends[0]} and {ends[1]}, {bonds} apart"
+        return Substructure(name, "~".join([ends[0], *"*" * (bonds - 1), ends[1]]))
+    if kind == "path":
+        used = list(place)
+    elif kind == "torsion":
+        used = [molecule.GetBondBetweenAtoms(*place[i : i + 2]).GetIdx() for i in range(3)]
+    else:
+        used = list(Chem.FindAtomEnvironmentOfRadiusN(molecule, place[1], place[0]))
+    each = map(molecule.GetBondWithIdx, used)
+    atoms = {i for bond in each for i in (bond.GetBeginAtomIdx(), bond.GetEndAtomIdx())}
+    exact = kind in ("morgan", "torsion")  # The others do not look at hydrogens.
+    symbols = [_atom(atom, exact) for atom in molecule.GetAtoms()]
+    pattern = Chem.MolFragmentToSmiles(
+        molecule, sorted(atoms) or [place[0]], used or None, symbols, isomericSmiles=False
+    )
+    return Substructure(f"{_TITLES[kind]} {pattern}", pattern)
+
+
+def _atom(atom: Any, exact: bool = True) -> str:
+    symbol = atom.GetSymbol().lower() if atom.GetIsAromatic() else atom.GetSymbol()
+    hydrogens = f"H{atom.GetTotalNumHs()}".replace("H1", "H") * exact
+    charge = f"{atom.GetFormalCharge():+}".removesuffix("1") * (
+        exact and bool(atom.GetFormalCharge())
+    )
+    plain = not exact and symbol in ("C", "N", "O", "S", "P", "F", "Cl", "Br", "I", *"cnos")
+    return symbol if plain else f"[{symbol}{hydrogens}{charge}]"
+
+
+def drawing(pattern: str) -> str | None:
+    """As SVG."""
+    with rdBase.BlockLogs():
+        fragment = Chem.MolFromSmiles(pattern, sanitize=False) or Chem.MolFromSmarts(pattern)
+        if not (pattern and fragment):
+            return None
+        fragment.UpdatePropertyCache(strict=False)
+        for atom in fragment.GetAtoms():  # Its neighbours outside the fragment are not hydrogens.
+            atom.SetNoImplicit(True)
+        canvas = rdMolDraw2D.MolDraw2DSVG(120, 72)
+        canvas.drawOptions().fixedBondLength = 22
+        canvas.drawOptions().prepareMolsBeforeDrawing = False
+        canvas.DrawMolecule(rdMolDraw2D.PrepareMolForDrawing(fragment, False, False, False))
+        canvas.FinishDrawing()
+    return str(canvas.GetDrawingText())

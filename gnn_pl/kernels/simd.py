@@ -1,0 +1,201 @@
+"""Wide float types for the kernels, and the arrays that they take.
+
+numba vectorises loops, but it will not keep a running sum of 64 floats in registers. `Lanes` is
+that sum: an LLVM vector, which LLVM cuts to whatever registers the processor has. The functions
+on it exist only inside kernels, take flat float32 arrays, and check no bounds.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from llvmlite import binding, ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, models, register_model
+
+from gnn_pl.kernels.compiling import MATH, kernel
+
+LANES = 64
+# The floats in one register. Matrix products keep many sums at once, and must count registers.
+FEATURES = binding.get_host_cpu_features()
+REGISTER = 16 if FEATURES.get("avx512f") else 8 if FEATURES.get("avx") else 4
+
+
+def as_array(tensor: torch.Tensor) -> np.ndarray:
+    return tensor.detach().contiguous().numpy()
+
+
+def scratch(*shape: int) -> np.ndarray:
+    """Uninitialised floats that start on a cache line, which NumPy's do not."""
+    return torch.empty(shape, dtype=torch.float32, device="cpu").numpy()
+
+
+_FLOAT = ir.FloatType()
+_INT = ir.IntType(32)
+_VECTOR = ir.VectorType(_FLOAT, LANES)
+_Typed = tuple[Any, Callable[..., Any]]
+
+
+class Lanes(types.Type):
+    def __init__(self, count: int) -> None:
+        self.count = count
+        super().__init__(name=f"Lanes{count}")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, ir.VectorType(_FLOAT, numba_type.count))
+
+
+lanes, register = Lanes(LANES), Lanes(REGISTER)
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, stride: int) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    index = context.cast(builder, args[1], signature.args[1], types.intp)
+    return builder.gep(data, [builder.mul(index, index.type(stride))])
+
+
+def _row(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.bitcast(_address(context, builder, signature, args, LANES), _VECTOR.as_pointer())
+
+
+@intrinsic
+def load(_: Any, array: Any, row: Any) -> _Typed:
+    """Row `row` of an array whose rows hold `LANES` floats."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_row(context, builder, signature, args), align=4, typ=_VECTOR)
+
+    return lanes(array, row), build
+
+
+@intrinsic
+def load_bytes(_: Any, array: Any) -> _Typed:
+    """The first `LANES` values of a uint8 array, as floats."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.VectorType(ir.IntType(8), LANES)
+        data = context.make_array(signature.args[0])(context, builder, args[0]).data
+        values = builder.load(builder.bitcast(data, kind.as_pointer()), align=1, typ=kind)
+        return builder.uitofp(values, _VECTOR)
+
+    return lanes(array), build
+
+
+@intrinsic
+def store(_: Any, array: Any, row: Any, value: Any) -> _Typed:
+    """The opposite of `load`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _row(context, builder, signature, args), align=4)
+
+    return types.void(array, row, lanes), build
+
+
+@intrinsic
+def load_register(_: Any, array: Any, index: Any) -> _Typed:
+    """`REGISTER` floats from `index` on."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind, address = (
+            context.get_value_type(register),
+            _address(context, builder, signature, args, 1),
+        )
+        return builder.load(builder.bitcast(address, kind.as_pointer()), align=4, typ=kind)
+
+    return register(array, index), build
+
+
+@intrinsic
+def store_register(_: Any, array: Any, index: Any, value: Any) -> _Typed:
+    """The opposite of `load_register`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, signature, args, 1)
+        builder.store(args[2], builder.bitcast(address, args[2].type.as_pointer()), align=4)
+
+    return types.void(array, index, register), build
+
+
+@intrinsic
+def zero_register(_: Any) -> _Typed:
+    return register(), lambda *_: ir.VectorType(_FLOAT, REGISTER)(None)
+
+
+@intrinsic
+def add_scaled(_: Any, total: Any, scale: Any, value: Any) -> _Typed:
+    """`total + scale * value`, for a scalar `scale`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = builder.insert_element(args[0].type(None), args[1], _INT(0))
+        spread = builder.shuffle_vector(first, first, ir.VectorType(_INT, total.count)(None))
+        return builder.fadd(args[0], builder.fmul(spread, args[2], flags=MATH), flags=MATH)
+
+    return total(total, types.float32, total), build
+
+
+@intrinsic
+def add_product(_: Any, total: Any, left: Any, right: Any) -> _Typed:
+    """`total + left * right`, lane by lane."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fadd(args[0], builder.fmul(args[1], args[2], flags=MATH), flags=MATH)
+
+    return total(total, total, total), build
+
+
+@intrinsic
+def sum_lanes(_: Any, value: Any) -> _Typed:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(_FLOAT, [_FLOAT, args[0].type])
+        name = f"llvm.vector.reduce.fadd.v{value.count}f32"
+        reduce = cgutils.get_or_insert_function(builder.module, kind, name)
+        return builder.call(reduce, [_FLOAT(0), args[0]], fastmath=MATH)
+
+    return types.float32(value), build
+
+
+@intrinsic
+def zeros(_: Any) -> _Typed:
+    return lanes(), lambda *_: _VECTOR(None)
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> _Typed:
+    """Start fetching `array[index]` into the cache. An index past the end does no harm."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature, args, 1), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
+        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(fetch, [address, _INT(0), _INT(3), _INT(1)])
+
+    return types.void(array, index), build
+
+
+@intrinsic
+def multiply_high(_: Any, left: Any, right: Any) -> _Typed:
+    """`left * right >> 16` for two uint16. Written out, LLVM would work in 32 bits."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(args[0].type, [args[0].type, args[0].type, _INT])
+        multiply = cgutils.get_or_insert_function(builder.module, kind, "llvm.umul.fix.i16")
+        return builder.call(multiply, [*args, _INT(16)])
+
+    return types.uint16(types.uint16, types.uint16), build
+
+
+@kernel
+def transpose_into(target: np.ndarray, source: np.ndarray, top: int, left: int) -> None:
+    """`target = source[top:, left:].T`, cut or padded with zeros to fit."""
+    height, width = min(LANES, source.shape[0] - top), min(len(target), source.shape[1] - left)
+    if height < LANES or width < len(target):
+        for j in range(len(target)):
+            store(target, j, zeros())
+    for i in range(height):
+        row = source[top + i, left:]
+        for j in range(width):
+            target[j, i] = row[j]

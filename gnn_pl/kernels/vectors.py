@@ -1,0 +1,113 @@
+"""Arithmetic on vectors of 16 floats inside kernels, so that a kernel reads like its plain twin.
+
+Importing this module gives `+`, `-`, `*`, `/`, `<=`, `min`, `max` and `abs` to such vectors. Either
+operand may be a Python number, and a comparison gives 1 or 0 in each lane. These functions exist
+only inside kernels, and check no bounds.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, overload
+
+from gnn_pl.kernels.compiling import MATH
+from gnn_pl.kernels.simd import Lanes
+
+WIDTH = 16
+_VECTOR = Lanes(WIDTH)
+_LLVM_VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
+_Typed = tuple[Any, Callable[..., Any]]
+
+
+def _as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+    if kind == _VECTOR:
+        return value
+    scalar, index = context.cast(builder, value, kind, types.float32), ir.IntType(32)
+    first = builder.insert_element(_LLVM_VECTOR(None), scalar, index(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(index, WIDTH)(None))
+
+
+def _row_pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    row = context.cast(builder, args[1], signature.args[1], types.intp)
+    start = builder.gep(data, [builder.mul(row, row.type(WIDTH))])
+    return builder.bitcast(start, _LLVM_VECTOR.as_pointer())
+
+
+@intrinsic
+def get(_: Any, array: Any, row: Any) -> _Typed:
+    """Load one row of a contiguous float32 array of shape `(rows, WIDTH)`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = _row_pointer(context, builder, signature, args)
+        return builder.load(pointer, align=4, typ=_LLVM_VECTOR)
+
+    return _VECTOR(array, row), build
+
+
+@intrinsic
+def put(_: Any, array: Any, row: Any, value: Any) -> _Typed:
+    """Store a vector as one row of an array of shape `(rows, WIDTH)`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _row_pointer(context, builder, signature, args), align=4)
+
+    return types.void(array, row, _VECTOR), build
+
+
+@intrinsic
+def full(_: Any, number: Any) -> _Typed:
+    """Make a vector with `number` in every lane."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _as_vector(context, builder, args[0], signature.args[0])
+
+    return _VECTOR(number), build
+
+
+@intrinsic
+def sqrt(_: Any, value: Any) -> _Typed:
+    """Take the square root of each lane."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(_LLVM_VECTOR, [_LLVM_VECTOR])
+        root = cgutils.get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{WIDTH}f32")
+        return builder.call(root, args)
+
+    return _VECTOR(_VECTOR), build
+
+
+def _define(functions: list[Any], emit: Callable[[Any, Any, Any], Any]) -> None:
+    """Let kernels call each of `functions` with two operands, of which at least one is a vector."""
+
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> _Typed:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            pairs = zip(args, signature.args, strict=True)
+            return emit(builder, *(_as_vector(context, builder, *pair) for pair in pairs))
+
+        return _VECTOR(left, right), build
+
+    def implementation(left, right):  # type: ignore[no-untyped-def]  # numba compares signatures.
+        return (lambda left, right: apply(left, right)) if _VECTOR in (left, right) else None
+
+    for function in functions:
+        overload(function, jit_options={"forceinline": True})(implementation)
+
+
+_define([operator.add, operator.iadd], lambda b, x, y: b.fadd(x, y, flags=MATH))
+_define([operator.sub], lambda b, x, y: b.fsub(x, y, flags=MATH))
+_define([operator.mul], lambda b, x, y: b.fmul(x, y, flags=MATH))
+_define([operator.truediv], lambda b, x, y: b.fdiv(x, y))
+_define([operator.le], lambda b, x, y: b.uitofp(b.fcmp_ordered("<=", x, y), _LLVM_VECTOR))
+# If the first operand is NaN, these two give the second.
+_define([min], lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y))
+_define([max], lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
+
+
+@overload(abs, jit_options={"forceinline": True})
+def _abs(value):  # type: ignore[no-untyped-def]
+    return (lambda value: max(value, 0 - value)) if value == _VECTOR else None

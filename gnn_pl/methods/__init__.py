@@ -1,0 +1,1 @@
+"""One folder for each method, and the interfaces that they share: `Method` and `Search`."""

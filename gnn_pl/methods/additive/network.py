@@ -1,0 +1,222 @@
+"""A sum of small terms, each of which reads a few of a table's columns."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from gnn_pl.core.errors import InputError, require, require_choice, require_count
+from gnn_pl.core.indices import WithIndices
+from gnn_pl.core.sparse_batch import is_sparse
+from gnn_pl.core.structure import Structure
+from gnn_pl.core.tasks import Task
+from gnn_pl.methods.additive.monotone import Constraints, checked_signs, rising_activation
+from gnn_pl.nn.adapted import Adapted, Curves, Link, soft_clip
+from gnn_pl.nn.layers import DenseLinear, dense_product, require_room
+from gnn_pl.nn.wired import WiredModule
+
+_WIDE = 200  # A column with more inputs is a text, a molecule or a large category.
+
+
+class AdditiveNetwork(WiredModule, Adapted, WithIndices):
+    """Each field of columns feeds a small bundle, and the output is the sum of these terms.
+
+    Every column also has a term of its own. The network is the mean of several members, each of
+    which has its own fields, its own encoding of the columns and, in training, its own loss.
+
+    Args:
+        structure: The wiring, of kind `terms`.
+        width: The neurons in each of a bundle's two layers.
+        values: How many numbers each column becomes.
+        monotone: Columns with a sign each. As a column of sign 1 grows, the prediction can only
+            rise, whatever the other columns are. With -1 it can only fall.
+        positive: For two classes, the one whose probability `monotone` speaks of. A `Run` takes a
+            yes, or else the rarer class. Otherwise it is by default the second.
+        task: What the outputs are. It is needed only with `monotone`, and a `Run` gives it.
+
+    Shape:
+        `(rows, in_features)`, dense or torch sparse, to `(rows, out_features)`.
+
+    >>> from gnn_pl import InteractionSearch, Toy, find_structure
+    >>> structure = find_structure(InteractionSearch(), Toy().read()[0], progress=False)
+    >>> AdditiveNetwork(structure)(torch.ones(5, 3)).shape
+    torch.Size([5, 2])
+    """
+
+    structure_kind = "terms"
+    owners: Tensor
+    reads: Tensor
+
+    def __init__(
+        self,
+        structure: Structure,
+        width: int = 24,
+        values: int = 4,
+        monotone: Mapping[str, int] | None = None,
+        positive: str | None = None,
+        task: Task | None = None,
+    ) -> None:
+        structure.require_kind("terms", "An additive network", "search=interactions")
+        super().__init__(structure.blocks["fields"])
+        require_count("width", width)
+        require_count("values", values)
+        self.structure, self.width, self.values = structure, width, values
+        owners, fields = structure.terms()
+        (self.members, each, size), self.columns = fields.shape, int(owners.max()) + 1
+        self.in_features, self.out_features = len(owners), len(structure.outputs)
+        reads = fields * self.members + np.arange(self.members)[:, None, None]
+        self.register_indices("owners", torch.from_numpy(owners))
+        self.register_indices("reads", torch.from_numpy(reads.ravel()))
+
+        terms, outputs = self.members * each, self.out_features
+        each_term = width * (size * values + width + outputs)
+        require_room(terms * each_term + len(owners) * self.members * values, "width or values")
+        sizes = np.bincount(owners)[owners]
+        self._narrow, scales = sizes <= _WIDE, np.where(sizes > _WIDE, sizes**-0.5, 0.5)
+        self.encoding = nn.Parameter(torch.randn(len(owners), self.members * values, 1))
+        self.encoding.data *= torch.from_numpy(scales).to(self.encoding.device)[:, None, None]
+        self.first = _Products(terms, size * values, width)
+        self.second = _Products(terms, width, width)
+        self.output = _Products(self.members, each * width, outputs, gain=0.3)
+        self.own = _Products(self.members, self.columns * values, outputs, gain=0)
+        # A few values cannot hold all that a text says, so inputs then reach the outputs directly.
+        self.direct = None if self._narrow.all() else DenseLinear(len(owners), outputs)
+
+        self.monotone, self.positive = checked_signs(monotone or {}) or None, positive
+        self.constraints = None
+        if self.monotone:
+            directions = _directions(task, positive, outputs)
+            self.constraints = Constraints(
+                self.monotone, structure.inputs, owners, fields, directions
+            )
+
+    def adapt(self, x: Tensor, y: np.ndarray, task: Task) -> None:
+        self.curves = Curves.fit(x, np.flatnonzero(self._narrow), self.members * self.values)
+        self.link = Link.fit(y, task)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.each_member(x).mean(0)
+
+    def each_member(self, x: Tensor) -> Tensor:
+        """`(members, rows, out_features)`, of which `forward` gives the mean.
+
+        Args:
+            x: `(rows, in_features)`, dense or torch sparse.
+        """
+        if x.ndim < 2 or x.shape[1:].numel() != self.in_features:
+            raise InputError(f"x must be (rows, {self.in_features}), but is {tuple(x.shape)}.")
+        x, layers = x.flatten(1), self.layer_weights()
+        values = self.column_values(x)
+        hidden = self.hidden_values(self.field_values(values), layers)
+        sums = torch.baddbmm(
+            self.output.bias, layers[2], hidden.view(self.members, layers[2].shape[2], len(x))
+        )
+        own = torch.baddbmm(self.own.bias, layers[3], values.transpose(0, 1).flatten(1, 2))
+        sums = (sums + own).transpose(1, 2)
+        if self.direct is not None:
+            sums = sums + dense_product(x, self.direct_weight(), self.direct.bias)
+        return self._linked(sums)
+
+    def layer_weights(self) -> list[Tensor]:
+        """Give the weights of the bundles' three layers, and of the columns' own terms."""
+        weights: list[Tensor] = [
+            self.first.weight,
+            self.second.weight,
+            self.output.weight,
+            self.own.weight,
+        ]
+        return self.constraints.of_layers(*weights) if self.constraints else weights
+
+    def input_weights(self) -> tuple[Tensor, Tensor | None]:
+        """Give the weights that turn the inputs, and their curves, into the columns' values."""
+        constrain = self.constraints.of_inputs if self.constraints else lambda weight, _: weight
+        curves = None if self.curves is None else constrain(self.curves.weight, self.curves.places)
+        return constrain(self.encoding, slice(None)), curves
+
+    def direct_weight(self) -> Tensor:
+        """Give `(in_features, out_features)`, from the inputs straight to the outputs."""
+        assert self.direct
+        if not self.constraints:
+            return self.direct.weight
+        return self.direct.weight * (1 - self.constraints.in_columns[self.owners, None])
+
+    def column_values(self, x: Tensor) -> Tensor:
+        """Turn each column into its values, `(columns, members, values, rows)`.
+
+        Args:
+            x: `(rows, in_features)`, dense or torch sparse.
+        """
+        x = self.constraints.with_far_values(x) if self.constraints else x
+        # Rows come last throughout, so that a field gathers whole stretches of memory.
+        values = self.after_curves(self._column_values(x).permute(2, 0, 1))
+        return values.permute(1, 2, 0).unflatten(1, (self.members, self.values))
+
+    def field_values(self, values: Tensor) -> Tensor:
+        """Gather what each field reads, `(members * fields, field_size * values, rows)`.
+
+        Args:
+            values: From `column_values`.
+        """
+        fields = values.flatten(0, 1).contiguous().index_select(0, self.reads)
+        return fields.view(*self.first.weight.shape[::2], values.shape[-1])
+
+    def hidden_values(self, fields: Tensor, layers: list[Tensor]) -> Tensor:
+        """Run each bundle's two hidden layers, and give `(members * fields, width, rows)`.
+
+        Args:
+            fields, layers: From `field_values`, and from `layer_weights`.
+        """
+        activate = rising_activation if self.constraints else F.silu
+        hidden = activate(torch.baddbmm(self.first.bias, layers[0], fields))
+        return activate(torch.baddbmm(self.second.bias, layers[1], hidden))
+
+    def _column_values(self, x: Tensor) -> Tensor:
+        """`(columns, members * values, rows)`."""
+        (encoding, of_curves), rows, count = self.input_weights(), len(x), self.encoding.shape[1]
+        if is_sparse(x):
+            x = x.to_sparse_coo().coalesce()
+            (row, source), entries = x.indices(), soft_clip(x.values())[:, None]
+            values = entries.new_zeros(self.columns * rows, count).index_add(
+                0, self.owners[source] * rows + row, entries * encoding[source, :, 0]
+            )
+            values = values.view(self.columns, rows, count).transpose(1, 2)
+        else:
+            parts = encoding * soft_clip(x.T.contiguous())[:, None]
+            values = parts.new_zeros(self.columns, count, rows).index_add(0, self.owners, parts)
+        if self.curves is None or of_curves is None:
+            return values
+        bent = of_curves @ self.curves.ramps(_picked(x, self.curves.places))
+        return values.index_add(0, self.owners[self.curves.places], bent.to(values.dtype))
+
+
+def _directions(task: Task | None, positive: str | None, outputs: int) -> list[int]:
+    """For each output, 1 if it rises with a column of sign 1, and -1 if it falls."""
+    if task is None:
+        raise InputError("monotone needs the task, to know what the outputs are. Pass it as task.")
+    if not task.has_classes:
+        return [1] * outputs
+    require(outputs == 2, "The number of classes", outputs, "2, with monotone")
+    require_choice("positive", positive or task.outputs[1], task.outputs)
+    return [1, -1] if positive == task.outputs[0] else [-1, 1]
+
+
+def _picked(x: Tensor, places: Tensor) -> Tensor:
+    """`(places, rows)`, dense."""
+    if not x.is_sparse:
+        return x.index_select(1, places).T.contiguous()
+    # torch has no gradient for selecting from a sparse tensor. All other entries go to a spare row.
+    slots = places.new_full(x.shape[1:], len(places))
+    slots[places], (row, source) = torch.arange(len(places)).to(places), x.indices()
+    picked = x.values().new_zeros(len(places) + 1, len(x))
+    return picked.index_put((slots[source], row), x.values())[:-1]
+
+
+class _Products(nn.Module):
+    """The weights and biases of several linear layers that run side by side."""
+
+    def __init__(self, layers: int, sources: int, units: int, gain: float = 1.0) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(layers, units, sources) * gain / sources**0.5)
+        self.bias = nn.Parameter(torch.zeros(layers, units, 1))

@@ -1,0 +1,83 @@
+"""Binary data, kept as a sparse matrix of its ones, and counting what occurs together."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numba import prange
+from scipy import sparse
+
+from gnn_pl.kernels.compiling import parallel_kernel, share_threads
+
+Array = np.ndarray
+_BLOCK_VALUES = 8_000_000
+# A multiply-add in a dense product is about this much cheaper than one in a sparse product.
+_DENSE_SPEED_UP = 40
+
+
+def binarize(x: Array | sparse.csr_array) -> sparse.csr_array:
+    """Sparse counts become "above 0", and dense numbers "above the mean"."""
+    if isinstance(x, np.ndarray):
+        # Rounding can put the mean of a constant column below its value.
+        mean = np.maximum(x.mean(axis=0, dtype=np.float64), x.min(axis=0))
+        return by_blocks(x.shape, lambda rows: x[rows] > mean)
+    return (x > 0).astype(np.float32)
+
+
+def by_blocks(shape: tuple[int, ...], block: Callable[[slice], Array]) -> sparse.csr_array:
+    """The ones of a boolean matrix, of which only one block of rows exists at a time."""
+    rows, width = shape
+    height = max(_BLOCK_VALUES // width, 1)
+    counts, columns = [np.zeros(1, int)], []
+    for top in range(0, rows, height):
+        values = block(slice(top, min(top + height, rows)))
+        row, column = np.divmod(np.flatnonzero(values), width)
+        counts.append(np.bincount(row, minlength=len(values)))
+        columns.append(column.astype(np.int32))
+    indices = np.concatenate(columns)
+    indptr = np.concatenate(counts).cumsum(dtype=sparse.get_index_dtype(maxval=len(indices)))
+    return sparse.csr_array((np.ones(len(indices), np.float32), indices, indptr), shape=shape)
+
+
+def column_counts(x: sparse.csr_array) -> Array:
+    return np.bincount(x.indices, minlength=x.shape[1])
+
+
+def products(left: sparse.csr_array, right: sparse.csr_array) -> Array:
+    """`left.T @ right` as a dense table. For binary data, how often each pair is on together."""
+    table = np.zeros((left.shape[1], right.shape[1]), left.dtype)
+    sparse_work = np.diff(left.indptr).astype(float) @ np.diff(right.indptr)
+    if _DENSE_SPEED_UP * sparse_work < left.shape[0] * table.size:
+        share_threads()
+        by_column = left.tocsc()
+        _sparse_products(*_parts(by_column), *_parts(right), table)
+        return table
+    height = max(_BLOCK_VALUES // max(table.shape), 1)
+    for top in range(0, left.shape[0], height):
+        a, b = (torch.from_numpy(x[top : top + height].toarray()) for x in (left, right))
+        torch.from_numpy(table).addmm_(a.T, b)
+    return table
+
+
+def _parts(x: sparse.csr_array) -> tuple[Array, Array, Array]:
+    # One type for each, so that the kernel is compiled once.
+    return x.indptr.astype(np.int64), x.indices.astype(np.int32, copy=False), x.data
+
+
+@parallel_kernel
+def _sparse_products(
+    starts: Array,
+    rows: Array,
+    values: Array,
+    row_starts: Array,
+    columns: Array,
+    row_values: Array,
+    table: Array,
+) -> None:
+    # Common words may all come first, so threads take columns in turns.
+    for turn in prange(64):
+        for column in range(turn, len(table), 64):
+            sums = table[column]
+            for k in range(starts[column], starts[column + 1]):
+                for other in range(row_starts[rows[k]], row_starts[rows[k] + 1]):
+                    sums[columns[other]] += values[k] * row_values[other]

@@ -1,0 +1,1 @@
+"""Bundles: layers of neurons that share a learned field of inputs, but no weights."""

@@ -1,1 +1,0 @@
-"""Compiled kernels, for the CPU with numba and for a GPU with Triton."""

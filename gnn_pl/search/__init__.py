@@ -1,1 +1,0 @@
-"""The searches, which read rows and produce a `Structure`. No Lightning here."""

@@ -1,1 +1,0 @@
-"""The search for bundles: neurons that share a learned field."""
