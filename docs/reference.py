@@ -46,7 +46,7 @@ def members(kind: Any) -> Iterator[tuple[str, Any]]:
     for base in ours:
         for name, member in vars(base).items():
             hook = any(hasattr(other, name) for other in foreign) and not _own_doc(member)
-            if name[0] == "_" or base.__module__ == "gnn_pl._compat" or name in seen or hook:
+            if name[0] == "_" or name in seen or hook:
                 continue
             seen.add(name)
             callable_ = inspect.isfunction(member) or isinstance(member, classmethod | staticmethod)

@@ -6,7 +6,4 @@ quick and predicting does without Lightning.
 
 import lazy_loader
 
-from gnn_pl import _compat
-
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-_compat.keep_old_paths()

@@ -1,6 +1,5 @@
 """A user's own scaling, task, column, network and search, through to predictions."""
 
-import json
 import sys
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,6 +22,7 @@ from gnn_pl import (
     DenseSearch,
     GroupNetwork,
     InputError,
+    Preprocessor,
     Run,
     Scaling,
     Task,
@@ -80,9 +80,8 @@ class Quartiles(Task):
 
 def fit_with(scaling):
     class Data(Toy):
-        def fit_features(self, train):  # The hook's name in release 0.1.
-            assert super().fit_features(train).mean.shape == (3,)
-            return scaling(train.x)
+        def fit_preprocessor(self, train):
+            return Preprocessor(scaling=scaling(train.x))
 
     return Run(data=Data(), folder="run").fit(MLP, max_epochs=1)
 
@@ -166,14 +165,6 @@ def test_lightnings_own_loading_takes_every_version(path):
     model, module = load_model(path), TrainingModule.load_from_checkpoint(path).eval()
     x = torch.randn(4, len(model.preprocessor.inputs))
     assert torch.equal(module(x), model.network(x))
-
-
-def test_the_intake_of_an_old_model_is_described_as_it_was_stored():
-    for name in ("table", "molecules", "group"):
-        path = FIXTURES / "v1/release/finished" / name / "model.ckpt"
-        described = load_model(path).intake.describe(), torch.load(path)["gnn_pl"]["intake"]
-        now, then = (json.dumps(d, sort_keys=True, default=torch.Tensor.tolist) for d in described)
-        assert now == then
 
 
 def test_norms_and_slopes_are_no_connections():

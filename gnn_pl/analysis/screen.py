@@ -42,7 +42,9 @@ def screen(data: DataModule, max_inputs: int | None = None, wide: int = 50) -> D
     if automatic and 0 < passed < most:
         fewer = data.keeping(np.sort(order[:passed]))
         # Nothing is learnt from all of so wide a table, and its few validation rows prove little.
-        plain = passed >= _MANY and most > 10 * len(data.train) and data.rules_revision > 2
+        plain = (
+            passed >= _MANY and most > 10 * len(data.train) and data.rules.screen_trusts_wide_tables
+        )
         if _gains(fewer, chosen, 0 if plain else _SURE):
             chosen = fewer
     kept = len(chosen.train.inputs)
@@ -125,7 +127,7 @@ def _scores(bases: list[Any], targets: np.ndarray) -> np.ndarray:
 def _gains(fewer: DataModule, more: DataModule, sure: float) -> bool:
     """Whether the `fewer` inputs beat the `more`, and a network that reads none, beyond chance."""
     ours, theirs = _trial_losses(fewer), _trial_losses(more)
-    if fewer.rules_revision < 2:
+    if not fewer.rules.screen_needs_clear_gain:
         return bool(ours.sum() < theirs.sum())
     gains = [rival - ours for rival in (theirs, _trial_losses(fewer, blind=True))]
     return len(ours) > 1 and all(g.mean() > sure * g.std(ddof=1) / len(g) ** 0.5 for g in gains)

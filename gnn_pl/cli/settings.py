@@ -9,7 +9,6 @@ from hydra.errors import InstantiationException
 from hydra.utils import get_object, instantiate
 from omegaconf import OmegaConf
 
-from gnn_pl import _compat
 from gnn_pl.core.errors import InputError, suggestion
 from gnn_pl.runs.defaults import CONF
 
@@ -63,9 +62,9 @@ def require_known_classes(stored: Any, cure: str, asked: Any = None) -> None:
     Its classes must be those of our own configs, or of the settings that the user has `asked` for.
     """
     ours = [OmegaConf.to_container(OmegaConf.load(path)) for path in CONF.glob("*/*.yaml")]
-    known = list(map(_compat.current_target, _targets([ours, asked])))
+    known = list(_targets([ours, asked]))
     for target in _targets(stored):
-        if _compat.current_target(target) not in known:
+        if target not in known:
             raise InputError(f"The run uses {target}, which gnn_pl will not import. {cure}")
 
 

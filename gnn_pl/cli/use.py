@@ -125,5 +125,5 @@ def _data_of(run: Path) -> tuple[Any, RunSpec]:
     settings = plain(config.data) | {"data_dir": config.data_dir}
     require_known_classes(settings, cure)
     data = build("data", settings)
-    data.follow_revision(spec.revision)
+    data.follow_rules(spec.rules)
     return data, spec

@@ -61,5 +61,4 @@ def defaults_of(factory: Callable[..., Any]) -> dict[str, Any]:
 def settings_of(part: Any) -> dict[str, Any]:
     """The constructor's arguments that the object keeps under their own names."""
     names = inspect.signature(type(part)).parameters
-    kept = vars(part) | getattr(part, "_renamed_settings", dict)()
-    return {name: kept[name] for name in names if name in kept}
+    return {name: vars(part)[name] for name in names if name in vars(part)}

@@ -11,16 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from gnn_pl import _compat
 from gnn_pl.core.errors import InputError, require_format
 from gnn_pl.core.files import write_whole
 from gnn_pl.core.inputs import Inputs, numbered
+from gnn_pl.formats.structure import STRUCTURE_VERSION, migrate_structure
 from gnn_pl.methods.bundles.structure import Bundles, from_blocks, shuffled_layers, to_blocks
 
 if TYPE_CHECKING:  # A structure can be read without torch.
     from gnn_pl.core.tasks import Task
-
-FORMAT_VERSION = 2
 
 
 @dataclass(eq=False)
@@ -227,7 +225,7 @@ class Structure:
     def _to_arrays(self) -> dict[str, np.ndarray]:
         """The file's content."""
         arrays = {
-            "format_version": np.array(FORMAT_VERSION),
+            "format_version": np.array(STRUCTURE_VERSION),
             "kind": np.array(self.kind),
             "inputs": np.array(self.inputs, dtype=str),
             "outputs": np.array(self.outputs, dtype=str),
@@ -246,8 +244,8 @@ class Structure:
 
     @classmethod
     def _from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Structure":
-        require_format(int(arrays["format_version"]), FORMAT_VERSION)
-        arrays = _compat.migrate_structure(arrays)
+        require_format(int(arrays["format_version"]), STRUCTURE_VERSION)
+        arrays = migrate_structure(arrays)
         blocks = {}
         for name in arrays["blocks"].tolist():
             indices, indptr = arrays[f"{name}/indices"], arrays[f"{name}/indptr"]

@@ -14,7 +14,6 @@ import torch
 from pytorch_lightning import LightningDataModule, Trainer
 from scipy import sparse
 
-from gnn_pl import _compat
 from gnn_pl.core.alerts import alert
 from gnn_pl.core.errors import InputError, require, require_count, require_flag
 from gnn_pl.core.given import Given
@@ -34,6 +33,7 @@ from gnn_pl.data.resident import ResidentBatches
 from gnn_pl.data.rows import Rows, require_variety, weighted_targets
 from gnn_pl.data.splits import in_fold, set_aside
 from gnn_pl.data.spool import Spool, SpooledBatches
+from gnn_pl.formats.rules import REVISION, Rules
 from gnn_pl.mending.mender import Mender
 
 EVALUATION_BATCH = 512
@@ -45,7 +45,7 @@ def default_data_dir() -> Path:
 
 
 @dataclass(kw_only=True, eq=False)
-class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
+class DataModule(Given, LightningDataModule, ABC):
     """A data set. Subclass it and write `read`.
 
     After `setup()`, `train`, `val` and `test` hold the rows, and `preprocessor` what was fitted on
@@ -80,7 +80,7 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
 
     epochs: ClassVar[int | None] = None
     own: ClassVar[bool] = False
-    rules_revision = _compat.REVISION
+    rules_revision = REVISION
     spool = cast(Spool | None, None)  # More training rows, if the data is too long to hold.
     unlabelled = cast(Rows | None, None)
 
@@ -191,6 +191,11 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
         return {}
 
     @property
+    def rules(self) -> Rules:
+        """The rules by which this data is read and split. A resumed run keeps its own."""
+        return Rules.of_revision(self.rules_revision)
+
+    @property
     def title(self) -> str:
         """What the log and the report call it."""
         return Path(getattr(self, "path", None) or self.name or type(self).__name__).name
@@ -255,8 +260,8 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
                 raise InputError("folds cannot be used with test rows of their own. Leave one out.")
             rows, test = self._split_for_fold(rows, self.folds, self.fold)
         elif test is None:
-            rows, test = self.split(rows, "test_fraction")
-        train, val = self.split(rows, "val_fraction")
+            rows, test = self.split_rows(rows, "test_fraction")
+        train, val = self.split_rows(rows, "val_fraction")
         if train.task.outputs:
             require_variety(train.y)
         counted = weighted_targets(train) if self.class_weights else train.y
@@ -322,7 +327,7 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
         )
         self.unlabelled = self.unlabelled and replace(self.unlabelled, task=task)
 
-    def split(self, rows: Rows, setting: str) -> tuple[Rows, Rows]:
+    def split_rows(self, rows: Rows, setting: str) -> tuple[Rows, Rows]:
         """The rows that stay, and those set aside evenly from each class.
 
         Args:
@@ -366,15 +371,15 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
         parts = [part.fingerprint()[:16] for part in each]
         return "-".join(parts + ([f"{self.spool.checksum:x}"] if self.spool else []))
 
-    def follow_revision(self, revision: int, rows: str | None = None) -> None:
+    def follow_rules(self, rules: Rules, rows: str | None = None) -> None:
         """Read and split by an earlier release's rules, as a run that was begun then must.
 
         Args:
-            revision: That of the run's `run.json`. If it differs, `setup` will read again.
+            rules: Those of the run's `run.json`. If they differ, `setup` will read again.
             rows: The run's `fingerprint`. Rows that already have it stay, as the user left them.
         """
-        if revision != self.rules_revision:
-            self.rules_revision = revision
+        if rules != self.rules:
+            self.rules_revision = rules.revision
             if vars(self).pop("preprocessor", None) and rows and rows == self.fingerprint():
                 self._fit_preprocessor()
 
@@ -413,7 +418,7 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
         data = copy.copy(self)
         if number:
             data.split_seed = self.split_seed + number
-            data.train, data.val = data.split(self.train.joined(self.val), "val_fraction")
+            data.train, data.val = data.split_rows(self.train.joined(self.val), "val_fraction")
         return data
 
     def _fit_preprocessor(self) -> None:
@@ -422,7 +427,6 @@ class DataModule(_compat.ReleasedData, Given, LightningDataModule, ABC):
         self.preprocessor: Preprocessor = replace(
             fitted, inputs=inputs, kept=kept, width=self.width, revision=self.rules_revision
         )
-        _compat.apply_old_hooks(self)
 
     def train_dataloader(self) -> Batches:
         size, scaling = self.suited_batch_size(), self.preprocessor.scaling

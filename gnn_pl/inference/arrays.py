@@ -42,7 +42,7 @@ def labelled(
             f"{source} has {len(columns)} targets, and the model has {len(task.target_columns)}."
         )
     y, known = task.read(Targets([Cells.of(dict(zip(task.target_columns, columns, strict=True)))]))
-    if model.preprocessor.revision > 3:
+    if model.preprocessor.rules.refuses_missing_codes:
         require_real_targets(y, task, not_missing)
     rows = np.flatnonzero(known)
     for start in range(0, len(rows), _BLOCK):

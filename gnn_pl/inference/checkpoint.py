@@ -13,18 +13,16 @@ from zipfile import BadZipFile, ZipFile
 import torch
 from torch import nn
 
-from gnn_pl import _compat
 from gnn_pl.core.errors import InputError, require_format
 from gnn_pl.core.files import write_whole
 from gnn_pl.core.stored import to_stored
 from gnn_pl.core.structure import Structure
 from gnn_pl.core.tasks import Task
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
+from gnn_pl.formats.checkpoint import CHECKPOINT_VERSION, KEY, migrate_description
 from gnn_pl.inference.held_out import HeldOut
 from gnn_pl.methods.catalog import describe_network
 
-FORMAT_VERSION = 3
-KEY = "gnn_pl"
 DAMAGE = (
     pickle.UnpicklingError,
     BadZipFile,
@@ -81,7 +79,7 @@ def describe_model(
     """The `structure` and `settings` are what built the network, in case it is a user's own."""
     structure = getattr(network, "structure", structure)
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": CHECKPOINT_VERSION,
         "network": describe_network(network, settings),
         "structure": as_stored(structure if isinstance(structure, Structure) else None),
         "task": to_stored(asdict(task)),
@@ -107,7 +105,7 @@ def write_finished(
     """
     checkpoint = read_checkpoint(base)
     about: dict[str, Any] = description(checkpoint) | {
-        "format_version": FORMAT_VERSION,
+        "format_version": CHECKPOINT_VERSION,
         "task": to_stored(asdict(task)),
         "preprocessor": preprocessor.describe(),
         "held_out": held_out.describe(),
@@ -120,8 +118,8 @@ def write_finished(
 
 def description(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """What `describe_model` wrote, in today's format."""
-    require_format(checkpoint[KEY]["format_version"], FORMAT_VERSION)
-    return _compat.migrate_checkpoint(checkpoint)
+    require_format(checkpoint[KEY]["format_version"], CHECKPOINT_VERSION)
+    return migrate_description(checkpoint)
 
 
 def as_stored(structure: Structure | None) -> torch.Tensor | None:

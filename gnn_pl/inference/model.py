@@ -12,7 +12,6 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
-from gnn_pl import _compat
 from gnn_pl.core.alerts import alert
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.sparse_batch import row_slices
@@ -37,7 +36,7 @@ _BATCH = 512
 
 
 @dataclass
-class TrainedModel(_compat.ReleasedModel):
+class TrainedModel:
     """A network with all that it needs to predict from raw rows.
 
     Its methods take a table: a DataFrame, an Arrow table, a dictionary of columns, or a list of
@@ -212,7 +211,7 @@ class TrainedModel(_compat.ReleasedModel):
         if Cells.is_table(x):
             encoded, notes = self.preprocessor.from_cells(cells := Cells.of(x), tally)
             rejected = notes.get(REJECTED, np.zeros(len(cells), bool))
-            rejected = rejected & (self.preprocessor.revision > 2)
+            rejected = rejected & self.preprocessor.rules.skips_rejected_molecules
             for number, batch in enumerate(row_slices(encoded, _BATCH)):
                 rows = slice(number * _BATCH, (number + 1) * _BATCH)
                 yield batch, cells if len(cells) <= _BATCH else cells.take(rows), rejected[rows]

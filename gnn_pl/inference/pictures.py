@@ -71,7 +71,7 @@ def _blocks(
         raise InputError(f"{source} does not exist. Check the path.")
     paths = find_images(source) if source.is_dir() else [source]
     scale = model.preprocessor.pixel_range
-    if scale is None and model.preprocessor.revision > 3:  # Its own images had 8 bits.
+    if scale is None and model.preprocessor.rules.shares_pixel_scale:  # Its own images had 8 bits.
         scale = pixel_range(paths)
     for start in range(0, len(paths), _BLOCK):
         images, faults = read_images(block := paths[start : start + _BLOCK], shape, scale)

@@ -168,7 +168,7 @@ def _labelled(
     for block in _blocks(model, source, spelling, [*task.target_columns, *listed(by)]):
         y, known = task.read(Targets([cells := preprocessor.informed(block)]))
         x, notes = preprocessor.from_cells(block, tally)
-        if REJECTED in notes and preprocessor.revision > 2:
+        if REJECTED in notes and preprocessor.rules.skips_rejected_molecules:
             known = known & ~notes[REJECTED]
         if (weights := read_weights(cells, preprocessor.weight, known)) is not None:
             known = known & (weights > 0)
@@ -187,7 +187,7 @@ def _labelled(
                 # A row without a group stands alone.
                 groups = np.where(groups == "", [f"\n{n}" for n in cells.lines], groups)[known]
             yield Labelled(*encoded, weights, labels, groups)
-    if preprocessor.revision > 3:
+    if preprocessor.rules.refuses_missing_codes:
         require_real_targets(np.concatenate(targets), task, not_missing)
 
 
@@ -259,7 +259,7 @@ def _predictions(
         marked += int(np.count_nonzero(notes["warning"]))
         notes["warning"] = pa.array(notes["warning"], pa.string())
         ours = decisions.columns(cells, x)
-        if REJECTED in notes and model.preprocessor.revision > 2:
+        if REJECTED in notes and model.preprocessor.rules.skips_rejected_molecules:
             ours = {name: pa.array(values, mask=notes[REJECTED]) for name, values in ours.items()}
         ours |= notes
         theirs = {f"input_{name}" if name in ours else name: cells[name] for name in carried}

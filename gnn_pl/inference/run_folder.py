@@ -11,7 +11,8 @@ import torch
 from gnn_pl.core.files import ERROR, METRICS, MOLECULES, SPEC, write_whole
 from gnn_pl.data.preprocessing.compounds import Molecule
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
-from gnn_pl.inference.checkpoint import DAMAGE, KEY, read_checkpoint
+from gnn_pl.formats.checkpoint import KEY, finished_in_version_1
+from gnn_pl.inference.checkpoint import DAMAGE, read_checkpoint
 
 
 def why_unfinished(folder: Path, checkpoint: dict[str, Any] | None) -> str | None:
@@ -22,7 +23,7 @@ def why_unfinished(folder: Path, checkpoint: dict[str, Any] | None) -> str | Non
     """
     if (folder / METRICS).exists() or not any((folder / name).exists() for name in (SPEC, ERROR)):
         return None
-    if checkpoint and ("held_out" in checkpoint[KEY] or _ended_in_format_1(folder)):
+    if checkpoint and ("held_out" in checkpoint[KEY] or _ended_in_version_1(folder)):
         return None
     why = "has not finished."
     if (folder / ERROR).exists():
@@ -30,12 +31,9 @@ def why_unfinished(folder: Path, checkpoint: dict[str, Any] | None) -> str | Non
     return f"{why} To carry on: gnn-train resume={quote(str(folder))}"
 
 
-def _ended_in_format_1(folder: Path) -> bool:
-    """Release 0.1's `Run.fit` left no mark of its end but a learning rate that had fallen to 0."""
+def _ended_in_version_1(folder: Path) -> bool:
     with suppress(*DAMAGE):
-        last = read_checkpoint(folder / "last.ckpt")
-        rate = last["optimizer_states"][0]["param_groups"][0]["lr"]
-        return bool(last[KEY]["format_version"] == 1 and rate < 1e-12)
+        return finished_in_version_1(read_checkpoint(folder / "last.ckpt"))
     return False
 
 

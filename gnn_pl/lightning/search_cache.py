@@ -17,7 +17,9 @@ _PACKAGE = Path(__file__).parents[1]
 
 def cache_key(search: Search, rows: Rows, seed: int) -> str:
     """Covers the rows, the settings, the seed, and the code, so that no result is ever stale."""
-    paths = sorted(path for part in ("search", "ops") for path in (_PACKAGE / part).rglob("*.py"))
+    paths = sorted(
+        path for part in ("methods", "kernels") for path in (_PACKAGE / part).rglob("*.py")
+    )
     ours = [path.read_text("utf-8") for path in paths]
     theirs = [_source(kind) for kind in type(search).__mro__ if issubclass(kind, Search)]
     schema = repr((type(search).__qualname__, rows.inputs, rows.task, seed))

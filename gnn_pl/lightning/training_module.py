@@ -23,8 +23,8 @@ from gnn_pl.core.tasks import Task
 from gnn_pl.data.batches import Batches
 from gnn_pl.data.module import DataModule
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
+from gnn_pl.formats.checkpoint import KEY
 from gnn_pl.inference.checkpoint import (
-    KEY,
     blaming,
     describe_model,
     description,

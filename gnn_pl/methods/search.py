@@ -6,7 +6,6 @@ from typing import Any
 
 import psutil
 
-from gnn_pl import _compat
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.given import Given
 from gnn_pl.core.structure import Structure
@@ -79,7 +78,6 @@ class Search(Given, ABC):
         """
         value = getattr(self, setting)
         self.chosen_[setting] = suited if value is None else value
-        _compat.fill_setting(self, setting)
         return self.chosen_[setting]
 
     def split(self) -> None:

@@ -33,7 +33,7 @@ def calibrated_model(
     count = int(np.clip(min(_MOST_INPUTS // width, _MOST_OUTPUTS // len(task.outputs)), *_ROWS))
     parts = members or [(network, data)]
     val = _joined([_predicted(part, own, own.val, count // len(parts)) for part, own in parts])
-    if data.rules_revision > 1:  # A run of release 0.1 ends with the probabilities that it had.
+    if data.rules.calibrates:
         rows = slice(None) if val.weights is None else even_draws(val.weights, len(val.y))
         task = task.calibrated(val.outputs[rows], val.y[rows])
     train = _predicted(network, data, data.train.evened(), count)

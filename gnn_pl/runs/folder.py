@@ -11,7 +11,6 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from gnn_pl import _compat
 from gnn_pl.core.errors import InputError, in_short, some
 from gnn_pl.core.files import ERROR, METRICS, MOLECULES, SPEC, remove_partial, write_whole
 from gnn_pl.core.ownership import (
@@ -21,6 +20,7 @@ from gnn_pl.core.ownership import (
     record_run_files,
     run_files,
 )
+from gnn_pl.formats.run_spec import NEXT_SPEC
 from gnn_pl.runs.spec import RunSpec
 
 STRUCTURE, TESTED, MEMBERS = "structure.npz", "test_predictions.csv", "members"
@@ -35,7 +35,7 @@ _RESULTS = (*_LAST_STAGE, "last.ckpt", "model.ckpt", MEMBERS, MOLECULES, *_SEARC
 # Files move in this order, so that what is left at any moment never passes for a finished run.
 _OF_EVERY_RUN = (*_RESULTS, ERROR, "logs/metrics.csv", "logs/hparams.yaml", SPEC)
 HYDRA_FILES = tuple(f".hydra/{name}.yaml" for name in ("config", "hydra", "overrides"))
-_ALL = ("train.log", "search.log", *HYDRA_FILES, _compat.NEXT_SPEC, *_OF_EVERY_RUN)
+_ALL = ("train.log", "search.log", *HYDRA_FILES, NEXT_SPEC, *_OF_EVERY_RUN)
 log = logging.getLogger(__name__)
 
 
@@ -122,8 +122,8 @@ class RunFolder:
 
     def latest(self) -> RunSpec:
         """The spec of the last run that was asked for here."""
-        waiting = self.existing(_compat.NEXT_SPEC) and run_files(self.path) is None
-        return RunSpec.load(self.path, _compat.NEXT_SPEC if waiting else SPEC)
+        waiting = self.existing(NEXT_SPEC) and run_files(self.path) is None
+        return RunSpec.load(self.path, NEXT_SPEC if waiting else SPEC)
 
     def started(self) -> RunSpec | None:
         """The spec of the run that is here, if it got as far as reading its data."""

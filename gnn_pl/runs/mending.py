@@ -32,7 +32,7 @@ def fit_mender(
     It is the default for bundles on images, except in a run that was begun before it existed.
     """
     is_default = bool(structure and structure.kind == "bundles" and data.train.inputs.image_shape)
-    if asked is False or not (asked or (is_default and data.rules_revision > 3)):
+    if asked is False or not (asked or (is_default and data.rules.mends_by_default)):
         return None, 0
     began, rows = time.perf_counter(), data.train.without_copies()
     sample = rows.x[np.random.default_rng(0).permutation(len(rows))[:MOST_FITTED]]

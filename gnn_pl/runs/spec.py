@@ -6,12 +6,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gnn_pl import _compat
 from gnn_pl.core.errors import InputError, require_format
 from gnn_pl.core.files import SPEC, write_json
+from gnn_pl.formats.rules import REVISION, Rules
+from gnn_pl.formats.run_spec import SPEC_VERSION, migrate_spec
 from gnn_pl.runs.defaults import GROUPS, defaults, options
 
-FORMAT_VERSION = 2
 # These say where things are kept and shown, and change no result.
 INCIDENTAL = (
     *("resume", "imports", "data_dir", "cache_dir", "data.cache_dir"),
@@ -42,10 +42,15 @@ class RunSpec:
     typed: list[str] = field(default_factory=list)
     cwd: str = "."
     rows: str | None = None
-    revision: int = _compat.REVISION
+    revision: int = REVISION
+
+    @property
+    def rules(self) -> Rules:
+        """The rules that the run began with, and keeps when it is resumed."""
+        return Rules.of_revision(self.revision)
 
     def save(self, folder: Path) -> None:
-        write_json(folder / SPEC, {"format_version": FORMAT_VERSION} | asdict(self))
+        write_json(folder / SPEC, {"format_version": SPEC_VERSION} | asdict(self))
 
     @classmethod
     def load(cls, folder: Path, name: str = SPEC) -> "RunSpec":
@@ -54,8 +59,8 @@ class RunSpec:
             raise InputError(f"{folder} is not a run's folder: it has no {name}.")
         try:
             content = json.loads(path.read_bytes())
-            require_format(content["format_version"], FORMAT_VERSION)
-            spec = cls(**_compat.migrate_spec(content))
+            require_format(content["format_version"], SPEC_VERSION)
+            spec = cls(**migrate_spec(content))
             spec.values()
         except InputError as error:
             raise InputError(f"{path} cannot be used. {error}") from error
@@ -72,11 +77,7 @@ class RunSpec:
         newer = flat(defaults(self.choices)) if own else {}
         values = own | {key: value for key, value in newer.items() if key not in own}
         values = self.choices | {k: v for k, v in values.items() if v is not None}
-        return {
-            key: _compat.current_target(value) if key.endswith("_target_") else value
-            for key, value in values.items()
-            if not under(key, INCIDENTAL)
-        }
+        return {key: value for key, value in values.items() if not under(key, INCIDENTAL)}
 
     def require_same(
         self, other: "RunSpec", owner: str, cure: str, only: tuple[str, ...] | None = None

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
-from gnn_pl import _compat
 from gnn_pl.core import ranks
+from gnn_pl.core.errors import InputError
 from gnn_pl.core.structure import Structure
+from gnn_pl.formats.rules import Rules
+from gnn_pl.formats.structure import rules_of_structure
 from gnn_pl.inference.model import TrainedModel
 from gnn_pl.lightning.epochs import LAST
 from gnn_pl.lightning.quiet import quiet_lightning
@@ -94,7 +96,7 @@ class Stages:
             if training.trainers.distributed:
                 together.enter_context(ranks.joined(training.trainers.gpu))
             revision = ranks.from_first(lambda: self._claim(held))
-            self.wiring.data.follow_revision(revision)
+            self.wiring.data.follow_rules(Rules.of_revision(revision))
             yield together
 
     def _claim(self, held: ExitStack) -> int:
@@ -105,7 +107,7 @@ class Stages:
 
     def _follow_revision(self) -> None:
         rows = self.earlier.rows if self.earlier else None
-        self.wiring.data.follow_revision(self.spec.revision, rows)
+        self.wiring.data.follow_rules(self.spec.rules, rows)
 
     def _already_finished(self) -> Metrics | None:
         # Release 0.1 recorded no command for a run from Python, so its results may be a search's.
@@ -120,14 +122,24 @@ class Stages:
         if self.spec.rows is None:
             self._follow_revision()
             data.setup()
-            _compat.suit_old_structure(self.wiring)
-            self.spec = replace(self.spec, rows=data.fingerprint(), revision=data.rules_revision)
+            if self.wiring.file is not None:
+                structure = Structure.load(self.wiring.file)
+                try:
+                    self.wiring.data_for(structure)
+                except InputError:
+                    if rules := rules_of_structure(self.wiring.file):
+                        data.follow_rules(rules)
+                        data.setup()
+            self.spec = replace(self.spec, rows=data.fingerprint(), revision=data.rules.revision)
         if self.earlier and self.folder:
             owner = f"The run in {self.folder.path}"
             cure = "To resume it, put that back. To start another run, leave out resume."
             self.spec.require_same(self.earlier, owner, cure, only)
             if not self.earlier.settings and self.wiring.file is None:
-                _compat.require_seed(self.folder.existing(STRUCTURE), self.wiring.seed, owner, cure)
+                seed, saved = self.wiring.seed, self.folder.existing(STRUCTURE)
+                found = Structure.load(saved).settings.get("seed", seed) if saved else seed
+                if found != seed:
+                    raise InputError(f"{owner} has seed={found}, not {seed}. {cure}")
 
     def _fit(self, training: Training) -> Fitted:
         self._read()

@@ -27,7 +27,7 @@ class Suited(NamedTuple):
 def is_table(data: DataModule) -> bool:
     """Whether it is a user's own table of measurements and categories, and not a very wide one."""
     inputs = data.train.inputs
-    if not (data.own and inputs.kind == "numbers" and data.rules_revision > 2):
+    if not (data.own and inputs.kind == "numbers" and data.rules.adapts_to_tables):
         return False
     if not data.is_sparse:
         return len(inputs) <= _MOST_CURVED
@@ -48,14 +48,16 @@ def prepare(network: nn.Module, data: DataModule) -> None:
     if is_table(data) or isinstance(network, AdditiveNetwork):
         rows = data.train.sample(_SAMPLE, np.random.default_rng(0))
         network.adapt(data.preprocessor.scaling(rows.x), rows.y, rows.task)
-    elif data.own and data.rules_revision > 2:
+    elif data.own and data.rules.adapts_to_tables:
         network.link = Link.fit(data.train.y, data.train.task)
     if is_table(data) and data.batch_size is None:
         data.batch_size = max(data.suited_batch_size(), min(len(data.train) // 4, 128))
     if isinstance(network, BSNN):
-        if network.leak is None and data.rules_revision > 3:
+        if network.leak is None and data.rules.leaks_in_narrow_layers:
             network.leak = 0.1
-        network.suit(len(data.train), data.train.inputs.kind == "words" and data.rules_revision > 2)
+        network.suit(
+            len(data.train), data.train.inputs.kind == "words" and data.rules.starts_units_as_topics
+        )
 
 
 def suited(data: DataModule, network: nn.Module, optimizer: str) -> Suited:

@@ -8,9 +8,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from gnn_pl.data.table.module import TableData
 
-from gnn_pl import EDPM, GroupNetwork, RandomSearch, Run, load_model, predict_file
+from gnn_pl import EDPM, GroupNetwork, RandomSearch, Run, TableData, load_model, predict_file
 from tests.helpers import RELEASE, run_process, stored_weights
 
 INPUTS = {

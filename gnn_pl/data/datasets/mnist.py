@@ -97,7 +97,7 @@ class MnistBgRand(Mnist):
         order = random.permutation(len(clean))
         cut = len(clean) * 12 // 70
         train, test = clean.take(order[:cut]), clean.take(order[cut : len(clean) * 62 // 70])
-        self._clean = {"val": self.split(train, "val_fraction")[1], "test": test}
+        self._clean = {"val": self.split_rows(train, "val_fraction")[1], "test": test}
         train, test = (
             replace(rows, x=np.maximum(rows.x, random.integers(256, size=rows.x.shape, dtype="u1")))
             for rows in (train, test)

@@ -2,13 +2,12 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from gnn_pl import _compat
 from gnn_pl.core.errors import InputError, require, require_choice, require_count, some
 from gnn_pl.core.files import can_cache_in
 from gnn_pl.core.inputs import Inputs
@@ -59,7 +58,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(kw_only=True, eq=False)
-class TableData(_compat.SplitSetting, Spelling, ColumnData):
+class TableData(Spelling, ColumnData):
     """Your own table, from a CSV, TSV, Parquet, Excel, ARFF, SD or SMILES file.
 
     Args:
@@ -121,8 +120,7 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
     ignore: Names = None
     group: str | None = None
     weight: str | None = None
-    # With a plain default, this would hide the method of the same name.
-    split: Any = field(default_factory=lambda: "random", repr=False)
+    split: str = "random"
     time: str | None = None
     max_rows: int | None = None
     cache_dir: Path | str | None = None
@@ -137,12 +135,10 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
             )
         for name in ("group", "weight", "time"):
             require(len(listed(vars(self)[name])) < 2, name, vars(self)[name], "one column")
-        require_choice("split", self.split_by, ("random", "time", "scaffold"))
-        require(
-            self.time is None or self.split_by == "time", "split", self.split_by, "time, with time"
-        )
-        rule = f"null, with split={self.split_by}"
-        require(not self.group or self.split_by == "random", "group", self.group, rule)
+        require_choice("split", self.split, ("random", "time", "scaffold"))
+        require(self.time is None or self.split == "time", "split", self.split, "time, with time")
+        rule = f"null, with split={self.split}"
+        require(not self.group or self.split == "random", "group", self.group, rule)
         if self.max_rows is not None:
             require_count("max_rows", self.max_rows, least=100)
         if self.task is not None:
@@ -184,7 +180,7 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
         parts[1:] = [replace(cells, units=first.known.units) for cells in parts[1:]]
         rows += [self._rows(cells, kinds, task, trains=False) for cells in parts[1:]]
         self._sample, self._total = first if total else None, total
-        if self.split_by == "time":
+        if self.split == "time":
             ignored = {n: kind_of(first, n) for n, role in roles.items() if role == "ignore"}
             name = time_column(first, self.time and listed(self.time)[0], kinds | ignored)
             log.info('The rows that are latest in "%s" are held out.', name)
@@ -196,12 +192,12 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
         self._identifiers = parts[-1].lines, {name: parts[-1][name] for name in named if name}
         self._test = (parts[1], rows[1].x) if parts[1:] else None
         self._group, self._column_warnings = next(iter(listed(self.group)), None), []
-        if self.split_by == "scaffold":
+        if self.split == "scaffold":
             rows[0] = replace(rows[0], groups=scaffold_numbers(rows[0].x))
         elif self._group is not None:
             rows[0] = replace(rows[0], groups=group_numbers(self._group, parts, rows[0].x.index))
         else:
-            if self.split_by == "random" and self.rules_revision > 3:
+            if self.split == "random" and self.rules_revision > 3:
                 self._group = repeated_identifier(first, self._ids)
             if self._group is not None:
                 log.info('Rows with the same "%s" stay on one side of every split.', self._group)
@@ -213,7 +209,7 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
 
     def find_warnings(self, train: Rows) -> list[str]:
         found = [*super().find_warnings(train), *self._column_warnings]
-        if self.split_by == "time":
+        if self.split == "time":
             log.info(self.split_summary())
         if self._test:  # A file of test rows may be spelt otherwise, as new rows may.
             (cells, parsed), tally, self._test = self._test, Tally(), None
@@ -252,7 +248,7 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
 
     def _with_copies_together(self, rows: Rows, test: Rows | None) -> tuple[Rows, Rows | None]:
         # By time, an equal row at a later date is a new case, as it will be once the model is used.
-        if self.split_by == "time":
+        if self.split == "time":
             return rows, test
         rows, kept_test = super()._with_copies_together(rows, test)
         if kept_test is not test:
@@ -260,19 +256,19 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
         return rows, kept_test
 
     def _set_aside(self, rows: Rows, setting: str) -> np.ndarray:
-        if self.split_by != "time":
+        if self.split != "time":
             return super()._set_aside(rows, setting)
         return latest(self._times_of(rows), getattr(self, setting), setting)
 
     def _split_for_fold(self, rows: Rows, folds: int, fold: int) -> tuple[Rows, Rows]:
-        if self.split_by != "time":
+        if self.split != "time":
             return super()._split_for_fold(rows, folds, fold)
         periods = in_periods(self._times_of(rows), folds + 1)
         return rows.take(periods <= fold), rows.take(periods == fold + 1)
 
     def split_summary(self) -> str:
-        if self.split_by != "time":
-            by = self._group or ("scaffold" if self.split_by == "scaffold" else None)
+        if self.split != "time":
+            by = self._group or ("scaffold" if self.split == "scaffold" else None)
             return super().split_summary() + f" Rows with the same {by} stay together." * bool(by)
 
         def span(rows: Rows) -> str:
@@ -317,7 +313,7 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
         """The file's other rows, but for those of a held-out group or time, and held-out copies."""
         kinds = {name: kind for name, (kind, _) in train.x.columns.items()}
         groups, held_out = listed(self._group), set[str]()
-        guarded = self.rules_revision > 3 and self.split_by != "time"
+        guarded = self.rules_revision > 3 and self.split != "time"
         sampled = [(self.identity(rows), np.ones(len(rows), bool)) for rows in self._sampled]
         sampled[0][1][np.isin(self._sampled[0].x.index, train.x.index)] = False
         if not guarded:
@@ -331,7 +327,7 @@ class TableData(_compat.SplitSetting, Spelling, ColumnData):
             kept &= ~np.isin(block.lines, sample.lines)
             for name in groups:
                 kept &= [label not in held_out for label in block.labels(name)]
-            if self.split_by == "time":
+            if self.split == "time":
                 kept &= read_times(block, *self._time, kept) <= self._times_of(train).max()
             columns = {name: (kind, kind.parse(block, name)) for name, kind in kinds.items()}
             rows = Rows(Parsed(columns, np.arange(len(block))), y, Inputs(()), train.task)

@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gnn_pl import _compat
 from gnn_pl.core.errors import InputError, suggestion
 from gnn_pl.data.io.spelling import GAPS, Spelling, folded, folded_name, listed
+from gnn_pl.formats.rules import REVISION
 
 _ROWS_SEARCHED, _COLUMNS_SEARCHED = 100_000, 50
 _OTHER_DIGITS = r"[^\P{Nd}0-9]"
@@ -60,7 +60,7 @@ class Known:
         found: Whatever else a look at the whole file has shown, so that it is done once.
     """
 
-    revision: int = _compat.REVISION
+    revision: int = REVISION
     blocks: Callable[[], Iterable["Cells"]] | None = None
     settled: dict[str, Any] = field(default_factory=dict)
     units: dict[str, str] = field(default_factory=dict)

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 from dateutil import parser
 
-from gnn_pl import _compat
 from gnn_pl.core.errors import InputError
 from gnn_pl.data.io.cells import Cells, is_text
 from gnn_pl.data.io.spelling import NUMERIC_GAPS
+from gnn_pl.formats.rules import REVISION
 
 _MONTH = f"({'|'.join(name for names in parser.parserinfo.MONTHS for name in names)})\\.?"
 _YEAR_LAST = re.compile(r"(\d{1,2})([-/.]) ?(\d{1,2})\2 ?(\d{4}|\d{2})($|[ ,T])")
@@ -45,7 +45,7 @@ class _Centuries(parser.parserinfo):
 _PARSER = parser.parser(_Centuries())
 
 
-def look_like_dates(texts: list[str], revision: int = _compat.REVISION) -> np.ndarray:
+def look_like_dates(texts: list[str], revision: int = REVISION) -> np.ndarray:
     forms = (_DATE, _WITH_MONTH) if revision > 3 else (_DATE,)
     return np.array([any(form.match(text) for form in forms) for text in texts], bool)
 

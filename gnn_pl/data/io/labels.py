@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gnn_pl import _compat
 from gnn_pl.core.errors import InputError, some
 from gnn_pl.core.privacy import unnamed_class
 from gnn_pl.core.tasks.classes import require_few_classes
@@ -43,7 +42,9 @@ class Targets:
             raise InputError(
                 f'With data.task=labels, "{name}" must have two values, not {len(labels)}.'
             )
-        if are_flags(labels) or _compat.were_flags(labels, self.parts[0].known.revision):
+        if are_flags(labels) or (
+            self.parts[0].known.revision < 2 and all(folded(label) in FLAGS for label in labels)
+        ):
             meaning = {FLAGS[folded(label)]: label for label in labels}
             return meaning.get(0, "0"), meaning.get(1, "1")
         no, yes = [*labels, f"not {labels[0]}"][:2]

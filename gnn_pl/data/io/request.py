@@ -8,11 +8,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from gnn_pl import _compat
 from gnn_pl.core.errors import InputError
 from gnn_pl.data.io.cells import Header
 from gnn_pl.data.io.header import MOST_ABOVE, SAMPLE_ROWS, Row, Shape, found, preamble
 from gnn_pl.data.io.spelling import Spelling
+from gnn_pl.formats.rules import REVISION
 
 MOST_COLUMNS = 100_000
 MOST_CELLS = 500_000_000  # For a table that is held whole. It then takes about 15 GB.
@@ -51,7 +51,7 @@ class Request:
     spelling: Spelling = field(default_factory=Spelling)
     choose: Callable[[Header], Iterable[str]] | None = None
     unnamed: Mapping[int, Sequence[str]] = field(default_factory=dict)
-    revision: int = _compat.REVISION
+    revision: int = REVISION
     quiet: bool = False
     molecule: str = "smiles"
 
@@ -86,7 +86,7 @@ class Request:
         if asked is None:
             place = shape.header(self.names)
             if self.revision < 2 or (place is None and self._names_all(shape.rows[shape.top])):
-                place = _compat.header_by_names(shape.rows, self.names, found)
+                place = _row_with_most_names(shape.rows, self.names, found)
         elif isinstance(asked, bool):
             place = (shape.header(self.names) or shape.top) if asked else None
         elif (place := next((i for i, (n, _) in enumerate(sample) if n == asked), None)) is None:
@@ -159,3 +159,8 @@ def block_rows(columns: int) -> int:
 def trimmed(row: Row) -> Row:
     """Without the empty cells at its end."""
     return row[: max(i for i, cell in enumerate(row) if cell.strip()) + 1]
+
+
+def _row_with_most_names(rows: Any, names: Any, found: Callable[..., int]) -> int:
+    filled = [sum(map(bool, map(str.strip, row))) for row in rows]
+    return max(range(len(rows)), key=lambda i: (found(rows[i], names), filled[i] > max(filled) / 2))

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from gnn_pl import _compat
 from gnn_pl.core.errors import InputError
 from gnn_pl.data.io.cells import Cells, Known, is_text, joined
 from gnn_pl.data.io.numbers import look_like_numbers, read_numbers
@@ -65,7 +64,8 @@ def without_summaries(end: Cells, whole: Callable[[], Iterable[Cells]], request:
     offset, kept = len(table) - len(end), len(end)
     if request.revision < 2:
         name, label = labels[len(end) - 1]
-        kept -= _compat.is_total(folded(label), label in table[name][:-1].to_pylist())
+        is_total = re.fullmatch(r"(grand total|totals?|sum):?( ?\(.*\))?", folded(label))
+        kept -= bool(is_total) and label not in table[name][:-1].to_pylist()
         return end.take(slice(kept))
     # A label that occurs higher up is a label like any other.
     seen = {name: set(table.labels(name)[: offset + min(labels)]) for name, _ in labels.values()}

@@ -12,12 +12,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 
-from gnn_pl import _compat
 from gnn_pl.core.kinds import Kinds
 from gnn_pl.core.privacy import FEWEST_ROWS
 from gnn_pl.data.io.cells import Cells
 from gnn_pl.data.io.labels import spellings
 from gnn_pl.data.preprocessing.doubts import Doubt
+from gnn_pl.formats.rules import REVISION
 
 COLUMNS: Kinds["Column"] = Kinds("column kind")
 MOST_DENSE_LEVELS = 200
@@ -159,7 +159,7 @@ class Category(Column):
         return cls.parse(cells, name)
 
     @classmethod
-    def fit(cls, name: str, values: np.ndarray, revision: int = _compat.REVISION) -> Self | None:
+    def fit(cls, name: str, values: np.ndarray, revision: int = REVISION) -> Self | None:
         ranked = (counts := Counter(values)).most_common()
         levels = [level for level, count in ranked[:MOST_DENSE_LEVELS] if count >= FEWEST_ROWS]
         if revision > 3:

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_pl import _compat
 from gnn_pl.core.errors import require_extra, some
 from gnn_pl.data.io.cells import Cells
 from gnn_pl.data.preprocessing.columns import Column
@@ -19,6 +18,7 @@ from gnn_pl.data.preprocessing.counted import FRAGMENT, Counted
 from gnn_pl.data.preprocessing.doubts import Doubt
 from gnn_pl.data.preprocessing.scaling import StandardScaling, signed_log
 from gnn_pl.data.preprocessing.similarity import Described, similarities
+from gnn_pl.formats.rules import REVISION
 
 REJECTED = "molecule_rejected"
 FAR = 0.3  # Of Tanimoto's similarity. Below it, two molecules seldom act alike.
@@ -77,7 +77,7 @@ class Molecule(Column):
         return values
 
     @classmethod
-    def fit(cls, name: str, values: Counted, revision: int = _compat.REVISION) -> Self | None:
+    def fit(cls, name: str, values: Counted, revision: int = REVISION) -> Self | None:
         if values.empty.all():
             return None
         features = values.descriptors_and_common_fragments(0.02, revision)

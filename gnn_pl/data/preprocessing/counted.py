@@ -14,8 +14,8 @@ import regex
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
-from gnn_pl import _compat
 from gnn_pl.core.privacy import FEWEST_ROWS
+from gnn_pl.formats.rules import REVISION
 
 # A letter first, then letters or digits: Sogou's pinyin marks its tones with digits.
 _ENGLISH_WORD = r"\b[^\W\d_]\w+"
@@ -53,7 +53,7 @@ class Counted:
     def _rows_with(self) -> np.ndarray:
         return np.bincount(self.x.indices, minlength=len(self.names))
 
-    def vocabulary(self, words: int, extra: int, revision: int = _compat.REVISION) -> list[str]:
+    def vocabulary(self, words: int, extra: int, revision: int = REVISION) -> list[str]:
         """The words that are in the most rows, and then the `extra` pairs or words that are."""
         shared = self._rows_with >= (FEWEST_ROWS if revision > 3 else 1)
         order = np.argsort(-self._rows_with, kind="stable")[: np.count_nonzero(shared)]
@@ -66,7 +66,7 @@ class Counted:
         ]
 
     def descriptors_and_common_fragments(
-        self, min_share: float, revision: int = _compat.REVISION
+        self, min_share: float, revision: int = REVISION
     ) -> list[str]:
         common = self._rows_with > min_share * self.x.shape[0]
         common &= self._rows_with >= (FEWEST_ROWS if revision > 3 else 1)

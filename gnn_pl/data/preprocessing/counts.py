@@ -9,7 +9,6 @@ import numpy as np
 from scipy import sparse
 from torch import Tensor
 
-from gnn_pl import _compat
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.privacy import FEWEST_ROWS
 from gnn_pl.core.sparse_batch import as_matrix
@@ -18,6 +17,7 @@ from gnn_pl.data.preprocessing.columns import Column
 from gnn_pl.data.preprocessing.counted import LEAST_ROWS, Counted, count_english_words, count_words
 from gnn_pl.data.preprocessing.doubts import Doubt
 from gnn_pl.data.preprocessing.scaling import CountScaling
+from gnn_pl.formats.rules import REVISION
 
 MOST_WORDS, MOST_EXTRA = 10_000, 40_000
 
@@ -47,7 +47,7 @@ class Words(Column):
         return cls.parse(cells, name, LEAST_ROWS)
 
     @classmethod
-    def fit(cls, name: str, values: Counted, revision: int = _compat.REVISION) -> Self | None:
+    def fit(cls, name: str, values: Counted, revision: int = REVISION) -> Self | None:
         extra = MOST_EXTRA * any(" " in name for name in values.names)
         if not (words := values.vocabulary(MOST_WORDS, extra, revision)):
             raise InputError(f'The vocabulary is empty: "{name}" holds no words that rows share.')

@@ -8,12 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gnn_pl import _compat
 from gnn_pl.data.io.cells import Cells, is_text
 from gnn_pl.data.io.clock import look_like_times
 from gnn_pl.data.io.dates import is_date, look_like_dates
 from gnn_pl.data.io.numbers import look_like_numbers, plain_numbers
-from gnn_pl.data.io.spelling import NUMERIC_GAPS, are_flags, folded_name
+from gnn_pl.data.io.spelling import FLAGS, NUMERIC_GAPS, are_flags, folded, folded_name
 from gnn_pl.data.io.units import have_units
 from gnn_pl.data.preprocessing.columns import COLUMNS, Category, Column
 from gnn_pl.data.preprocessing.quantities import Clock, Date, Flag, Number
@@ -56,7 +55,7 @@ def kind_of(cells: Cells, name: str) -> type[Column]:
     texts = texts[:_SAMPLE]
     counts = np.bincount(places + 1, minlength=len(texts) + 1)[1 : len(texts) + 1]
     old = cells.known.revision < 2
-    if are_flags(texts) or _compat.were_flags(texts, cells.known.revision):
+    if are_flags(texts) or (old and all(folded(text) in FLAGS for text in texts)):
         return Flag
     dates = partial(look_like_dates, revision=cells.known.revision)
     looks: dict[type[Column], Any] = {

@@ -21,10 +21,10 @@ from rdkit.Chem.Scaffolds import MurckoScaffold
 from scipy import sparse
 from sklearn.feature_extraction import DictVectorizer
 
-from gnn_pl import _compat
 from gnn_pl.core.files import can_cache_in, write_whole
 from gnn_pl.core.progress import progress_bar
 from gnn_pl.data.preprocessing.counted import FRAGMENT, STEREO
+from gnn_pl.formats.rules import REVISION
 
 VERSION = rdkit.__version__
 _CHUNK, _MOST_CIP_STEPS = 100, 100_000
@@ -65,7 +65,7 @@ def describe_molecules(
     records: Sequence[str],
     cache_dir: Path | None = None,
     parent: bool = False,
-    revision: int = _compat.REVISION,
+    revision: int = REVISION,
 ) -> Described:
     """A row of descriptors and fragment counts for each molecule, and the columns' names.
 
@@ -100,7 +100,7 @@ def probe(features: Sequence[str]) -> tuple[float, ...]:
 
 @cache
 def _probed() -> list[dict[str, float]]:
-    return _describe_chunk(_PROBES, False, _compat.REVISION)
+    return _describe_chunk(_PROBES, False, REVISION)
 
 
 def no_longer_described(features: Sequence[str]) -> list[str]:
@@ -147,7 +147,7 @@ def _describe_chunk(records: Sequence[str], parent: bool, revision: int) -> list
         ]
 
 
-def parsed(record: str, parent: bool, revision: int = _compat.REVISION) -> Any:
+def parsed(record: str, parent: bool, revision: int = REVISION) -> Any:
     """The molecule, or `None`. Its `parent` is without salts, and made neutral if it can be.
 
     >>> Chem.MolToSmiles(parsed("[Na+].CC(=O)[O-]", parent=True))
@@ -198,7 +198,7 @@ def fault(record: str) -> str:
     return " ".join(problems[0].Message().split()) + "." if problems else "It is empty."
 
 
-def scaffolds(records: Sequence[str], revision: int = _compat.REVISION) -> list[str]:
+def scaffolds(records: Sequence[str], revision: int = REVISION) -> list[str]:
     """Bemis and Murcko's, of each parent. Molecules without a ring share the empty one."""
     with rdBase.BlockLogs():
         molecules = (parsed(record, True, revision) for record in records)

@@ -10,7 +10,6 @@ import numpy as np
 from scipy import sparse
 from torch import Tensor
 
-from gnn_pl import _compat
 from gnn_pl.core.errors import InputError, some
 from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.kinds import Kinds
@@ -19,13 +18,14 @@ from gnn_pl.core.stored import to_stored, with_attributes
 from gnn_pl.data.io.cells import Cells, is_text
 from gnn_pl.data.io.numbers import read_numbers
 from gnn_pl.data.io.spelling import listed
+from gnn_pl.data.preprocessing import compounds, counts, quantities  # noqa: F401  For their kinds.
 from gnn_pl.data.preprocessing.columns import COLUMNS, Column
 from gnn_pl.data.preprocessing.doubts import Doubt, Tally
 from gnn_pl.data.preprocessing.mended import MENDED, MendedScaling, without_mender
 from gnn_pl.data.preprocessing.ranges import FAR, WIDTHS
 from gnn_pl.data.preprocessing.scaling import SCALINGS, NoScaling, PixelScaling, Scaling
+from gnn_pl.formats.rules import REVISION, Rules
 from gnn_pl.mending.mender import Mender
-from gnn_pl.preprocessing import compounds, counts, quantities  # noqa: F401  For their kinds.
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +75,7 @@ class Preprocessor:
     usual: dict[str, Any] = field(default_factory=dict)
     unnamed: tuple[str, ...] = ()
     ranges: Tensor | None = None
-    revision: int = _compat.REVISION
+    revision: int = REVISION
     spellings: dict[str, list[str]] = field(default_factory=dict)
     units: dict[str, str] = field(default_factory=dict)
     weight: str | None = None
@@ -83,6 +83,11 @@ class Preprocessor:
     pixel_range: tuple[float, float] | None = None
     first_index: int | None = None
     group: str | None = None
+
+    @property
+    def rules(self) -> Rules:
+        """The rules by which cells are read. A stored model keeps its own."""
+        return Rules.of_revision(self.revision)
 
     @property
     def mender(self) -> Mender | None:

@@ -6,7 +6,6 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from gnn_pl import _compat
 from gnn_pl.core.privacy import rounded_span, safe_moments
 from gnn_pl.data.io.cells import Cells, is_text
 from gnn_pl.data.io.clock import read_times
@@ -16,6 +15,7 @@ from gnn_pl.data.io.spelling import FLAGS, NUMERIC_GAPS, folded
 from gnn_pl.data.preprocessing.columns import Column
 from gnn_pl.data.preprocessing.doubts import Doubt
 from gnn_pl.data.preprocessing.ranges import Range, usual_span
+from gnn_pl.formats.rules import REVISION
 
 CYCLES = {"day": 1.0, "week": 7.0, "year": 365.2425}  # In days.
 GAP_MARK, FAR_MARK = "is missing", "is far off"  # They follow a column's name in its inputs'.
@@ -49,7 +49,7 @@ class Number(Column):
         return read_numbers(cells, name)
 
     @classmethod
-    def fit(cls, name: str, values: np.ndarray, revision: int = _compat.REVISION) -> Self | None:
+    def fit(cls, name: str, values: np.ndarray, revision: int = REVISION) -> Self | None:
         known = values[~np.isnan(values)]
         gaps, far = len(values) - len(known), tuple[float, ...]()
         if not len(known) or (known.min() == known.max() and not gaps):

@@ -11,16 +11,16 @@ from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
-from gnn_pl import _compat
 from gnn_pl.core.kinds import Kinds
 from gnn_pl.core.privacy import FEWEST_POOLED, rounded, safe_moments
 from gnn_pl.core.sparse_batch import as_batch, with_values
+from gnn_pl.formats.rules import REVISION
 
 SCALINGS: Kinds["Scaling"] = Kinds("scaling")
 MOST_MADE_DENSE = 20_000_000  # Values of a sparse matrix that holds no counts.
 
 
-class Scaling(_compat.ReleasedScaling, ABC):
+class Scaling(ABC):
     """The part of a `Preprocessor` that turns a batch of stored values into a tensor.
 
     A checkpoint holds its class's name and its attributes, so keep those to numbers, text, arrays
@@ -129,7 +129,7 @@ class SparseScaling(Scaling):
     factor: Tensor
 
     @classmethod
-    def fit(cls, x: sparse.csr_array, revision: int = _compat.REVISION) -> "SparseScaling":
+    def fit(cls, x: sparse.csr_array, revision: int = REVISION) -> "SparseScaling":
         rows = np.bincount(x.indices, minlength=x.shape[1])
         squares = np.bincount(x.indices, x.data.astype(np.float64) ** 2, x.shape[1])
         # A typical row then has length 1, as after TF-IDF.
@@ -142,7 +142,7 @@ class SparseScaling(Scaling):
         return with_values(batch, (batch.values() * self.factor[batch.indices()[1]]).float())
 
 
-def are_counts(x: sparse.csr_array, revision: int = _compat.REVISION) -> bool:
+def are_counts(x: sparse.csr_array, revision: int = REVISION) -> bool:
     """Whether these are counts of things such as words, and not a table in a sparse format.
 
     Counts are whole numbers from 0. In a table, rows set about as many inputs each, as one-hot

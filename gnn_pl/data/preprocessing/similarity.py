@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from gnn_pl import _compat
 from gnn_pl.data.preprocessing.counted import Counted
+from gnn_pl.formats.rules import REVISION
 
 BITS = 2048
 
@@ -17,7 +17,7 @@ class Described(Counted):
     """The counts of molecules, with each one's SMILES or mol block."""
 
     records: np.ndarray
-    revision: int = _compat.REVISION  # Of the rules by which they were described.
+    revision: int = REVISION  # Of the rules by which they were described.
     remembered: dict[int, np.ndarray] = field(default_factory=dict)
 
     def __getitem__(self, index: np.ndarray) -> "Described":

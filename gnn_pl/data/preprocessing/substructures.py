@@ -6,8 +6,8 @@ from rdkit import Chem, rdBase
 from rdkit.Chem import MACCSkeys, rdFingerprintGenerator
 from rdkit.Chem.Draw import rdMolDraw2D
 
-from gnn_pl import _compat
 from gnn_pl.data.preprocessing.molecules import generators, parsed
+from gnn_pl.formats.rules import REVISION
 
 _TITLES = {"morgan": "environment", "feature": "roles as in", "path": "path", "torsion": "torsion"}
 # MACCS keys that are code in RDKit, and no pattern.
@@ -21,9 +21,7 @@ class Substructure(NamedTuple):
     pattern: str
 
 
-def substructures(
-    record: str, features: list[str], revision: int = _compat.REVISION
-) -> list[Substructure]:
+def substructures(record: str, features: list[str], revision: int = REVISION) -> list[Substructure]:
     """Of fragments such as `morgan_864662311`, all of which this molecule has.
 
     >>> substructures("CCO", ["morgan_864662311", "morgan_1535166686", "maccs_139"])[1].name
