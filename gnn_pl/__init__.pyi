@@ -64,7 +64,7 @@ from .nn.rules import BP as BP
 from .nn.rules import Rule as Rule
 from .runs.run import Run as Run
 from .wiring.forms import accept_wiring as accept_wiring
-from .wiring.function import wire as wire
 from .wiring.pretrained import load_pretrained as load_pretrained
-from .wiring.searches.watched import WatchedLayer as WatchedLayer
+from .wiring.searches.watched_layer import WatchedLayer as WatchedLayer
 from .wiring.summary import WiringSummary as WiringSummary
+from .wiring.wire import wire as wire

@@ -13,15 +13,15 @@ from torch import nn
 from gnn_pl.core import ranks
 from gnn_pl.core.errors import InputError
 from gnn_pl.lightning.packages import EitherCallback, is_trainer, package_of
-from gnn_pl.lightning.training_step import (
+from gnn_pl.lightning.private_api import (
     TrainingStep,
     rewrap_for_fabric,
     training_batches,
 )
 from gnn_pl.wiring.copies import averages
 from gnn_pl.wiring.forms import accept_wiring, is_wired
-from gnn_pl.wiring.function import Request
 from gnn_pl.wiring.summary import WiringSummary
+from gnn_pl.wiring.wire import Request
 
 log = logging.getLogger(__name__)
 

@@ -11,12 +11,12 @@ from torch import Tensor, nn
 from gnn_pl.core.errors import InputError
 from gnn_pl.nn.layers import SparseLinear
 from gnn_pl.wiring.forms import set_states
-from gnn_pl.wiring.kinds import matrix_of, widths
+from gnn_pl.wiring.layer_types import matrix_of, widths
+from gnn_pl.wiring.least_squares import sparse_fit
+from gnn_pl.wiring.recording import LEAST_ROWS, Watcher, require_called, require_rows
 from gnn_pl.wiring.refitting import RowWeights, refitted_bias, residual_moments
-from gnn_pl.wiring.regression import sparse_fit
-from gnn_pl.wiring.searches.choice import Scorer, next_masks
-from gnn_pl.wiring.searches.watched import WatchedLayer
-from gnn_pl.wiring.watching import LEAST_ROWS, Watcher, require_called, require_rows
+from gnn_pl.wiring.searches.scorers import Scorer, next_masks
+from gnn_pl.wiring.searches.watched_layer import WatchedLayer
 
 
 def budget(name: str, layer: nn.Module, density: float) -> int:

@@ -8,8 +8,8 @@ from torch import nn
 from torch.optim.swa_utils import AveragedModel
 
 from gnn_pl.wiring.forms import parent_of
-from gnn_pl.wiring.kinds import matrix_of, mixes_units
-from gnn_pl.wiring.trained import fresh_layers
+from gnn_pl.wiring.initialization import fresh_layers
+from gnn_pl.wiring.layer_types import matrix_of, mixes_units
 
 FOLLOWS = "_follows_wiring"  # Marks a layer that has been found to be a copy.
 _LEAST_COSINE = 0.9  # Between the weights of a layer and those of its average.

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from gnn_pl.nn.layers import SparseLinear, set_data
-from gnn_pl.wiring.kinds import is_linear, is_per_channel, mixes_units, widths
+from gnn_pl.wiring.layer_types import is_linear, is_per_channel, mixes_units, widths
 
 Module = TypeVar("Module", bound=nn.Module)
 State = Mapping[str, Tensor]

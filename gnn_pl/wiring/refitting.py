@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gnn_pl.wiring.regression import Moments, in_chunks
+from gnn_pl.wiring.least_squares import Moments, in_chunks
+from gnn_pl.wiring.recording import Rows, Watcher
 from gnn_pl.wiring.snapshot import Snapshot
-from gnn_pl.wiring.watching import Rows, Watcher
 
 _EVEN_SHARE = 0.2  # Of the rows' weights. Without it, a few rows would decide a whole layer.
 

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from gnn_pl.nn.layers import SparseLinear
 from gnn_pl.wiring.forms import dense_widths
-from gnn_pl.wiring.kinds import mixes_units, widths
+from gnn_pl.wiring.layer_types import mixes_units, widths
+from gnn_pl.wiring.model_calls import outputs_in, real_rows, tensors_in, token_masks
+from gnn_pl.wiring.recording import Watcher
 from gnn_pl.wiring.snapshot import Snapshot
-from gnn_pl.wiring.steps import outputs_in, real_rows, tensors_in, token_masks
-from gnn_pl.wiring.watching import Watcher
 
 _ROUNDS = 3  # In which the dense and the wired model take turns to be timed.
 

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from gnn_pl import InputError, SparseLinear, wire
-from gnn_pl.wiring.regression import sparse_fit
-from gnn_pl.wiring.trained import looks_trained
+from gnn_pl.wiring.initialization import looks_trained
+from gnn_pl.wiring.least_squares import sparse_fit
 from tests.lightning.own_module import rows
 
 X, Y = rows(2048)

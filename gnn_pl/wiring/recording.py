@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from gnn_pl.core.errors import InputError
-from gnn_pl.wiring.kinds import input_rows, output_rows
+from gnn_pl.wiring.layer_types import input_rows, output_rows
+from gnn_pl.wiring.model_calls import loss_in, random_projection, token_masks
 from gnn_pl.wiring.residuals import FirstUses
-from gnn_pl.wiring.steps import loss_in, random_projection, token_masks
 
 LEAST_ROWS = 16  # From which a layer is refitted.
 Layers = Mapping[str, nn.Module]

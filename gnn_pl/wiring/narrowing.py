@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
-from gnn_pl.wiring import kinds
+from gnn_pl.wiring import layer_types
 from gnn_pl.wiring.forms import dense_widths, set_states
-from gnn_pl.wiring.groups import Group
+from gnn_pl.wiring.least_squares import Moments, Ranking, in_chunks, rank_units
+from gnn_pl.wiring.recording import LEAST_ROWS, Watcher, require_rows
 from gnn_pl.wiring.refitting import RowWeights, has_bias, refitted_bias, residual_moments
-from gnn_pl.wiring.regression import Moments, Ranking, in_chunks, rank_units
-from gnn_pl.wiring.watching import LEAST_ROWS, Watcher, require_rows
+from gnn_pl.wiring.unit_groups import Group
 
 _EVEN_SHARE = 0.1  # Of the outputs' importance, for directions that the gradients happen to miss.
 
@@ -25,7 +25,7 @@ def narrow(watcher: Watcher, groups: Sequence[Group], density: float, evenly: bo
     """
     model = watcher.model
     readers: dict[str, Any] = {group.reader: model.get_submodule(group.reader) for group in groups}
-    growth = [dense_widths(layer)[1] / kinds.widths(layer)[1] for layer in readers.values()]
+    growth = [dense_widths(layer)[1] / layer_types.widths(layer)[1] for layer in readers.values()]
     shares = [density * group.count * more for group, more in zip(groups, growth, strict=True)]
     if all(round(share) >= group.count for group, share in zip(groups, shares, strict=True)):
         return []
@@ -44,8 +44,8 @@ def narrow(watcher: Watcher, groups: Sequence[Group], density: float, evenly: bo
 
     for name, moments in residual_moments(watcher, readers, weights, cut):
         layer, change = readers[name], moments.correction()
-        refitted = kinds.matrix_of(layer) + change, refitted_bias(layer, moments, change)
-        set_states(model, {name: kinds.state_of(layer, *refitted)})
+        refitted = layer_types.matrix_of(layer) + change, refitted_bias(layer, moments, change)
+        set_states(model, {name: layer_types.state_of(layer, *refitted)})
     return list(dict.fromkeys(name for group in groups for name in group.layers + group.between))
 
 
@@ -68,7 +68,9 @@ def _rank(
             require_rows(name, moments.rows, max(round(density * count), LEAST_ROWS))
             importance = gradients.pop(name).cpu().double()
             importance.diagonal().add_(_EVEN_SHARE * importance.diagonal().mean() + 1e-20)
-            scaled = torch.linalg.cholesky(importance).T @ kinds.matrix_of(layer).cpu().double()
+            scaled = (
+                torch.linalg.cholesky(importance).T @ layer_types.matrix_of(layer).cpu().double()
+            )
             rankings.append(rank_units(moments.covariance(), scaled, scaled.shape[1] // count))
     return rankings, weights
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from gnn_pl.wiring.kinds import matrix_of
+from gnn_pl.wiring.layer_types import matrix_of
 
 _DAMPING = 0.01  # Of the inputs' mean variance. It holds a weight near its value in the model.
 _ROUND = 0.06  # The share of the remaining units that one round of elimination removes.

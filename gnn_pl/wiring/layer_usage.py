@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from gnn_pl.wiring import kinds
+from gnn_pl.wiring import layer_types
+from gnn_pl.wiring.model_calls import token_masks
+from gnn_pl.wiring.recording import Watcher
 from gnn_pl.wiring.snapshot import Snapshot
-from gnn_pl.wiring.steps import token_masks
-from gnn_pl.wiring.watching import Watcher
 
 
 class LayerUse(NamedTuple):
@@ -32,13 +32,13 @@ def layer_use(watcher: Watcher) -> LayerUse:
     real = {mask.shape: int(mask.sum()) for mask in token_masks(watcher.batches[0])}
 
     def count(layer: nn.Module, _: Any, output: Any) -> None:
-        shape = kinds.output_rows(layer, output).shape[:-1]
+        shape = layer_types.output_rows(layer, output).shape[:-1]
         rows[layer] += real.get(shape, shape.numel())
         learning.update([layer] * (watcher.is_plain_call or torch.is_grad_enabled()))
 
     untouched = Snapshot(watcher.model)
     versions = {layer: _version(layer) for layer in watcher.model.modules()}
-    for layer in filter(kinds.mixes_units, versions):
+    for layer in filter(layer_types.mixes_units, versions):
         layer.register_forward_hook(count)
     watcher.run(0)
     only_read = {layer for layer in rows if _version(layer) == versions[layer]}

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gnn_pl.wiring.kinds import matrix_of, mixes_units
+from gnn_pl.wiring.layer_types import matrix_of, mixes_units
 
 _SIDE = 1024  # A larger matrix is judged by a corner of this size.
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.methods.group.search.budget import keep_highest
-from gnn_pl.wiring.searches.watched import WatchedLayer
+from gnn_pl.wiring.searches.watched_layer import WatchedLayer
 
 _ROUNDS = 100  # As in SynFlow's paper.
 

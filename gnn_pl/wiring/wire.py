@@ -17,18 +17,18 @@ from gnn_pl.core.errors import InputError, require, require_count, require_flag,
 from gnn_pl.core.progress import progress_bar
 from gnn_pl.nn.layers import SparseLinear
 from gnn_pl.nn.naming import layer_names, named
-from gnn_pl.wiring import connections, kinds
+from gnn_pl.wiring import connections, layer_types
 from gnn_pl.wiring.copies import FOLLOWS, is_teacher, pairs_of_copies
 from gnn_pl.wiring.forms import State, is_wired, set_states, update_configs
-from gnn_pl.wiring.groups import find_groups
-from gnn_pl.wiring.searches.choice import scorer_for
+from gnn_pl.wiring.initialization import fresh_layers
+from gnn_pl.wiring.layer_usage import LayerUse, layer_use
+from gnn_pl.wiring.model_calls import call_model, without_padding
+from gnn_pl.wiring.narrowing import narrow
+from gnn_pl.wiring.recording import Watcher
+from gnn_pl.wiring.searches.scorers import scorer_for
 from gnn_pl.wiring.snapshot import Snapshot
-from gnn_pl.wiring.steps import call_model, without_padding
 from gnn_pl.wiring.summary import WiringSummary, summarize
-from gnn_pl.wiring.trained import fresh_layers
-from gnn_pl.wiring.units import narrow
-from gnn_pl.wiring.use import LayerUse, layer_use
-from gnn_pl.wiring.watching import Watcher
+from gnn_pl.wiring.unit_groups import find_groups
 
 Step = Callable[[Any], Any]
 _USUAL_ROWS, _ROWS_PER_FEATURE, _MOST_BATCHES, _MOST_HELD_OUT = 8192, 5, 1000, 8
@@ -124,11 +124,11 @@ class Request:
         if any(type(w) is nn.Parameter and w.is_inference() for w in model.parameters()):
             raise InputError("This model was made under torch.inference_mode. Make it outside.")
         if self.search == "units":
-            return named(model, self.layers or ["*"], kinds.mixes_units, "Linear or a Conv2d")
+            return named(model, self.layers or ["*"], layer_types.mixes_units, "Linear or a Conv2d")
         kind = 'Linear, unless search is "units"'
-        layers = named(model, self.layers, kinds.is_linear, kind)
+        layers = named(model, self.layers, layer_types.is_linear, kind)
         for name, layer in layers.items():
-            kinds.require_plain(model, name, layer, for_sparse=True)
+            layer_types.require_plain(model, name, layer, for_sparse=True)
         return {
             name: layer
             for name, layer in layers.items()
@@ -196,13 +196,13 @@ class Request:
         if not (counts := use.rows):
             raise InputError("The step never called the model, or any of its linear layers.")
         watched = [layer for layer in layers.values() if counts[layer]]
-        widest = max((kinds.matrix_of(layer).shape[1] for layer in watched), default=0)
+        widest = max((layer_types.matrix_of(layer).shape[1] for layer in watched), default=0)
         rows = self.rows or max(_USUAL_ROWS, _ROWS_PER_FEATURE * widest)
         # A classifier's last layers see one row for a whole text or image, and are left out here.
         sizes = sorted(counts[layer] for layer in watched) or [rows]
         size = next(size for size in sizes if 16 * size >= sizes[(len(sizes) - 1) // 2])
         # They need at least one row for each input that they keep.
-        least = (self.density * kinds.widths(layer)[1] / counts[layer] for layer in watched)
+        least = (self.density * layer_types.widths(layer)[1] / counts[layer] for layer in watched)
         needed = max(rows / size, *(() if self.rows else least), 1)
         needed = min(math.ceil(needed), _MOST_BATCHES)
         spare = min(math.ceil(needed / 8), _MOST_HELD_OUT)

@@ -12,18 +12,18 @@ from gnn_pl.methods.bsnn.search.psa import PSA
 from gnn_pl.methods.group.search.budget import keep_highest
 from gnn_pl.methods.group.search.controls import RandomSearch
 from gnn_pl.methods.group.search.fields import FieldSearch
-from gnn_pl.wiring.searches import learned, rivals
-from gnn_pl.wiring.searches.watched import WatchedLayer
+from gnn_pl.wiring.searches import baselines, correlated
+from gnn_pl.wiring.searches.watched_layer import WatchedLayer
 
 # It may wire only the first few. The others are then watched again, since their inputs changed.
 Scorer = Callable[[Sequence[WatchedLayer]], list[Any]]
 _OURS: dict[str, tuple[type, Callable[..., np.ndarray]]] = {
-    "fields": (FieldSearch, learned.fields),
-    "psa": (PSA, learned.psa),
+    "fields": (FieldSearch, correlated.fields),
+    "psa": (PSA, correlated.psa),
 }
 _RIVALS: dict[str, Scorer] = {
     rival.__name__: rival
-    for rival in (rivals.snip, rivals.synflow, rivals.magnitude, rivals.random)
+    for rival in (baselines.snip, baselines.synflow, baselines.magnitude, baselines.random)
 }
 
 
@@ -33,7 +33,7 @@ def scorer_for(search: Any) -> Scorer:
         require_choice("search", search, ["units", "refit", *_OURS, *_RIVALS])
         return _RIVALS.get(search) or scorer_for(_OURS[search][0]())
     if isinstance(search, RandomSearch):
-        return rivals.random
+        return baselines.random
     for kind, function in _OURS.values():
         if isinstance(search, kind):
             return scorer_for(partial(function, search))

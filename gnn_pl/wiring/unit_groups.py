@@ -16,11 +16,11 @@ from torch import Tensor, nn
 
 from gnn_pl.core.errors import InputError, some
 from gnn_pl.nn.layers import SparseLinear
-from gnn_pl.wiring import kinds
+from gnn_pl.wiring import layer_types
 from gnn_pl.wiring.forms import State, head_width, parent_of, set_states
+from gnn_pl.wiring.model_calls import tensors_in
+from gnn_pl.wiring.recording import Watcher, require_called
 from gnn_pl.wiring.snapshot import Snapshot
-from gnn_pl.wiring.steps import tensors_in
-from gnn_pl.wiring.watching import Watcher, require_called
 
 MOST_FEATURES = 32_768  # That one layer may read. Their covariance takes 4 GB.
 _RESULT = "the model's result"
@@ -59,17 +59,17 @@ class Group:
         states: dict[str, State] = {}
         for name, copies in self.makers.items():
             layer: Any = model.get_submodule(name)
-            rows = self.features(kept, kinds.widths(layer)[0], copies)
+            rows = self.features(kept, layer_types.widths(layer)[0], copies)
             bias = None if layer.bias is None else layer.bias.detach()[rows]
-            states[name] = kinds.state_of(layer, kinds.matrix_of(layer)[rows], bias)
+            states[name] = layer_types.state_of(layer, layer_types.matrix_of(layer)[rows], bias)
         for name in self.between:
             states[name] = {
                 key: value[self.features(kept, len(value))] if value.ndim else value
                 for key, value in model.get_submodule(name).state_dict().items()
             }
-        matrix = kinds.matrix_of(layer := model.get_submodule(self.reader))
+        matrix = layer_types.matrix_of(layer := model.get_submodule(self.reader))
         columns = matrix[:, self.features(kept, matrix.shape[1])]
-        return states | {self.reader: kinds.state_of(layer, columns, None)}
+        return states | {self.reader: layer_types.state_of(layer, columns, None)}
 
 
 def find_groups(watcher: Watcher, layers: Collection[str], are_named: bool) -> list[Group]:
@@ -135,7 +135,7 @@ class _Graph:
         self._nodes: dict[Any, tuple[str, bool]] = {}
         with ExitStack() as hooks:
             for name, layer in self.model.named_modules():
-                if kinds.mixes_units(layer) or kinds.is_per_channel(layer):
+                if layer_types.mixes_units(layer) or layer_types.is_per_channel(layer):
                     hook = partial(self._note, name)
                     hooks.enter_context(layer.register_forward_hook(hook, with_kwargs=True))
             for tensor in tensors_in(watcher.run(0, with_graph=True)):
@@ -159,10 +159,13 @@ class _Graph:
         for name, layer in layers.items():
             if isinstance(layer, SparseLinear) or reader in makers:
                 raise InputError(f'"{name}" is sparse already, or reads its own outputs.')
-            kinds.require_plain(self.model, name, layer, for_sparse=False)
-        if kinds.matrix_of(layers[reader]).shape[1] > MOST_FEATURES:
+            layer_types.require_plain(self.model, name, layer, for_sparse=False)
+        if layer_types.matrix_of(layers[reader]).shape[1] > MOST_FEATURES:
             raise InputError(f'"{reader}" reads over {MOST_FEATURES:,} values, which is the limit.')
-        read, made = kinds.widths(layers[reader])[1], [kinds.widths(layers[n])[0] for n in makers]
+        read, made = (
+            layer_types.widths(layers[reader])[1],
+            [layer_types.widths(layers[n])[0] for n in makers],
+        )
         head = (
             head_width(parent_of(self.model, makers[0])) if len(made) > 2 or made[0] > read else 1
         )
@@ -174,9 +177,9 @@ class _Graph:
         return Group(copies, [*self.between[reader]], reader, count, cost)
 
     def _note(self, name: str, layer: nn.Module, given: Any, named: Any, output: Tensor) -> Tensor:
-        if mixes := kinds.mixes_units(layer):
+        if mixes := layer_types.mixes_units(layer):
             self._trace(name, given[0] if given else next(iter(named.values())))
-            self.multiplications[name] += output.numel() * kinds.matrix_of(layer).shape[1]
+            self.multiplications[name] += output.numel() * layer_types.matrix_of(layer).shape[1]
             output = output.detach().requires_grad_()
         output = output.clone()
         self._nodes[output.grad_fn] = name, mixes
@@ -242,7 +245,7 @@ def _trial_units(count: int) -> Tensor:
 
 
 def _ignoring(group: Group, reader: nn.Module, kept: Tensor) -> dict[str, State]:
-    matrix = kinds.matrix_of(reader)
+    matrix = layer_types.matrix_of(reader)
     columns, zeroed = group.features(kept, matrix.shape[1]), torch.zeros_like(matrix)
     zeroed[:, columns] = matrix[:, columns]
-    return {group.reader: kinds.state_of(reader, zeroed, None)}
+    return {group.reader: layer_types.state_of(reader, zeroed, None)}

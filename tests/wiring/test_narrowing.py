@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from gnn_pl import InputError, accept_wiring, wire
-from gnn_pl.wiring.kinds import input_rows, matrix_of, output_rows
-from gnn_pl.wiring.regression import rank_units
+from gnn_pl.wiring.layer_types import input_rows, matrix_of, output_rows
+from gnn_pl.wiring.least_squares import rank_units
 
 
 def narrowed(model, batches, **settings):

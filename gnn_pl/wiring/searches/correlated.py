@@ -10,7 +10,7 @@ from gnn_pl.methods.bsnn.search.latent_tree import LatentTree
 from gnn_pl.methods.bsnn.search.psa import PSA, require_room
 from gnn_pl.methods.bundles.signals import input_signals, standardized, worth
 from gnn_pl.methods.group.search.fields import FieldSearch, draw_seeds
-from gnn_pl.wiring.searches.watched import WatchedLayer
+from gnn_pl.wiring.searches.watched_layer import WatchedLayer
 
 _DIRECTIONS = 10  # Of the errors. They stand in for the targets, which only the user's loss knows.
 _FLOOR = 1e-6
