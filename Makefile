@@ -26,8 +26,9 @@ lint: $(INSTALLED)
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 
+# Writes site/index.html. A broken link, anchor or image fails the build.
 docs: $(INSTALLED)
-	$(VENV)/bin/python docs/reference.py
+	$(VENV)/bin/zensical build --strict --clean
 
 benchmark: $(INSTALLED)
 	$(INSTALL) -e '.[benchmarks]'

@@ -1,6 +1,6 @@
 """Test accuracy against time, with lines through each model's runs in a folder.
 
-python -m benchmarks.accuracy_plot RUNS docs/accuracy.png
+python -m benchmarks.accuracy_plot RUNS docs/images/accuracy.png
 """
 
 import json

@@ -1,6 +1,6 @@
 """Accuracy on noisy CIFAR-10 test images, behind the mender and behind its peers.
 
-    python -m benchmarks.mending FOLDER --plots docs
+    python -m benchmarks.mending FOLDER --plots docs/images
 
 It first trains the default network for each seed, and a CNN, on clean images. Runs that FOLDER
 already holds are reused. The median filter and the classical peer know where each pixel lies.

@@ -16,9 +16,9 @@ from huggingface_hub import hf_hub_download
 from gnn_pl import Structure
 from tests.helpers import ROOT, run_process
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLES = {
-    f"{page.stem}-{number}": code
+    f"{page.parent.name * (page.parent != ROOT)}/{page.stem}-{number}".lstrip("/"): code
     for page in PAGES
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
 }
@@ -47,7 +47,7 @@ def test_the_tutorial(files_of_the_docs):
     assert json.loads(Path("scores.json").read_text())["recall"] == pytest.approx(0.8, abs=0.1)
     assert pd.read_csv("decisions.csv").reason_1.str.startswith("debt_ratio = ").mean() > 0.3
     assert run_process([sys.executable, "decide.py"]).stdout == "default\n"
-    applicant = re.search("-d '(.*)'", (ROOT / "docs/tutorial.md").read_text())[1]
+    applicant = re.search("-d '(.*)'", (ROOT / "docs/tutorials/loans.md").read_text())[1]
     with subprocess.Popen([sys.executable, "serve.py", "0"], stdout=subprocess.PIPE) as server:
         try:
             (client := requests.Session()).trust_env = False

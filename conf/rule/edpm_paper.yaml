@@ -1,4 +1,4 @@
-# The rule as the paper prints it. See docs/group-network.md for what it does.
+# The rule as the paper prints it. See docs/explanations/group-network.md for what it does.
 defaults:
   - edpm
   - _self_

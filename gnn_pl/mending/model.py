@@ -1,7 +1,7 @@
 """What a mender has learned, and the constants of its method.
 
 The method works in units in which clean values run from 0 to 1, and on deviations from each
-input's clean mean. `docs/mending.md` explains the steps, and how the constants were chosen.
+input's clean mean. `docs/explanations/mending.md` explains the steps and the constants.
 The kernel compiles the constants in, so delete this folder's `__pycache__` after changing one.
 """
 
