@@ -19,7 +19,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from gnn_pl.analysis.importance import rank_used_inputs
 from gnn_pl.core.errors import InputError, require, require_choice, without_keys
 from gnn_pl.core.inputs import Inputs, numbered
-from gnn_pl.core.stored import defaults_of
+from gnn_pl.core.serialization import defaults_of
 from gnn_pl.core.tasks import Task
 from gnn_pl.core.tasks.classes import require_few_classes
 from gnn_pl.data.columnar import ColumnData, Parsed

@@ -22,7 +22,7 @@ from gnn_pl.cli.messages import explain
 from gnn_pl.cli.resume import resumed
 from gnn_pl.cli.settings import plain, require_known_classes
 from gnn_pl.core.errors import InputError
-from gnn_pl.core.files import write_whole
+from gnn_pl.core.files import atomic_write
 from gnn_pl.runs.defaults import GROUPS
 from gnn_pl.runs.folder import HYDRA_FILES, RunFolder
 from gnn_pl.runs.spec import RunSpec
@@ -116,7 +116,7 @@ def _save_config(config: DictConfig, folder: Path) -> None:
     hydra = HydraConfig.get()
     contents = config, {"hydra": hydra}, hydra.overrides.task
     for name, content in zip(HYDRA_FILES, contents, strict=True):
-        with write_whole(folder / name) as file:
+        with atomic_write(folder / name) as file:
             file.write(OmegaConf.to_yaml(content).encode())
 
 

@@ -11,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from gnn_pl.cli.messages import CURABLE, explain
 from gnn_pl.core.errors import InputError
-from gnn_pl.core.ownership import holds_something, move_files
+from gnn_pl.core.overwrite_guard import holds_something, move_files
 from gnn_pl.runs.folder import RunFolder, locked, next_aside
 
 LOCKS = ExitStack()  # The command closes it. Hydra calls no callback when a sweep fails.

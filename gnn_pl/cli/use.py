@@ -9,7 +9,7 @@ from omegaconf import OmegaConf
 from gnn_pl.cli.settings import build, check_keys, import_own, plain, require_known_classes
 from gnn_pl.core.errors import InputError, require, require_extra
 from gnn_pl.core.files import as_json
-from gnn_pl.core.ownership import require_replaceable, write_output
+from gnn_pl.core.overwrite_guard import require_replaceable, write_output
 from gnn_pl.inference.model import TrainedModel, load_model
 from gnn_pl.inference.predict import evaluate_data, evaluate_file, predict_file
 from gnn_pl.methods.catalog import NetworkFactory

@@ -96,12 +96,12 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     choices = {choice.lower(): choice for choice in sorted(choices)}
     if nearest := difflib.get_close_matches(word.lower(), choices, n=1):
         return f'Did you mean "{choices[nearest[0]]}"?'
-    return f"Choose from: {some(list(choices.values()))}."
+    return f"Choose from: {short_list(list(choices.values()))}."
 
 
-def some(names: Sequence[str], most: int = 20) -> str:
+def short_list(names: Sequence[str], most: int = 20) -> str:
     """
-    >>> some(["a", "b", "c"], most=2)
+    >>> short_list(["a", "b", "c"], most=2)
     'a, b and 1 more'
     """
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def write_whole(path: Path | str) -> Iterator[BinaryIO]:
+def atomic_write(path: Path | str) -> Iterator[BinaryIO]:
     """Open a file for writing. It takes its name only once the block has ended without error.
 
     It keeps the permissions of the file that it replaces.
@@ -45,7 +45,7 @@ def write_whole(path: Path | str) -> Iterator[BinaryIO]:
 
 
 def write_json(path: Path, content: Any) -> None:
-    with write_whole(path) as file:
+    with atomic_write(path) as file:
         file.write(as_json(content))
 
 
@@ -53,8 +53,8 @@ def as_json(content: Any) -> bytes:
     return json.dumps(content, indent=2, ensure_ascii=False).encode() + b"\n"
 
 
-def copy_whole(source: Path, path: Path) -> None:
-    with write_whole(path) as file:
+def atomic_copy(source: Path, path: Path) -> None:
+    with atomic_write(path) as file:
         file.write(source.read_bytes())
 
 

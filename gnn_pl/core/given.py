@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from gnn_pl.core.stored import defaults_of, settings_of
+from gnn_pl.core.serialization import defaults_of, settings_of
 
 
 class Given:

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-FEWEST_ROWS = 2  # That a level, a word, a fragment or a class's name must be in.
-FEWEST_POOLED = 5  # Rows behind a stored mean or count.
+MIN_ROWS_PER_NAME = 2  # That a level, a word, a fragment or a class's name must be in.
+MIN_ROWS_PER_STATISTIC = 5  # Rows behind a stored mean or count.
 _STEPS = 16  # A rounded number's step is at most this share of the size that it is judged by.
 _UNNAMED_CLASS = "(rare class {})"
 
@@ -56,7 +56,7 @@ def safe_moments(values: np.ndarray, mean: Any, deviation: Any) -> tuple[Any, An
     Args:
         values: `(rows,)` or `(rows, columns)`, without gaps.
     """
-    few = np.count_nonzero(values != np.median(values, axis=0), axis=0) < FEWEST_POOLED
+    few = np.count_nonzero(values != np.median(values, axis=0), axis=0) < MIN_ROWS_PER_STATISTIC
     deviation = np.where(few, rounded(deviation, 4 * deviation), deviation)
     return np.where(few, rounded(mean, 4 * deviation), mean), deviation
 
@@ -72,7 +72,7 @@ def safe_class_names(names: Sequence[str], rows: np.ndarray) -> tuple[str, ...]:
     """
     return tuple(
         name
-        if count >= FEWEST_ROWS or (name.isdecimal() and len(name) < 4)
+        if count >= MIN_ROWS_PER_NAME or (name.isdecimal() and len(name) < 4)
         else _UNNAMED_CLASS.format(place + 1)
         for place, (name, count) in enumerate(zip(names, rows, strict=True))
     )
@@ -84,7 +84,7 @@ def unnamed_class(names: Sequence[str]) -> int | None:
 
 
 def pooling_edges(probabilities: np.ndarray) -> np.ndarray:
-    """Ascending probabilities, from 0, that cut rows into bins of at least `FEWEST_POOLED`.
+    """Ascending probabilities, from 0, that cut rows into bins of `MIN_ROWS_PER_STATISTIC`.
 
     The cuts lie on a fixed grid of log odds, in the widest gaps between rows. They do not depend on
     the rows' targets.
@@ -96,7 +96,7 @@ def pooling_edges(probabilities: np.ndarray) -> np.ndarray:
     below, cuts, edges = counts.cumsum().tolist(), [0, len(probabilities)], []
     for gap in np.argsort(-np.diff(cells), kind="stable").tolist():
         place = bisect.bisect(cuts, below[gap])
-        if min(below[gap] - cuts[place - 1], cuts[place] - below[gap]) >= FEWEST_POOLED:
+        if min(below[gap] - cuts[place - 1], cuts[place] - below[gap]) >= MIN_ROWS_PER_STATISTIC:
             cuts.insert(place, below[gap])
             edges.append((cells[gap] + cells[gap + 1] + 1) // 2)
     return np.r_[0, 1 / (1 + np.exp(-np.sort(edges) / 32))]

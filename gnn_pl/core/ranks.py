@@ -16,18 +16,18 @@ Result = TypeVar("Result")
 _LONGEST_SEARCH = timedelta(days=7)
 
 
-def count() -> int:
+def world_size() -> int:
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
 
 
 def rank() -> int:
-    return dist.get_rank() if count() > 1 else 0
+    return dist.get_rank() if world_size() > 1 else 0
 
 
 @contextmanager
-def joined(gpu: bool) -> Iterator[None]:
+def process_group(gpu: bool) -> Iterator[None]:
     """Meet the other processes that torchrun's variables describe, unless the caller has."""
-    if count() > 1:
+    if world_size() > 1:
         yield
         return
     if "RANK" not in os.environ:
@@ -39,9 +39,9 @@ def joined(gpu: bool) -> Iterator[None]:
         dist.destroy_process_group()
 
 
-def from_first(work: Callable[[], Result]) -> Result:
+def run_on_rank_zero(work: Callable[[], Result]) -> Result:
     """Do `work` in the first process alone, and give every process its result."""
-    if count() == 1:
+    if world_size() == 1:
         return work()
     # The others wait here for a whole search, which the usual half hour would cut short.
     patient = dist.new_group(backend="gloo", timeout=_LONGEST_SEARCH)
@@ -58,26 +58,26 @@ def from_first(work: Callable[[], Result]) -> Result:
     return outcome[0]
 
 
-def from_each(value: Result) -> list[Result]:
-    values = [value] * count()
-    if count() > 1:
+def all_gather(value: Result) -> list[Result]:
+    values = [value] * world_size()
+    if world_size() > 1:
         dist.all_gather_object(values, value)
     return values
 
 
 def mean_of_batch(mean: Tensor, rows: int) -> Tensor:
     """The mean over the whole batch, from this process's `mean` over its own `rows`."""
-    if count() == 1:
+    if world_size() == 1:
         return mean
     sums = torch.stack([mean * rows, mean.new_full((), rows)])
     dist.all_reduce(sums)
     return sums[0] / sums[1]
 
 
-def weighted(loss: Tensor, rows: int) -> Tensor:
+def scale_loss_by_rows(loss: Tensor, rows: int) -> Tensor:
     """DDP averages over processes, which is the mean over rows only if each has as many."""
-    if count() == 1:
+    if world_size() == 1:
         return loss
     total = loss.new_full((), rows, dtype=torch.float32)
     dist.all_reduce(total)
-    return loss * (rows * count() / total)
+    return loss * (rows * world_size() / total)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from gnn_pl.core.errors import InputError, require_format
-from gnn_pl.core.files import write_whole
+from gnn_pl.core.files import atomic_write
 from gnn_pl.core.inputs import Inputs, numbered
 from gnn_pl.formats.structure import STRUCTURE_VERSION, migrate_structure
 from gnn_pl.methods.bundles.structure import Bundles, from_blocks, shuffled_layers, to_blocks
@@ -291,7 +291,7 @@ class Structure:
         Args:
             path: Of the `.npz` file. Missing folders are made.
         """
-        with write_whole(path) as file:
+        with atomic_write(path) as file:
             file.write(self.to_bytes())
 
     @classmethod

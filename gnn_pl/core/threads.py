@@ -11,7 +11,9 @@ Result = TypeVar("Result")
 _FEWEST_ROWS = 50_000  # With fewer, starting the threads costs more than they save.
 
 
-def for_each(work: Callable[[Item], Result], items: Iterable[Item], rows: int) -> list[Result]:
+def map_in_threads(
+    work: Callable[[Item], Result], items: Iterable[Item], rows: int
+) -> list[Result]:
     """For `work` that spends its time in NumPy or Arrow, which let go of Python's lock."""
     if rows < _FEWEST_ROWS:
         return list(map(work, items))

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse, stats
 
-from gnn_pl.core.errors import some
+from gnn_pl.core.errors import short_list
 from gnn_pl.data.odd_values import odd_values
 from gnn_pl.data.preprocessing.counted import Counted
 from gnn_pl.data.rows import Rows
@@ -74,14 +74,15 @@ def _giveaways(train: Rows, columns: Mapping[str, Any], groups: bool) -> Iterato
         named = f'"{target}"' if train.task.columns else "the target"
         if shared and not found:
             yield (
-                f"Rows with the same {some(shared, 3)} have the same {named.removeprefix('the ')}. "
+                f"Rows with the same {short_list(shared, 3)} have the same "
+                f"{named.removeprefix('the ')}. "
                 "If they belong together, as a patient's do, the scores are too high: set "
                 "data.group."
             )
         if found:
             yield (
-                f"{some(found, 5)} alone all but gives {named}. If it is known only afterwards, or "
-                "follows the order of the rows, the scores are false. Add it to "
+                f"{short_list(found, 5)} alone all but gives {named}. If it is known only "
+                "afterwards, or follows the order of the rows, the scores are false. Add it to "
                 "data.ignore."
             )
 
@@ -172,6 +173,7 @@ def _codes(values: Any) -> np.ndarray:
 def _untrained_classes(train: Rows, test: Rows) -> Iterator[str]:
     if train.task.has_classes and len(unseen := np.setdiff1d(test.y, train.y)):
         yield (
-            f"No training row has the classes {some([train.task.outputs[i] for i in unseen])}, so "
-            f"the {np.isin(test.y, unseen).sum():,} test rows that do will be wrong."
+            "No training row has the classes "
+            f"{short_list([train.task.outputs[i] for i in unseen])}, "
+            f"so the {np.isin(test.y, unseen).sum():,} test rows that do will be wrong."
         )

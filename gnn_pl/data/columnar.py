@@ -10,8 +10,8 @@ import numpy as np
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.inputs import Inputs
-from gnn_pl.core.privacy import FEWEST_ROWS
-from gnn_pl.core.threads import for_each
+from gnn_pl.core.privacy import MIN_ROWS_PER_NAME
+from gnn_pl.core.threads import map_in_threads
 from gnn_pl.data.audit import audit
 from gnn_pl.data.copies import RowIdentity, hashes
 from gnn_pl.data.io import request
@@ -70,7 +70,7 @@ class ColumnData(OwnData):
         self._usual, self._units = dict(train.x.usual), dict(train.x.units)
         kinds = {name: kind for name, (kind, _) in train.x.columns.items()}
         threaded = set(kinds.values()) <= {Number, Flag, Date, Clock, Category}  # Others may mind.
-        fitted = for_each(
+        fitted = map_in_threads(
             lambda name: self._fit_column(kinds[name], name, train),
             kinds,
             len(train) * threaded,
@@ -116,7 +116,7 @@ class ColumnData(OwnData):
     def find_warnings(self, train: Rows) -> list[str]:
         used = [name for name, column in self._fitted.items() if column]
         dates = [name for name in used if isinstance(self._fitted[name], Date)]
-        values = dict(zip(used, for_each(train.x.values, used, len(train)), strict=True))
+        values = dict(zip(used, map_in_threads(train.x.values, used, len(train)), strict=True))
         return audit(self.train, self.val, self.test, values, dates, listed(self.not_missing))
 
     def column_notes(self) -> dict[str, list[str]]:
@@ -144,7 +144,7 @@ class ColumnData(OwnData):
         """The ways in which several training rows write a level, or yes or no."""
         rows, (texts, places) = _counted_once(train, name), train.x.texts[name]
         found, firsts, counts = np.unique(places[rows.index], True, return_counts=True)
-        shared = (found >= 0) & (counts >= FEWEST_ROWS)
+        shared = (found >= 0) & (counts >= MIN_ROWS_PER_NAME)
         if isinstance(column := self._fitted[name], Category):
             shared &= column.places(rows.values(name)[firsts]) >= 0
         return [texts[place] for place in found[shared]] if column else []

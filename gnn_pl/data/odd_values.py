@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gnn_pl.core.errors import InputError, some
+from gnn_pl.core.errors import InputError, short_list
 from gnn_pl.core.tasks import Task
 from gnn_pl.data.preprocessing.ranges import sample, usual_span
 from gnn_pl.data.rows import Rows
@@ -67,8 +67,8 @@ def odd_values(
                 )
     for value, names in stand_ins.items():
         yield (
-            f"In {some(names, 5)}, {value} {'lie' if ',' in value else 'lies'} far from the other "
-            f"values, and may stand for a gap. If so, set data.missing=[{value}]."
+            f"In {short_list(names, 5)}, {value} {'lie' if ',' in value else 'lies'} far from the "
+            f"other values, and may stand for a gap. If so, set data.missing=[{value}]."
         )
 
 

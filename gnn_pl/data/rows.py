@@ -16,7 +16,7 @@ from gnn_pl.core.inputs import Inputs, numbered
 from gnn_pl.core.sparse_batch import entries, is_sparse
 from gnn_pl.core.tasks import TASKS, Task
 from gnn_pl.core.tasks.labels import is_binary
-from gnn_pl.core.tasks.scoring import even_draws
+from gnn_pl.core.tasks.scoring import systematic_sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -220,4 +220,4 @@ def weighted_targets(rows: Rows) -> np.ndarray:
     if rows.weights is None:
         return rows.y
     order = np.lexsort(rows.y.reshape(len(rows), -1).T)
-    return np.asarray(rows.y[order[even_draws(rows.weights[order], len(rows))]])
+    return np.asarray(rows.y[order[systematic_sample(rows.weights[order], len(rows))]])

@@ -14,14 +14,14 @@ from gnn_pl.data.io.cells import Cells
 from gnn_pl.data.io.labels import Targets
 from gnn_pl.data.odd_values import require_real_targets
 from gnn_pl.data.preprocessing.doubts import Tally
-from gnn_pl.inference.decisions import Decisions
+from gnn_pl.inference.labelled_predictions import Batch
 from gnn_pl.inference.model import TrainedModel
-from gnn_pl.inference.outcomes import Labelled
+from gnn_pl.inference.predictor import Predictor
 
 _BLOCK = 512
 
 
-def predictions(decisions: Decisions, source: Path, tally: Tally) -> Iterator[pa.Table]:
+def predictions(decisions: Predictor, source: Path, tally: Tally) -> Iterator[pa.Table]:
     """A row of predictions, with its warning, for each row of the file's `x`."""
     x = _read(decisions.model, source, needs_y=False)[0]
     for start in range(0, x.shape[0], _BLOCK):
@@ -33,7 +33,7 @@ def predictions(decisions: Decisions, source: Path, tally: Tally) -> Iterator[pa
 
 def labelled(
     model: TrainedModel, source: Path, tally: Tally, not_missing: list[str]
-) -> Iterator[Labelled]:
+) -> Iterator[Batch]:
     """Batches of the file's rows that have a target."""
     (x, stored), task = _read(model, source, needs_y=True), model.task
     columns = stored.reshape(len(stored), -1).T
@@ -48,7 +48,7 @@ def labelled(
     for start in range(0, len(rows), _BLOCK):
         some = rows[start : start + _BLOCK]
         batch = model.preprocessor.from_array(x[some], tally)
-        yield Labelled(batch, torch.from_numpy(task.encode(y[some])))
+        yield Batch(batch, torch.from_numpy(task.encode(y[some])))
 
 
 def _read(model: TrainedModel, source: Path, needs_y: bool) -> tuple[Any, np.ndarray]:

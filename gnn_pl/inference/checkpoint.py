@@ -14,16 +14,16 @@ import torch
 from torch import nn
 
 from gnn_pl.core.errors import InputError, require_format
-from gnn_pl.core.files import write_whole
-from gnn_pl.core.stored import to_stored
+from gnn_pl.core.files import atomic_write
+from gnn_pl.core.serialization import to_stored
 from gnn_pl.core.structure import Structure
 from gnn_pl.core.tasks import Task
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.formats.checkpoint import CHECKPOINT_VERSION, KEY, migrate_description
-from gnn_pl.inference.held_out import HeldOut
+from gnn_pl.inference.held_out_summary import HeldOutSummary
 from gnn_pl.methods.catalog import describe_network
 
-DAMAGE = (
+CORRUPTION_ERRORS = (
     pickle.UnpicklingError,
     BadZipFile,
     OSError,
@@ -39,12 +39,12 @@ DAMAGE = (
 def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
     # Given the file itself, torch would turn a full disk into an error about its own offsets.
     torch.save(content, buffer := io.BytesIO())
-    with write_whole(path) as file:
+    with atomic_write(path) as file:
         file.write(buffer.getbuffer())
 
 
 def read_checkpoint(source: Path | IO[bytes], safe: bool = True) -> dict[str, Any]:
-    """If `safe`, it runs no code from the file. A damaged one raises one of `DAMAGE`."""
+    """If `safe`, it runs no code from the file. A damaged one raises one of `CORRUPTION_ERRORS`."""
     # torch does not look at the archive's checksums, and would load a changed weight.
     with ZipFile(source) as archive:
         if archive.testzip():
@@ -55,7 +55,7 @@ def read_checkpoint(source: Path | IO[bytes], safe: bool = True) -> dict[str, An
 
 
 @contextmanager
-def blaming(path: object, cure: str = "Give the model.ckpt of a run.") -> Iterator[None]:
+def checkpoint_errors(path: object, cure: str = "Give the model.ckpt of a run.") -> Iterator[None]:
     """Turn whatever goes wrong in reading a checkpoint into a message that names it."""
     try:
         yield
@@ -65,7 +65,7 @@ def blaming(path: object, cure: str = "Give the model.ckpt of a run.") -> Iterat
         raise InputError(f"{path} cannot be read ({error.strerror}). Check its rights.") from error
     except InputError as error:
         raise InputError(f"{path} cannot be used. {error}") from error
-    except DAMAGE as error:
+    except CORRUPTION_ERRORS as error:
         raise InputError(f"{path} is damaged, or is not a gnn_pl model. {cure}") from error
 
 
@@ -93,7 +93,7 @@ def write_finished(
     state: dict[str, Any],
     task: Task,
     preprocessor: Preprocessor,
-    held_out: HeldOut,
+    held_out: HeldOutSummary,
     members: int = 0,
 ) -> None:
     """Write a finished model, in today's format.
@@ -104,7 +104,7 @@ def write_finished(
         members: For an ensemble, their number. What only one member's training needs is left out.
     """
     checkpoint = read_checkpoint(base)
-    about: dict[str, Any] = description(checkpoint) | {
+    about: dict[str, Any] = model_description(checkpoint) | {
         "format_version": CHECKPOINT_VERSION,
         "task": to_stored(asdict(task)),
         "preprocessor": preprocessor.describe(),
@@ -116,7 +116,7 @@ def write_finished(
     write_checkpoint(path, checkpoint | {KEY: about, "state_dict": state})
 
 
-def description(checkpoint: dict[str, Any]) -> dict[str, Any]:
+def model_description(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """What `describe_model` wrote, in today's format."""
     require_format(checkpoint[KEY]["format_version"], CHECKPOINT_VERSION)
     return migrate_description(checkpoint)

@@ -12,9 +12,9 @@ from gnn_pl.core.inputs import numbered
 from gnn_pl.core.tasks import Classes, Labels, Regression, Task
 from gnn_pl.data.io.cells import Cells
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
-from gnn_pl.inference.held_out import HeldOut
+from gnn_pl.inference.held_out_summary import HeldOutSummary
 from gnn_pl.inference.reasons import Explanation, integrated_gradients, rebased, summed
-from gnn_pl.inference.thresholds import positive_place
+from gnn_pl.inference.thresholds import positive_index
 from gnn_pl.inference.typical import reference_row
 from gnn_pl.methods.additive.terms import (
     additive_parts,
@@ -40,7 +40,7 @@ class Explainer:
     network: nn.Module
     task: Task
     preprocessor: Preprocessor
-    held_out: HeldOut | None
+    held_out: HeldOutSummary | None
 
     def __post_init__(self) -> None:
         inputs, kept = self.preprocessor.inputs, self.preprocessor.columns_kept
@@ -181,8 +181,8 @@ class Explainer:
 
     def _places(self, outputs: Tensor, names: tuple[str, ...], output: str | None) -> np.ndarray:
         """The output that is explained in each row."""
-        if self.task.has_classes and (each := self.task.chances(outputs)):
-            place = positive_place(each[0], self.held_out, output)
+        if self.task.has_classes and (each := self.task.class_probabilities(outputs)):
+            place = positive_index(each[0], self.held_out, output)
             return each[0].chosen if place is None else np.full(len(outputs), place)
         if output is None and self.task.has_classes:
             return outputs.argmax(1).numpy()

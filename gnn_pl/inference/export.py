@@ -11,9 +11,9 @@ import torch
 from onnx import helper
 
 from gnn_pl.core.errors import InputError, require_flag
-from gnn_pl.core.ownership import require_replaceable, write_output
+from gnn_pl.core.overwrite_guard import require_replaceable, write_output
 from gnn_pl.inference import mender_graph
-from gnn_pl.inference.model import TrainedModel, trained
+from gnn_pl.inference.model import TrainedModel, as_trained_model
 from gnn_pl.inference.networks import matrix_info, translate
 from gnn_pl.inference.raw import RawColumns
 from gnn_pl.inference.thresholds import find_thresholds
@@ -57,7 +57,7 @@ def export_onnx(
     >>> [output.name for output in onnx.load("model.onnx").graph.output]
     ['outputs', 'probabilities']
     """
-    model = trained(model)
+    model = as_trained_model(model)
     require_flag("raw", raw)
     path, task, preprocessor = Path(path).expanduser(), model.task, model.preprocessor
     if path.suffix.lower() != ".onnx":

@@ -8,15 +8,15 @@ from torch import Tensor
 
 from gnn_pl.core.errors import InputError, require
 from gnn_pl.core.tasks import Task
-from gnn_pl.core.tasks.chances import Chances
+from gnn_pl.core.tasks.probabilities import ClassProbabilities
 from gnn_pl.core.tasks.ranking import Weights
-from gnn_pl.inference.held_out import HeldOut, require_held_out
+from gnn_pl.inference.held_out_summary import HeldOutSummary, require_held_out
 
 
 class Intervals:
     """Holds the truth for a share `level` of the rows that are like the validation rows."""
 
-    def __init__(self, task: Task, held_out: HeldOut | None, level: object) -> None:
+    def __init__(self, task: Task, held_out: HeldOutSummary | None, level: object) -> None:
         is_share = isinstance(level, Real) and 0 < float(level) < 1
         require(is_share, "interval", level, "above 0 and below 1, such as 0.9")
         self.task, seen = task, require_held_out(held_out, "An interval")
@@ -43,7 +43,7 @@ class Intervals:
             return lower, upper
         return lower.clip(*self._possible), upper.clip(*self._possible)
 
-    def sets(self, each: list[Chances]) -> list[np.ndarray]:
+    def sets(self, each: list[ClassProbabilities]) -> list[np.ndarray]:
         """For each choice, `(rows, classes)`, true for the chosen class and all likely enough."""
         sets = []
         for chances, most in zip(each, self.most, strict=True):
@@ -53,7 +53,9 @@ class Intervals:
             sets.append(held)
         return sets
 
-    def held(self, x: Tensor, outputs: Tensor, each: list[Chances], y: Tensor) -> np.ndarray:
+    def held(
+        self, x: Tensor, outputs: Tensor, each: list[ClassProbabilities], y: Tensor
+    ) -> np.ndarray:
         """Give `(rows, targets, 2)`: whether the interval or set holds the truth, and its size."""
         truths = y.reshape(len(y), -1).double().numpy()
         if self.spread:

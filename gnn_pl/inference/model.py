@@ -14,16 +14,21 @@ from torch import Tensor, nn
 
 from gnn_pl.core.alerts import alert
 from gnn_pl.core.errors import InputError
+from gnn_pl.core.serialization import from_stored
 from gnn_pl.core.sparse_batch import row_slices
-from gnn_pl.core.stored import from_stored
 from gnn_pl.core.tasks import Task
 from gnn_pl.data.io.cells import Cells
 from gnn_pl.data.preprocessing.compounds import REJECTED
 from gnn_pl.data.preprocessing.doubts import Tally
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
-from gnn_pl.inference.checkpoint import blaming, description, read_checkpoint, stored_structure
+from gnn_pl.inference.checkpoint import (
+    checkpoint_errors,
+    model_description,
+    read_checkpoint,
+    stored_structure,
+)
 from gnn_pl.inference.explainer import Explainer
-from gnn_pl.inference.held_out import HeldOut
+from gnn_pl.inference.held_out_summary import HeldOutSummary
 from gnn_pl.inference.intervals import Intervals
 from gnn_pl.inference.reasons import Explanation
 from gnn_pl.inference.run_folder import load_molecules, why_unfinished
@@ -60,7 +65,7 @@ class TrainedModel:
     network: nn.Module
     task: Task
     preprocessor: Preprocessor
-    held_out: HeldOut | None = None
+    held_out: HeldOutSummary | None = None
 
     def predict(
         self, x: Any, threshold: float | str | None = None, positive: str | None = None
@@ -77,7 +82,8 @@ class TrainedModel:
             return _blanked(self.task.predict(outputs), rejected)
         found = find_thresholds(self.task, self.held_out, threshold, positive, outputs.shape[1])
         each = [
-            t.applied(c) for t, c in zip(found.values(), self.task.chances(outputs), strict=True)
+            t.applied(c)
+            for t, c in zip(found.values(), self.task.class_probabilities(outputs), strict=True)
         ]
         if self.task.has_classes:
             return _blanked(np.array(each[0].classes)[each[0].chosen], rejected)
@@ -114,7 +120,10 @@ class TrainedModel:
             ]
             return np.concatenate(bounds)
         outputs, rejected = self._outputs(x)
-        sets = [held & ~rejected[:, None] for held in intervals.sets(self.task.chances(outputs))]
+        sets = [
+            held & ~rejected[:, None]
+            for held in intervals.sets(self.task.class_probabilities(outputs))
+        ]
         return sets[0] if self.task.has_classes else np.stack(sets, 1)
 
     def explain(self, x: Any, output: str | None = None) -> Explanation:
@@ -259,13 +268,13 @@ def load_model(path: Path | str, network: nn.Module | NetworkFactory | None = No
     path = path / "model.ckpt" if is_folder else path
     if is_folder and not path.exists() and (why := why_unfinished(path.parent, None)):
         raise InputError(f"The run in {path.parent} {why}")
-    with blaming(path):
+    with checkpoint_errors(path):
         checkpoint = read_checkpoint(path)
         why = why_unfinished(path.parent, checkpoint)
     if why and is_folder:
         raise InputError(f"The run in {path.parent} {why}\nTo use it half trained, name {path}.")
-    with blaming(path):
-        model = untrained(description(checkpoint), network)
+    with checkpoint_errors(path):
+        model = build_untrained_model(model_description(checkpoint), network)
         weights = {
             name.removeprefix("network."): value
             for name, value in checkpoint["state_dict"].items()
@@ -289,7 +298,7 @@ def load_model(path: Path | str, network: nn.Module | NetworkFactory | None = No
     return model
 
 
-def trained(model: Any) -> TrainedModel:
+def as_trained_model(model: Any) -> TrainedModel:
     """The model itself, or that of a fitted estimator."""
     if not isinstance(model := getattr(model, "model_", model), TrainedModel):
         raise InputError(
@@ -298,7 +307,9 @@ def trained(model: Any) -> TrainedModel:
     return model
 
 
-def untrained(about: dict[str, Any], network: nn.Module | NetworkFactory | None) -> TrainedModel:
+def build_untrained_model(
+    about: dict[str, Any], network: nn.Module | NetworkFactory | None
+) -> TrainedModel:
     """The model that a checkpoint describes, before its weights are loaded."""
     task, preprocessor = (
         Task(**from_stored(about["task"])),
@@ -323,5 +334,5 @@ def untrained(about: dict[str, Any], network: nn.Module | NetworkFactory | None)
         network = network if name is None else network.float()  # Whatever torch's default is.
     if (members := about["network"].get("ensemble")) and not isinstance(network, Ensemble):
         network = Ensemble([network, *(copy.deepcopy(network) for _ in range(members - 1))])
-    held_out = HeldOut.described(about["held_out"], task) if "held_out" in about else None
+    held_out = HeldOutSummary.described(about["held_out"], task) if "held_out" in about else None
     return TrainedModel(accept_wiring(network), task, preprocessor, held_out)

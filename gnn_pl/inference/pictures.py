@@ -19,9 +19,9 @@ from gnn_pl.data.preprocessing.pictures import (
     read_images,
     readable,
 )
-from gnn_pl.inference.decisions import Decisions
+from gnn_pl.inference.labelled_predictions import Batch
 from gnn_pl.inference.model import TrainedModel
-from gnn_pl.inference.outcomes import Labelled
+from gnn_pl.inference.predictor import Predictor
 
 _BLOCK = 512
 
@@ -32,7 +32,7 @@ def holds_images(source: Path | str, model: TrainedModel) -> bool:
     return is_image(path) or (path.is_dir() and bool(inputs and inputs.image_shape))
 
 
-def predictions(decisions: Decisions, source: Path, tally: Tally) -> Iterator[pa.Table]:
+def predictions(decisions: Predictor, source: Path, tally: Tally) -> Iterator[pa.Table]:
     """A row for each image, under its name within `source`. A damaged one's is blank."""
     folder = source if source.is_dir() else source.parent
     for paths, images, faults in _blocks(decisions.model, source):
@@ -48,7 +48,7 @@ def predictions(decisions: Decisions, source: Path, tally: Tally) -> Iterator[pa
         yield table.add_column(0, "file", [names]).append_column("warning", [warnings.tolist()])
 
 
-def labelled(model: TrainedModel, folder: Path, tally: Tally) -> Iterator[Labelled]:
+def labelled(model: TrainedModel, folder: Path, tally: Tally) -> Iterator[Batch]:
     """Batches of the images that can be read, each with the class of its subfolder."""
     rows = 0
     for paths, images, faults in _blocks(model, folder):
@@ -56,7 +56,7 @@ def labelled(model: TrainedModel, folder: Path, tally: Tally) -> Iterator[Labell
         y = [class_number(class_of(paths[i], folder), model.task.outputs) for i in known]
         if known:
             rows += len(known)
-            yield Labelled(model.preprocessor.from_array(images[known], tally), torch.tensor(y))
+            yield Batch(model.preprocessor.from_array(images[known], tally), torch.tensor(y))
     if not rows:
         raise InputError(f"{folder} has no subfolders of images. Give each class its own.")
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 import torch
 
 from gnn_pl.core.alerts import alert
-from gnn_pl.core.errors import InputError, some
+from gnn_pl.core.errors import InputError, short_list
 from gnn_pl.core.files import require_other_file
 from gnn_pl.core.sparse_batch import as_batch, as_matrix
 from gnn_pl.data.io.arrays import holds_arrays
@@ -32,9 +32,9 @@ from gnn_pl.data.preprocessing.grouping import group_labels
 from gnn_pl.data.preprocessing.kinds import named_like_identifier
 from gnn_pl.data.splits import together
 from gnn_pl.inference import arrays, pictures
-from gnn_pl.inference.decisions import Decisions
-from gnn_pl.inference.model import TrainedModel, trained
-from gnn_pl.inference.outcomes import Labelled
+from gnn_pl.inference.labelled_predictions import Batch
+from gnn_pl.inference.model import TrainedModel, as_trained_model
+from gnn_pl.inference.predictor import Predictor
 
 log = logging.getLogger(__name__)
 
@@ -75,8 +75,8 @@ def predict_file(
     2
     """
     require_other_file(output, source)
-    model = trained(model)
-    asked = Decisions(model, threshold, interval, explain, positive, terms)
+    model = as_trained_model(model)
+    asked = Predictor(model, threshold, interval, explain, positive, terms)
     write, path = partial(write_table, output, command="predict"), Path(source).expanduser()
     if (are_images := pictures.holds_images(source, model)) or holds_arrays(path):
         predictions = pictures.predictions if are_images else arrays.predictions
@@ -127,7 +127,7 @@ def evaluate_file(
     >>> evaluate_file(model, "known.csv")["accuracy"]
     1.0
     """
-    model = trained(model)
+    model = as_trained_model(model)
     path, tally, settings = Path(source).expanduser(), Tally(), Spelling(**spelling)
     real = [*listed(settings.not_missing), *model.preprocessor.not_missing]
     if by is not None and (pictures.holds_images(source, model) or holds_arrays(path)):
@@ -148,12 +148,12 @@ def evaluate_file(
     return scores
 
 
-def _for_evaluation(model: TrainedModel, by: str | None, **asked: Any) -> Decisions:
+def _for_evaluation(model: TrainedModel, by: str | None, **asked: Any) -> Predictor:
     """Groups are also compared by the coverage of 90% intervals, if the model has any."""
     if by is not None and asked.get("interval") is None:
         with suppress(InputError):
-            return replace(Decisions(model, by=by, **asked), interval=0.9)
-    return Decisions(model, by=by, **asked)
+            return replace(Predictor(model, by=by, **asked), interval=0.9)
+    return Predictor(model, by=by, **asked)
 
 
 def _labelled(
@@ -163,7 +163,7 @@ def _labelled(
     tally: Tally,
     not_missing: list[str],
     by: str | None,
-) -> Iterator[Labelled]:
+) -> Iterator[Batch]:
     task, preprocessor, targets = model.task, model.preprocessor, list[np.ndarray]()
     for block in _blocks(model, source, spelling, [*task.target_columns, *listed(by)]):
         y, known = task.read(Targets([cells := preprocessor.informed(block)]))
@@ -186,19 +186,19 @@ def _labelled(
                 groups = group_labels(cells, group)
                 # A row without a group stands alone.
                 groups = np.where(groups == "", [f"\n{n}" for n in cells.lines], groups)[known]
-            yield Labelled(*encoded, weights, labels, groups)
+            yield Batch(*encoded, weights, labels, groups)
     if preprocessor.rules.refuses_missing_codes:
         require_real_targets(np.concatenate(targets), task, not_missing)
 
 
-def _alert(tally: Tally, decisions: Decisions, source: Path | str) -> None:
+def _alert(tally: Tally, decisions: Predictor, source: Path | str) -> None:
     for message in tally.messages(Path(source).name):
         alert(message)
     if shifts := decisions.drift.shifts():
         log.warning(
             "These columns of %s have drifted from training, by this share of their rows: %s.",
             Path(source).name,
-            some([f"{name} ({shift:.0%})" for name, shift in shifts.items()]),
+            short_list([f"{name} ({shift:.0%})" for name, shift in shifts.items()]),
         )
 
 
@@ -214,7 +214,7 @@ def evaluate_data(
     labels, batches = None if by is None else data.test_labels(str(by)), data.evaluation("test")[""]
     groups = together(data.test)
     labelled = (
-        Labelled(x, y, weights, *(None if own is None else own[rows] for own in (labels, groups)))
+        Batch(x, y, weights, *(None if own is None else own[rows] for own in (labels, groups)))
         for (x, y, weights), rows in zip(batches.with_weights(), batches.plan()[1], strict=True)
     )
     return _for_evaluation(model, by, **asked).evaluation(labelled)
@@ -248,7 +248,7 @@ def _identifiers(model: TrainedModel, header: Header) -> list[str]:
 
 
 def _predictions(
-    decisions: Decisions, source: Path | str, keep: list[str], spelling: Spelling, tally: Tally
+    decisions: Predictor, source: Path | str, keep: list[str], spelling: Spelling, tally: Tally
 ) -> Iterator[pa.Table]:
     model, carried, marked = decisions.model, None, 0
     for cells in _blocks(model, source, spelling, keep):

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from gnn_pl.core.files import ERROR, METRICS, MOLECULES, SPEC, write_whole
+from gnn_pl.core.files import ERROR, METRICS, MOLECULES, SPEC, atomic_write
 from gnn_pl.data.preprocessing.compounds import Molecule
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.formats.checkpoint import KEY, finished_in_version_1
-from gnn_pl.inference.checkpoint import DAMAGE, read_checkpoint
+from gnn_pl.inference.checkpoint import CORRUPTION_ERRORS, read_checkpoint
 
 
 def why_unfinished(folder: Path, checkpoint: dict[str, Any] | None) -> str | None:
@@ -32,7 +32,7 @@ def why_unfinished(folder: Path, checkpoint: dict[str, Any] | None) -> str | Non
 
 
 def _ended_in_version_1(folder: Path) -> bool:
-    with suppress(*DAMAGE):
+    with suppress(*CORRUPTION_ERRORS):
         return finished_in_version_1(read_checkpoint(folder / "last.ckpt"))
     return False
 
@@ -40,7 +40,7 @@ def _ended_in_version_1(folder: Path) -> bool:
 def save_molecules(folder: Path, preprocessor: Preprocessor) -> None:
     """Write the training molecules' fingerprints, if there are any, each set under its hash."""
     if known := {c.known_hash: c.known for c in _molecules(preprocessor) if c.known is not None}:
-        with write_whole(folder / MOLECULES) as file:
+        with atomic_write(folder / MOLECULES) as file:
             np.savez_compressed(
                 file, allow_pickle=False, **{k: v.numpy() for k, v in known.items()}
             )
@@ -50,7 +50,10 @@ def load_molecules(folder: Path, preprocessor: Preprocessor) -> None:
     """Give each column of molecules its fingerprints, if the folder has them."""
     for column in _molecules(preprocessor):
         if column.known is None and column.known_hash:
-            with suppress(*DAMAGE), np.load(folder / MOLECULES, allow_pickle=False) as stored:
+            with (
+                suppress(*CORRUPTION_ERRORS),
+                np.load(folder / MOLECULES, allow_pickle=False) as stored,
+            ):
                 column.known = torch.from_numpy(stored[column.known_hash])
 
 

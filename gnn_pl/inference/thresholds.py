@@ -9,13 +9,13 @@ from numbers import Real
 import numpy as np
 import torch
 
-from gnn_pl.core.errors import InputError, require, some, suggestion
+from gnn_pl.core.errors import InputError, require, short_list, suggestion
 from gnn_pl.core.tasks import Task
-from gnn_pl.core.tasks.chances import Chances, with_truths
+from gnn_pl.core.tasks.probabilities import ClassProbabilities, with_known_targets
 from gnn_pl.core.tasks.ranking import Weights
 from gnn_pl.data.io.spelling import FLAGS, are_flags, folded
-from gnn_pl.inference.counts import ClassCounts
-from gnn_pl.inference.held_out import HeldOut, Predicted, require_held_out
+from gnn_pl.inference.held_out_summary import HeldOutSummary, PredictedRows, require_held_out
+from gnn_pl.inference.probability_histogram import ProbabilityHistogram
 
 _NUMBER = r"\s*(\d+\.?\d*|\.\d+)\s*"
 _GOAL = re.compile(rf"f1|(?:recall|precision)[:=]{_NUMBER}|costs[:=]{_NUMBER}:{_NUMBER}")
@@ -29,7 +29,7 @@ class Threshold:
     place: int
     value: float
 
-    def applied(self, chances: Chances) -> Chances:
+    def applied(self, chances: ClassProbabilities) -> ClassProbabilities:
         """Where it falls short, the likeliest of the others is chosen."""
         others = np.where(np.arange(len(chances.classes)) == self.place, -1, chances.p).argmax(1)
         reached = chances.p[:, self.place].astype(float) >= self.value
@@ -37,19 +37,19 @@ class Threshold:
 
 
 def find_thresholds(
-    task: Task, held_out: HeldOut | None, goal: object, positive: str | None, width: int = 0
+    task: Task, held_out: HeldOutSummary | None, goal: object, positive: str | None, width: int = 0
 ) -> dict[str, Threshold]:
     """One for each of the task's choices, under the name of the class or the label that it is for.
 
     Args:
         width: The number of outputs, in case the task does not name them.
     """
-    each = task.chances(torch.zeros(0, len(task.outputs) or width or 2))
+    each = task.class_probabilities(torch.zeros(0, len(task.outputs) or width or 2))
     if not each:
         raise InputError(f"A {task.kind} model takes no threshold. Try interval=0.9.")
-    places = [positive_place(chances, held_out, positive) for chances in each]
+    places = [positive_index(chances, held_out, positive) for chances in each]
     if (place := places[0]) is None:
-        classes = some(each[0].classes)
+        classes = short_list(each[0].classes)
         raise InputError(f"A threshold is for one class. Name it with positive=, from: {classes}.")
     names = [chances.name or chances.classes[place] for chances in each]
     text = str(goal).lower().strip()
@@ -64,14 +64,16 @@ def find_thresholds(
     return {name: Threshold(place, _meeting(text, own[place], name)) for name, own in pairs}
 
 
-def positive_place(chances: Chances, held_out: HeldOut | None, asked: str | None) -> int | None:
+def positive_index(
+    chances: ClassProbabilities, held_out: HeldOutSummary | None, asked: str | None
+) -> int | None:
     """The class that is sought: the one asked for, or a yes, or the rarer of two."""
     if chances.is_label:
         require(asked is None, "positive", asked, "left out for labels, where it is each one's yes")
         return 1
     names = list(chances.classes)
     if asked is not None:
-        return named_class(names, asked)
+        return class_index(names, asked)
     if held_out and held_out.positive is not None:
         return held_out.positive
     if len(names) == 2 and are_flags(names):
@@ -82,7 +84,7 @@ def positive_place(chances: Chances, held_out: HeldOut | None, asked: str | None
     return None
 
 
-def named_class(classes: Sequence[str], asked: object) -> int:
+def class_index(classes: Sequence[str], asked: object) -> int:
     """Find the place of the class that `positive` names, whatever its letter case."""
     names, name = list(classes), str(asked)
     if name not in names:
@@ -93,7 +95,7 @@ def named_class(classes: Sequence[str], asked: object) -> int:
     return names.index(name)
 
 
-def _meeting(goal: str, counts: ClassCounts, called: str) -> float:
+def _meeting(goal: str, counts: ProbabilityHistogram, called: str) -> float:
     if min(counts.rows) < _FEWEST:
         raise InputError(
             f'{counts.rows[0]} of the {sum(counts.rows)} validation rows are "{called}", too few '
@@ -139,22 +141,24 @@ def threshold_scores(
     }
 
 
-def missed_classes(task: Task, held_out: HeldOut, val: Predicted) -> list[str]:
+def rare_class_advice(task: Task, held_out: HeldOutSummary, val: PredictedRows) -> list[str]:
     """A sentence for each rare class that is mostly missed, and that a threshold would find."""
     found = []
-    for chances, truth in with_truths(task.chances(val.outputs), val.y, val.weights):
+    for chances, truth in with_known_targets(
+        task.class_probabilities(val.outputs), val.y, val.weights
+    ):
         scores = partial(threshold_scores, truth=truth, weights=chances.weights)
         counts = np.bincount(truth, minlength=len(chances.classes))
         rare = (counts >= 5) & (counts < 0.7 * len(truth) / len(counts))
         for place in np.flatnonzero(rare)[int(chances.is_label and rare[0]) :]:
             if (now := scores(chances.chosen, place=place))["recall"] >= 0.5:
                 continue
-            exact = ClassCounts.exact(chances.p[:, place], truth == place, chances.weights)
+            exact = ProbabilityHistogram.exact(chances.p[:, place], truth == place, chances.weights)
             better = Threshold(place, float(f"{_meeting('f1', exact, ''):.2g}"))
             then = scores(better.applied(chances).chosen, place=place)
             if then["recall"] > now["recall"]:
                 name = chances.classes[place]
-                usual = positive_place(chances, held_out, None) == place
+                usual = positive_index(chances, held_out, None) == place
                 found.append(
                     f'"{chances.name or name}" is rare, and the model finds {now["recall"]:.0%} of '
                     f"it on validation rows. With threshold={better.value:g}"

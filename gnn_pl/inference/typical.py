@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gnn_pl.core.privacy import FEWEST_POOLED, rounded
+from gnn_pl.core.privacy import MIN_ROWS_PER_STATISTIC, rounded
 from gnn_pl.core.sparse_batch import row_slices
 from gnn_pl.core.tasks import Task
 from gnn_pl.methods.additive.terms import additive_parts, terms_of
@@ -63,7 +63,7 @@ def reference_row(x: Tensor, average: Tensor | None) -> Tensor:
 
 def _towards_extremes(x: Tensor, predictions: Tensor, average: Tensor) -> Tensor:
     """Points on the lines from the average to the means of the lowest and the highest fifth."""
-    order, count = predictions.argsort(), max(len(x) // 5, 2 * FEWEST_POOLED)
+    order, count = predictions.argsort(), max(len(x) // 5, 2 * MIN_ROWS_PER_STATISTIC)
     ends = torch.stack([x[order[:count]].mean(0), x[order[-count:]].mean(0)])
     ends = torch.from_numpy(rounded(ends.numpy(), 1 / 16).astype(np.float32))
     shares = torch.linspace(0, 1, 2 * _STEPS).view(-1, *[1] * ends.ndim)

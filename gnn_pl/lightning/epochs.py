@@ -12,7 +12,7 @@ import torch
 from pytorch_lightning.callbacks import Callback, Checkpoint, StochasticWeightAveraging
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
-from gnn_pl.core.files import copy_whole
+from gnn_pl.core.files import atomic_copy
 from gnn_pl.inference.checkpoint import read_checkpoint, write_checkpoint
 
 BEST, LAST = "model.ckpt", "last.ckpt"
@@ -91,7 +91,7 @@ class Epochs(Checkpoint):
 
     def _copy_as_best(self, trainer: Any) -> None:
         if self.folder and trainer.is_global_zero:
-            copy_whole(self.folder / LAST, self.folder / BEST)
+            atomic_copy(self.folder / LAST, self.folder / BEST)
 
     def restore_best(self, module: Any) -> None:
         """Give the module the weights that the run ends with."""

@@ -10,7 +10,7 @@ import numpy as np
 from pytorch_lightning import Callback
 from pytorch_lightning.loggers import Logger
 
-from gnn_pl.inference.checkpoint import DAMAGE, read_checkpoint, write_checkpoint
+from gnn_pl.inference.checkpoint import CORRUPTION_ERRORS, read_checkpoint, write_checkpoint
 
 log = logging.getLogger(__name__)
 _CURVE_POINTS = 200
@@ -51,7 +51,7 @@ class SearchCheckpoint(Callback):
             return
         try:
             state = read_checkpoint(self.path)
-        except DAMAGE:
+        except CORRUPTION_ERRORS:
             log.warning("The search's checkpoint is damaged, so the search starts again.")
             return
         module.set_extra_state(state)

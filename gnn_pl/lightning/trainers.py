@@ -74,12 +74,16 @@ class Trainers:
     ) -> Trainer:
         require_count("trainer.max_epochs", self.settings["max_epochs"])
         spread: dict[str, Any] = {"strategy": "auto"}
-        if ranks.count() > 1:
+        if ranks.world_size() > 1:
             here = int(os.environ["LOCAL_WORLD_SIZE"])
             devices = self.settings["devices"] if self.processes == here else here
-            spread = {"strategy": "ddp", "devices": devices, "num_nodes": ranks.count() // here}
+            spread = {
+                "strategy": "ddp",
+                "devices": devices,
+                "num_nodes": ranks.world_size() // here,
+            }
         # Named, or Lightning would take the tasks of a Slurm job for ranks, and requeue it itself.
-        cluster = TorchElasticEnvironment() if ranks.count() > 1 else LightningEnvironment()
+        cluster = TorchElasticEnvironment() if ranks.world_size() > 1 else LightningEnvironment()
         # `epochs` is a checkpoint callback to Lightning, whatever the user thinks of its own.
         return _trainer(
             self.settings | spread | {"enable_checkpointing": True},

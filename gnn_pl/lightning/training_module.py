@@ -25,13 +25,13 @@ from gnn_pl.data.module import DataModule
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.formats.checkpoint import KEY
 from gnn_pl.inference.checkpoint import (
-    blaming,
+    checkpoint_errors,
     describe_model,
-    description,
+    model_description,
     read_checkpoint,
     stored_structure,
 )
-from gnn_pl.inference.model import untrained
+from gnn_pl.inference.model import build_untrained_model
 from gnn_pl.lightning.metric import Scores
 from gnn_pl.methods.bundles.network import BundleNetwork
 from gnn_pl.methods.catalog import build_rule, describe_rule
@@ -177,16 +177,19 @@ class TrainingModule(LightningModule):
                 load(checkpoint_path, map_location, hparams_file, strict, weights_only, **kwargs),
             )
         safe = weights_only is not False
-        with blaming(checkpoint_path):
+        with checkpoint_errors(checkpoint_path):
             content = _bytes_of(checkpoint_path)
             checkpoint = read_checkpoint(io.BytesIO(content), safe)
         if KEY not in checkpoint and "network" in kwargs:  # Lightning's part is then enough.
             return cast(
                 Self, load(io.BytesIO(content), map_location, hparams_file, strict, safe, **kwargs)
             )
-        with blaming(checkpoint_path):
-            about = description(checkpoint)
-            model, stored = untrained(about, kwargs.pop("network", None)), about["training"]
+        with checkpoint_errors(checkpoint_path):
+            about = model_description(checkpoint)
+            model, stored = (
+                build_untrained_model(about, kwargs.pop("network", None)),
+                about["training"],
+            )
             rule = kwargs.pop("rule") if "rule" in kwargs else build_rule(stored["rule"])
         settings = stored | {"network": model.network, "rule": rule, "task": model.task} | kwargs
         module = load(io.BytesIO(content), map_location, hparams_file, strict, safe, **settings)
@@ -202,7 +205,7 @@ class TrainingModule(LightningModule):
         self._recent.append({name: v.detach() for name, v in {"loss": loss, **values}.items()})
         if len(self._recent) == _STEPS_BETWEEN_CHECKS:
             self._check_recent()
-        return ranks.weighted(loss, len(batch[1]))
+        return ranks.scale_loss_by_rows(loss, len(batch[1]))
 
     def on_train_epoch_end(self) -> None:
         self._check_recent()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gnn_pl.core.errors import InputError
-from gnn_pl.core.privacy import FEWEST_POOLED, FEWEST_ROWS, rounded, rounded_span
+from gnn_pl.core.privacy import MIN_ROWS_PER_NAME, MIN_ROWS_PER_STATISTIC, rounded, rounded_span
 from gnn_pl.mending import familiarity, kernel
 from gnn_pl.mending.model import BAND, BLUR, FIRST_BAND, OUTLIERS, STUCK, CleanModel
 from gnn_pl.mending.neighbours import locality_order, nearest_inputs
@@ -80,7 +80,7 @@ def fit_clean_model(
 def _round_rare_values(x: np.ndarray) -> None:
     """Where only a few rows differ from the others, the input's mean would show their values."""
     usual = np.median(x[:FEWEST_FITTED], axis=0)
-    rare = np.flatnonzero(np.count_nonzero(x != usual, axis=0) < FEWEST_POOLED)
+    rare = np.flatnonzero(np.count_nonzero(x != usual, axis=0) < MIN_ROWS_PER_STATISTIC)
     steps = x[:, rare].astype(np.float64) - usual[rare]
     x[:, rare] = usual[rare] + rounded(steps, 8 * steps)
 
@@ -106,7 +106,7 @@ def _upper_ends(at_maximum: np.ndarray, maxima: np.ndarray, varies: np.ndarray) 
     A maximum is such a value if several rows and many inputs stop just there. Colour channels may
     each have their own. An input that has not reached any gets the highest.
     """
-    repeated = varies & (np.count_nonzero(at_maximum, axis=0) >= FEWEST_ROWS)
+    repeated = varies & (np.count_nonzero(at_maximum, axis=0) >= MIN_ROWS_PER_NAME)
     values, counts = np.unique(maxima[repeated], return_counts=True)
     common = values[counts >= max(varies.sum() / 10, 2)]
     highest = common.max(initial=-np.inf)

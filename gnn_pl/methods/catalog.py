@@ -9,7 +9,7 @@ from torch import nn
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.inputs import Inputs
-from gnn_pl.core.stored import settings_of, to_stored
+from gnn_pl.core.serialization import settings_of, to_stored
 from gnn_pl.core.structure import Structure
 from gnn_pl.core.tasks import Task
 from gnn_pl.methods.additive.network import AdditiveNetwork

@@ -14,10 +14,10 @@ from torch import Tensor
 from gnn_pl.analysis.effects import Effects, shown_outputs
 from gnn_pl.analysis.importance import Importance
 from gnn_pl.analysis.noise import ROWS
-from gnn_pl.core.files import write_whole
+from gnn_pl.core.files import atomic_write
 from gnn_pl.core.structure import Structure
 from gnn_pl.core.tasks import Classes, Labels, Task
-from gnn_pl.core.tasks.chances import reliability, with_truths
+from gnn_pl.core.tasks.probabilities import reliability_curve, with_known_targets
 from gnn_pl.core.tasks.ranking import log_odds
 from gnn_pl.data.images import ImageData, corrupt
 from gnn_pl.data.module import DataModule
@@ -197,7 +197,7 @@ class Report:
             noise=[name for name, own in shown if own.is_noise],
             reading=self.data.column_notes(),
         )
-        with write_whole(path) as file:
+        with atomic_write(path) as file:
             file.write(page.encode())
 
     def _add(self, title: str, caption: str, png: bytes, wide: bool = False) -> None:
@@ -245,7 +245,7 @@ def _of_labels(task: Labels, outputs: Tensor, y: Tensor) -> list[Picture]:
 
 def _probabilities(task: Task, outputs: Tensor, y: Tensor) -> list[Picture]:
     curves, ranked = {}, {}
-    for chances, truth in with_truths(task.chances(outputs), y):
+    for chances, truth in with_known_targets(task.class_probabilities(outputs), y):
         if len(present := np.unique(truth)) < 2:
             continue
         two = len(chances.classes) == 2
@@ -253,9 +253,11 @@ def _probabilities(task: Task, outputs: Tensor, y: Tensor) -> list[Picture]:
         sought = [1] if chances.is_label else rarest[: 1 if two else figures.MOST_SERIES]
         if two:
             p = chances.p[:, [1 - sought[0], sought[0]]]
-            curves[chances.name or chances.classes[sought[0]]] = reliability(p, truth == sought[0])
+            curves[chances.name or chances.classes[sought[0]]] = reliability_curve(
+                p, truth == sought[0]
+            )
         else:
-            curves["the likeliest class"] = reliability(chances.p, truth)
+            curves["the likeliest class"] = reliability_curve(chances.p, truth)
         for place in sought:
             ranked[chances.name or chances.classes[place]] = truth == place, chances.p[:, place]
     if not curves:

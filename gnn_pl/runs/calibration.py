@@ -7,13 +7,13 @@ import torch
 from torch import nn
 
 from gnn_pl.core.sparse_batch import row_slices
-from gnn_pl.core.tasks.scoring import even_draws
+from gnn_pl.core.tasks.scoring import systematic_sample
 from gnn_pl.data.module import EVALUATION_BATCH, DataModule
 from gnn_pl.data.rows import Rows
 from gnn_pl.inference.drift import Distributions
-from gnn_pl.inference.held_out import HeldOut, Predicted
+from gnn_pl.inference.error_scale import possible_range
+from gnn_pl.inference.held_out_summary import HeldOutSummary, PredictedRows
 from gnn_pl.inference.model import TrainedModel
-from gnn_pl.inference.spread import possible_range
 from gnn_pl.inference.typical import Typical
 from gnn_pl.methods.additive.terms import additive_parts
 
@@ -23,7 +23,7 @@ _MOST_INPUTS, _MOST_OUTPUTS = 10_000_000, 1_000_000  # Values in memory.
 
 def calibrated_model(
     network: nn.Module, data: DataModule, members: Sequence[tuple[nn.Module, DataModule]] = ()
-) -> tuple[TrainedModel, Predicted]:
+) -> tuple[TrainedModel, PredictedRows]:
     """The model with its calibration, and the validation rows that this was fitted on.
 
     Of an ensemble, each of the `members` predicts its own validation rows.
@@ -34,10 +34,10 @@ def calibrated_model(
     parts = members or [(network, data)]
     val = _joined([_predicted(part, own, own.val, count // len(parts)) for part, own in parts])
     if data.rules.calibrates:
-        rows = slice(None) if val.weights is None else even_draws(val.weights, len(val.y))
+        rows = slice(None) if val.weights is None else systematic_sample(val.weights, len(val.y))
         task = task.calibrated(val.outputs[rows], val.y[rows])
     train = _predicted(network, data, data.train.evened(), count)
-    held_out = HeldOut.of(task, train, val)
+    held_out = HeldOutSummary.of(task, train, val)
     held_out.typical = Typical.of(network, task, train.x, train.outputs, held_out.average)
     # New files are counted row by row, so for drift the training rows have no weights either.
     plain = train if data.train.weights is None else _predicted(network, data, data.train, count)
@@ -52,15 +52,15 @@ def calibrated_model(
 
 
 @torch.no_grad()
-def _predicted(network: nn.Module, data: DataModule, rows: Rows, count: int) -> Predicted:
+def _predicted(network: nn.Module, data: DataModule, rows: Rows, count: int) -> PredictedRows:
     rows = rows.take(np.sort(np.random.default_rng(0).permutation(len(rows))[:count]))
     x = data.preprocessor.scaling(rows.x)
     outputs = torch.cat([network(batch) for batch in row_slices(x, EVALUATION_BATCH)])
-    return Predicted(x, outputs, torch.from_numpy(rows.task.encode(rows.y)), rows.weights)
+    return PredictedRows(x, outputs, torch.from_numpy(rows.task.encode(rows.y)), rows.weights)
 
 
-def _joined(parts: Sequence[Predicted]) -> Predicted:
+def _joined(parts: Sequence[PredictedRows]) -> PredictedRows:
     x, outputs, y = (torch.cat([part[place] for part in parts]) for place in range(3))  # type: ignore[misc]
     weights = [part.weights for part in parts if part.weights is not None]
     x = x.coalesce() if x.is_sparse else x
-    return Predicted(x, outputs, y, np.concatenate(weights) if weights else None)
+    return PredictedRows(x, outputs, y, np.concatenate(weights) if weights else None)

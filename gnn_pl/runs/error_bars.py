@@ -10,10 +10,12 @@ from gnn_pl.core.tasks.bootstrap import Scores, bootstrap
 from gnn_pl.core.tasks.scoring import weighted_scores
 from gnn_pl.data.rows import Rows
 from gnn_pl.data.splits import together
-from gnn_pl.inference.outcomes import Outcomes
+from gnn_pl.inference.labelled_predictions import LabelledPredictions
 
 
-def error_bars(task: Task, test: Rows, tested: Outcomes, baselines: Mapping[str, Tensor]) -> Scores:
+def error_bars(
+    task: Task, test: Rows, tested: LabelledPredictions, baselines: Mapping[str, Tensor]
+) -> Scores:
     """Give intervals for `test/<score>`, and for `<baseline>/difference/<score>`.
 
     A difference is the network's score less the baseline's, on the same draws of rows.

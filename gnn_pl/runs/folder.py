@@ -11,9 +11,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from gnn_pl.core.errors import InputError, in_short, some
-from gnn_pl.core.files import ERROR, METRICS, MOLECULES, SPEC, remove_partial, write_whole
-from gnn_pl.core.ownership import (
+from gnn_pl.core.errors import InputError, in_short, short_list
+from gnn_pl.core.files import ERROR, METRICS, MOLECULES, SPEC, atomic_write, remove_partial
+from gnn_pl.core.overwrite_guard import (
     RECEIPTS,
     holds_something,
     move_files,
@@ -92,7 +92,7 @@ class RunFolder:
                     self._put_back(aside, own)
                     own = own_before
                 elif not (resume and self.existing(METRICS)):
-                    with suppress(OSError), write_whole(self.path / ERROR) as file:
+                    with suppress(OSError), atomic_write(self.path / ERROR) as file:
                         file.write(f"{explain(error)}\n".encode())
                 raise
             finally:
@@ -140,7 +140,7 @@ class RunFolder:
         """Move aside what a resumed run will write again, since a user may have changed it."""
         if again := list(filter(self.existing, _LAST_STAGE)):
             move_files(again, self.path, aside := next_aside(self.path))
-            log.info("These are now in %s: %s.", aside, some(again))
+            log.info("These are now in %s: %s.", aside, short_list(again))
 
     def existing(self, name: str) -> Path | None:
         return self.path / name if (self.path / name).exists() else None
@@ -160,8 +160,8 @@ class RunFolder:
     def _require_free(self, names: set[str]) -> None:
         if taken := sorted(name for name in names if holds_something(self.path / name)):
             raise InputError(
-                f"{self.path} holds {some(taken)}, which no run wrote and this one would replace. "
-                "Give the run another folder, or move that away."
+                f"{self.path} holds {short_list(taken)}, which no run wrote and this one would "
+                "replace. Give the run another folder, or move that away."
             )
 
     def _make_room(self, spec: RunSpec, resume: bool, own: set[str]) -> Path | None:

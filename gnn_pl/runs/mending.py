@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from gnn_pl.core.errors import InputError, some
+from gnn_pl.core.errors import InputError, short_list
 from gnn_pl.core.structure import Structure
 from gnn_pl.data.module import DataModule
 from gnn_pl.data.preprocessing.mended import mender_input
@@ -20,7 +20,9 @@ def require_mendable(data: DataModule) -> None:
     """Refuse `mend=true` for data that is not a dense block of measurements."""
     others = [column.name for column in data.preprocessor.columns if type(column) is not Number]
     if data.is_sparse or others:
-        found = f"these columns hold no numbers: {some(others)}" if others else "this is sparse"
+        found = (
+            f"these columns hold no numbers: {short_list(others)}" if others else "this is sparse"
+        )
         raise InputError(f"mend=true needs images or dense measurements, but {found}.")
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 import gnn_pl
 from gnn_pl.core.given import given_settings
-from gnn_pl.core.stored import defaults_of, settings_of
+from gnn_pl.core.serialization import defaults_of, settings_of
 from gnn_pl.data.module import DataModule
 from gnn_pl.methods.catalog import GIVEN_BY_RUN, NetworkFactory, needs_structure
 from gnn_pl.methods.search import Search

@@ -18,14 +18,14 @@ from gnn_pl.analysis.units import correlations, describe_units, embedding_scores
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.files import METRICS, write_json
 from gnn_pl.core.structure import Structure
-from gnn_pl.core.tasks.scoring import even_draws
+from gnn_pl.core.tasks.scoring import systematic_sample
 from gnn_pl.data.images import ImageData
 from gnn_pl.data.io.writing import write_table
 from gnn_pl.data.module import DataModule
-from gnn_pl.inference.decisions import Decisions
+from gnn_pl.inference.labelled_predictions import Batch, LabelledPredictions, quintiles
 from gnn_pl.inference.model import TrainedModel
-from gnn_pl.inference.outcomes import Labelled, Outcomes, fifths
-from gnn_pl.inference.thresholds import missed_classes
+from gnn_pl.inference.predictor import Predictor
+from gnn_pl.inference.thresholds import rare_class_advice
 from gnn_pl.lightning.tracking import log_pictures
 from gnn_pl.methods.catalog import NetworkFactory, class_attribute, count_connections
 from gnn_pl.nn.ensemble import Ensemble
@@ -78,7 +78,7 @@ class Results:
         if isinstance(fitted.data, ImageData) and fitted.data.train_noise:
             metrics["train/gaussian_noise"] = float(fitted.data.train_noise)
         assert model.held_out and fitted.val
-        advice = missed_classes(model.task, model.held_out, fitted.val)[:_MOST_ADVICE]
+        advice = rare_class_advice(model.task, model.held_out, fitted.val)[:_MOST_ADVICE]
         for sentence in advice:
             log.warning(sentence)
         if self.report:
@@ -108,7 +108,12 @@ class Results:
         return silent | (embedding_scores(units, names, embed) if embed else {})
 
     def _explain(
-        self, fitted: Fitted, tested: Outcomes, metrics: Metrics, advice: list[str], folder: Path
+        self,
+        fitted: Fitted,
+        tested: LabelledPredictions,
+        metrics: Metrics,
+        advice: list[str],
+        folder: Path,
     ) -> None:
         network, data = fitted.module.network, fitted.data
         kind = type(fitted.members[0].module.network if fitted.members else network).__name__
@@ -117,7 +122,7 @@ class Results:
         report.advice = advice
         report.record = record_of(self.spec, data, network)
         weights = data.test.weights
-        rows = slice(None) if weights is None else even_draws(weights, len(weights))
+        rows = slice(None) if weights is None else systematic_sample(weights, len(weights))
         drawn, noise = (tested[0][rows], tested[1][rows]), noise_curves(network, data)
         report.add_training(fitted.module.task, drawn, fitted.epochs.history)
         unmended = noise_curves(network, data.with_mender(None)) if data.preprocessor.mender else {}
@@ -162,18 +167,20 @@ def _search_metrics(structure: Structure | None) -> Metrics:
     return {f"search/{k}": float(findings[k]) for k in ("objective", "seconds") if k in findings}
 
 
-def _tested(model: TrainedModel, data: DataModule) -> tuple[Outcomes, Metrics]:
+def _tested(model: TrainedModel, data: DataModule) -> tuple[LabelledPredictions, Metrics]:
     """Predict for the test rows, and measure how often intervals hold their truths."""
     try:
-        decisions = Decisions(model, interval=_LEVEL)
+        decisions = Predictor(model, interval=_LEVEL)
     except InputError:  # There are too few validation rows, or the task has no intervals.
-        decisions = Decisions(model)
-    tested = decisions.outcomes(Labelled(*b) for b in data.evaluation("test")[""].with_weights())
+        decisions = Predictor(model)
+    tested = decisions.predict_labelled(
+        Batch(*b) for b in data.evaluation("test")[""].with_weights()
+    )
     found = {
         k: v for k, v in decisions.scores(tested).items() if k in ("coverage", "width", "set_size")
     }
     if "width" in found and len(tested.y) >= _FEWEST_FOR_FIFTHS:
-        for number, rows in enumerate(fifths(tested.outputs[:, 0].numpy()), 1):
+        for number, rows in enumerate(quintiles(tested.outputs[:, 0].numpy()), 1):
             found[f"fifth_{number}/coverage"] = decisions.scores(tested.take(rows))["coverage"]
     return tested, {f"interval/test/{name}": value for name, value in found.items()}
 

@@ -72,7 +72,7 @@ class Stages:
 
     def train(self, training: Training, embeddings: str | None) -> Metrics:
         with self._joined(training) as leave_ranks:
-            if metrics := ranks.from_first(self._already_finished):
+            if metrics := ranks.run_on_rank_zero(self._already_finished):
                 return metrics if ranks.rank() == 0 else {}
             self.wiring.data.setup()
             embed = self.results.embeddings(training.network, embeddings) if embeddings else None
@@ -94,8 +94,8 @@ class Stages:
         self.wiring.check_suits(training.network)
         with quiet_lightning(), ExitStack() as held, ExitStack() as together:
             if training.trainers.distributed:
-                together.enter_context(ranks.joined(training.trainers.gpu))
-            revision = ranks.from_first(lambda: self._claim(held))
+                together.enter_context(ranks.process_group(training.trainers.gpu))
+            revision = ranks.run_on_rank_zero(lambda: self._claim(held))
             self.wiring.data.follow_rules(Rules.of_revision(revision))
             yield together
 
@@ -146,11 +146,11 @@ class Stages:
         self.wiring.require_targets()
         training.check(self.wiring.data)
         if training.trainers.distributed:
-            for rank, theirs in enumerate(ranks.from_each(self.spec)):
+            for rank, theirs in enumerate(ranks.all_gather(self.spec)):
                 self.spec.require_same(theirs, f"Rank {rank}", "Give all ranks the same.")
         wired = needs_structure(training.network)
-        structure, folder = ranks.from_first(lambda: (self._start(wired), self.folder))
-        last = ranks.from_first(lambda: folder.existing(LAST) if folder else None)
+        structure, folder = ranks.run_on_rank_zero(lambda: (self._start(wired), self.folder))
+        last = ranks.run_on_rank_zero(lambda: folder.existing(LAST) if folder else None)
         data = self.wiring.data_for(structure)
         return training.fit(data, structure, folder.path if folder else None, last)
 

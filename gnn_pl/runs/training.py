@@ -20,13 +20,13 @@ from gnn_pl.core.structure import Structure
 from gnn_pl.core.tasks.scoring import weighted_scores
 from gnn_pl.data.module import DataModule
 from gnn_pl.inference.checkpoint import (
-    DAMAGE,
-    description,
+    CORRUPTION_ERRORS,
+    model_description,
     read_checkpoint,
     stored_structure,
     write_finished,
 )
-from gnn_pl.inference.held_out import Predicted
+from gnn_pl.inference.held_out_summary import PredictedRows
 from gnn_pl.inference.model import TrainedModel
 from gnn_pl.inference.run_folder import save_molecules
 from gnn_pl.lightning.epochs import BEST, LAST, Epochs, FixedWeights
@@ -57,7 +57,9 @@ class Fitted:
     data: DataModule
     structure: Structure | None
     members: Sequence["Fitted"] = ()  # Of an ensemble.
-    val: Predicted | None = None  # Once it is finished. The model keeps only a summary of these.
+    val: PredictedRows | None = (
+        None  # Once it is finished. The model keeps only a summary of these.
+    )
     mender_seconds: float = 0
 
 
@@ -138,7 +140,7 @@ class Training:
         members, unused = [], _afresh(self.callbacks)
         for number in range(count):
             own = folder and folder / MEMBERS / str(number)
-            last = ranks.from_first(partial(_existing, own and own / LAST))
+            last = ranks.run_on_rank_zero(partial(_existing, own and own / LAST))
             seed, logger = (self.seed + 7919 * number) % 2**32, None if number else self.logger
             single = replace(self, ensemble=1, seed=seed, logger=logger)
             single.callbacks = _afresh(unused) if number else self.callbacks
@@ -233,10 +235,10 @@ def _as_saved(network: nn.Module, last: Path) -> nn.Module:
     try:
         checkpoint = read_checkpoint(last)
         log.info("Carrying on with training after epoch %d.", checkpoint["epoch"] + 1)
-        structure = stored_structure(description(checkpoint))
+        structure = stored_structure(model_description(checkpoint))
     except InputError as error:
         raise InputError(f"{last} cannot be used. {error}") from error
-    except DAMAGE as error:
+    except CORRUPTION_ERRORS as error:
         raise InputError(
             f"{last} is damaged. Copy model.ckpt over it to resume from the best epoch, or delete "
             "it to train from the start."

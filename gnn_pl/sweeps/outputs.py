@@ -10,11 +10,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gnn_pl.core.ownership import require_replaceable, write_output
+from gnn_pl.core.overwrite_guard import require_replaceable, write_output
 from gnn_pl.data.io.writing import write_table
+from gnn_pl.sweeps.across_runs import out_of_fold, pooled_scores, stability
 from gnn_pl.sweeps.jobs import find_jobs
 from gnn_pl.sweeps.plots import against, numeric_axes
-from gnn_pl.sweeps.pooled import out_of_fold, pooled_scores, stability
 from gnn_pl.sweeps.summary import Summary
 from gnn_pl.sweeps.tables import Section, difference_records, mean_records, sections
 

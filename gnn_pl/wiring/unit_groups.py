@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gnn_pl.core.errors import InputError, some
+from gnn_pl.core.errors import InputError, short_list
 from gnn_pl.nn.layers import SparseLinear
 from gnn_pl.wiring import layer_types
 from gnn_pl.wiring.forms import State, head_width, parent_of, set_states
@@ -98,7 +98,8 @@ def find_groups(watcher: Watcher, layers: Collection[str], are_named: bool) -> l
         unsafe = [group for group in groups if not _are_safe(watcher, [group])] or groups
         if are_named:
             raise InputError(
-                f"{some(unsafe[0].layers)} cannot be narrowed safely: with fewer units between "
+                f"{short_list(unsafe[0].layers)} cannot be narrowed safely: with fewer units "
+                "between "
                 "them, the model fails or computes something else. A norm over the units, or a "
                 "width that the code has fixed, would do that. Leave them out of layers."
             )
@@ -171,7 +172,7 @@ class _Graph:
         )
         count = min(read, *made) // (head or 1)
         if count < 2 or any(width % count for width in (read, *made)):
-            raise InputError(f'The widths of "{reader}" and {some(makers)} share no units.')
+            raise InputError(f'The widths of "{reader}" and {short_list(makers)} share no units.')
         copies = {name: max(width // read, 1) for name, width in zip(makers, made, strict=True)}
         cost = sum(self.multiplications[name] for name in layers) / count
         return Group(copies, [*self.between[reader]], reader, count, cost)

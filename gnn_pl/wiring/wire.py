@@ -178,7 +178,7 @@ class Request:
                     summary = summarize(replace(watcher, batches=held_out), before, changed, search)
             finally:
                 original.restore()
-            _adopt(model, ranks.from_first(lambda: _on_cpu(states)), copies)
+            _adopt(model, ranks.run_on_rank_zero(lambda: _on_cpu(states)), copies)
         followers = {copy for _, copy in copies}
         for name in (name for name, part in model.named_modules() if part in followers):
             summary.layers[name] = "the same wiring as the part that it is a copy of"
@@ -246,7 +246,7 @@ class Request:
 def _from_first_rank(batches: Iterable[Any]) -> list[Any]:
     """All processes watch the same batches, so that a step may wait for the others."""
     own = list(batches)  # Reading a loader may involve the other processes too.
-    return ranks.from_first(lambda: own)
+    return ranks.run_on_rank_zero(lambda: own)
 
 
 def _with_copies_in_step(step: Step, copies: list[tuple[nn.Module, nn.Module]], batch: Any) -> Any:
@@ -286,7 +286,7 @@ def _isolated() -> Iterator[int]:
         undo.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
         mha.set_fastpath_enabled(False)
         seed = int(torch.randint(2**62, ()))
-        yield ranks.from_first(lambda: seed)
+        yield ranks.run_on_rank_zero(lambda: seed)
 
 
 def _progress(shown: bool) -> Any:

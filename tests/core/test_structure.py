@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gnn_pl import InputError, Structure
-from gnn_pl.core.files import write_whole
+from gnn_pl.core.files import atomic_write
 from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.tasks import Task
 from tests.helpers import FIXTURES, random_mask
@@ -94,9 +94,9 @@ def test_other_inputs_are_named():
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     path = tmp_path / "out" / "file"
-    with write_whole(path) as file:
+    with atomic_write(path) as file:
         file.write(b"old")
-    with pytest.raises(KeyboardInterrupt), write_whole(path) as file:
+    with pytest.raises(KeyboardInterrupt), atomic_write(path) as file:
         file.write(b"half")
         raise KeyboardInterrupt
     assert [(p.name, p.read_bytes()) for p in path.parent.iterdir()] == [("file", b"old")]

@@ -27,8 +27,8 @@ from gnn_pl import (
     load_model,
     predict_file,
 )
-from gnn_pl.core.tasks.chances import reliability
-from gnn_pl.inference.held_out import HeldOut
+from gnn_pl.core.tasks.probabilities import reliability_curve
+from gnn_pl.inference.held_out_summary import HeldOutSummary
 from tests.helpers import RELEASE
 
 SMALL = partial(MLP, hidden=[32])
@@ -96,7 +96,7 @@ def test_the_temperature_is_found_and_an_honest_model_is_left_alone(kind):
 def test_reliability_is_scikit_learns_curve():
     p = np.random.default_rng(0).random(500)
     truth = (np.random.default_rng(1).random(500) < p**2).astype(int)
-    claimed, true, _ = reliability(np.c_[1 - p, p], truth)
+    claimed, true, _ = reliability_curve(np.c_[1 - p, p], truth)
     np.testing.assert_allclose([true, claimed], calibration_curve(truth, p, n_bins=10))
 
 
@@ -113,7 +113,9 @@ def known(p, truth):
     outputs = torch.tensor(np.c_[np.log(p), np.log1p(-np.array(p))]).float()
     task = Task("classes", ("bad", "good"))
     stored = {"outputs": outputs, "y": 1 - torch.tensor(truth)}  # As format 2 has them.
-    held_out = HeldOut.described(stored | dict.fromkeys(("average", "spread", "misses")), task)
+    held_out = HeldOutSummary.described(
+        stored | dict.fromkeys(("average", "spread", "misses")), task
+    )
     return TrainedModel(None, task, Preprocessor(), held_out)
 
 
@@ -209,7 +211,7 @@ def test_sets_of_classes_cover(fitted):
 def test_a_linear_models_effects_are_its_terms():
     network, task = torch.nn.Linear(3, 1), Task("regression", ("y",), (100.0,), (10.0,))
     model = TrainedModel(network, task, Preprocessor(Inputs(("a", "b", "c"))))
-    model = replace(model, held_out=HeldOut(torch.ones(3)))
+    model = replace(model, held_out=HeldOutSummary(torch.ones(3)))
     with torch.inference_mode():
         why = model.explain(x := np.random.default_rng(0).normal(size=(600, 3)))
     np.testing.assert_allclose(

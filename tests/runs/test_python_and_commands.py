@@ -14,7 +14,7 @@ from omegaconf import OmegaConf
 
 import gnn_pl
 from gnn_pl import BP, CNN, EDPM, MLP, MSBPSO, PSA, FieldSearch, GroupNetwork, InputError, Run, Toy
-from gnn_pl.core.stored import defaults_of
+from gnn_pl.core.serialization import defaults_of
 from gnn_pl.runs import defaults
 from gnn_pl.runs.plan import Plan
 from gnn_pl.runs.spec import RunSpec, flat

@@ -12,12 +12,12 @@ from torch import Tensor
 
 from gnn_pl.core.errors import InputError, require
 from gnn_pl.core.inputs import numbered
-from gnn_pl.core.kinds import Kinds
-from gnn_pl.core.tasks.chances import Chances, calibration_error
+from gnn_pl.core.registry import Registry
 from gnn_pl.core.tasks.losses import full_precision
+from gnn_pl.core.tasks.probabilities import ClassProbabilities, calibration_error
 from gnn_pl.core.tasks.ranking import Weights, means
 
-TASKS: Kinds["Task"] = Kinds("task")
+TASKS: Registry["Task"] = Registry("task")
 
 
 class TargetColumns(Protocol):
@@ -223,7 +223,7 @@ class Task:
         if not torch.isfinite(outputs).all():
             return {"loss": float("nan")}
         scores = self.scores(outputs, y, detailed, **_if_any(weights))
-        if detailed and (each := self.chances(outputs)):
+        if detailed and (each := self.class_probabilities(outputs)):
             scores["calibration_error"] = calibration_error(each, y, weights)
         main = {name: scores[name] for name in [self.score_name] if name in scores}
         losses = self.loss(outputs, y)
@@ -289,7 +289,7 @@ class Task:
         """
         raise InputError(f"A {self.kind} model has no probabilities. Use predict.")
 
-    def chances(self, outputs: Tensor) -> list[Chances]:
+    def class_probabilities(self, outputs: Tensor) -> list[ClassProbabilities]:
         """The choices that it makes, which take thresholds: of a class, or one for each label.
 
         Args:

@@ -9,8 +9,8 @@ from torch import Tensor
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.inputs import numbered
 from gnn_pl.core.tasks.base import TASKS, TargetColumns, Task
-from gnn_pl.core.tasks.chances import Chances, fit_calibration
 from gnn_pl.core.tasks.losses import cross_entropy, on_device
+from gnn_pl.core.tasks.probabilities import ClassProbabilities, fit_calibration
 from gnn_pl.core.tasks.ranking import Weights, log_odds, mean_recall, means, ranking_scores
 
 MOST_CLASSES = 1000
@@ -88,9 +88,13 @@ class Classes(Task):
     def probabilities(self, outputs: Tensor) -> np.ndarray:
         return self.activate(outputs).numpy()
 
-    def chances(self, outputs: Tensor) -> list[Chances]:
+    def class_probabilities(self, outputs: Tensor) -> list[ClassProbabilities]:
         p = self.probabilities(outputs.float())
-        return [Chances("", self.outputs or numbered("", p.shape[1]), p, outputs.argmax(1).numpy())]
+        return [
+            ClassProbabilities(
+                "", self.outputs or numbered("", p.shape[1]), p, outputs.argmax(1).numpy()
+            )
+        ]
 
     def prediction_columns(self, outputs: Tensor) -> dict[str, np.ndarray]:
         chances = zip(self.outputs, self.probabilities(outputs).T, strict=True)

@@ -10,8 +10,8 @@ from torch import Tensor
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.inputs import numbered
 from gnn_pl.core.tasks.base import TASKS, TargetColumns, Task
-from gnn_pl.core.tasks.chances import Chances, fit_calibration
 from gnn_pl.core.tasks.losses import on_device
+from gnn_pl.core.tasks.probabilities import ClassProbabilities, fit_calibration
 from gnn_pl.core.tasks.ranking import Weights, mean_recall, ranking_scores
 
 
@@ -71,19 +71,19 @@ class Labels(Task):
     def probabilities(self, outputs: Tensor) -> np.ndarray:
         return self.activate(outputs).numpy()
 
-    def chances(self, outputs: Tensor) -> list[Chances]:
+    def class_probabilities(self, outputs: Tensor) -> list[ClassProbabilities]:
         count = outputs.shape[1]
         names = [""] if count == 1 else self.outputs or numbered("", count)
         answers = self.answers or (("0", "1"),) * count
         yes, chosen = self.probabilities(outputs.float()).T, self.predict(outputs).T
         return [
-            Chances(name, tuple(words), np.c_[1 - p, p], places, is_label=True)
+            ClassProbabilities(name, tuple(words), np.c_[1 - p, p], places, is_label=True)
             for name, words, p, places in zip(names, answers, yes, chosen, strict=True)
         ]
 
     def prediction_columns(self, outputs: Tensor) -> dict[str, np.ndarray]:
         columns = {}
-        for prefix, chances in zip(self._prefixes, self.chances(outputs), strict=True):
+        for prefix, chances in zip(self._prefixes, self.class_probabilities(outputs), strict=True):
             columns[f"{prefix}prediction"] = np.array(chances.classes)[chances.chosen]
             columns[f"{prefix}probability"] = chances.p[:, 1]
         return columns

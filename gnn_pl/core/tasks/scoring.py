@@ -24,14 +24,14 @@ def weighted_scores(
     methods = (getattr(type(task), name) for name in _SCORING_METHODS)
     if all(method.__module__.startswith("gnn_pl.") for method in methods):
         return task.score(outputs, y, detailed, weights)
-    rows = torch.from_numpy(even_draws(weights, _DRAWS * len(weights)))
+    rows = torch.from_numpy(systematic_sample(weights, _DRAWS * len(weights)))
     return task.score(outputs[rows], y[rows], detailed)
 
 
-def even_draws(weights: np.ndarray, count: int) -> np.ndarray:
+def systematic_sample(weights: np.ndarray, count: int) -> np.ndarray:
     """`(count,)` of ascending row numbers, among which each row has its share of the weights.
 
-    >>> even_draws(np.array([1, 0, 3]), 4).tolist()
+    >>> systematic_sample(np.array([1, 0, 3]), 4).tolist()
     [0, 2, 2, 2]
     """
     edges = weights.cumsum()

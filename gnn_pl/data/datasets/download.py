@@ -13,7 +13,7 @@ import requests
 from filelock import FileLock
 
 from gnn_pl.core.errors import InputError
-from gnn_pl.core.files import write_whole
+from gnn_pl.core.files import atomic_write
 from gnn_pl.core.progress import progress_bar
 
 RETRIES = 2
@@ -73,7 +73,7 @@ def _extract(archive: Path, names: set[str], folder: Path) -> None:
             for member in tar:
                 name = Path(member.name).name
                 if name in names and member.isfile() and (source := tar.extractfile(member)):
-                    with write_whole(folder / name) as target:
+                    with atomic_write(folder / name) as target:
                         shutil.copyfileobj(source, target)
     except (tarfile.TarError, EOFError, zlib.error) as error:
         raise InputError(f"{archive} is cut off, or is not a tar archive. Delete it.") from error

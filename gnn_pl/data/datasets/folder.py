@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from gnn_pl.core.errors import InputError, require, require_count, some
+from gnn_pl.core.errors import InputError, require, require_count, short_list
 from gnn_pl.data.copies import hashes
 from gnn_pl.data.images import ImageData, image_rows
 from gnn_pl.data.preprocessing.pictures import (
@@ -156,7 +156,7 @@ def _labelled(folder: Path) -> dict[Path, str]:
     if loose := [path.name for path in paths if path.parent == folder]:
         if len(loose) == len(paths):
             raise InputError(f"{folder} has no subfolders. Put each class's images in its own.")
-        log.warning("These are in no class's folder, and are left out: %s.", some(loose, 5))
+        log.warning("These are in no class's folder, and are left out: %s.", short_list(loose, 5))
     return {path: class_of(path, folder) for path in paths if path.parent != folder}
 
 
@@ -174,6 +174,8 @@ def _splits(folder: Path) -> tuple[list[Path], list[Path]]:
         [p for p in found[r] if any(map(Path.is_dir, p.iterdir()))] for r in ("test", "val")
     )
     training, testing = (found["train"] + val, test[:1]) if test else (found["train"], val[:1])
-    names = [some([path.name for path in paths]) or "a share" for paths in (training, testing)]
+    names = [
+        short_list([path.name for path in paths]) or "a share" for paths in (training, testing)
+    ]
     log.info("In %s, the images in %s are for training, and %s for testing.", folder, *names)
     return training, testing

@@ -8,11 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from gnn_pl.core.errors import InputError, require, require_choice, require_count, some
+from gnn_pl.core.errors import InputError, require, require_choice, require_count, short_list
 from gnn_pl.core.files import can_cache_in
 from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.tasks import TASKS, Task
-from gnn_pl.core.threads import for_each
+from gnn_pl.core.threads import map_in_threads
 from gnn_pl.data.columnar import ColumnData, Parsed
 from gnn_pl.data.datasets.table_roles import (
     group_numbers,
@@ -225,7 +225,7 @@ class TableData(Spelling, ColumnData):
     def fit_inputs(self, train: Rows) -> Callable[[Rows], Rows]:
         encoded = super().fit_inputs(train)
         for how, names in self.column_notes().items():
-            log.info("%s: %s.", how, some(names))
+            log.info("%s: %s.", how, short_list(names))
         if train.task.outputs:
             log.info("%s Set data.task to change that.", train.task.summary())
         if self._sample:
@@ -387,7 +387,9 @@ class TableData(Spelling, ColumnData):
             if plain_numbers(cells, name) is None and is_text(cells[name]):
                 cells.distinct(name)
 
-        for_each(parse_ahead, [name for name in cells.columns if name not in roles], len(cells))
+        map_in_threads(
+            parse_ahead, [name for name in cells.columns if name not in roles], len(cells)
+        )
         for name in cells.columns:
             if name in roles:
                 if roles[name] in forced:
@@ -414,7 +416,9 @@ class TableData(Spelling, ColumnData):
             )
             written = cells[task.target_columns[0]].filter(~known).unique().drop_null().to_pylist()
             if words := [word for word in written if isinstance(word, str) and word.strip()]:
-                log.warning("They have %s. If that is a label, set data.verbatim.", some(words))
+                log.warning(
+                    "They have %s. If that is a label, set data.verbatim.", short_list(words)
+                )
         cache = Path(self.cache_dir).expanduser() if self.cache_dir else None
         columns = {
             # A file of test rows must keep the pairs of words that are rare in it.

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from gnn_pl.core.errors import InputError, some
+from gnn_pl.core.errors import InputError, short_list
 from gnn_pl.data.columnar import Parsed
 from gnn_pl.data.io.cells import Cells
 from gnn_pl.data.io.numbers import read_numbers
@@ -56,7 +56,7 @@ def time_column(cells: Cells, asked: str | None, kinds: Mapping[str, type[Column
     """The one that was asked for, or else the only one of dates."""
     if asked is None:
         if len(dates := [name for name, kind in kinds.items() if kind is Date]) != 1:
-            found = f"several: {some(dates)}" if dates else "none"
+            found = f"several: {short_list(dates)}" if dates else "none"
             raise InputError(
                 f"data.split=time needs one column of dates, and there are {found}. Set data.time."
             )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gnn_pl.core.errors import InputError, some
+from gnn_pl.core.errors import InputError, short_list
 from gnn_pl.core.privacy import unnamed_class
 from gnn_pl.core.tasks.classes import require_few_classes
 from gnn_pl.data.io.cells import Cells
@@ -31,7 +31,9 @@ class Targets:
         classes = list(counts := spellings(name, self.parts))
         require_few_classes(len(classes))
         if lone := [label for label in classes if counts[label] == 1]:
-            log.warning("These classes have a single row, and may be misspelt: %s.", some(lone))
+            log.warning(
+                "These classes have a single row, and may be misspelt: %s.", short_list(lone)
+            )
         numbered = all(label.isdecimal() for label in classes)
         return tuple(sorted(classes, key=lambda c: (int(c) if numbered else 0, folded(c))))
 
@@ -66,7 +68,7 @@ def spellings(name: str, parts: Sequence[Cells]) -> Counter[str]:
             merged.append(f'"{text}" as "{first}"')
         counts[first] += count
     if merged:
-        log.info('In "%s", these count alike (see data.verbatim): %s.', name, some(merged, 5))
+        log.info('In "%s", these count alike (see data.verbatim): %s.', name, short_list(merged, 5))
     return counts
 
 

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from pyarrow import parquet
 
 from gnn_pl.core.errors import InputError
-from gnn_pl.core.files import write_whole
-from gnn_pl.core.ownership import write_output
+from gnn_pl.core.files import atomic_write
+from gnn_pl.core.overwrite_guard import write_output
 from gnn_pl.data.io.files import PARQUET
 
 _FORMULA = r"^[\t\r\n]|^\s*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]"
@@ -34,7 +34,7 @@ def write_table(path: Path | str, blocks: Iterable[pa.Table], command: str | Non
     suffix = path.suffix.lower()
     if suffix not in (".csv", ".tsv", *PARQUET):
         raise InputError(f"The name of the output, {path}, must end in .csv, .tsv or .parquet.")
-    with write_output(path, command) if command else write_whole(path) as file:
+    with write_output(path, command) if command else atomic_write(path) as file:
         first, rows = next(blocks), 0
         if suffix not in PARQUET:
             return _write_csv(file, chain([first], blocks), "\t" if suffix == ".tsv" else ",")

@@ -12,14 +12,14 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 
-from gnn_pl.core.kinds import Kinds
-from gnn_pl.core.privacy import FEWEST_ROWS
+from gnn_pl.core.privacy import MIN_ROWS_PER_NAME
+from gnn_pl.core.registry import Registry
 from gnn_pl.data.io.cells import Cells
 from gnn_pl.data.io.labels import spellings
 from gnn_pl.data.preprocessing.doubts import Doubt
 from gnn_pl.formats.rules import REVISION
 
-COLUMNS: Kinds["Column"] = Kinds("column kind")
+COLUMNS: Registry["Column"] = Registry("column kind")
 MOST_DENSE_LEVELS = 200
 _LEAST_ROWS = 3  # That a level must be in, unless it is among the commonest 200.
 _BAND = re.compile(r"([(\[])([-+.\de]+|-inf), ([-+.\de]+|inf)([)\]])")
@@ -161,14 +161,16 @@ class Category(Column):
     @classmethod
     def fit(cls, name: str, values: np.ndarray, revision: int = REVISION) -> Self | None:
         ranked = (counts := Counter(values)).most_common()
-        levels = [level for level, count in ranked[:MOST_DENSE_LEVELS] if count >= FEWEST_ROWS]
+        levels = [
+            level for level, count in ranked[:MOST_DENSE_LEVELS] if count >= MIN_ROWS_PER_NAME
+        ]
         if revision > 3:
             levels += [level for level, n in ranked[MOST_DENSE_LEVELS:] if n >= _LEAST_ROWS]
         if not levels or len(counts) < 2:
             return None
-        rare = [level for level, n in ranked[len(levels) :] if n >= FEWEST_ROWS or not level]
+        rare = [level for level, n in ranked[len(levels) :] if n >= MIN_ROWS_PER_NAME or not level]
         # Good and Turing: a level that was seen n times comes as often as those seen n + 1 times.
-        unknown = sum(count for count in counts.values() if count <= FEWEST_ROWS)
+        unknown = sum(count for count in counts.values() if count <= MIN_ROWS_PER_NAME)
         shares = (unknown + 1) / (len(values) + 1), (counts[""] + 1) / (len(values) + 1)
         return cls(name, sorted(levels), tuple(rare), *shares)
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_pl.core.errors import require_extra, some
+from gnn_pl.core.errors import require_extra, short_list
 from gnn_pl.data.io.cells import Cells
 from gnn_pl.data.preprocessing.columns import Column
 from gnn_pl.data.preprocessing.counted import FRAGMENT, Counted
@@ -119,7 +119,7 @@ class Molecule(Column):
             versions = (
                 f"RDKit {molecules.VERSION} computes otherwise than {self.rdkit or 'training did'}"
             )
-            yield Doubt(f"features that {versions} ({some(changed, 5)})", ~values.empty)
+            yield Doubt(f"features that {versions} ({short_list(changed, 5)})", ~values.empty)
 
     def notes(self, values: Described) -> dict[str, np.ndarray]:
         from gnn_pl.data.preprocessing.molecules import fault

@@ -14,7 +14,7 @@ import regex
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
-from gnn_pl.core.privacy import FEWEST_ROWS
+from gnn_pl.core.privacy import MIN_ROWS_PER_NAME
 from gnn_pl.formats.rules import REVISION
 
 # A letter first, then letters or digits: Sogou's pinyin marks its tones with digits.
@@ -55,7 +55,7 @@ class Counted:
 
     def vocabulary(self, words: int, extra: int, revision: int = REVISION) -> list[str]:
         """The words that are in the most rows, and then the `extra` pairs or words that are."""
-        shared = self._rows_with >= (FEWEST_ROWS if revision > 3 else 1)
+        shared = self._rows_with >= (MIN_ROWS_PER_NAME if revision > 3 else 1)
         order = np.argsort(-self._rows_with, kind="stable")[: np.count_nonzero(shared)]
         first = dict.fromkeys(
             islice((i for i in order.tolist() if " " not in self.names[i]), words)
@@ -69,7 +69,7 @@ class Counted:
         self, min_share: float, revision: int = REVISION
     ) -> list[str]:
         common = self._rows_with > min_share * self.x.shape[0]
-        common &= self._rows_with >= (FEWEST_ROWS if revision > 3 else 1)
+        common &= self._rows_with >= (MIN_ROWS_PER_NAME if revision > 3 else 1)
         pairs = zip(self.names, common, strict=True)
         return [name for name, kept in pairs if kept or not FRAGMENT.fullmatch(name)]
 

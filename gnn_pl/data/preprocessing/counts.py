@@ -10,7 +10,7 @@ from scipy import sparse
 from torch import Tensor
 
 from gnn_pl.core.errors import InputError
-from gnn_pl.core.privacy import FEWEST_ROWS
+from gnn_pl.core.privacy import MIN_ROWS_PER_NAME
 from gnn_pl.core.sparse_batch import as_matrix
 from gnn_pl.data.io.cells import Cells
 from gnn_pl.data.preprocessing.columns import Column
@@ -53,7 +53,7 @@ class Words(Column):
             raise InputError(f'The vocabulary is empty: "{name}" holds no words that rows share.')
         x = values.only(words)
         # A new row does not help its own words into the vocabulary.
-        shared = x[:, np.bincount(x.indices, minlength=len(words)) > FEWEST_ROWS]
+        shared = x[:, np.bincount(x.indices, minlength=len(words)) > MIN_ROWS_PER_NAME]
         blank = (np.count_nonzero(np.diff(shared.indptr) == 0) + 1) / (x.shape[0] + 1)
         return cls(name, words, CountScaling.fit(x).rarity, blank)
 

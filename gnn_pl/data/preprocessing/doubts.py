@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.special import bdtrc
 
-from gnn_pl.core.errors import some
+from gnn_pl.core.errors import short_list
 
 WHOLE_ROW = ""  # In place of a column's name, for a doubt about a row as a whole.
 _EXAMPLES = 3
@@ -99,7 +99,7 @@ class Tally:
             for (name, what), count in found[:_MOST_MESSAGES]
         ]
         if rest := [name for (name, _), _ in found[_MOST_MESSAGES:]]:
-            messages.append(f"These columns of {source} are doubtful too: {some(rest)}.")
+            messages.append(f"These columns of {source} are doubtful too: {short_list(rest)}.")
         return messages
 
     def _beyond_chance(self) -> list[tuple[tuple[str, str], _Count]]:

@@ -21,7 +21,7 @@ from rdkit.Chem.Scaffolds import MurckoScaffold
 from scipy import sparse
 from sklearn.feature_extraction import DictVectorizer
 
-from gnn_pl.core.files import can_cache_in, write_whole
+from gnn_pl.core.files import atomic_write, can_cache_in
 from gnn_pl.core.progress import progress_bar
 from gnn_pl.data.preprocessing.counted import FRAGMENT, STEREO
 from gnn_pl.formats.rules import REVISION
@@ -87,7 +87,7 @@ def describe_molecules(
                 return sparse.csr_array(content, shape=(len(records), len(names))), names
         except (OSError, EOFError, BadZipFile, ZlibError, KeyError, ValueError):
             x, names = _compute(records, parent, revision)
-        with write_whole(path) as file:
+        with atomic_write(path) as file:
             np.savez_compressed(file, names=names, data=x.data, indices=x.indices, indptr=x.indptr)
         return x, names
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from gnn_pl.core.errors import InputError, some, suggestion
+from gnn_pl.core.errors import InputError, short_list, suggestion
 from gnn_pl.data.preprocessing.deep_pixels import (
     PixelRange,
     as_bytes,
@@ -40,7 +40,7 @@ def find_images(folder: Path) -> list[Path]:
         folders[:] = [f for f in folders if _shown(f) and Path(parent, f).resolve() not in above]
         found += [Path(parent, name) for name in names if _shown(name)]
     if stray := sorted(str(path.relative_to(folder)) for path in found if not is_image(path)):
-        log.warning("In %s, these are not read as images: %s.", folder, some(stray, 5))
+        log.warning("In %s, these are not read as images: %s.", folder, short_list(stray, 5))
     if not (images := sorted(filter(is_image, found))):
         raise InputError(
             f"{folder} holds no image. These are read: {', '.join(sorted(_SUFFIXES))}."

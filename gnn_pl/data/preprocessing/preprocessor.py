@@ -10,11 +10,11 @@ import numpy as np
 from scipy import sparse
 from torch import Tensor
 
-from gnn_pl.core.errors import InputError, some
+from gnn_pl.core.errors import InputError, short_list
 from gnn_pl.core.inputs import Inputs
-from gnn_pl.core.kinds import Kinds
+from gnn_pl.core.registry import Registry
+from gnn_pl.core.serialization import to_stored, with_attributes
 from gnn_pl.core.sparse_batch import as_batch
-from gnn_pl.core.stored import to_stored, with_attributes
 from gnn_pl.data.io.cells import Cells, is_text
 from gnn_pl.data.io.numbers import read_numbers
 from gnn_pl.data.io.spelling import listed
@@ -118,7 +118,7 @@ class Preprocessor:
             lying = first and is_text(cells[first]) and absent[0] in cells.strings(first)
             cure = " They are rows of it, so set data.transpose=true." if lying else ""
             raise InputError(
-                f"{source} lacks columns that the model needs: {some(absent, 8)}.{cure}"
+                f"{source} lacks columns that the model needs: {short_list(absent, 8)}.{cure}"
             )
         notes: dict[str, np.ndarray] = {}
         if not self.columns:
@@ -168,7 +168,7 @@ class Preprocessor:
             if self.columns and isinstance(without_mender(self.scaling), NoScaling):
                 raise InputError(
                     "This model reads columns by name. Give it a table, not an array. It needs "
-                    f"{some([column.name for column in self.columns])}."
+                    f"{short_list([column.name for column in self.columns])}."
                 )
             width = self.width or len(self.inputs)
             if x.shape[1:] != self.inputs.image_shape and np.prod(x.shape[1:]) != width:
@@ -290,7 +290,7 @@ def _described(part: Any) -> dict[str, Any]:
         if not isinstance(part, Column | Scaling):
             raise TypeError("code, and is no Scaling")
         fitted = vars(part) | ({"known": None} if isinstance(part, compounds.Molecule) else {})
-        return {"kind": Kinds.name_of(type(part)), "fitted": to_stored(fitted)}
+        return {"kind": Registry.name_of(type(part)), "fitted": to_stored(fitted)}
     except TypeError as error:
         # The training is still worth its scores, and the checkpoint can still resume it.
         problem = (

@@ -11,12 +11,12 @@ from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
-from gnn_pl.core.kinds import Kinds
-from gnn_pl.core.privacy import FEWEST_POOLED, rounded, safe_moments
+from gnn_pl.core.privacy import MIN_ROWS_PER_STATISTIC, rounded, safe_moments
+from gnn_pl.core.registry import Registry
 from gnn_pl.core.sparse_batch import as_batch, with_values
 from gnn_pl.formats.rules import REVISION
 
-SCALINGS: Kinds["Scaling"] = Kinds("scaling")
+SCALINGS: Registry["Scaling"] = Registry("scaling")
 MOST_MADE_DENSE = 20_000_000  # Values of a sparse matrix that holds no counts.
 
 
@@ -134,7 +134,9 @@ class SparseScaling(Scaling):
         squares = np.bincount(x.indices, x.data.astype(np.float64) ** 2, x.shape[1])
         # A typical row then has length 1, as after TF-IDF.
         factor = np.sqrt(rows / np.where(squares > 0, squares, 1) * x.shape[0] / max(x.nnz, 1))
-        few = (rows < FEWEST_POOLED) & (revision > 3)  # Such a column's factor shows its values.
+        few = (rows < MIN_ROWS_PER_STATISTIC) & (
+            revision > 3
+        )  # Such a column's factor shows its values.
         return cls(torch.from_numpy(np.where(few, rounded(factor, 4 * factor), factor)))
 
     def __call__(self, x: Any) -> Tensor:

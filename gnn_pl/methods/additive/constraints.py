@@ -9,7 +9,7 @@ from gnn_pl.core.errors import InputError, suggestion
 from gnn_pl.data.io.spelling import FLAGS, are_flags, folded
 from gnn_pl.data.module import DataModule
 from gnn_pl.data.preprocessing.quantities import FAR_MARK, Date, Flag, Number
-from gnn_pl.inference.thresholds import named_class
+from gnn_pl.inference.thresholds import class_index
 from gnn_pl.methods.additive.monotone import checked_signs
 from gnn_pl.methods.additive.network import AdditiveNetwork
 from gnn_pl.methods.catalog import NetworkFactory
@@ -78,7 +78,7 @@ def _positive_class(data: DataModule, asked: object) -> str:
             f"{len(classes)} classes, which have no order."
         )
     if asked is not None:
-        return classes[named_class(classes, asked)]
+        return classes[class_index(classes, asked)]
     if are_flags(list(classes)):
         return classes[int(FLAGS[folded(classes[1])])]
     counts = np.bincount(data.train.y, minlength=2)

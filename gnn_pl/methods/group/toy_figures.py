@@ -11,7 +11,7 @@ from scipy.ndimage import uniform_filter1d
 from torch import Tensor
 
 from gnn_pl.core.errors import InputError
-from gnn_pl.core.files import write_whole
+from gnn_pl.core.files import atomic_write
 from gnn_pl.core.tasks.losses import cross_entropy
 from gnn_pl.methods.group.network import GroupNetwork
 from gnn_pl.nn.edpm import squared_error
@@ -49,7 +49,7 @@ class ToyFigures(Callback):
         mask, amplitudes = module.network.structure.mask, torch.stack(self.amplitudes).numpy()
         pictures = {6: _wiring(mask, amplitudes), 7: _samples(self.rows, self.samples)}
         for number, png in pictures.items():
-            with write_whole(self.folder / f"figure{number}.png") as file:
+            with atomic_write(self.folder / f"figure{number}.png") as file:
                 file.write(png)
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gnn_pl.core.errors import InputError
-from gnn_pl.core.files import write_whole
+from gnn_pl.core.files import atomic_write
 
 RECEIPTS = ".gnn_pl"
 _RUN_RECEIPT = "run"
@@ -43,13 +43,13 @@ def require_replaceable(path: Path | str, command: str) -> None:
 
 @contextmanager
 def write_output(path: Path | str, command: str) -> Iterator[BinaryIO]:
-    """Open an output for writing, as `write_whole` does, if `require_replaceable` allows it."""
+    """Open an output for writing, as `atomic_write` does, if `require_replaceable` allows it."""
     require_replaceable(path, command)
     file = Path(path).expanduser().resolve()
-    with write_whole(file) as stream:
+    with atomic_write(file) as stream:
         yield stream
         require_replaceable(path, command)  # A long job leaves time for a file to appear.
-    with write_whole(_receipt_of(file)) as receipt:
+    with atomic_write(_receipt_of(file)) as receipt:
         receipt.write(_stamp(file, command))
 
 
@@ -66,7 +66,7 @@ def run_files(folder: Path) -> set[str] | None:
 
 def record_run_files(folder: Path, names: Iterable[str]) -> None:
     """Write the receipt that `run_files` reads."""
-    with write_whole(folder / RECEIPTS / _RUN_RECEIPT) as receipt:
+    with atomic_write(folder / RECEIPTS / _RUN_RECEIPT) as receipt:
         receipt.write("".join(f"{name}\n" for name in sorted(names)).encode())
 
 

@@ -17,7 +17,7 @@ _CHANCE_GAIN = 1.92  # In log likelihood. A useless parameter gains that much on
 
 
 @dataclass
-class Chances:
+class ClassProbabilities:
     """One choice that a model makes for each row: of its class, or of a label's no and yes.
 
     Args:
@@ -36,7 +36,7 @@ class Chances:
     is_label: bool = False
     weights: Weights = None
 
-    def known(self, truth: np.ndarray, weights: Weights) -> tuple["Chances", np.ndarray]:
+    def known(self, truth: np.ndarray, weights: Weights) -> tuple["ClassProbabilities", np.ndarray]:
         """Without the rows whose `truth` is NaN, and the others' as places."""
         rows = ~np.isnan(truth)
         own = None if weights is None else weights[rows]
@@ -44,15 +44,15 @@ class Chances:
         return kept, truth[rows].astype(int)
 
 
-def with_truths(
-    each: Sequence[Chances], y: Tensor, weights: Weights = None
-) -> list[tuple[Chances, np.ndarray]]:
+def with_known_targets(
+    each: Sequence[ClassProbabilities], y: Tensor, weights: Weights = None
+) -> list[tuple[ClassProbabilities, np.ndarray]]:
     """Each choice on the rows where its answer in `y` is known, with those answers."""
     truths = y.reshape(len(y), -1).double().numpy().T
     return [chances.known(truth, weights) for chances, truth in zip(each, truths, strict=False)]
 
 
-def reliability(
+def reliability_curve(
     p: np.ndarray, truth: np.ndarray, weights: Weights = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """By tenths of probability: what was claimed, how often it came true, and the number of rows.
@@ -67,15 +67,18 @@ def reliability(
     return said[rows > 0] / rows[rows > 0], true[rows > 0] / rows[rows > 0], rows[rows > 0]
 
 
-def calibration_error(each: Sequence[Chances], y: Tensor, weights: Weights = None) -> float:
+def calibration_error(
+    each: Sequence[ClassProbabilities], y: Tensor, weights: Weights = None
+) -> float:
     """How far, on average, a probability is from how often it comes true.
 
     >>> p = np.array([[0.25, 0.75]] * 4)
-    >>> calibration_error([Chances("", ("a", "b"), p, p.argmax(1))], torch.tensor([1, 1, 0, 0]))
+    >>> target = ClassProbabilities("", ("a", "b"), p, p.argmax(1))
+    >>> calibration_error([target], torch.tensor([1, 1, 0, 0]))
     0.25
     """
-    pairs = with_truths(each, y, weights)
-    curves = [reliability(c.p, truth, c.weights) for c, truth in pairs if len(truth)]
+    pairs = with_known_targets(each, y, weights)
+    curves = [reliability_curve(c.p, truth, c.weights) for c, truth in pairs if len(truth)]
     errors = [np.average(abs(said - true), weights=rows) for said, true, rows in curves]
     return float(np.mean(errors or [np.nan]))
 

@@ -14,7 +14,7 @@ _MOST_GROUPS, _MOST_NUMBERS = 50, 12
 MISSING, OTHERS = "(missing)", "(others)"
 
 
-class Labelled(NamedTuple):
+class Batch(NamedTuple):
     """A batch's encoded rows and targets, and any weights.
 
     Attributes:
@@ -29,7 +29,7 @@ class Labelled(NamedTuple):
     groups: np.ndarray | None = None
 
 
-class Outcomes(NamedTuple):
+class LabelledPredictions(NamedTuple):
     """For each row: the network's outputs, the encoded targets, and what else is known.
 
     Attributes:
@@ -45,7 +45,7 @@ class Outcomes(NamedTuple):
     groups: np.ndarray | None = None
 
     @classmethod
-    def joined(cls, parts: Sequence["Outcomes"]) -> "Outcomes":
+    def joined(cls, parts: Sequence["LabelledPredictions"]) -> "LabelledPredictions":
         """Stack batches."""
 
         def join(column: Sequence[Any]) -> Any:
@@ -54,9 +54,9 @@ class Outcomes(NamedTuple):
 
         return cls(*map(join, zip(*parts, strict=True)))
 
-    def take(self, rows: np.ndarray) -> "Outcomes":
+    def take(self, rows: np.ndarray) -> "LabelledPredictions":
         """Select rows by their numbers."""
-        return Outcomes(*(None if column is None else column[rows] for column in self))  # type: ignore[arg-type]
+        return LabelledPredictions(*(None if column is None else column[rows] for column in self))  # type: ignore[arg-type]
 
 
 def rows_by_label(labels: np.ndarray) -> dict[str, np.ndarray]:
@@ -71,7 +71,7 @@ def rows_by_label(labels: np.ndarray) -> dict[str, np.ndarray]:
         values = numbers[places]
         parts = {
             f"{labels[rows[values[rows].argmin()]]} to {labels[rows[values[rows].argmax()]]}": rows
-            for rows in fifths(values)
+            for rows in quintiles(values)
         }
         gaps = np.flatnonzero(np.isnan(values))
         return parts | ({MISSING: gaps} if len(gaps) else {})
@@ -90,7 +90,7 @@ def _as_numbers(texts: np.ndarray) -> np.ndarray:
     return np.zeros(0)
 
 
-def fifths(values: np.ndarray) -> list[np.ndarray]:
+def quintiles(values: np.ndarray) -> list[np.ndarray]:
     """Split row numbers into up to five parts by their values. Equal values stay together."""
     cuts = np.unique(np.nanquantile(values, [0.2, 0.4, 0.6, 0.8]))
     part = np.where(np.isnan(values), -1, cuts.searchsorted(values))

@@ -14,7 +14,7 @@ from gnn_pl.core.tasks import Task
 from gnn_pl.core.tasks.bootstrap import bootstrap
 from gnn_pl.core.tasks.ranking import mean_recall
 from gnn_pl.core.tasks.scoring import weighted_scores
-from gnn_pl.inference.checkpoint import DAMAGE, description, read_checkpoint
+from gnn_pl.inference.checkpoint import CORRUPTION_ERRORS, model_description, read_checkpoint
 from gnn_pl.report.table import interval_of, show
 from gnn_pl.runs.folder import IMPORTANCES, PAIRS, TESTED
 from gnn_pl.sweeps.jobs import Job
@@ -119,8 +119,8 @@ def _columns_that_matter(job: Job) -> Iterator[str]:
 def _scores(table: pa.Table, checkpoint: Path) -> dict[str, float]:
     """Score the predictions as they were written. A task of a user's own gets no scores."""
     try:
-        about = description(read_checkpoint(checkpoint))
-    except (InputError, *DAMAGE):
+        about = model_description(read_checkpoint(checkpoint))
+    except (InputError, *CORRUPTION_ERRORS):
         return {}
     if (stored := about["task"])["kind"] not in ("classes", "labels", "regression"):
         return {}

@@ -7,17 +7,17 @@ from scipy import sparse
 from sklearn.linear_model import Ridge
 from torch import Tensor
 
-from gnn_pl.core.privacy import FEWEST_POOLED, rounded, rounded_knots
+from gnn_pl.core.privacy import MIN_ROWS_PER_STATISTIC, rounded, rounded_knots
 from gnn_pl.core.sparse_batch import as_matrix
 from gnn_pl.core.tasks.ranking import Weights
-from gnn_pl.core.tasks.scoring import even_draws
+from gnn_pl.core.tasks.scoring import systematic_sample
 
 _FEWEST_SIGNED, _BAND_ROWS, _MOST_BANDS = 100, 150, 5
 _CURVE_ROWS, _MOST_POINTS = 100, 20
 
 
 @dataclass
-class Spread:
+class ErrorScale:
     """How large a row's error is likely to be, beside other rows' errors.
 
     Its logarithm is a curve of the prediction, plus a linear function of the inputs, the outputs
@@ -35,7 +35,7 @@ class Spread:
     curves: list[np.ndarray] = field(default_factory=list)
 
     @classmethod
-    def fit(cls, x: Tensor, outputs: Tensor, errors: np.ndarray) -> "Spread":
+    def fit(cls, x: Tensor, outputs: Tensor, errors: np.ndarray) -> "ErrorScale":
         """Fit it to `(rows, targets)` of absolute errors, with NaN for gaps."""
         logs, curves = np.zeros(errors.shape), []
         for own, output, error in zip(logs.T, outputs.numpy().T, errors.T, strict=True):
@@ -60,8 +60,8 @@ class Spread:
 
 
 @dataclass
-class Bands:
-    """One target's validation errors over their `Spread`, in bands of the prediction.
+class ErrorBands:
+    """One target's validation errors over their `ErrorScale`, in bands of the prediction.
 
     Args:
         centres: `(bands,)`, ascending: each band's median prediction, encoded.
@@ -73,13 +73,15 @@ class Bands:
     errors: list[np.ndarray]
 
     @classmethod
-    def of(cls, predictions: np.ndarray, errors: np.ndarray, weights: Weights) -> "Bands | None":
+    def of(
+        cls, predictions: np.ndarray, errors: np.ndarray, weights: Weights
+    ) -> "ErrorBands | None":
         """Sort `(rows,)` of errors into bands. With few rows there are none."""
         order = np.flatnonzero(~np.isnan(errors))
         if len(order) < _FEWEST_SIGNED:
             return None
         order = order[np.argsort(predictions[order], kind="stable")]
-        order = order if weights is None else order[even_draws(weights[order], len(order))]
+        order = order if weights is None else order[systematic_sample(weights[order], len(order))]
         bands = np.array_split(order, np.clip(len(order) // _BAND_ROWS, 1, _MOST_BANDS))
         centres = rounded_knots(np.array([np.median(predictions[band]) for band in bands], float))
         sizes = rounded(abs(errors), abs(errors) / 4, np.ceil)
@@ -99,7 +101,9 @@ def possible_range(y: np.ndarray) -> tuple[float, float]:
         crowds = np.quantile(y, 0.95) >= 0.9 * whole or (whole == 1 and y.max() >= 0.8)
         high = whole if crowds and y.max() <= whole else high
     # A value at which many rows pile up, at the very end, is a floor or a ceiling.
-    piled = [np.sum(y == end) >= max(FEWEST_POOLED, 0.02 * len(y)) for end in (y.min(), y.max())]
+    piled = [
+        np.sum(y == end) >= max(MIN_ROWS_PER_STATISTIC, 0.02 * len(y)) for end in (y.min(), y.max())
+    ]
     return float(y.min() if piled[0] else low), float(y.max() if piled[1] else high)
 
 

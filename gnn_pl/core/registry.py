@@ -7,7 +7,7 @@ from gnn_pl.core.errors import InputError, suggestion
 Part = TypeVar("Part")
 
 
-class Kinds(dict[str, type[Part]], Generic[Part]):
+class Registry(dict[str, type[Part]], Generic[Part]):
     """Classes by name. A subclass joins when it is defined, so only its user can add it.
 
     Args:

@@ -9,7 +9,7 @@ from gnn_pl.core.privacy import pooling_edges, rounded
 
 
 @dataclass
-class ClassCounts:
+class ProbabilityHistogram:
     """All that is needed to set one class's threshold.
 
     Args:

@@ -12,17 +12,17 @@ from torch import Tensor
 from gnn_pl.core.errors import InputError, require_count, require_flag
 from gnn_pl.core.sparse_batch import row_slices
 from gnn_pl.core.tasks.bootstrap import Scores, bootstrap
-from gnn_pl.core.tasks.chances import Chances, with_truths
+from gnn_pl.core.tasks.probabilities import ClassProbabilities, with_known_targets
 from gnn_pl.core.tasks.ranking import Weights, mean_recall, means
 from gnn_pl.core.tasks.scoring import weighted_scores
 from gnn_pl.data.io.cells import Cells
 from gnn_pl.inference.drift import Drift
 from gnn_pl.inference.explainer import Explainer
 from gnn_pl.inference.intervals import Intervals
+from gnn_pl.inference.labelled_predictions import Batch, LabelledPredictions, rows_by_label
 from gnn_pl.inference.model import TrainedModel
-from gnn_pl.inference.outcomes import Labelled, Outcomes, rows_by_label
 from gnn_pl.inference.reasons import strongest
-from gnn_pl.inference.thresholds import Threshold, find_thresholds, positive_place, threshold_scores
+from gnn_pl.inference.thresholds import Threshold, find_thresholds, positive_index, threshold_scores
 from gnn_pl.methods.additive.terms import additive_parts
 
 _ROWS = 512
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class Decisions:
+class Predictor:
     """Whatever cannot be had is refused here, before any row is read.
 
     Attributes:
@@ -90,20 +90,20 @@ class Decisions:
             columns |= {_prefix(name) + key: values for key, values in reasons.items()}
         return columns
 
-    def outcomes(self, batches: Iterable[Labelled]) -> Outcomes:
+    def predict_labelled(self, batches: Iterable[Batch]) -> LabelledPredictions:
         """Predict for labelled rows."""
         parts = []
         for x, y, weights, labels, groups in batches:
             outputs = self.model.apply(x)
             intervals, each = self._intervals, self._chances(outputs)
             held = intervals.held(x, outputs, each, y) if intervals else None
-            parts.append(Outcomes(outputs, y, weights, held, labels, groups))
+            parts.append(LabelledPredictions(outputs, y, weights, held, labels, groups))
             self.drift.add(x)
-        return Outcomes.joined(parts)
+        return LabelledPredictions.joined(parts)
 
-    def evaluation(self, batches: Iterable[Labelled]) -> Scores:
+    def evaluation(self, batches: Iterable[Batch]) -> Scores:
         """Give `scores`, their intervals, the drift, and the scores of each label's rows."""
-        found = self.outcomes(batches)
+        found = self.predict_labelled(batches)
         scores = self.scores(found)
         bars = bootstrap(
             lambda rows: self.scores(found.take(rows)),
@@ -118,7 +118,7 @@ class Decisions:
             scores |= {f"by/{label}/{name}": v for name, v in own.items() if "/" not in name}
         return scores
 
-    def scores(self, found: Outcomes) -> Scores:
+    def scores(self, found: LabelledPredictions) -> Scores:
         """Give the model's scores, those of the threshold and the interval, and `rows`."""
         scores = weighted_scores(self.model.task, found.outputs, found.y, found.weights)
         if self._thresholds:
@@ -127,7 +127,7 @@ class Decisions:
             scores |= self._intervals.scores(found.held, found.weights)
         return scores | {"rows": len(found.y)}
 
-    def _rates(self, found: Outcomes) -> Scores:
+    def _rates(self, found: LabelledPredictions) -> Scores:
         """For one target: its mean, the mean prediction, and how often its class is decided for."""
         task, mean = self.model.task, partial(np.average, weights=found.weights)
         if found.y.numel() > len(found.y):
@@ -138,7 +138,7 @@ class Decisions:
                 "true_mean": float(mean(true[:, 0])),
                 "predicted_mean": float(mean(predicted[:, 0])),
             }
-        if (place := positive_place(each[0], self.model.held_out, self.positive)) is None:
+        if (place := positive_index(each[0], self.model.held_out, self.positive)) is None:
             return {}
         return {
             "true_rate": float(mean(found.y.numpy().ravel() == place)),
@@ -146,12 +146,12 @@ class Decisions:
             "decision_rate": float(mean(each[0].chosen == place)),
         }
 
-    def _chances(self, outputs: Tensor) -> list[Chances]:
-        each = self.model.task.chances(outputs)
+    def _chances(self, outputs: Tensor) -> list[ClassProbabilities]:
+        each = self.model.task.class_probabilities(outputs)
         return [t.applied(c) for t, c in zip(self._thresholds, each, strict=False)] or each
 
     def _threshold_scores(self, outputs: Tensor, y: Tensor, weights: Weights) -> dict[str, float]:
-        pairs, each = with_truths(self._chances(outputs), y, weights), {}
+        pairs, each = with_known_targets(self._chances(outputs), y, weights), {}
         for (chances, truth), threshold in zip(pairs, self._thresholds, strict=True):
             if len(truth):
                 chosen, counts = chances.chosen, chances.weights
@@ -166,7 +166,11 @@ class Decisions:
         } | own
 
     def _reasons(
-        self, given: Cells | np.ndarray, x: Tensor, output: str | None, decided: Chances | None
+        self,
+        given: Cells | np.ndarray,
+        x: Tensor,
+        output: str | None,
+        decided: ClassProbabilities | None,
     ) -> dict[str, np.ndarray]:
         """A batch at a time, since a text has an effect for each word that the model knows."""
         parts, explainer = [], Explainer(**vars(self.model))

@@ -10,19 +10,19 @@ from torch import Tensor
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.privacy import rounded, rounded_down
-from gnn_pl.core.stored import from_stored, to_stored
+from gnn_pl.core.serialization import from_stored, to_stored
 from gnn_pl.core.tasks import Task
-from gnn_pl.core.tasks.chances import Chances, with_truths
-from gnn_pl.core.tasks.scoring import even_draws
-from gnn_pl.inference.counts import ClassCounts
+from gnn_pl.core.tasks.probabilities import ClassProbabilities, with_known_targets
+from gnn_pl.core.tasks.scoring import systematic_sample
 from gnn_pl.inference.drift import Distributions
-from gnn_pl.inference.spread import Bands, Spread
+from gnn_pl.inference.error_scale import ErrorBands, ErrorScale
+from gnn_pl.inference.probability_histogram import ProbabilityHistogram
 from gnn_pl.inference.typical import Typical
 
-_PARTS: dict[str, Any] = {"spread": Spread, "typical": Typical, "distributions": Distributions}
+_PARTS: dict[str, Any] = {"spread": ErrorScale, "typical": Typical, "distributions": Distributions}
 
 
-class Predicted(NamedTuple):
+class PredictedRows(NamedTuple):
     """Encoded rows, the network's outputs for them, their encoded targets, and any weights."""
 
     x: Tensor
@@ -32,12 +32,12 @@ class Predicted(NamedTuple):
 
 
 @dataclass
-class HeldOut:
+class HeldOutSummary:
     """A summary of the validation rows, which holds no row's inputs, outputs or target.
 
     Args:
         average: The mean of the encoded training rows, from which reasons are measured.
-        counts: For each of the task's choices, the `ClassCounts` of each class that can be sought.
+        counts: For each target, the `ProbabilityHistogram` of each class that can be positive.
         misses: For each choice or numeric target, how far the rows were missed, rounded up and in
             ascending order. A number's miss is its absolute error over its spread, and a choice's
             is minus the probability of the true class.
@@ -52,10 +52,10 @@ class HeldOut:
     """
 
     average: Tensor | None
-    counts: list[dict[int, ClassCounts]] = field(default_factory=list)
+    counts: list[dict[int, ProbabilityHistogram]] = field(default_factory=list)
     misses: list[np.ndarray] = field(default_factory=list)
-    spread: Spread | None = None
-    bands: list[Bands | None] = field(default_factory=list)
+    spread: ErrorScale | None = None
+    bands: list[ErrorBands | None] = field(default_factory=list)
     possible: np.ndarray | None = None
     typical: Typical | None = None
     distributions: Distributions | None = None
@@ -63,24 +63,24 @@ class HeldOut:
     fills_only_empty_sets: bool = False
 
     @classmethod
-    def of(cls, task: Task, train: Predicted, val: Predicted) -> "HeldOut":
+    def of(cls, task: Task, train: PredictedRows, val: PredictedRows) -> "HeldOutSummary":
         """The spread is fitted on training rows, or the validation rows could not test it."""
         average = None if train.x.is_sparse else rounded(train.x.float().mean(0).numpy(), 1 / 16)
         found = cls(None if average is None else torch.from_numpy(average).float())
-        pairs = with_truths(task.chances(val.outputs), val.y, val.weights)
+        pairs = with_known_targets(task.class_probabilities(val.outputs), val.y, val.weights)
         for chances, truth in pairs:
-            found.counts.append(_counts(chances, truth, ClassCounts.pooled))
+            found.counts.append(_counts(chances, truth, ProbabilityHistogram.pooled))
             misses = -rounded_down(chances.p[np.arange(len(truth)), truth])
             found.misses.append(_in_order(misses, chances.weights))
         if not (task.has_classes or pairs) and task.activate(val.outputs).shape == val.y.shape:
             errors = [(part.y - task.activate(part.outputs)).numpy() for part in (train, val)]
-            found.spread = Spread.fit(train.x, train.outputs, abs(errors[0]))
+            found.spread = ErrorScale.fit(train.x, train.outputs, abs(errors[0]))
             relative = errors[1] / found.spread(val.x, val.outputs)
             for own, predicted in zip(
                 relative.T, task.activate(val.outputs).numpy().T, strict=True
             ):
                 found.misses.append(_in_order(rounded(abs(own), own / 4, np.ceil), val.weights))
-                found.bands.append(Bands.of(predicted, own, val.weights))
+                found.bands.append(ErrorBands.of(predicted, own, val.weights))
         return found
 
     def describe(self) -> dict[str, Any]:
@@ -91,18 +91,22 @@ class HeldOut:
         return dict(to_stored(vars(self) | parts | {"counts": counts, "bands": bands}))
 
     @classmethod
-    def described(cls, about: dict[str, Any], task: Task) -> "HeldOut":
+    def described(cls, about: dict[str, Any], task: Task) -> "HeldOutSummary":
         """The opposite of `describe`, also for format 2, which stored the rows themselves."""
         about = from_stored(about)
         parts = {name: about.get(name) and kind(**about[name]) for name, kind in _PARTS.items()}
         if "counts" in about:
-            counts = [{k: ClassCounts(**v) for k, v in own.items()} for own in about["counts"]]
-            bands = [own and Bands(**own) for own in about.get("bands", ())]
+            counts = [
+                {k: ProbabilityHistogram(**v) for k, v in own.items()} for own in about["counts"]
+            ]
+            bands = [own and ErrorBands(**own) for own in about.get("bands", ())]
             return cls(**about | parts | {"counts": counts, "bands": bands})
         found = cls(about["average"], **parts)
         found.fills_only_empty_sets = True
-        for chances, truth in with_truths(task.chances(about["outputs"]), about["y"]):
-            found.counts.append(_counts(chances, truth, ClassCounts.exact))
+        for chances, truth in with_known_targets(
+            task.class_probabilities(about["outputs"]), about["y"]
+        ):
+            found.counts.append(_counts(chances, truth, ProbabilityHistogram.exact))
             found.misses.append(np.sort(-chances.p[np.arange(len(truth)), truth]))
         if about["misses"] is not None:
             found.misses = [_in_order(misses, None) for misses in about["misses"].T]
@@ -110,8 +114,8 @@ class HeldOut:
 
 
 def _counts(
-    chances: Chances, truth: np.ndarray, count: Callable[..., ClassCounts]
-) -> dict[int, ClassCounts]:
+    chances: ClassProbabilities, truth: np.ndarray, count: Callable[..., ProbabilityHistogram]
+) -> dict[int, ProbabilityHistogram]:
     places = [1] if chances.is_label else range(len(chances.classes))
     return {place: count(chances.p[:, place], truth == place, chances.weights) for place in places}
 
@@ -120,11 +124,11 @@ def _in_order(misses: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     """Those that are known, ascending. With weights, each comes as often as its weight deserves."""
     order = np.argsort(misses)[: np.count_nonzero(~np.isnan(misses))]
     if weights is not None and len(order):
-        order = order[even_draws(weights[order], len(order))]
+        order = order[systematic_sample(weights[order], len(order))]
     return np.asarray(misses[order])
 
 
-def require_held_out(held_out: HeldOut | None, purpose: str) -> HeldOut:
+def require_held_out(held_out: HeldOutSummary | None, purpose: str) -> HeldOutSummary:
     if held_out is None:
         raise InputError(
             f"{purpose} is set on validation rows, and this model has kept none: it is from "
