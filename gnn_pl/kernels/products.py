@@ -14,7 +14,7 @@ from gnn_pl.kernels.simd import (
     add_product,
     add_scaled,
     load_register,
-    store_register,
+    store,
     sum_lanes,
     zero_register,
 )
@@ -43,8 +43,8 @@ def add_times(total: Array, places: Array, matrix: Array, panel: Array, width: i
         for left in range(0, width, TILE):
             sums_a = sums_b = sums_c = sums_d = zero_register(), zero_register()
             for k in range(len(a)):
-                at = k * pitch + left
-                tile = load_register(panel, at), load_register(panel, at + REGISTER)
+                at = (k * pitch + left) // REGISTER
+                tile = load_register(panel, at), load_register(panel, at + 1)
                 sums_a, sums_b = _add_scaled(sums_a, a[k], tile), _add_scaled(sums_b, b[k], tile)
                 sums_c, sums_d = _add_scaled(sums_c, c[k], tile), _add_scaled(sums_d, d[k], tile)
             _add_into(total[places[top]], left, sums_a)
@@ -66,7 +66,7 @@ def times_transposed(result: Array, first: Array, second: Array, width: int) -> 
         for left in range(0, length, 2):
             right = min(left + 1, length - 1)
             sums_a = sums_b = sums_c = sums_d = zero_register(), zero_register()
-            for k in range(0, width, REGISTER):
+            for k in range(-(-width // REGISTER)):
                 pair = load_register(second[left], k), load_register(second[right], k)
                 sums_a = _add_products(sums_a, load_register(first[a], k), pair)
                 sums_b = _add_products(sums_b, load_register(first[b], k), pair)
@@ -90,6 +90,6 @@ def _add_products(sums: tuple, values: object, pair: tuple) -> tuple:
 
 @kernel
 def _add_into(row: Array, left: int, sums: tuple) -> None:
-    one, right = np.float32(1), left + REGISTER
-    store_register(row, left, add_scaled(load_register(row, left), one, sums[0]))
-    store_register(row, right, add_scaled(load_register(row, right), one, sums[1]))
+    one, left, right = np.float32(1), left // REGISTER, left // REGISTER + 1
+    store(row, left, add_scaled(load_register(row, left), one, sums[0]))
+    store(row, right, add_scaled(load_register(row, right), one, sums[1]))

@@ -1,8 +1,8 @@
-"""Wide float types for the kernels, and the arrays that they take.
+"""SIMD vector types for the numba kernels, and helpers for the arrays that kernels take.
 
-numba vectorises loops, but it will not keep a running sum of 64 floats in registers. `Lanes` is
-that sum: an LLVM vector, which LLVM cuts to whatever registers the processor has. The functions
-on it exist only inside kernels, take flat float32 arrays, and check no bounds.
+numba vectorises loops, but it will not keep a running sum of 64 floats in registers. `Lanes` is an
+LLVM vector of floats, which LLVM splits into whatever registers the processor has. The functions on
+it work only inside kernels, read float32 arrays as flat memory, and check no bounds.
 """
 
 from collections.abc import Callable
@@ -17,17 +17,18 @@ from numba.extending import intrinsic, models, register_model
 from gnn_pl.kernels.compiling import MATH, kernel
 
 LANES = 64
-# The floats in one register. Matrix products keep many sums at once, and must count registers.
 FEATURES = binding.get_host_cpu_features()
+# The number of floats in one hardware register.
 REGISTER = 16 if FEATURES.get("avx512f") else 8 if FEATURES.get("avx") else 4
 
 
 def as_array(tensor: torch.Tensor) -> np.ndarray:
+    """Return a contiguous array of the tensor's values, without a copy if possible."""
     return tensor.detach().contiguous().numpy()
 
 
 def scratch(*shape: int) -> np.ndarray:
-    """Uninitialised floats that start on a cache line, which NumPy's do not."""
+    """Allocate uninitialised floats that start on a cache line, which NumPy does not promise."""
     return torch.empty(shape, dtype=torch.float32, device="cpu").numpy()
 
 
@@ -38,6 +39,8 @@ _Typed = tuple[Any, Callable[..., Any]]
 
 
 class Lanes(types.Type):
+    """The numba type of a vector of `count` floats."""
+
     def __init__(self, count: int) -> None:
         self.count = count
         super().__init__(name=f"Lanes{count}")
@@ -58,23 +61,23 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, stride: int)
     return builder.gep(data, [builder.mul(index, index.type(stride))])
 
 
-def _row(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return builder.bitcast(_address(context, builder, signature, args, LANES), _VECTOR.as_pointer())
-
-
-@intrinsic
-def load(_: Any, array: Any, row: Any) -> _Typed:
-    """Row `row` of an array whose rows hold `LANES` floats."""
+def loader(vector: Lanes) -> Any:
+    """Make a `load(array, row)` for arrays whose rows each hold one `vector`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_row(context, builder, signature, args), align=4, typ=_VECTOR)
+        kind = context.get_value_type(vector)
+        address = _address(context, builder, signature, args, vector.count)
+        return builder.load(builder.bitcast(address, kind.as_pointer()), align=4, typ=kind)
 
-    return lanes(array, row), build
+    return intrinsic(lambda _, array, row: (vector(array, row), build))
+
+
+load, load_register = loader(lanes), loader(register)
 
 
 @intrinsic
 def load_bytes(_: Any, array: Any) -> _Typed:
-    """The first `LANES` values of a uint8 array, as floats."""
+    """Load the first `LANES` values of a uint8 array as floats."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = ir.VectorType(ir.IntType(8), LANES)
@@ -87,47 +90,24 @@ def load_bytes(_: Any, array: Any) -> _Typed:
 
 @intrinsic
 def store(_: Any, array: Any, row: Any, value: Any) -> _Typed:
-    """The opposite of `load`."""
+    """Store a vector of any width as one row of an array whose rows have that width."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _row(context, builder, signature, args), align=4)
-
-    return types.void(array, row, lanes), build
-
-
-@intrinsic
-def load_register(_: Any, array: Any, index: Any) -> _Typed:
-    """`REGISTER` floats from `index` on."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind, address = (
-            context.get_value_type(register),
-            _address(context, builder, signature, args, 1),
-        )
-        return builder.load(builder.bitcast(address, kind.as_pointer()), align=4, typ=kind)
-
-    return register(array, index), build
-
-
-@intrinsic
-def store_register(_: Any, array: Any, index: Any, value: Any) -> _Typed:
-    """The opposite of `load_register`."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _address(context, builder, signature, args, 1)
+        address = _address(context, builder, signature, args, value.count)
         builder.store(args[2], builder.bitcast(address, args[2].type.as_pointer()), align=4)
 
-    return types.void(array, index, register), build
+    return types.void(array, row, value), build
 
 
 @intrinsic
 def zero_register(_: Any) -> _Typed:
+    """Make a vector of `REGISTER` zeros."""
     return register(), lambda *_: ir.VectorType(_FLOAT, REGISTER)(None)
 
 
 @intrinsic
 def add_scaled(_: Any, total: Any, scale: Any, value: Any) -> _Typed:
-    """`total + scale * value`, for a scalar `scale`."""
+    """Compute `total + scale * value`, for a scalar `scale`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = builder.insert_element(args[0].type(None), args[1], _INT(0))
@@ -139,7 +119,7 @@ def add_scaled(_: Any, total: Any, scale: Any, value: Any) -> _Typed:
 
 @intrinsic
 def add_product(_: Any, total: Any, left: Any, right: Any) -> _Typed:
-    """`total + left * right`, lane by lane."""
+    """Compute `total + left * right`, lane by lane."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.fadd(args[0], builder.fmul(args[1], args[2], flags=MATH), flags=MATH)
@@ -149,6 +129,8 @@ def add_product(_: Any, total: Any, left: Any, right: Any) -> _Typed:
 
 @intrinsic
 def sum_lanes(_: Any, value: Any) -> _Typed:
+    """Add up the lanes of a vector."""
+
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = ir.FunctionType(_FLOAT, [_FLOAT, args[0].type])
         name = f"llvm.vector.reduce.fadd.v{value.count}f32"
@@ -160,6 +142,7 @@ def sum_lanes(_: Any, value: Any) -> _Typed:
 
 @intrinsic
 def zeros(_: Any) -> _Typed:
+    """Make a vector of `LANES` zeros."""
     return lanes(), lambda *_: _VECTOR(None)
 
 
@@ -178,7 +161,7 @@ def prefetch(_: Any, array: Any, index: Any) -> _Typed:
 
 @intrinsic
 def multiply_high(_: Any, left: Any, right: Any) -> _Typed:
-    """`left * right >> 16` for two uint16. Written out, LLVM would work in 32 bits."""
+    """Compute `left * right >> 16` for two uint16, without widening them to 32 bits."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = ir.FunctionType(args[0].type, [args[0].type, args[0].type, _INT])
@@ -190,7 +173,7 @@ def multiply_high(_: Any, left: Any, right: Any) -> _Typed:
 
 @kernel
 def transpose_into(target: np.ndarray, source: np.ndarray, top: int, left: int) -> None:
-    """`target = source[top:, left:].T`, cut or padded with zeros to fit."""
+    """Set `target` to `source[top:, left:].T`, cut or padded with zeros to fit."""
     height, width = min(LANES, source.shape[0] - top), min(len(target), source.shape[1] - left)
     if height < LANES or width < len(target):
         for j in range(len(target)):

@@ -8,8 +8,8 @@ import numpy as np
 from numba import float32, prange, uint64
 
 from gnn_pl.kernels.compiling import kernel, parallel_kernel, share_threads
-from gnn_pl.kernels.simd import scratch
-from gnn_pl.kernels.vectors import WIDTH, full, get, put
+from gnn_pl.kernels.simd import scratch, store
+from gnn_pl.kernels.vectors import WIDTH, full, get
 
 Array = np.ndarray
 _UNITS = 64  # That one task computes.
@@ -56,7 +56,7 @@ def _tiles_of_rows(
 @kernel
 def _transpose(rows: Array, tile: Array) -> None:
     for source in range(len(tile)):
-        put(tile, source, full(0))
+        store(tile, source, full(0))
         for lane in range(len(rows)):
             tile[source, lane] = rows[lane, source]
 
@@ -77,7 +77,7 @@ def _sum_block(
             fourth += own[uint64(k + 3)] * get(tile, read[uint64(k + 3)])
         for k in range(count - count % 4, count):
             first += own[k] * get(tile, read[k])
-        put(block, unit, (first + second) + (third + fourth))
+        store(block, unit, (first + second) + (third + fourth))
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Arithmetic on vectors of 16 floats inside kernels, so that a kernel reads like its plain twin.
+"""Arithmetic on vectors of 16 floats inside kernels, so that a kernel reads like torch code.
 
 Importing this module gives `+`, `-`, `*`, `/`, `<=`, `min`, `max` and `abs` to such vectors. Either
 operand may be a Python number, and a comparison gives 1 or 0 in each lane. These functions exist
@@ -14,12 +14,14 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic, overload
 
 from gnn_pl.kernels.compiling import MATH
-from gnn_pl.kernels.simd import Lanes
+from gnn_pl.kernels.simd import Lanes, loader
 
 WIDTH = 16
 _VECTOR = Lanes(WIDTH)
 _LLVM_VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
 _Typed = tuple[Any, Callable[..., Any]]
+
+get = loader(_VECTOR)  # Loads one row of a contiguous array of shape `(rows, WIDTH)`.
 
 
 def _as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
@@ -28,34 +30,6 @@ def _as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
     scalar, index = context.cast(builder, value, kind, types.float32), ir.IntType(32)
     first = builder.insert_element(_LLVM_VECTOR(None), scalar, index(0))
     return builder.shuffle_vector(first, first, ir.VectorType(index, WIDTH)(None))
-
-
-def _row_pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    row = context.cast(builder, args[1], signature.args[1], types.intp)
-    start = builder.gep(data, [builder.mul(row, row.type(WIDTH))])
-    return builder.bitcast(start, _LLVM_VECTOR.as_pointer())
-
-
-@intrinsic
-def get(_: Any, array: Any, row: Any) -> _Typed:
-    """Load one row of a contiguous float32 array of shape `(rows, WIDTH)`."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = _row_pointer(context, builder, signature, args)
-        return builder.load(pointer, align=4, typ=_LLVM_VECTOR)
-
-    return _VECTOR(array, row), build
-
-
-@intrinsic
-def put(_: Any, array: Any, row: Any, value: Any) -> _Typed:
-    """Store a vector as one row of an array of shape `(rows, WIDTH)`."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _row_pointer(context, builder, signature, args), align=4)
-
-    return types.void(array, row, _VECTOR), build
 
 
 @intrinsic

@@ -12,8 +12,8 @@ from numba import prange
 from torch import Tensor
 
 from gnn_pl.kernels.compiling import kernel, parallel_kernel, share_threads
-from gnn_pl.kernels.simd import as_array, scratch
-from gnn_pl.kernels.vectors import WIDTH, full, get, put, sqrt
+from gnn_pl.kernels.simd import as_array, scratch, store
+from gnn_pl.kernels.vectors import WIDTH, full, get, sqrt
 from gnn_pl.mending.model import (
     BACKGROUND,
     BAND,
@@ -79,7 +79,7 @@ def _mend_tile(
     for which in range(len(symptoms)):
         strength = max(strength, _strength(clean, symptoms, which))
     strengths = side  # That array is free again.
-    put(strengths, 0, strength)
+    store(strengths, 0, strength)
     if np.sum(strengths[0]) > 0:
         _filter_noise(clean, values, components, symptoms, work[3:])
     sharpening = SHARPENING * _strength(clean, symptoms, BLUR)
@@ -89,7 +89,7 @@ def _mend_tile(
         value = get(values, i)
         value += sharpening * (value - _neighbour_mean(clean, values, i)) + clean.mean[i]
         value = clean.origin[i] + clean.span[i] * value
-        put(result, i, min(max(value, clean.ends[0, i]), clean.ends[1, i]))
+        store(result, i, min(max(value, clean.ends[0, i]), clean.ends[1, i]))
     _write(clean, x, mended, result, known, strengths[0])
 
 
@@ -103,9 +103,9 @@ def _read(clean: Any, x: Array, values: Array, known: Array, side: Array) -> Non
         given = get(values, i)
         units = (given - clean.origin[i]) / clean.span[i]
         is_known = abs(units - 0.5) <= 1.5
-        put(known, i, is_known)
-        put(side, i, ((clean.ends[1, i] <= given) - (given <= clean.ends[0, i])) * is_known)
-        put(values, i, (min(max(units, -1), 2) - clean.mean[i]) * is_known)
+        store(known, i, is_known)
+        store(side, i, ((clean.ends[1, i] <= given) - (given <= clean.ends[0, i])) * is_known)
+        store(values, i, (min(max(units, -1), 2) - clean.mean[i]) * is_known)
 
 
 @kernel
@@ -174,9 +174,9 @@ def _replace_outliers(
     for i in range(n):
         odds = max(0 - get(side, i), 0) * more_low / clean.end_shares[0, i]
         odds += max(get(side, i), 0) * more_high / clean.end_shares[1, i]
-        put(suspicions, i, odds * odds / (odds * odds + 4))
-        put(trust, i, (1 - 0.99 * get(suspicions, i)) * get(known, i) + 1e-4)
-        put(weighted, i, get(trust, i) * get(values, i))
+        store(suspicions, i, odds * odds / (odds * odds + 4))
+        store(trust, i, (1 - 0.99 * get(suspicions, i)) * get(known, i) + 1e-4)
+        store(weighted, i, get(trust, i) * get(values, i))
 
     for number in range(ROUNDS + 1):
         for i in range(n):
@@ -186,15 +186,15 @@ def _replace_outliers(
             else:
                 guess = _trusted_mean(clean, weighted, trust, i)
             error = get(values, i) - guess
-            put(guesses, i, guess)
-            put(squares, i, get(trust, i) * error * error)
+            store(guesses, i, guess)
+            store(squares, i, get(trust, i) * error * error)
         for i in range(n):
             error = get(values, i) - get(guesses, i)
             penalty = (1 + STUCK_PENALTY * get(suspicions, i)) * OUTLIER**-2
             local = _trusted_mean(clean, squares, trust, i)
             surprise = penalty * error * error / (local + clean.tolerance[i])
-            put(next_trust, i, get(known, i) / (1 + surprise * surprise) + 1e-4)
-            put(repaired, i, get(guesses, i) + get(next_trust, i) * error)
+            store(next_trust, i, get(known, i) / (1 + surprise * surprise) + 1e-4)
+            store(repaired, i, get(guesses, i) + get(next_trust, i) * error)
         trust, next_trust = next_trust, trust
 
     stuck, outliers, usual = full(0), full(0), full(0)
@@ -208,12 +208,12 @@ def _replace_outliers(
         moved = _unit_interval(5 * (change - usual) - 0.5) * get(known, i)
         stuck += moved * get(suspicions, i) * isolation
         outliers += moved * (1 - get(suspicions, i))
-    put(symptoms, STUCK, stuck / n)
-    put(symptoms, OUTLIERS, outliers / n)
+    store(symptoms, STUCK, stuck / n)
+    store(symptoms, OUTLIERS, outliers / n)
     strength = max(_strength(clean, symptoms, STUCK), _strength(clean, symptoms, OUTLIERS))
     for i in range(n):
         change = get(repaired, i) - get(values, i)
-        put(values, i, get(values, i) + max(strength, 1 - get(known, i)) * change)
+        store(values, i, get(values, i) + max(strength, 1 - get(known, i)) * change)
 
 
 @kernel
@@ -223,17 +223,17 @@ def _flatten_background(clean: Any, values: Array, symptoms: Array) -> None:
         height = get(values, i) + (clean.mean[i] - clean.level[0])
         raised += clean.background[i] * abs(height)
         square += clean.background[i] * height * height
-    put(symptoms, RAISED_BACKGROUND, raised)
+    store(symptoms, RAISED_BACKGROUND, raised)
     strength = _strength(clean, symptoms, RAISED_BACKGROUND)
     slope = 1 / (BACKGROUND * sqrt(max(square - raised * raised, 1e-4)))
     for i in range(len(values)):
         height = get(values, i) + (clean.mean[i] - clean.level[0])
         kept = _unit_interval((abs(height) - raised) * slope)
         faded = strength * (1 - kept * kept) * height
-        put(values, i, get(values, i) - faded)
+        store(values, i, get(values, i) - faded)
         left += clean.background[i] * (height - faded)
     for i in range(len(values)):
-        put(values, i, get(values, i) - strength * left)
+        store(values, i, get(values, i) - strength * left)
 
 
 @kernel
@@ -247,10 +247,10 @@ def _multiply(matrix: Array, source: Array, target: Array) -> None:
             second += matrix[i + 1, k] * value
             third += matrix[i + 2, k] * value
             fourth += matrix[i + 3, k] * value
-        put(target, i, first)
-        put(target, i + 1, second)
-        put(target, i + 2, third)
-        put(target, i + 3, fourth)
+        store(target, i, first)
+        store(target, i + 1, second)
+        store(target, i + 2, third)
+        store(target, i + 3, fourth)
 
 
 @kernel
@@ -274,22 +274,24 @@ def _measure_noise(
     fields, size = clean.fields.shape
     roughness, fine, coarse = full(0), full(0), full(0)
     for which in range(FIRST_BAND, len(symptoms)):
-        put(symptoms, which, full(0))
+        store(symptoms, which, full(0))
     for field in range(fields):
         own = components[field * size : (field + 1) * size]
         for k in range(size):
-            put(gathered, k, get(values, clean.fields[field, k]))
+            store(gathered, k, get(values, clean.fields[field, k]))
         _multiply(clean.bases[field].T, gathered, own)
         for band in range(size // BAND - 1):
             energy = _energy(own, band * BAND, (band + 1) * BAND) * (1 / BAND)
-            put(symptoms, FIRST_BAND + band, get(symptoms, FIRST_BAND + band) + 1 / (energy + 1e-6))
+            store(
+                symptoms, FIRST_BAND + band, get(symptoms, FIRST_BAND + band) + 1 / (energy + 1e-6)
+            )
         roughness += _local_noise(own, clean.variances[field])
         fine += _energy(own, size // 2, 2 * size // 3)
         coarse += _energy(own, size - BAND, size - 1)
     for which in range(FIRST_BAND, len(symptoms)):
-        put(symptoms, which, BAND / (BAND - 2) * fields / get(symptoms, which))
-    put(symptoms, ROUGHNESS, roughness / fields)
-    put(symptoms, BLUR, coarse / (fine + 1e-6 * fields))
+        store(symptoms, which, BAND / (BAND - 2) * fields / get(symptoms, which))
+    store(symptoms, ROUGHNESS, roughness / fields)
+    store(symptoms, BLUR, coarse / (fine + 1e-6 * fields))
 
 
 @kernel
@@ -299,12 +301,12 @@ def _filter_noise(
     levels, noise_parts, field_weights = work[0], work[1], work[2]
     fields, size = clean.fields.shape
     weakest = max(get(symptoms, FIRST_BAND) - clean.usual[FIRST_BAND], 0)
-    put(levels, 0, weakest * _strength(clean, symptoms, FIRST_BAND))
+    store(levels, 0, weakest * _strength(clean, symptoms, FIRST_BAND))
     for band in range(1, size // BAND):
         which = min(FIRST_BAND + band, len(symptoms) - 1)
         beyond = get(symptoms, which) - 2 * get(levels, 0)
         excess = max(beyond - clean.usual[which], 0) * _ramp(clean, which, beyond)
-        put(levels, band, max(get(levels, band - 1), get(levels, 0) + HIDDEN_NOISE * excess))
+        store(levels, band, max(get(levels, band - 1), get(levels, 0) + HIDDEN_NOISE * excess))
     strength = max(_strength(clean, symptoms, FIRST_BAND), _strength(clean, symptoms, ROUGHNESS))
 
     for field in range(fields):
@@ -322,9 +324,9 @@ def _filter_noise(
             noise = white + (get(levels, k // BAND) - get(levels, 0))
             clear = 0.2 * max(get(own, k) * get(own, k) - CLEAR_SIGNAL * noise, 0)
             removed = noise / (scale * variances[k] + clear + noise)
-            put(noise_parts, k, removed * get(own, k))
+            store(noise_parts, k, removed * get(own, k))
             all_removed += removed
-        put(field_weights, field, 1 / (size + 1 - all_removed))
+        store(field_weights, field, 1 / (size + 1 - all_removed))
         _multiply(clean.bases[field], noise_parts, own)
 
     for i in range(len(values)):
@@ -333,4 +335,4 @@ def _filter_noise(
             weight = clean.votes[i, k] * get(field_weights, clean.slots[i, k] // size)
             change += weight * get(components, clean.slots[i, k])
             total += weight
-        put(values, i, get(values, i) - change / total)
+        store(values, i, get(values, i) - change / total)
