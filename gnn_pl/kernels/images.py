@@ -1,4 +1,4 @@
-"""Augmenting a batch of images in one pass."""
+"""Kernels that augment a batch of images."""
 
 import numpy as np
 from numba import float32, prange
@@ -10,9 +10,9 @@ Array = np.ndarray
 
 @parallel_kernel
 def shift_and_flip(images: Array, moves: Array, moved: Array) -> None:
-    """Fill `moved`. Both are `(rows, channels, height, width)`, and edge pixels fill the gap.
+    """Shift and mirror `(rows, channels, height, width)` images into `moved`, repeating the edges.
 
-    `moves` is `(3, rows)`: how far down and right of its own each pixel is taken, and 1 to mirror.
+    `moves` is `(3, rows)`: each image's vertical offset, its horizontal offset, and 1 to mirror it.
     """
     for row in prange(len(images)):
         for plane in range(images.shape[1]):
@@ -35,7 +35,7 @@ def _move(image: Array, down: int, right: int, mirrored: int, moved: Array) -> N
 def add_noise(
     x: Array, unit: float, normals: Array, starts: Array, deviations: Array, noisy: Array
 ) -> None:
-    """Fill `noisy` with `x * unit` and each row's own stretch of `normals`, clipped to 0 and 1."""
+    """Set each row of `noisy` to `x * unit + deviation * normals[start:]`, clipped to [0, 1]."""
     for row in prange(len(x)):
         pixels, noise, target = x[row], normals[starts[row] :], noisy[row]
         scale, deviation = float32(unit), deviations[row]

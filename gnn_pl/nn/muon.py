@@ -8,23 +8,24 @@ from torch import Tensor, nn
 
 from gnn_pl.nn.layers import SparseLinear
 
-_QUINTIC = 3.4445, -4.775, 2.0315  # Lifts small singular values fastest, to between 0.7 and 1.2.
-_STEPS = 2  # Of the iteration.
-_SIZE = 0.2  # Of AdamW's typical update, so that rates and decays mean the same for both.
-_MOMENTUM, _MEMORY = 0.9, 0.999
+_COEFFICIENTS = 3.4445, -4.775, 2.0315  # Of the Newton-Schulz polynomial, from Jordan et al.
+_ITERATIONS = 2
+_UPDATE_RMS = 0.2  # AdamW's typical update, so that a learning rate means the same for both.
+_MOMENTUM, _BETA2 = 0.9, 0.999
 
 
 class Muon(torch.optim.Optimizer):
-    """Move each matrix by about the same amount in all directions, and other weights as AdamW does.
+    """An optimiser that orthogonalises each matrix's update, and trains other weights as AdamW.
 
-    torch's own takes only single matrices, and works in bfloat16, which is slow on most CPUs.
+    Unlike `torch.optim.Muon`, it takes stacks of matrices, and does not cast them to bfloat16.
 
     Args:
-        matrices: Of `(rows, columns)`, or a layer of bundles' `(bundles, rows, columns)`, or a
-            convolution's four dimensions.
-        others: Biases, and the output layer.
-        lr, weight_decay: As for AdamW.
-        momentum: The share of the running mean of the gradients that each step keeps.
+        matrices: The weights whose updates are orthogonalised: a matrix `(rows, columns)`, a stack
+            `(bundles, rows, columns)`, or the four-dimensional weight of a convolution.
+        others: The weights that get AdamW's update, such as biases and the output layer.
+        lr: The learning rate, on AdamW's scale.
+        weight_decay: The decoupled weight decay, as in AdamW.
+        momentum: The decay rate of the running mean of the gradients.
 
     >>> layer = nn.Linear(3, 2)
     >>> optimizer = Muon([layer.weight], [layer.bias], lr=0.1)
@@ -53,15 +54,15 @@ class Muon(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Take a step, and return the loss if there is one.
+        """Update the weights, and return the closure's loss if a closure is given.
 
         Args:
-            closure: Works out the loss and its gradients.
+            closure: A function that computes the loss and its gradients, and returns the loss.
         """
         with torch.enable_grad():
             loss = closure() if closure else None
         for group in self.param_groups:
-            direction = _orthogonal if group["matrices"] else _adaptive
+            direction = _muon_update if group["matrices"] else _adam_update
             momentum = group.get("momentum", _MOMENTUM)  # A checkpoint of format 2 has none.
             for weight in (weight for weight in group["params"] if weight.grad is not None):
                 with torch.autocast(weight.device.type, enabled=False):
@@ -72,7 +73,7 @@ class Muon(torch.optim.Optimizer):
 
 
 def hidden_matrices(network: nn.Module) -> tuple[list[Tensor], list[Tensor]]:
-    """The weights that suit Muon, which are the matrices but the last, and all others."""
+    """Split the parameters for `Muon`: every dense matrix but the last, and all the rest."""
     weights: list[Tensor] = list(network.parameters())
     sparse = {id(m.weight) for m in network.modules() if isinstance(m, SparseLinear)}
     matrices = [weight for weight in weights if weight.ndim > 1 and id(weight) not in sparse][:-1]
@@ -80,41 +81,41 @@ def hidden_matrices(network: nn.Module) -> tuple[list[Tensor], list[Tensor]]:
 
 
 def orthogonalized(stack: Tensor) -> Tensor:
-    """Each matrix with its singular values brought towards 1, by Newton and Schulz's iteration."""
+    """Move each matrix's singular values towards 1, by the Newton-Schulz iteration."""
     if stack.shape[1] > stack.shape[2]:
         return orthogonalized(stack.mT).mT
-    gram, (a, b, c) = stack @ stack.mT, _QUINTIC
-    # A tighter bound on the largest singular value than the matrix's own norm. It saves a step.
-    # Its squares could leave the range of float32, so they are taken relative to the largest.
+    gram, (a, b, c) = stack @ stack.mT, _COEFFICIENTS
+    # The Gram matrix's norm bounds the largest squared singular value. Dividing by the largest
+    # entry first keeps the squares within the range of float32.
     largest = gram.diagonal(dim1=1, dim2=2).amax(1)[:, None, None].clamp_(min=1e-30)
     bound = (torch.linalg.matrix_norm(gram / largest, keepdim=True) * largest).clamp_(min=1e-30)
-    # Each step multiplies by a small square matrix. The wide one meets only their product.
+    # Each iteration gives a small square factor. Only their product multiplies the wide matrix.
     product, gram = None, gram.div_(bound)
-    for step in range(_STEPS):
+    for step in range(_ITERATIONS):
         factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
         factor.diagonal(dim1=1, dim2=2).add_(a)
         product = factor if product is None else factor @ product
-        if step < _STEPS - 1:
+        if step < _ITERATIONS - 1:
             gram = factor @ gram @ factor
     assert product is not None
     return product.mul_(bound.rsqrt_()) @ stack
 
 
-def _orthogonal(gradient: Tensor, state: dict[str, Any], kept: float) -> tuple[Tensor, Tensor]:
+def _muon_update(gradient: Tensor, state: dict[str, Any], beta: float) -> tuple[Tensor, Tensor]:
     if not state:
         state["momentum"] = torch.zeros_like(gradient)
-    ahead = gradient.lerp(state["momentum"].lerp_(gradient, 1 - kept), kept)
-    update = orthogonalized(ahead if ahead.ndim == 3 else ahead.flatten(1)[None])
+    nesterov = gradient.lerp(state["momentum"].lerp_(gradient, 1 - beta), beta)
+    update = orthogonalized(nesterov if nesterov.ndim == 3 else nesterov.flatten(1)[None])
     norms = torch.linalg.vector_norm(update, dim=(1, 2), keepdim=True).clamp_(min=1e-12)
-    scale = _SIZE * update[0].numel() ** 0.5 / norms
-    return update.reshape(gradient.shape), scale if ahead.ndim == 3 else scale.squeeze()
+    scale = _UPDATE_RMS * update[0].numel() ** 0.5 / norms
+    return update.reshape(gradient.shape), scale if nesterov.ndim == 3 else scale.squeeze()
 
 
-def _adaptive(gradient: Tensor, state: dict[str, Any], kept: float) -> tuple[Tensor, Tensor]:
+def _adam_update(gradient: Tensor, state: dict[str, Any], beta: float) -> tuple[Tensor, Tensor]:
     if not state:
         state |= {name: torch.zeros_like(gradient) for name in ("momentum", "squares")}
         state["step"] = 0
     state["step"] += 1
-    momentum = state["momentum"].lerp_(gradient, 1 - kept) / (1 - kept ** state["step"])
-    squares = state["squares"].lerp_(gradient**2, 1 - _MEMORY) / (1 - _MEMORY ** state["step"])
+    momentum = state["momentum"].lerp_(gradient, 1 - beta) / (1 - beta ** state["step"])
+    squares = state["squares"].lerp_(gradient**2, 1 - _BETA2) / (1 - _BETA2 ** state["step"])
     return momentum, squares.sqrt_().add_(1e-8).reciprocal_()

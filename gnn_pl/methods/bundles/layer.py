@@ -1,33 +1,32 @@
 """A layer of bundles. Its activations are `(units, rows)`, with each bundle's neurons together."""
 
-from typing import Any
-
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
 from gnn_pl.core.indices import WithIndices
-from gnn_pl.kernels.compiling import share_threads
-from gnn_pl.kernels.simd import as_array
-from gnn_pl.methods.bundles import kernels
+from gnn_pl.methods.bundles import operators
+from gnn_pl.methods.bundles.kernels import EPSILON
 from gnn_pl.methods.bundles.structure import Bundles
 from gnn_pl.nn.wired import kernels_fit
 
-_FEWEST_ROWS = 8  # A smaller batch, such as an epoch's last, is normalised as in prediction.
-_DAMPING = 1.0  # As a share of the inputs' variance. Fuller whitening learns to trust noise.
+_FEWEST_ROWS = 8  # A smaller batch, such as an epoch's last, uses the running statistics.
+_DAMPING = 1.0  # Relative to the inputs' variance. With less, whitening amplifies noise.
 
 
 class BundleLayer(WithIndices):
-    """Each bundle's neurons read its field. They are batch-normalised, activated and pooled.
+    """A layer of bundles: groups of neurons that all read the same sources, called their field.
+
+    Each neuron's weighted sum is batch-normalised and activated. Then each pool averages its
+    member bundles, neuron by neuron.
 
     Args:
         wiring: The fields and the pools.
         activation: The name of a torch function.
         compiled: Use the kernels for ReLU in float32 on the CPU.
-        smoothing: Unless it is `None`, train `weight` on whitened fields, as the first training
-            batch shows them, and mute their patterns that have less variance than this.
+        smoothing: Unless it is `None`, the first training batch is used to whiten each field, and
+            directions with less than this many times the inputs' variance are damped.
     """
 
     fields: Tensor
@@ -42,15 +41,11 @@ class BundleLayer(WithIndices):
         super().__init__()
         self.wiring, self.activation, self.compiled = wiring, activation, compiled
         self.smoothing = smoothing
-        self.track_running_stats, self.momentum = True, 0.1  # Named as in torch, for EDPM.
+        self.track_running_stats, self.momentum = True, 0.1  # EDPM sets both, as on BatchNorm.
         (bundles, sources), pools = wiring.fields.shape, wiring.pools
-        self._fields = np.ascontiguousarray(wiring.fields, np.int64)
-        self._members = np.array(np.arange(bundles)[:, None] if pools is None else pools, np.int64)
-        order, count = np.argsort(self._members, None, "stable"), self._members.shape[1]
-        starts = self._members.ravel()[order].searchsorted(np.arange(bundles + 1))
-        self._pools = starts, order // count, 1 / count
-        self.register_indices("fields", torch.from_numpy(self._fields))
-        self.register_indices("members", torch.from_numpy(self._members))
+        members = np.arange(bundles)[:, None] if pools is None else pools
+        for name, indices in (("fields", wiring.fields), ("members", members)):
+            self.register_indices(name, torch.from_numpy(np.array(indices, np.int64, order="C")))
         self.register_buffer("running_mean", torch.empty(bundles * wiring.neurons))
         self.register_buffer("running_var", torch.empty(bundles * wiring.neurons))
         self.register_buffer(
@@ -62,33 +57,40 @@ class BundleLayer(WithIndices):
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
+        """Draw new weights, and forget the running statistics and the whitening."""
         self.weight.normal_(std=(3 * self.weight.shape[2]) ** -0.5)
         self.bias.zero_()
         self.running_mean.zero_()
         self.running_var.fill_(1)
-        self._fresh = True
+        self._untrained = True
         if self.whitening is not None:
             self.whitening.copy_(torch.eye(self.weight.shape[2]))
 
     def get_extra_state(self) -> Tensor:
-        return torch.tensor(self._fresh)
+        return torch.tensor(self._untrained)
 
     def set_extra_state(self, state: Tensor) -> None:
-        self._fresh = bool(state)
+        self._untrained = bool(state)
 
     def forward(self, x: Tensor) -> Tensor:
-        """From `(sources, rows)` to `(wiring.width, rows)`."""
-        measure = self.training and x.shape[1] >= _FEWEST_ROWS
-        if measure and self._fresh and self.whitening is not None:
-            self._whiten(x)
-        weight = self._on_fields()
+        """Map `(sources, rows)` to `(wiring.width, rows)`."""
+        batch_statistics = self.training and x.shape[1] >= _FEWEST_ROWS
+        if batch_statistics and self._untrained and self.whitening is not None:
+            self._fit_whitening(x)
+        weight, mean, var = self._effective_weight(), self.running_mean, self.running_var
         if self.compiled and self.activation == "relu" and kernels_fit(x, weight):
-            return _Fused.apply(x, weight, self.bias, self, measure)
+            statistics = (None, None) if batch_statistics else (mean.clone(), var.clone())
+            wiring = self.fields, self.members
+            output, _, mean, var = operators.layer(x, weight, self.bias, *wiring, *statistics)
+            if batch_statistics:
+                self._track_statistics(mean, var * (x.shape[1] / (x.shape[1] - 1)))
+            return output
         gathered = x.index_select(0, self.fields.flatten()).unflatten(0, self.fields.shape)
-        sums, mean, var = (weight @ gathered).flatten(0, 1), *self._statistics()
-        scale = torch.ones_like(self.bias)
-        sums = F.batch_norm(sums[None], mean, var, scale, self.bias, measure, 1, kernels.EPSILON)[0]
-        self._remember(measure, mean, var)
+        sums, scale = (weight @ gathered).flatten(0, 1)[None], torch.ones_like(self.bias)
+        mean, var = mean.clone(), var.clone()  # With a momentum of 1, these receive the batch's.
+        sums = F.batch_norm(sums, mean, var, scale, self.bias, batch_statistics, 1, EPSILON)[0]
+        if batch_statistics:
+            self._track_statistics(mean, var)
         output = getattr(torch, self.activation)(sums)
         if self.wiring.pools is None:
             return output
@@ -98,27 +100,27 @@ class BundleLayer(WithIndices):
         return means.view(self.wiring.width, x.shape[1])
 
     def folded(self) -> tuple[Tensor, Tensor]:
-        """The weights and the `(bundles, neurons, 1)` biases that predict without the norm."""
-        scale = (self.running_var + kernels.EPSILON).rsqrt()
+        """Return weights and `(bundles, neurons, 1)` biases with the batch norm folded in."""
+        scale = (self.running_var + EPSILON).rsqrt()
         bias, shape = self.bias - self.running_mean * scale, (*self.weight.shape[:2], 1)
-        return self._on_fields() * scale.view(shape), bias.view(shape)
+        return self._effective_weight() * scale.view(shape), bias.view(shape)
 
     def extra_repr(self) -> str:
         sizes = "bundles={}, neurons={}, sources={}".format(*self.weight.shape)
         return sizes if self.wiring.pools is None else f"{sizes}, pools={len(self.members)}"
 
-    def _on_fields(self) -> Tensor:
+    def _effective_weight(self) -> Tensor:
         if self.whitening is None:
             return self.weight
         with torch.autocast(self.weight.device.type, enabled=False):
             return self.weight @ self.whitening
 
     @torch.no_grad()
-    def _whiten(self, x: Tensor) -> None:
-        """Neighbours mostly agree. Without this, what they share drowns how they differ."""
+    def _fit_whitening(self, x: Tensor) -> None:
+        """Decorrelate each field, so that what its inputs share does not hide how they differ."""
         assert self.whitening is not None
         x = x.cpu().double().nan_to_num(0, 0, 0)
-        centred = (x - x.mean(1, keepdim=True))[self._fields]
+        centred = (x - x.mean(1, keepdim=True))[self.fields.cpu()]
         values, vectors = torch.linalg.eigh(centred @ centred.mT)
         values = (values / values.mean().clamp(min=1e-30)).clamp(min=0)
         scales = (values + _DAMPING).rsqrt()
@@ -126,64 +128,16 @@ class BundleLayer(WithIndices):
             scales *= values / (values + self.smoothing)
         self.whitening.copy_(vectors * scales[:, None] @ vectors.mT)
 
-    def _statistics(self) -> tuple[Tensor, Tensor]:
-        """Copies, because another batch may come before this one's backward pass."""
-        return self.running_mean.clone(), self.running_var.clone()
-
     @torch.no_grad()
-    def _remember(self, measured: bool, mean: Tensor, var: Tensor) -> None:
-        if measured and self.track_running_stats:
-            # A short training would not outlast the made-up statistics that it starts from.
-            share = 1.0 if self._fresh else self.momentum
-            self.running_mean.lerp_(mean, share)
-            self.running_var.lerp_(var, share)
-        self._fresh &= not measured
+    def _track_statistics(self, mean: Tensor, var: Tensor) -> None:
+        if self.track_running_stats:
+            # The first batch replaces the initial values, which would linger in a short training.
+            momentum = 1.0 if self._untrained else self.momentum
+            self.running_mean.lerp_(mean, momentum)
+            self.running_var.lerp_(var, momentum)
+        self._untrained = False
 
 
 def transposed(x: Tensor, compiled: bool) -> Tensor:
-    """`x.T`, laid out row by row. torch's own copy of it would take a tenth of a training step."""
-    return _Transposed.apply(x) if compiled and kernels_fit(x) else x.T
-
-
-class _Transposed(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        output = x.new_empty(x.shape[::-1])
-        share_threads()
-        kernels.transpose(as_array(x), output.numpy())
-        return output
-
-    @staticmethod
-    def backward(ctx: Any, errors: Tensor) -> Tensor:
-        return _Transposed.apply(errors)
-
-
-class _Fused(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, layer: BundleLayer, measure: bool
-    ) -> Tensor:
-        x, rows, (mean, var) = x.contiguous(), x.shape[1], layer._statistics()
-        sums, output = x.new_empty(len(bias), rows), x.new_empty(layer.wiring.width, rows)
-        given = as_array(x), layer._fields, as_array(weight), as_array(bias)
-        statistics = mean.numpy(), var.numpy()
-        kernels.normed_sums(*given, statistics, measure, sums.numpy(), share_threads())
-        bundles, pools = (t.unflatten(0, (-1, weight.shape[1])).flatten(1) for t in (sums, output))
-        kernels.pool(bundles.numpy(), layer._members, pools.numpy())
-        layer._remember(measure, mean, var * (rows / max(rows - 1, 1)))
-        ctx.save_for_backward(x, weight, bias, var, sums)
-        ctx.layer, ctx.measured = layer, measure
-        return output
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, errors: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight, bias, var, sums), layer = map(as_array, ctx.saved_tensors), ctx.layer
-        of_sums = errors.new_empty(sums.shape if ctx.needs_input_grad[0] else (0, 0)).numpy()
-        of_x, of_weight, of_bias = None, errors.new_empty(weight.shape), errors.new_empty(len(bias))
-        given = as_array(errors), layer._pools, x, layer._fields, bias, var, ctx.measured, sums
-        kernels.gradients(*given, of_sums, of_weight.numpy(), of_bias.numpy(), share_threads())
-        if ctx.needs_input_grad[0]:
-            of_x = errors.new_empty(x.shape)
-            kernels.send_back(of_sums, layer._fields, weight, of_x.numpy(), share_threads())
-        return of_x, of_weight, of_bias, None, None
+    """Return `x.T`. If `compiled`, a kernel makes it contiguous, much faster than torch would."""
+    return operators.transpose(x) if compiled and kernels_fit(x) else x.T

@@ -7,14 +7,15 @@ import torch.nn.functional as F
 
 from gnn_pl import EDPM, BundleNetwork, GroupNetwork, InputError, Structure
 from gnn_pl.core.tasks.losses import cross_entropy
+from gnn_pl.methods.bundles import operators
 from tests.helpers import random_bundles, random_mask
 
 
 def passes(network, x):
     x = x.to(next(network.parameters())).requires_grad_()
     output = network(x)
-    slopes = torch.autograd.grad(output.sin().sum(), [x, *network.parameters()])
-    return [value.detach().double() for value in (output, *slopes, *network.buffers())]
+    gradients = torch.autograd.grad(output.sin().sum(), [x, *network.parameters()])
+    return [value.detach().double() for value in (output, *gradients, *network.buffers())]
 
 
 def through_masks(network, x):
@@ -141,3 +142,30 @@ def test_fading_scales_each_training_row_and_no_other():
 def test_one_batch_is_enough_to_predict_as_in_training(compiled):
     network, x = GroupNetwork(random_bundles(), compiled=compiled), torch.randn(4000, 11) / 20 + 1
     torch.testing.assert_close(network(x), network.eval()(x), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("batch_statistics", [True, False])
+def test_the_operators_keep_torchs_rules(batch_statistics):
+    layer, x = BundleNetwork(random_bundles()).layers[0], torch.randn(11, 20, requires_grad=True)
+    statistics = (None, None) if batch_statistics else (layer.running_mean, layer.running_var)
+    inputs = x, layer.weight, layer.bias, layer.fields, layer.members, *statistics
+    torch.library.opcheck(operators.layer, inputs)
+    torch.library.opcheck(operators.transpose, (x,))
+
+
+def test_torch_exports_it_for_any_number_of_rows():
+    network, x = BundleNetwork(random_bundles()), torch.randn(40, 11)
+    network(x)
+    program = torch.export.export(network.eval(), (x,), dynamic_shapes=[{0: torch.export.Dim("n")}])
+    assert "gnn_pl.bundles" in str(program.graph)
+    for rows in (1, 3, 40):
+        assert torch.equal(program.module()(x[:rows]), network(x[:rows]))
+
+
+def test_it_compiles_to_one_graph_from_its_first_batch_on():
+    network = BundleNetwork(random_bundles())
+    compiled = torch.compile(copy.deepcopy(network), fullgraph=True, backend="aot_eager")
+    for training, rows in ((True, 40), (True, 30), (False, 5)):
+        x = torch.randn(rows, 11)
+        results = [passes(each.train(training), x) for each in (compiled, network)]
+        torch.testing.assert_close(*results, atol=1e-6, rtol=1e-5)
