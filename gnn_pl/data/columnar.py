@@ -130,13 +130,13 @@ class ColumnData(OwnData):
         own = _counted_once(train, name) if kind in (Category, Words, Molecule) else train.x
         index = np.r_[own.index, self.unlabelled.x.index] if self.unlabelled else own.index
         values, fit = replace(own, index=index).values(name), cast(Any, kind.fit)
-        if "revision" in inspect.signature(fit).parameters:
-            column = fit(name, values, revision=self.rules_revision)
+        if "rules" in inspect.signature(fit).parameters:
+            column = fit(name, values, rules=self.rules)
         else:
             column = fit(name, values)
-        if isinstance(column, Molecule) and self.rules_revision > 2:
+        if isinstance(column, Molecule) and self.rules.names_fragments:
             column.meet(values, len(own.index))
-        if isinstance(column, Date) and self.rules_revision > 2:
+        if isinstance(column, Date) and self.rules.encodes_date_cycles:
             column.find_cycles(values)
         return cast(Column | None, column)
 

@@ -33,7 +33,7 @@ from gnn_pl.data.resident import ResidentBatches
 from gnn_pl.data.rows import Rows, require_variety, weighted_targets
 from gnn_pl.data.splits import in_fold, set_aside
 from gnn_pl.data.spool import Spool, SpooledBatches
-from gnn_pl.formats.rules import REVISION, Rules
+from gnn_pl.formats.rules import CURRENT_RULES, Rules
 from gnn_pl.mending.mender import Mender
 
 EVALUATION_BATCH = 512
@@ -80,7 +80,7 @@ class DataModule(Given, LightningDataModule, ABC):
 
     epochs: ClassVar[int | None] = None
     own: ClassVar[bool] = False
-    rules_revision = REVISION
+    rules = CURRENT_RULES  # How the data is read and split. A resumed run keeps its own rules.
     spool = cast(Spool | None, None)  # More training rows, if the data is too long to hold.
     unlabelled = cast(Rows | None, None)
 
@@ -132,13 +132,14 @@ class DataModule(Given, LightningDataModule, ABC):
         Args:
             train: The training rows, after `fit_inputs` and any screen.
         """
-        revision = self.rules_revision
         if not sparse.issparse(train.x):
             scaling = StandardScaling.fit(train.x)
-            return Preprocessor(scaling=scaling.made_safe(train.x) if revision > 3 else scaling)
-        if are_counts(train.x, revision):
+            if self.rules.hides_rare_values:
+                scaling = scaling.made_safe(train.x)
+            return Preprocessor(scaling=scaling)
+        if are_counts(train.x, self.rules):
             return Preprocessor(scaling=CountScaling.fit(train.x))
-        return Preprocessor(scaling=SparseScaling.fit(train.x, revision))
+        return Preprocessor(scaling=SparseScaling.fit(train.x, self.rules))
 
     def augmentation(self) -> Change | None:
         """What alters each training batch before its scaling: `(x, generator)` to a new `x`."""
@@ -189,11 +190,6 @@ class DataModule(Given, LightningDataModule, ABC):
     def column_notes(self) -> dict[str, list[str]]:
         """For the log and the report: a table's columns, by how they were read."""
         return {}
-
-    @property
-    def rules(self) -> Rules:
-        """The rules by which this data is read and split. A resumed run keeps its own."""
-        return Rules.of_revision(self.rules_revision)
 
     @property
     def title(self) -> str:
@@ -252,8 +248,9 @@ class DataModule(Given, LightningDataModule, ABC):
             return
         self.unlabelled = self.spool = None
         rows, test = self.read()
-        if self.rules_revision > 3:
+        if self.rules.refuses_missing_codes:
             self.check_targets([rows] if test is None else [rows, test])
+        if self.rules.keeps_copies_together:
             rows, test = self._with_copies_together(rows, test)
         if self.folds is not None and self.fold is not None:
             if test is not None:
@@ -277,7 +274,7 @@ class DataModule(Given, LightningDataModule, ABC):
         self.warnings = self.find_warnings(train)
         for message in self.warnings:
             alert(message)
-        if self.own and task.has_classes and self.rules_revision > 3:
+        if self.own and task.has_classes and self.rules.hides_rare_values:
             self._hide_rare_classes()
 
     def check_targets(self, parts: Sequence[Rows]) -> None:
@@ -338,12 +335,12 @@ class DataModule(Given, LightningDataModule, ABC):
         return rows.take(~aside), rows.take(aside)
 
     def _split_for_fold(self, rows: Rows, folds: int, fold: int) -> tuple[Rows, Rows]:
-        aside = in_fold(rows, folds, fold, self.split_seed, self.rules_revision)
+        aside = in_fold(rows, folds, fold, self.split_seed, self.rules)
         return rows.take(~aside), rows.take(aside)
 
     def _set_aside(self, rows: Rows, setting: str) -> np.ndarray:
         fraction = getattr(self, setting)
-        return set_aside(rows, fraction, self.split_seed, setting, self.rules_revision)
+        return set_aside(rows, fraction, self.split_seed, setting, self.rules)
 
     def keeping(self, kept: np.ndarray) -> Self:
         """A copy with only some of the inputs.
@@ -379,7 +376,7 @@ class DataModule(Given, LightningDataModule, ABC):
             rows: The run's `fingerprint`. Rows that already have it stay, as the user left them.
         """
         if rules != self.rules:
-            self.rules_revision = rules.revision
+            self.rules = rules
             if vars(self).pop("preprocessor", None) and rows and rows == self.fingerprint():
                 self._fit_preprocessor()
 
@@ -425,7 +422,7 @@ class DataModule(Given, LightningDataModule, ABC):
         kept = None if self.kept is None else self.kept.tolist()
         fitted, inputs = self.fit_preprocessor(self.train), self.train.inputs
         self.preprocessor: Preprocessor = replace(
-            fitted, inputs=inputs, kept=kept, width=self.width, revision=self.rules_revision
+            fitted, inputs=inputs, kept=kept, width=self.width, rules=self.rules
         )
 
     def train_dataloader(self) -> Batches:

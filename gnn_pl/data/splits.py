@@ -6,11 +6,12 @@ from scipy.sparse.csgraph import connected_components
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.data.rows import Rows
+from gnn_pl.formats.rules import Rules
 
 _FEWEST = 5
 
 
-def set_aside(rows: Rows, fraction: float, seed: int, setting: str, revision: int) -> np.ndarray:
+def set_aside(rows: Rows, fraction: float, seed: int, setting: str, rules: Rules) -> np.ndarray:
     """Which rows to set aside. A class's only row, or only group, stays for training."""
     unit_of_row, order, labels = _units(rows, seed)
     count = max(round(len(order) * fraction), 1)
@@ -26,7 +27,7 @@ def set_aside(rows: Rows, fraction: float, seed: int, setting: str, revision: in
             "are left to train on. Lower it, or give more of each class."
         )
     chosen = spare[((np.arange(count) + 0.5) * len(spare) / count).astype(int)]
-    if np.ptp(sizes := np.bincount(unit_of_row)) and revision > 1:
+    if np.ptp(sizes := np.bincount(unit_of_row)) and rules.balances_group_sizes:
         chosen = _by_rows(spare, labels, sizes, fraction * len(rows))
     return np.isin(unit_of_row, chosen, kind="table")
 
@@ -74,12 +75,12 @@ def in_periods(times: np.ndarray, count: int) -> np.ndarray:
     return np.asarray(periods[places])
 
 
-def in_fold(rows: Rows, folds: int, fold: int, seed: int, revision: int) -> np.ndarray:
+def in_fold(rows: Rows, folds: int, fold: int, seed: int, rules: Rules) -> np.ndarray:
     """Which rows are in one of `folds` parts. Each row is in exactly one."""
     unit_of_row, order, labels = _units(rows, seed)
     if folds > len(order):
         raise InputError(f"folds={folds} is more than the {len(order)} {_called(rows)}. Lower it.")
-    if not np.ptp(sizes := np.bincount(unit_of_row)) or revision < 2:
+    if not np.ptp(sizes := np.bincount(unit_of_row)) or not rules.balances_group_sizes:
         return np.isin(unit_of_row, order[fold::folds])
     # The largest groups first, each to the part with the fewest rows, counting its class's twice.
     filled, part = np.zeros((labels.max() + 1, folds)), np.zeros(len(order), int)

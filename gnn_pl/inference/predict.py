@@ -234,8 +234,7 @@ def _blocks(
     names, targets = model.preprocessor.unnamed, model.task.target_columns
     layouts = [names, [name for name in names if name not in targets]] if names else []
     unnamed = {len(layout): layout for layout in layouts}
-    revision = model.preprocessor.revision
-    request = Request(Path(source), needed, spelling, choose, unnamed, revision)
+    request = Request(Path(source), needed, spelling, choose, unnamed, model.preprocessor.rules)
     molecules = (c.name for c in model.preprocessor.columns if isinstance(c, Molecule))
     request = replace(request, molecule=next(molecules, request.molecule))
     return with_progress("Predicting", request, None)

@@ -12,6 +12,7 @@ from gnn_pl.data.io.files import read_table
 from gnn_pl.data.io.request import Request
 from gnn_pl.data.preprocessing.doubts import Tally
 from gnn_pl.data.splits import in_fold, set_aside
+from gnn_pl.formats.rules import Rules
 from tests.helpers import table, table_data, write_csv
 
 RANDOM = np.random.default_rng(0)
@@ -106,10 +107,10 @@ def test_groups_of_any_size_are_split_by_their_rows(seed):
     groups = np.repeat(np.arange(40), sizes)
     rows = Rows.from_arrays(np.ones((len(groups), 1)), groups % 2)
     rows = Rows(rows.x, rows.y, rows.inputs, rows.task, groups)
-    aside = set_aside(rows, 0.2, seed, "test_fraction", revision=2)
+    aside = set_aside(rows, 0.2, seed, "test_fraction", Rules())
     assert aside.mean() == pytest.approx(0.2, abs=0.02)
     assert not set(groups[aside]) & set(groups[~aside])
-    folds = np.array([in_fold(rows, 4, fold, seed, revision=2) for fold in range(4)])
+    folds = np.array([in_fold(rows, 4, fold, seed, Rules()) for fold in range(4)])
     assert (folds.sum(0) == 1).all()
     assert folds.mean(1).max() <= max(0.25, sizes.max() / len(groups)) + 0.05
 

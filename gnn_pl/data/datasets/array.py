@@ -96,7 +96,7 @@ class ArrayData(OwnData):
             return fitted
         if self._are_counts(train.x):
             return replace(fitted, scaling=CountScaling.fit(train.x))
-        return replace(fitted, scaling=SparseScaling.fit(train.x, self.rules_revision))
+        return replace(fitted, scaling=SparseScaling.fit(train.x, self.rules))
 
     def _read_svmlight(self, paths: list[Path]) -> list[Part]:
         """Both files get the same width, and the same first index."""
@@ -110,7 +110,7 @@ class ArrayData(OwnData):
     def _are_counts(self, x: Any) -> bool:
         if self.counts is not None:
             return self.counts
-        return sparse.issparse(x) and are_counts(x, self.rules_revision)
+        return sparse.issparse(x) and are_counts(x, self.rules)
 
     def _as_counts_or_not(self, rows: Rows) -> Rows:
         counts = self._are_counts(rows.x)
@@ -126,7 +126,8 @@ class ArrayData(OwnData):
         return rows
 
     def _rows(self, x: Any, y: np.ndarray) -> Rows:
-        task = self.task or kind_of_array(y, (lambda: x) if self.rules_revision > 1 else None)
+        inputs = (lambda: x) if self.rules.detects_count_targets else None
+        task = self.task or kind_of_array(y, inputs)
         if not TASKS[task].has_classes or y.ndim > 1:
             return Rows.from_arrays(x, y, task)
         classes, numbers = np.unique(y, return_inverse=True)

@@ -96,8 +96,8 @@ class ImageFolder(ImageData):
                 f"{len(paths):,} images need {needed / 1e9:.1f} GB, which is more than is free. "
                 "Lower data.size, or use fewer."
             )
-        self._pixel_range = pixel_range(list(parts[0])) if self.rules_revision > 3 else None
-        if parts[1:] and self.rules_revision > 3:
+        self._pixel_range = pixel_range(list(parts[0])) if self.rules.shares_pixel_scale else None
+        if parts[1:] and self.rules.shares_pixel_scale:
             self._pixel_range = self._pixel_range or pixel_range(list(parts[1]))
         images, faults = read_images(paths, shape, self._pixel_range)
         self._files = np.array([readable(str(path)) for path in paths], object)

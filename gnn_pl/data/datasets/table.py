@@ -150,7 +150,7 @@ class TableData(Spelling, ColumnData):
         request, total, self._ignores_test_file = self._request(self.path), None, False
         # Texts and molecules are sparse or slow to encode, and are held whole.
         whole = self.text or self._smiles() or self.kinds or self.unlabelled_path
-        if self.rules_revision > 2 and self.target and not whole:
+        if self.rules.samples_long_tables and self.target and not whole:
             first, drawn, total = read_sample(request, self.max_rows)
         else:
             rule = "null without a target, or with text, molecules, unlabelled_path or own kinds"
@@ -175,7 +175,7 @@ class TableData(Spelling, ColumnData):
         if self.unlabelled_path:
             more = read_table(replace(self._request(self.unlabelled_path), names=list(kinds)))
             first = parts[0] = appended(first, more, list(kinds))
-        self._keeps_unlabelled = not total and self.rules_revision > 2
+        self._keeps_unlabelled = not total and self.rules.keeps_unlabelled_rows
         rows = [self._rows(first, kinds, task, trains=True)]
         parts[1:] = [replace(cells, units=first.known.units) for cells in parts[1:]]
         rows += [self._rows(cells, kinds, task, trains=False) for cells in parts[1:]]
@@ -197,7 +197,7 @@ class TableData(Spelling, ColumnData):
         elif self._group is not None:
             rows[0] = replace(rows[0], groups=group_numbers(self._group, parts, rows[0].x.index))
         else:
-            if self.split == "random" and self.rules_revision > 3:
+            if self.split == "random" and self.rules.keeps_copies_together:
                 self._group = repeated_identifier(first, self._ids)
             if self._group is not None:
                 log.info('Rows with the same "%s" stay on one side of every split.', self._group)
@@ -303,7 +303,7 @@ class TableData(Spelling, ColumnData):
 
     def _request(self, path: Any) -> Request:
         spelling = Spelling(**{field.name: getattr(self, field.name) for field in fields(Spelling)})
-        request = Request(Path(path), listed(self.target), spelling, revision=self.rules_revision)
+        request = Request(Path(path), listed(self.target), spelling, rules=self.rules)
         return replace(request, molecule=next(iter(self._smiles()), request.molecule))
 
     def _smiles(self) -> list[str]:
@@ -313,7 +313,7 @@ class TableData(Spelling, ColumnData):
         """The file's other rows, but for those of a held-out group or time, and held-out copies."""
         kinds = {name: kind for name, (kind, _) in train.x.columns.items()}
         groups, held_out = listed(self._group), set[str]()
-        guarded = self.rules_revision > 3 and self.split != "time"
+        guarded = self.rules.keeps_copies_together and self.split != "time"
         sampled = [(self.identity(rows), np.ones(len(rows), bool)) for rows in self._sampled]
         sampled[0][1][np.isin(self._sampled[0].x.index, train.x.index)] = False
         if not guarded:
@@ -366,7 +366,7 @@ class TableData(Spelling, ColumnData):
         for name in listed(self.verbatim):
             cells.header.find(name, "data.verbatim")
         named = {role: getattr(self, role) for role in ("target", *_FORCED, "ignore", "weight")}
-        named["smiles"] = self._smiles() if self.rules_revision > 2 else self.smiles
+        named["smiles"] = self._smiles() if self.rules.detects_molecule_files else self.smiles
         named |= {f"kinds.{kind}": names for kind, names in (self.kinds or {}).items()}
         for role, names in (named | {"group": self.group}).items():
             for asked in listed(names):
@@ -380,7 +380,7 @@ class TableData(Spelling, ColumnData):
     def _kinds(self, cells: Cells, roles: dict[str, str]) -> dict[str, type[Column]]:
         kinds, self._ids = dict[str, type[Column]](), []
         forced = _FORCED | {f"kinds.{kind}": COLUMNS[kind] for kind in self.kinds or ()}
-        if self.rules_revision < 2:
+        if not self.rules.reads_any_script:
             forced["text"] = EnglishWords
 
         def parse_ahead(name: str) -> None:  # The cells remember what is found.
@@ -433,7 +433,7 @@ class TableData(Spelling, ColumnData):
         rows = Rows(Parsed.of(cells, columns), y, Inputs(()), task, lines=cells.lines)
         if trains and self._keeps_unlabelled and not known.all():
             self.unlabelled = rows.take(~known)
-        if self.rules_revision < 4:
+        if not self.rules.filters_and_weights_all_splits:
             return self._weighted(rows, cells, known) if trains else rows.take(known)
         if self.weight is not None and not cells.header.get(weight := listed(self.weight)[0]):
             log.warning('%s has no "%s", so each row counts once.', cells.header.source, weight)

@@ -49,7 +49,7 @@ def scaffold_numbers(x: Parsed) -> np.ndarray:
     from gnn_pl.data.preprocessing.molecules import scaffolds
 
     molecules = x.values(name)
-    return np.unique(scaffolds(molecules.records, molecules.revision), return_inverse=True)[1]
+    return np.unique(scaffolds(molecules.records, molecules.rules), return_inverse=True)[1]
 
 
 def time_column(cells: Cells, asked: str | None, kinds: Mapping[str, type[Column]]) -> str:

@@ -77,7 +77,7 @@ class TextData(DataModule):
         return max(self.epochs, min(400 // self.steps_per_epoch, 100) if self.labels else 0)
 
     def _extra(self) -> int:
-        usual = MOST_EXTRA * (self.words >= MOST_WORDS and self.rules_revision > 2)
+        usual = MOST_EXTRA * (self.words >= MOST_WORDS and self.rules.counts_word_pairs)
         return usual if self.extra is None else self.extra
 
     def read(self) -> tuple[Rows, Rows]:
@@ -100,7 +100,7 @@ class TextData(DataModule):
         seen = train.without_copies()
         seen = seen.joined(self.unlabelled) if self.unlabelled else seen
         counted = Counted(seen.x, seen.inputs.names)
-        words = tuple(counted.vocabulary(self.words, self._extra(), self.rules_revision))
+        words = tuple(counted.vocabulary(self.words, self._extra(), self.rules))
         if not words:
             raise InputError(
                 f"The vocabulary is empty: the training documents in {self.folder(self.name)} hold "

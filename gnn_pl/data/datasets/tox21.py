@@ -67,7 +67,7 @@ class Tox21Data(DataModule):
     def fit_inputs(self, train: Rows) -> Callable[[Rows], Rows]:
         """Keep descriptors and common fragments, and fill gaps with the training rows' mean."""
         counted = Counted(train.x, train.inputs.names)
-        kept = tuple(counted.descriptors_and_common_fragments(self.min_share, self.rules_revision))
+        kept = tuple(counted.descriptors_and_common_fragments(self.min_share, self.rules))
         filler = SimpleImputer(keep_empty_features=True).fit(counted.dense(kept))
 
         def filled(rows: Rows) -> Rows:
@@ -125,9 +125,9 @@ class Tox21(Tox21Data):
         filled = super().fit_inputs(train)
         features = list(filled(train.take(slice(1))).inputs.names)
         self._molecule = Molecule("smiles", features, torch.zeros(0), torch.zeros(0))
-        if self.rules_revision > 2:
+        if self.rules.names_fragments:
             described = Described(
-                train.x, train.inputs.names, self._records[train.lines], self.rules_revision
+                train.x, train.inputs.names, self._records[train.lines], self.rules
             )
             self._molecule.meet(described, len(train))
         inputs = Inputs(self._molecule.labels or tuple(features))
@@ -165,7 +165,7 @@ class Tox21(Tox21Data):
                 f"{structures.name} has {len(records):,} molecules. One of them is cut off. {CURE}"
             )
         cache = Path(self.cache_dir).expanduser() if self.cache_dir else None
-        x, names = describe_molecules(records, cache, self.rules_revision > 2, self.rules_revision)
+        x, names = describe_molecules(records, cache, self.rules.strips_salts, self.rules)
         if rejected := np.count_nonzero(np.diff(x.indptr) == 0):
             log.warning(
                 "RDKit rejected %d of %d molecules. They get mean features.", rejected, len(y)

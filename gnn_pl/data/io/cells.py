@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from gnn_pl.core.errors import InputError, suggestion
 from gnn_pl.data.io.spelling import GAPS, Spelling, folded, folded_name, listed
-from gnn_pl.formats.rules import REVISION
+from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 _ROWS_SEARCHED, _COLUMNS_SEARCHED = 100_000, 50
 _OTHER_DIGITS = r"[^\P{Nd}0-9]"
@@ -53,14 +53,14 @@ class Known:
     """What all blocks of one file share, so that none is read differently from the others.
 
     Args:
-        revision: Of the rules by which the file is read.
+        rules: The rules by which the file is read.
         blocks: Reads the file again, if it comes in blocks.
         settled: The decimal mark or order of dates that the file has shown for each column.
         units: The unit or the currency that the file has shown for each column.
         found: Whatever else a look at the whole file has shown, so that it is done once.
     """
 
-    revision: int = REVISION
+    rules: Rules = CURRENT_RULES
     blocks: Callable[[], Iterable["Cells"]] | None = None
     settled: dict[str, Any] = field(default_factory=dict)
     units: dict[str, str] = field(default_factory=dict)
@@ -175,7 +175,7 @@ class Cells:
                 f'Column "{name}" of {self.header.source} holds {self[name].type}, which is not '
                 "numbers, text or dates. Add it to data.ignore."
             ) from error
-        if gaps and self.known.revision > 3 and _has_other_digits(text):
+        if gaps and self.known.rules.reads_unicode_digits and _has_other_digits(text):
             text = pa.array([cell and ascii_digits(cell) for cell in text.to_pylist()], pa.string())
         given = [gap.lower() + end for gap in listed(self.spelling.missing) for end in ("", ".0")]
         gaps = ["", *given] if self.is_verbatim(name) else [*GAPS, *gaps, *given]

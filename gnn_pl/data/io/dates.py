@@ -10,7 +10,7 @@ from dateutil import parser
 from gnn_pl.core.errors import InputError
 from gnn_pl.data.io.cells import Cells, is_text
 from gnn_pl.data.io.spelling import NUMERIC_GAPS
-from gnn_pl.formats.rules import REVISION
+from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 _MONTH = f"({'|'.join(name for names in parser.parserinfo.MONTHS for name in names)})\\.?"
 _YEAR_LAST = re.compile(r"(\d{1,2})([-/.]) ?(\d{1,2})\2 ?(\d{4}|\d{2})($|[ ,T])")
@@ -45,8 +45,8 @@ class _Centuries(parser.parserinfo):
 _PARSER = parser.parser(_Centuries())
 
 
-def look_like_dates(texts: list[str], revision: int = REVISION) -> np.ndarray:
-    forms = (_DATE, _WITH_MONTH) if revision > 3 else (_DATE,)
+def look_like_dates(texts: list[str], rules: Rules = CURRENT_RULES) -> np.ndarray:
+    forms = (_DATE, _WITH_MONTH) if rules.detects_month_dates else (_DATE,)
     return np.array([any(form.match(text) for form in forms) for text in texts], bool)
 
 
@@ -70,7 +70,7 @@ def read_dates(cells: Cells, name: str) -> np.ndarray:
     day_first, days = _day_first(cells, name, texts), []
     for place, text in enumerate(texts):
         try:
-            days.append(_parse(text, day_first, cells.known.revision) / _DAY)
+            days.append(_parse(text, day_first, cells.known.rules) / _DAY)
         except (ValueError, OverflowError) as error:
             raise cells.refusal(
                 name,
@@ -89,13 +89,13 @@ def _days(column: pa.Array) -> np.ndarray:
     return np.asarray(ticks) / _SECONDS[column.type.unit] / _DAY
 
 
-def _parse(text: str, day_first: bool, revision: int) -> float:
+def _parse(text: str, day_first: bool, rules: Rules) -> float:
     if not (_DATE.match(text) or _WITH_MONTH.match(text)):
         raise ValueError(text)
     numeric = _YEAR_LAST.match(text)
     # dateutil takes GMT+9 as POSIX does, for nine hours behind, and EST as this machine does.
-    zones = None if revision < 2 else _zone
-    text = text if revision < 2 else _NAMED_OFFSET.sub(r"\1", text)
+    zones = _zone if rules.reads_time_zones else None
+    text = _NAMED_OFFSET.sub(r"\1", text) if rules.reads_time_zones else text
     first = bool(numeric and day_first)
     date = _PARSER.parse(text, default=datetime(1970, 1, 1), dayfirst=first, tzinfos=zones)
     # dateutil swaps the day and the month when it must, where we want one order for the column.
@@ -126,7 +126,7 @@ def _order_of_file(cells: Cells, name: str) -> bool:
     unsure: bool | InputError | None = None
     for block in cells.all_blocks():
         texts, places = block.distinct(name, NUMERIC_GAPS)
-        year_first = cells.known.revision > 1 and _may_start_with_year(texts)
+        year_first = cells.known.rules.refuses_ambiguous_years and _may_start_with_year(texts)
         for place, match in enumerate(map(_YEAR_LAST.match, texts)):
             if not match:
                 continue

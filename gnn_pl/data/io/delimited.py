@@ -56,7 +56,7 @@ def delimited_blocks(request: Request) -> Iterator[Cells]:
         list(islice(_rows(request, source), first))
         length = np.mean([sum(map(len, row)) + len(row) for _, row in sample.rows])
         size = min(int(block_rows(len(header.names)) * length), _BLOCK_CHARACTERS)
-        lone = len(header.names) == 1 and request.revision > 1
+        lone = len(header.names) == 1 and request.rules.keeps_quoted_empty_rows
         while text := file.read(size) + file.readline():
             end = source.read + _count_lines(text)
             if columns := _plain_columns(request, text, end - source.read, header):
@@ -156,8 +156,8 @@ def _sample(request: Request) -> Sample:
     def rows(source: _Lines) -> Iterator[Numbered]:
         for line, row in _rows(request, source, strict=False):
             # Between spaces, a row has lost the # that its line starts with.
-            start = source.last.lstrip() if request.revision > 3 else row[0]
-            comments.append(request.revision > 1 and "#" in (start[:1], row[0][:1]))
+            start = source.last.lstrip() if request.rules.skips_long_preambles else row[0]
+            comments.append(request.rules.skips_non_data_rows and "#" in (start[:1], row[0][:1]))
             yield line, row
 
     with opened(request) as file:

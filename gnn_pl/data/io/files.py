@@ -46,7 +46,7 @@ def read_blocks(request: Request) -> Iterator[Cells]:
     """
     request = _prepared(request)
     again = replace(request, quiet=True)
-    known = Known(request.revision, lambda: _whole_rows(again, Known(request.revision)))
+    known = Known(request.rules, lambda: _whole_rows(again, Known(request.rules)))
     return _whole_rows(request, known)
 
 
@@ -65,7 +65,7 @@ def read_table(request: Request, fits: Callable[[int, int], bool] | None = None)
         request.require_room(rows * len(block.columns))
     if not blocks:
         raise InputError(f"{request.path} has no rows under a header.")
-    table = replace(joined(blocks), spelling=request.spelling, known=Known(request.revision))
+    table = replace(joined(blocks), spelling=request.spelling, known=Known(request.rules))
     return without_summaries(table, lambda: [table], request)
 
 
@@ -104,7 +104,7 @@ def _whole_rows(request: Request, known: Known) -> Iterator[Cells]:
 
 def _blocks(request: Request) -> Iterator[Cells]:
     """The rows of data, and any that close the table."""
-    if request.revision < 4:
+    if not request.rules.drops_subtotals:
         return _without_headers(request)
     passes = chain([request], repeat(replace(request, quiet=True)))
     return without_subtotals(lambda: _without_headers(next(passes)), request)
@@ -113,7 +113,7 @@ def _blocks(request: Request) -> Iterator[Cells]:
 def _without_headers(request: Request) -> Iterator[Cells]:
     """Without the copies of the header that joining files leaves."""
     for block in _stored_blocks(request):
-        copies = np.full(len(block), request.revision > 1 and len(block.columns) > 1)
+        copies = np.full(len(block), request.rules.skips_non_data_rows and len(block.columns) > 1)
         for name in block.columns:
             if not (copies.any() and is_text(column := block[name])):
                 copies[:] = False

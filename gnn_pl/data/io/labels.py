@@ -44,9 +44,7 @@ class Targets:
             raise InputError(
                 f'With data.task=labels, "{name}" must have two values, not {len(labels)}.'
             )
-        if are_flags(labels) or (
-            self.parts[0].known.revision < 2 and all(folded(label) in FLAGS for label in labels)
-        ):
+        if are_flags(labels, self.parts[0].known.rules.pairs_flag_letters):
             meaning = {FLAGS[folded(label)]: label for label in labels}
             return meaning.get(0, "0"), meaning.get(1, "1")
         no, yes = [*labels, f"not {labels[0]}"][:2]

@@ -96,7 +96,8 @@ def _cast(column: Any) -> np.ndarray | None:
 
 def _written_numbers(cells: Cells, name: str) -> np.ndarray:
     text = cells.text(name, NUMERIC_GAPS)
-    if cells.known.revision > 3 and pc.any(pc.match_substring_regex(text, r"[\pL°]")).as_py():
+    rules = cells.known.rules
+    if rules.reads_units and pc.any(pc.match_substring_regex(text, r"[\pL°]")).as_py():
         text = without_unit(cells, name, text)
     plain = _undecorated(text)
     marks, settled = list(_MARKS), cells.known.settled
@@ -115,7 +116,8 @@ def _written_numbers(cells: Cells, name: str) -> np.ndarray:
     if len(readings) == 1:
         settled[name] = mark = next(iter(readings))
         between_commas = mark == "comma" and cells.spelling.separator == "comma" and len(marks) > 1
-        if between_commas and cells.known.revision > 1 and "point" in _shown_marks(cells).values():
+        may_be_list = between_commas and rules.refuses_ambiguous_numbers
+        if may_be_list and "point" in _shown_marks(cells).values():
             why = "though other columns have decimal points. If it is a list, use data.categorical."
             raise cells.refusal(name, fits["point"].argmin(), why)
     elif (differ := np.nan_to_num(readings["point"] - readings["comma"]) != 0).any():
@@ -123,7 +125,7 @@ def _written_numbers(cells: Cells, name: str) -> np.ndarray:
     else:
         mark = "point"
     percent = np.asarray(pc.ends_with(text, "%").fill_null(False))
-    if cells.known.revision > 1:
+    if rules.refuses_ambiguous_numbers:
         _require_one_unit(cells, name, text, percent.any() & ~percent & (abs(readings[mark]) > 1))
     return np.where(percent, readings[mark] / 100, readings[mark])
 
@@ -135,7 +137,7 @@ def _require_one_unit(cells: Cells, name: str, text: Any, bare: np.ndarray) -> N
     if len(found := signs.unique().drop_null()) > 1:
         row = pc.index(signs, found[1]).as_py()
         raise cells.refusal(name, row, f"and other rows are in {found[0]}. Use one currency.")
-    if len(found) and cells.known.revision > 3:
+    if len(found) and cells.known.rules.reads_units:
         sign, key = found[0].as_py(), f"currency of {name}"
         earlier = (cells.units or {}).get(key) or cells.known.units.setdefault(key, sign)
         if sign != earlier:

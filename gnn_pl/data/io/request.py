@@ -12,7 +12,7 @@ from gnn_pl.core.errors import InputError
 from gnn_pl.data.io.cells import Header
 from gnn_pl.data.io.header import MOST_ABOVE, SAMPLE_ROWS, Row, Shape, found, preamble
 from gnn_pl.data.io.spelling import Spelling
-from gnn_pl.formats.rules import REVISION
+from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 MOST_COLUMNS = 100_000
 MOST_CELLS = 500_000_000  # For a table that is held whole. It then takes about 15 GB.
@@ -42,7 +42,7 @@ class Request:
         names: Columns that should be there.
         choose: The columns that are needed. Others may be left unread.
         unnamed: For a model whose training file had no header: the columns' names, by their number.
-        revision: Of the rules by which to read.
+        rules: The rules by which to read.
         molecule: The name for the structures of a chemist's file, which gives them none.
     """
 
@@ -51,7 +51,7 @@ class Request:
     spelling: Spelling = field(default_factory=Spelling)
     choose: Callable[[Header], Iterable[str]] | None = None
     unnamed: Mapping[int, Sequence[str]] = field(default_factory=dict)
-    revision: int = REVISION
+    rules: Rules = CURRENT_RULES
     quiet: bool = False
     molecule: str = "smiles"
 
@@ -68,7 +68,7 @@ class Request:
                 break
         marked = max(len(first) - 1, 0)
         first += islice(rows, SAMPLE_ROWS - 1 + marked)  # Comments must not outnumber the rows.
-        if self.revision < 4 or not first:
+        if not (self.rules.skips_long_preambles and first):
             return Sample(first)
         named = self.spelling.header is not False and self.names
         if sum(len(row) for _, row in first) < _NARROW and (named or self.spelling.header):
@@ -85,7 +85,8 @@ class Request:
         shape, asked = Shape([row for _, row in sample]), self.spelling.header
         if asked is None:
             place = shape.header(self.names)
-            if self.revision < 2 or (place is None and self._names_all(shape.rows[shape.top])):
+            looks_like_data = place is None and self._names_all(shape.rows[shape.top])
+            if looks_like_data or not self.rules.finds_header_by_shape:
                 place = _row_with_most_names(shape.rows, self.names, found)
         elif isinstance(asked, bool):
             place = (shape.header(self.names) or shape.top) if asked else None
@@ -99,7 +100,9 @@ class Request:
         if shape.lacks_first_name(place):
             self.say("The first column of %s has no name, as R writes it.", self.path.name)
             names = ["", *names]
-        first = shape.first_row(place, self.revision > 3) if self.revision > 1 else place + 1
+        first = place + 1
+        if self.rules.skips_non_data_rows:
+            first = shape.first_row(place, lone_units=self.rules.skips_long_preambles)
         if first > place + 1:
             message = "Under the header of %s, rows that are unlike the rest are skipped: %d."
             self.say(message, self.path.name, first - place - 1)

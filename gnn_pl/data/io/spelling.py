@@ -76,13 +76,15 @@ class Spelling:
             require(False, "encoding", self.encoding, "a name such as cp1252 or utf-16")
 
 
-def are_flags(labels: Iterable[str]) -> bool:
+def are_flags(labels: Iterable[str], paired: bool = True) -> bool:
     """Whether these are ways to say yes and no. A lone letter counts only beside its own pair.
 
     >>> [are_flags(words.split()) for words in ("Y no", "yes 0 TRUE", "Y N 1", "F N", "T Y N")]
     [True, True, True, False, False]
     """
     said = set(map(folded, labels))
+    if not paired:
+        return said <= FLAGS.keys()
     words = FLAGS.keys() - set("yntf")
     pairs = {"y", "n", "yes", "no"}, {"t", "f", "true", "false"}
     return said - words in (set(), set("yn"), set("tf")) or any(said <= pair for pair in pairs)

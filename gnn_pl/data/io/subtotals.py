@@ -68,7 +68,7 @@ def _holds_numbers(column: Any) -> bool:
 def _subtotal_lines(blocks: Iterable[Cells], request: Request) -> np.ndarray:
     lines, labels, own, above, total = [], list[str](), [], [], np.zeros((1, 1))
     for block in blocks:
-        block = replace(block, spelling=request.spelling, known=Known(request.revision))
+        block = replace(block, spelling=request.spelling, known=Known(request.rules))
         named = (found := _labels(block)) != ""
         values = _numbers(block, named, request)
         # Running sums, and running counts of the cells and of the rows that they are of.

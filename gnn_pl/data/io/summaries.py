@@ -47,7 +47,7 @@ def without_summaries(end: Cells, whole: Callable[[], Iterable[Cells]], request:
     labels: dict[int, tuple[str, str]] = {}
     for row in range(len(end) - 1, max(len(end) - 1 - MOST_SUMMARIES, 0), -1):
         name = next((name for name, column in end.columns.items() if column[row].as_py()), "")
-        if request.revision > 2:  # A total's label may stand in any column, among its sums.
+        if request.rules.finds_totals_in_any_column:
             texts = islice((n for n in end.columns if is_text(end[n])), _COLUMNS_CHECKED)
             words = {n: _word(str(end[n][row].as_py())) for n in texts}
             name = next((n for n in words if re.fullmatch(_TOTAL, words[n])), name)
@@ -62,7 +62,7 @@ def without_summaries(end: Cells, whole: Callable[[], Iterable[Cells]], request:
     table = joined([replace(b, columns={name: b.columns[name] for name in names}) for b in whole()])
     table = replace(table, known=Known())  # Nothing that is found out here should stick.
     offset, kept = len(table) - len(end), len(end)
-    if request.revision < 2:
+    if not request.rules.verifies_summary_rows:
         name, label = labels[len(end) - 1]
         is_total = re.fullmatch(r"(grand total|totals?|sum):?( ?\(.*\))?", folded(label))
         kept -= bool(is_total) and label not in table[name][:-1].to_pylist()

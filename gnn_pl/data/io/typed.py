@@ -60,7 +60,7 @@ def _parts(request: Request) -> Any:
                 "version as Parquet."
             )
     source = dataset.dataset(path, format="parquet", partitioning="hive")
-    if request.revision < 4:  # The first part's columns alone.
+    if not request.rules.merges_parquet_schemas:
         return source
     types: dict[str, list[Any]] = {}
     for schema in (source.schema, *(part.physical_schema for part in source.get_fragments())):
@@ -102,7 +102,7 @@ def workbook_grid(request: Request) -> Grid:
             return []
         chosen = book.get_sheet_by_name(shown[0] if sheet is None else str(sheet))
         grid = chosen.to_python(skip_empty_area=False)
-        merged = chosen.merged_cell_ranges if request.revision > 1 else None
+        merged = chosen.merged_cell_ranges if request.rules.fills_merged_cells else None
     except CalamineError as error:
         raise InputError(
             f"{path} is cut off, or is not a workbook. Save it again, or name text .txt."

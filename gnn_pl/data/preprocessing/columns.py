@@ -17,7 +17,7 @@ from gnn_pl.core.registry import Registry
 from gnn_pl.data.io.cells import Cells
 from gnn_pl.data.io.labels import spellings
 from gnn_pl.data.preprocessing.doubts import Doubt
-from gnn_pl.formats.rules import REVISION
+from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 COLUMNS: Registry["Column"] = Registry("column kind")
 MOST_DENSE_LEVELS = 200
@@ -159,12 +159,12 @@ class Category(Column):
         return cls.parse(cells, name)
 
     @classmethod
-    def fit(cls, name: str, values: np.ndarray, revision: int = REVISION) -> Self | None:
+    def fit(cls, name: str, values: np.ndarray, rules: Rules = CURRENT_RULES) -> Self | None:
         ranked = (counts := Counter(values)).most_common()
         levels = [
             level for level, count in ranked[:MOST_DENSE_LEVELS] if count >= MIN_ROWS_PER_NAME
         ]
-        if revision > 3:
+        if rules.keeps_many_levels:
             levels += [level for level, n in ranked[MOST_DENSE_LEVELS:] if n >= _LEAST_ROWS]
         if not levels or len(counts) < 2:
             return None

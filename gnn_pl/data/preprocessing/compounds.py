@@ -18,7 +18,7 @@ from gnn_pl.data.preprocessing.counted import FRAGMENT, Counted
 from gnn_pl.data.preprocessing.doubts import Doubt
 from gnn_pl.data.preprocessing.scaling import StandardScaling, signed_log
 from gnn_pl.data.preprocessing.similarity import Described, similarities
-from gnn_pl.formats.rules import REVISION
+from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 REJECTED = "molecule_rejected"
 FAR = 0.3  # Of Tanimoto's similarity. Below it, two molecules seldom act alike.
@@ -64,10 +64,10 @@ class Molecule(Column):
         from gnn_pl.data.preprocessing.molecules import describe_molecules
 
         records = cells.text(name).fill_null("").to_pylist()
-        revision = cells.known.revision
-        x, names = describe_molecules(records, cache_dir, revision > 2, revision)
+        rules = cells.known.rules
+        x, names = describe_molecules(records, cache_dir, rules.strips_salts, rules)
         x.data = signed_log(x.data).astype(np.float32)
-        return Described(x, names, np.array(records, object), revision)
+        return Described(x, names, np.array(records, object), rules)
 
     @classmethod
     def parse_for_training(cls, cells: Cells, name: str, cache_dir: Path | None) -> Counted:
@@ -77,14 +77,14 @@ class Molecule(Column):
         return values
 
     @classmethod
-    def fit(cls, name: str, values: Counted, revision: int = REVISION) -> Self | None:
+    def fit(cls, name: str, values: Counted, rules: Rules = CURRENT_RULES) -> Self | None:
         if values.empty.all():
             return None
-        features = values.descriptors_and_common_fragments(0.02, revision)
+        features = values.descriptors_and_common_fragments(0.02, rules)
         x = values.dense(features)
         mean = torch.from_numpy(x).nanmean(0, dtype=torch.float64).nan_to_num()
         fitted = StandardScaling.fit(x := np.where(np.isnan(x), mean.float().numpy(), x))
-        fitted = fitted.made_safe(x) if revision > 3 else fitted
+        fitted = fitted.made_safe(x) if rules.hides_rare_values else fitted
         return cls(name, features, fitted.mean, fitted.scale)
 
     def meet(self, seen: Described, labelled: int) -> None:
@@ -150,7 +150,7 @@ def named_features(features: Sequence[str], train: Described) -> tuple[tuple[str
             asked[holders.indices[holders.indptr[place]]].append(feature)
     found: dict[str, Any] = {}
     for row, own in asked.items():
-        found |= zip(own, substructures(train.records[row], own, train.revision), strict=True)
+        found |= zip(own, substructures(train.records[row], own, train.rules), strict=True)
     names, patterns = zip(*(found.get(feature, (feature, "")) for feature in features), strict=True)
     # Fragments can differ in what a pattern does not show, such as being part of a ring.
     seen, labels = Counter[str](), []

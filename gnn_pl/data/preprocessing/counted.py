@@ -15,7 +15,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
 from gnn_pl.core.privacy import MIN_ROWS_PER_NAME
-from gnn_pl.formats.rules import REVISION
+from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 # A letter first, then letters or digits: Sogou's pinyin marks its tones with digits.
 _ENGLISH_WORD = r"\b[^\W\d_]\w+"
@@ -53,9 +53,9 @@ class Counted:
     def _rows_with(self) -> np.ndarray:
         return np.bincount(self.x.indices, minlength=len(self.names))
 
-    def vocabulary(self, words: int, extra: int, revision: int = REVISION) -> list[str]:
+    def vocabulary(self, words: int, extra: int, rules: Rules = CURRENT_RULES) -> list[str]:
         """The words that are in the most rows, and then the `extra` pairs or words that are."""
-        shared = self._rows_with >= (MIN_ROWS_PER_NAME if revision > 3 else 1)
+        shared = self._rows_with >= (MIN_ROWS_PER_NAME if rules.hides_rare_values else 1)
         order = np.argsort(-self._rows_with, kind="stable")[: np.count_nonzero(shared)]
         first = dict.fromkeys(
             islice((i for i in order.tolist() if " " not in self.names[i]), words)
@@ -66,10 +66,10 @@ class Counted:
         ]
 
     def descriptors_and_common_fragments(
-        self, min_share: float, revision: int = REVISION
+        self, min_share: float, rules: Rules = CURRENT_RULES
     ) -> list[str]:
         common = self._rows_with > min_share * self.x.shape[0]
-        common &= self._rows_with >= (MIN_ROWS_PER_NAME if revision > 3 else 1)
+        common &= self._rows_with >= (MIN_ROWS_PER_NAME if rules.hides_rare_values else 1)
         pairs = zip(self.names, common, strict=True)
         return [name for name, kept in pairs if kept or not FRAGMENT.fullmatch(name)]
 

@@ -17,7 +17,7 @@ from gnn_pl.data.preprocessing.columns import Column
 from gnn_pl.data.preprocessing.counted import LEAST_ROWS, Counted, count_english_words, count_words
 from gnn_pl.data.preprocessing.doubts import Doubt
 from gnn_pl.data.preprocessing.scaling import CountScaling
-from gnn_pl.formats.rules import REVISION
+from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 MOST_WORDS, MOST_EXTRA = 10_000, 40_000
 
@@ -39,7 +39,7 @@ class Words(Column):
 
     @staticmethod
     def parse(cells: Cells, name: str, pairs: int = 1) -> Counted:
-        pairs *= cells.known.revision > 2
+        pairs *= cells.known.rules.counts_word_pairs
         return count_words(cells.text(name).fill_null("").to_pylist(), pairs)
 
     @classmethod
@@ -47,9 +47,9 @@ class Words(Column):
         return cls.parse(cells, name, LEAST_ROWS)
 
     @classmethod
-    def fit(cls, name: str, values: Counted, revision: int = REVISION) -> Self | None:
+    def fit(cls, name: str, values: Counted, rules: Rules = CURRENT_RULES) -> Self | None:
         extra = MOST_EXTRA * any(" " in name for name in values.names)
-        if not (words := values.vocabulary(MOST_WORDS, extra, revision)):
+        if not (words := values.vocabulary(MOST_WORDS, extra, rules)):
             raise InputError(f'The vocabulary is empty: "{name}" holds no words that rows share.')
         x = values.only(words)
         # A new row does not help its own words into the vocabulary.
@@ -76,5 +76,5 @@ class EnglishWords(Words):
 
     @staticmethod
     def parse(cells: Cells, name: str, pairs: int = 1) -> Counted:
-        pairs *= cells.known.revision > 2
+        pairs *= cells.known.rules.counts_word_pairs
         return count_english_words(cells.text(name).fill_null("").to_pylist(), pairs)

@@ -12,7 +12,7 @@ from gnn_pl.data.io.cells import Cells, is_text
 from gnn_pl.data.io.clock import look_like_times
 from gnn_pl.data.io.dates import is_date, look_like_dates
 from gnn_pl.data.io.numbers import look_like_numbers, plain_numbers
-from gnn_pl.data.io.spelling import FLAGS, NUMERIC_GAPS, are_flags, folded, folded_name
+from gnn_pl.data.io.spelling import NUMERIC_GAPS, are_flags, folded_name
 from gnn_pl.data.io.units import have_units
 from gnn_pl.data.preprocessing.columns import COLUMNS, Category, Column
 from gnn_pl.data.preprocessing.quantities import Clock, Date, Flag, Number
@@ -54,22 +54,25 @@ def kind_of(cells: Cells, name: str) -> type[Column]:
     texts, places = cells.distinct(name, NUMERIC_GAPS)
     texts = texts[:_SAMPLE]
     counts = np.bincount(places + 1, minlength=len(texts) + 1)[1 : len(texts) + 1]
-    old = cells.known.revision < 2
-    if are_flags(texts) or (old and all(folded(text) in FLAGS for text in texts)):
+    rules = cells.known.rules
+    if are_flags(texts, rules.pairs_flag_letters):
         return Flag
-    dates = partial(look_like_dates, revision=cells.known.revision)
+    dates = partial(look_like_dates, rules=rules)
     looks: dict[type[Column], Any] = {
         Clock: look_like_times,
         Date: dates,
         Number: look_like_numbers,
     }
-    for kind, look in list(looks.items())[old:]:
+    if not rules.detects_times_of_day:
+        del looks[Clock]
+    for kind, look in looks.items():
         fits = look(texts)
         if fits.mean() >= 0.5 or counts[fits].sum() >= counts.sum() / 2:
             if kind is Clock and len(texts) <= _MANY and not fits.all():
                 return Category  # Shifts with an "on call", or titres such as 1:80.
-            return Category if kind is Number and not old and _mixes_codes(texts, fits) else kind
-    return Number if cells.known.revision > 3 and have_units(texts, counts) else Category
+            are_codes = kind is Number and rules.detects_numeric_codes and _mixes_codes(texts, fits)
+            return Category if are_codes else kind
+    return Number if rules.reads_units and have_units(texts, counts) else Category
 
 
 def _mixes_codes(texts: list[str], numbers: np.ndarray) -> bool:
@@ -116,7 +119,8 @@ def is_identifier(cells: Cells, name: str, kind: type[Column]) -> bool:
             return False
         span, rows = np.ptp(known) + 1, len(known)
         numbering = rows == span
-        if cells.known.revision > 1 and not 1800 <= known.min() <= known.max() <= 2100:  # Years.
+        are_years = 1800 <= known.min() <= known.max() <= 2100
+        if cells.known.rules.detects_numeric_codes and not are_years:
             # Measurements this crowded would have met ten times over by chance.
             numbering |= rows**2 > 20 * span
             numbering |= name != "NO" and bool(_ROW_NUMBERS.fullmatch(folded_name(name)))

@@ -24,7 +24,7 @@ from sklearn.feature_extraction import DictVectorizer
 from gnn_pl.core.files import atomic_write, can_cache_in
 from gnn_pl.core.progress import progress_bar
 from gnn_pl.data.preprocessing.counted import FRAGMENT, STEREO
-from gnn_pl.formats.rules import REVISION
+from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 VERSION = rdkit.__version__
 _CHUNK, _MOST_CIP_STEPS = 100, 100_000
@@ -65,7 +65,7 @@ def describe_molecules(
     records: Sequence[str],
     cache_dir: Path | None = None,
     parent: bool = False,
-    revision: int = REVISION,
+    rules: Rules = CURRENT_RULES,
 ) -> Described:
     """A row of descriptors and fragment counts for each molecule, and the columns' names.
 
@@ -74,9 +74,9 @@ def describe_molecules(
     stripped first.
     """
     if cache_dir is None or not can_cache_in(cache_dir / "molecules"):
-        return _compute(records, parent, revision)
+        return _compute(records, parent, rules)
     key = joblib.hash(
-        (list(records), parent, revision, rdkit.__version__, Path(__file__).read_bytes()), "sha1"
+        (list(records), parent, rules, rdkit.__version__, Path(__file__).read_bytes()), "sha1"
     )
     path = cache_dir / "molecules" / f"{key}.npz"
     with FileLock(path.with_suffix(".lock")):
@@ -86,7 +86,7 @@ def describe_molecules(
                 content = stored["data"], stored["indices"], stored["indptr"]
                 return sparse.csr_array(content, shape=(len(records), len(names))), names
         except (OSError, EOFError, BadZipFile, ZlibError, KeyError, ValueError):
-            x, names = _compute(records, parent, revision)
+            x, names = _compute(records, parent, rules)
         with atomic_write(path) as file:
             np.savez_compressed(file, names=names, data=x.data, indices=x.indices, indptr=x.indptr)
         return x, names
@@ -100,7 +100,7 @@ def probe(features: Sequence[str]) -> tuple[float, ...]:
 
 @cache
 def _probed() -> list[dict[str, float]]:
-    return _describe_chunk(_PROBES, False, REVISION)
+    return _describe_chunk(_PROBES, False, CURRENT_RULES)
 
 
 def no_longer_described(features: Sequence[str]) -> list[str]:
@@ -109,14 +109,14 @@ def no_longer_described(features: Sequence[str]) -> list[str]:
     return [name for name in features if name not in known and not FRAGMENT.fullmatch(name)]
 
 
-def _compute(records: Sequence[str], parent: bool, revision: int) -> Described:
+def _compute(records: Sequence[str], parent: bool, rules: Rules) -> Described:
     chunks = [records[start : start + _CHUNK] for start in range(0, len(records), _CHUNK)]
     workers = joblib.Parallel(min(torch.get_num_threads(), len(chunks)), return_as="generator")
 
     def rows() -> Any:
         with progress_bar("Describing molecules", len(records), shown=len(chunks) > 1) as bar:
             for chunk in workers(
-                joblib.delayed(_describe_chunk)(chunk, parent, revision) for chunk in chunks
+                joblib.delayed(_describe_chunk)(chunk, parent, rules) for chunk in chunks
             ):
                 bar.update(len(chunk))
                 yield from chunk
@@ -136,18 +136,18 @@ def generators() -> dict[str, Any]:
     }
 
 
-def _describe_chunk(records: Sequence[str], parent: bool, revision: int) -> list[dict[str, float]]:
+def _describe_chunk(records: Sequence[str], parent: bool, rules: Rules) -> list[dict[str, float]]:
     with rdBase.BlockLogs():
-        molecules, fragments = [parsed(r, parent, revision) for r in records], generators()
+        molecules, fragments = [parsed(r, parent, rules) for r in records], generators()
         return [
-            _describe(m, fragments) | (_stereo(m) if revision > 3 else {})
+            _describe(m, fragments) | (_stereo(m) if rules.describes_stereochemistry else {})
             if m and m.GetNumAtoms()
             else {}
             for m in molecules
         ]
 
 
-def parsed(record: str, parent: bool, revision: int = REVISION) -> Any:
+def parsed(record: str, parent: bool, rules: Rules = CURRENT_RULES) -> Any:
     """The molecule, or `None`. Its `parent` is without salts, and made neutral if it can be.
 
     >>> Chem.MolToSmiles(parsed("[Na+].CC(=O)[O-]", parent=True))
@@ -162,7 +162,9 @@ def parsed(record: str, parent: bool, revision: int = REVISION) -> Any:
     molecule = _parse(record)
     if not (parent and molecule and molecule.GetNumAtoms()):
         return molecule
-    neutral = rdMolStandardize.Uncharger().uncharge(_main_part(molecule, revision > 3))
+    neutral = rdMolStandardize.Uncharger().uncharge(
+        _main_part(molecule, rules.sizes_parts_by_heavy_atoms)
+    )
     return molecule if Chem.SanitizeMol(neutral, catchErrors=True) else neutral
 
 
@@ -198,10 +200,10 @@ def fault(record: str) -> str:
     return " ".join(problems[0].Message().split()) + "." if problems else "It is empty."
 
 
-def scaffolds(records: Sequence[str], revision: int = REVISION) -> list[str]:
+def scaffolds(records: Sequence[str], rules: Rules = CURRENT_RULES) -> list[str]:
     """Bemis and Murcko's, of each parent. Molecules without a ring share the empty one."""
     with rdBase.BlockLogs():
-        molecules = (parsed(record, True, revision) for record in records)
+        molecules = (parsed(record, True, rules) for record in records)
         return [MurckoScaffold.MurckoScaffoldSmiles(mol=m) if m else "" for m in molecules]
 
 

@@ -24,7 +24,7 @@ from gnn_pl.data.preprocessing.doubts import Doubt, Tally
 from gnn_pl.data.preprocessing.mended import MENDED, MendedScaling, without_mender
 from gnn_pl.data.preprocessing.ranges import FAR, WIDTHS
 from gnn_pl.data.preprocessing.scaling import SCALINGS, NoScaling, PixelScaling, Scaling
-from gnn_pl.formats.rules import REVISION, Rules
+from gnn_pl.formats.rules import CURRENT_RULES, Rules
 from gnn_pl.mending.mender import Mender
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class Preprocessor:
         group: The column whose equal values mark rows that belong together.
         unnamed: If that file had no header, the names that its columns were given.
         ranges: Without `columns`, `(2, inputs)`: rounded bounds of each one's stored values.
-        revision: Of the rules by which cells are read. A model keeps to its own.
+        rules: The rules by which cells are read. A stored model keeps its own.
 
     >>> from gnn_pl import Toy
     >>> (data := Toy()).setup()
@@ -75,7 +75,7 @@ class Preprocessor:
     usual: dict[str, Any] = field(default_factory=dict)
     unnamed: tuple[str, ...] = ()
     ranges: Tensor | None = None
-    revision: int = REVISION
+    rules: Rules = CURRENT_RULES
     spellings: dict[str, list[str]] = field(default_factory=dict)
     units: dict[str, str] = field(default_factory=dict)
     weight: str | None = None
@@ -83,11 +83,6 @@ class Preprocessor:
     pixel_range: tuple[float, float] | None = None
     first_index: int | None = None
     group: str | None = None
-
-    @property
-    def rules(self) -> Rules:
-        """The rules by which cells are read. A stored model keeps its own."""
-        return Rules.of_revision(self.revision)
 
     @property
     def mender(self) -> Mender | None:
@@ -218,7 +213,7 @@ class Preprocessor:
             return replace(cells, units={})
         missing = [*listed(cells.spelling.missing), *self.missing]
         spelling = replace(cells.spelling, missing=missing, verbatim=self.verbatim)
-        cells.known.revision = self.revision
+        cells.known.rules = self.rules
         return replace(cells, spelling=spelling, usual=self.usual, units=self.units)
 
     def keeping(self, kept: np.ndarray) -> "Preprocessor":
@@ -235,7 +230,8 @@ class Preprocessor:
 
     def describe(self) -> dict[str, Any]:
         """The fitted values, as a checkpoint holds them."""
-        return {f.name: getattr(self, f.name) for f in fields(self)} | {
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "rules"} | {
+            "revision": self.rules.revision,
             "inputs": self.inputs and asdict(self.inputs),
             "scaling": _described(without_mender(self.scaling)),
             "mender": self.mender and dict(self.mender.state_dict()),
@@ -250,6 +246,7 @@ class Preprocessor:
             about: What that returned.
         """
         parts = {
+            "rules": Rules.of_revision(about["revision"]),
             "inputs": about["inputs"] and Inputs(**about["inputs"]),
             "scaling": _restored(SCALINGS, about["scaling"]),
             "columns": [_restored(COLUMNS, column) for column in about["columns"]],
@@ -257,7 +254,8 @@ class Preprocessor:
         if state := about.get("mender"):
             (mender := Mender()).load_state_dict(state)
             parts["scaling"] = MendedScaling(mender, parts["scaling"])
-        return cls(**{name: value for name, value in about.items() if name != "mender"} | parts)
+        plain = {key: value for key, value in about.items() if key not in ("mender", "revision")}
+        return cls(**plain | parts)
 
     @cached_property
     def _widths(self) -> list[int]:

@@ -15,7 +15,7 @@ from gnn_pl.data.io.spelling import FLAGS, NUMERIC_GAPS, folded
 from gnn_pl.data.preprocessing.columns import Column
 from gnn_pl.data.preprocessing.doubts import Doubt
 from gnn_pl.data.preprocessing.ranges import Range, usual_span
-from gnn_pl.formats.rules import REVISION
+from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 CYCLES = {"day": 1.0, "week": 7.0, "year": 365.2425}  # In days.
 GAP_MARK, FAR_MARK = "is missing", "is far off"  # They follow a column's name in its inputs'.
@@ -49,25 +49,24 @@ class Number(Column):
         return read_numbers(cells, name)
 
     @classmethod
-    def fit(cls, name: str, values: np.ndarray, revision: int = REVISION) -> Self | None:
+    def fit(cls, name: str, values: np.ndarray, rules: Rules = CURRENT_RULES) -> Self | None:
         known = values[~np.isnan(values)]
         gaps, far = len(values) - len(known), tuple[float, ...]()
         if not len(known) or (known.min() == known.max() and not gaps):
             return None
-        if revision > 1 and (span := usual_span(known)):
+        if rules.marks_outliers and (span := usual_span(known)):
             low, high = span
             known = known[(known >= low) & (known <= high)]
             far = low - 2 * (high - low), high + 2 * (high - low)
-            far = tuple(map(float, rounded_span(*far))) if revision > 3 else far
+            far = tuple(map(float, rounded_span(*far))) if rules.hides_rare_values else far
         size = np.abs(known).max() or 1  # Keeps the squares of huge values finite.
         mean, deviation = (scaled := known / size).mean() * size, scaled.std() * size
-        if revision > 3:
+        if rules.hides_rare_values:
             mean, deviation = safe_moments(known, mean, deviation if np.ptp(scaled) else 0)
             deviation = deviation or abs(mean)
         seen = tuple(Range.of(known, gaps, len(values)))
-        return cls(
-            name, float(mean), float(deviation or 1), gaps > 0, seen, far, -1 if revision > 3 else 1
-        )
+        low_mark = -1 if rules.signs_outlier_marks else 1
+        return cls(name, float(mean), float(deviation or 1), gaps > 0, seen, far, low_mark)
 
     def inputs(self) -> list[str]:
         marks = [GAP_MARK] * self.gaps + [FAR_MARK] * bool(self.far)

@@ -14,7 +14,7 @@ from torch import Tensor
 from gnn_pl.core.privacy import MIN_ROWS_PER_STATISTIC, rounded, safe_moments
 from gnn_pl.core.registry import Registry
 from gnn_pl.core.sparse_batch import as_batch, with_values
-from gnn_pl.formats.rules import REVISION
+from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 SCALINGS: Registry["Scaling"] = Registry("scaling")
 MOST_MADE_DENSE = 20_000_000  # Values of a sparse matrix that holds no counts.
@@ -129,14 +129,12 @@ class SparseScaling(Scaling):
     factor: Tensor
 
     @classmethod
-    def fit(cls, x: sparse.csr_array, revision: int = REVISION) -> "SparseScaling":
+    def fit(cls, x: sparse.csr_array, rules: Rules = CURRENT_RULES) -> "SparseScaling":
         rows = np.bincount(x.indices, minlength=x.shape[1])
         squares = np.bincount(x.indices, x.data.astype(np.float64) ** 2, x.shape[1])
         # A typical row then has length 1, as after TF-IDF.
         factor = np.sqrt(rows / np.where(squares > 0, squares, 1) * x.shape[0] / max(x.nnz, 1))
-        few = (rows < MIN_ROWS_PER_STATISTIC) & (
-            revision > 3
-        )  # Such a column's factor shows its values.
+        few = (rows < MIN_ROWS_PER_STATISTIC) & rules.hides_rare_values
         return cls(torch.from_numpy(np.where(few, rounded(factor, 4 * factor), factor)))
 
     def __call__(self, x: Any) -> Tensor:
@@ -144,17 +142,17 @@ class SparseScaling(Scaling):
         return with_values(batch, (batch.values() * self.factor[batch.indices()[1]]).float())
 
 
-def are_counts(x: sparse.csr_array, revision: int = REVISION) -> bool:
+def are_counts(x: sparse.csr_array, rules: Rules = CURRENT_RULES) -> bool:
     """Whether these are counts of things such as words, and not a table in a sparse format.
 
     Counts are whole numbers from 0. In a table, rows set about as many inputs each, as one-hot
     columns do, or a column that most rows have holds large values whatever else the row has.
     """
-    if revision < 2:
+    if not rules.detects_sparse_measurements:
         return True
     if not ((x.data >= 0) & (x.data % 1 == 0)).all():
         return False
-    if revision < 4:
+    if not rules.detects_sparse_tables:
         return True
     lengths, rows = np.diff(x.indptr), np.bincount(x.indices, minlength=x.shape[1])
     sums = np.bincount(x.indices, x.data, x.shape[1])

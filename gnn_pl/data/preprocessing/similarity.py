@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from gnn_pl.data.preprocessing.counted import Counted
-from gnn_pl.formats.rules import REVISION
+from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 BITS = 2048
 
@@ -17,11 +17,11 @@ class Described(Counted):
     """The counts of molecules, with each one's SMILES or mol block."""
 
     records: np.ndarray
-    revision: int = REVISION  # Of the rules by which they were described.
+    rules: Rules = CURRENT_RULES  # The rules by which they were described.
     remembered: dict[int, np.ndarray] = field(default_factory=dict)
 
     def __getitem__(self, index: np.ndarray) -> "Described":
-        return Described(self.x[index], self.names, self.records[index], self.revision)
+        return Described(self.x[index], self.names, self.records[index], self.rules)
 
     @cached_property
     def fingerprints(self) -> np.ndarray:

@@ -7,7 +7,7 @@ from rdkit.Chem import MACCSkeys, rdFingerprintGenerator
 from rdkit.Chem.Draw import rdMolDraw2D
 
 from gnn_pl.data.preprocessing.molecules import generators, parsed
-from gnn_pl.formats.rules import REVISION
+from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 _TITLES = {"morgan": "environment", "feature": "roles as in", "path": "path", "torsion": "torsion"}
 # MACCS keys that are code in RDKit, and no pattern.
@@ -21,14 +21,16 @@ class Substructure(NamedTuple):
     pattern: str
 
 
-def substructures(record: str, features: list[str], revision: int = REVISION) -> list[Substructure]:
+def substructures(
+    record: str, features: list[str], rules: Rules = CURRENT_RULES
+) -> list[Substructure]:
     """Of fragments such as `morgan_864662311`, all of which this molecule has.
 
     >>> substructures("CCO", ["morgan_864662311", "morgan_1535166686", "maccs_139"])[1].name
     'environment [CH2][OH]'
     """
     with rdBase.BlockLogs():
-        molecule, found = parsed(record, True, revision), dict[str, Any]()
+        molecule, found = parsed(record, True, rules), dict[str, Any]()
     for kind, generator in generators().items():
         if any(feature.startswith(kind) for feature in features):
             found[kind] = where = rdFingerprintGenerator.AdditionalOutput()

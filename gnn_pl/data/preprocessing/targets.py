@@ -98,7 +98,7 @@ def kind_of_columns(cells: Cells, names: Sequence[str], numeric: Sequence[str]) 
         columns = [read_numbers(cells, name)[known] for name in numeric[:_INPUTS]]
         return np.reshape(columns, (len(columns), known.sum())).T
 
-    return kind_of_array(values[known], inputs if cells.known.revision > 1 else None)
+    return kind_of_array(values[known], inputs if cells.known.rules.detects_count_targets else None)
 
 
 def _are_quantities(texts: list[str]) -> np.ndarray:
