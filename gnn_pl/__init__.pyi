@@ -17,8 +17,8 @@ from .data.datasets.tox21 import Tox21DeepTox as Tox21DeepTox
 from .data.images import ImageData as ImageData
 from .data.module import DataModule as DataModule
 from .data.preprocessing.columns import Column as Column
-from .data.preprocessing.doubts import Doubt as Doubt
 from .data.preprocessing.preprocessor import Preprocessor as Preprocessor
+from .data.preprocessing.row_checks import Doubt as Doubt
 from .data.preprocessing.scaling import Scaling as Scaling
 from .data.rows import Rows as Rows
 from .estimators import AdditiveClassifier as AdditiveClassifier

@@ -24,10 +24,10 @@ from gnn_pl.core.tasks import Task
 from gnn_pl.core.tasks.classes import require_few_classes
 from gnn_pl.data.columnar import ColumnData, Parsed
 from gnn_pl.data.io.cells import Cells, require_distinct_names
-from gnn_pl.data.io.request import MOST_CELLS
+from gnn_pl.data.io.read_request import MAX_CELLS
 from gnn_pl.data.own import OwnData
-from gnn_pl.data.preprocessing.kinds import kind_of
-from gnn_pl.data.preprocessing.scaling import MOST_MADE_DENSE, are_counts
+from gnn_pl.data.preprocessing.kind_detection import kind_of
+from gnn_pl.data.preprocessing.scaling import MAX_DENSIFIED, are_counts
 from gnn_pl.data.rows import Rows
 from gnn_pl.lightning.quiet import quiet_lightning
 from gnn_pl.methods.additive.network import AdditiveNetwork
@@ -180,8 +180,8 @@ class _Estimator(BaseEstimator):
 def _stays_sparse(X: Any) -> bool:
     """A sparse matrix is read as the dense one would be, unless it is too large, or holds words."""
     if X.shape[1] <= _WIDEST_TABLE:
-        return bool(X.shape[0] * X.shape[1] > MOST_CELLS)
-    return X.shape[0] * X.shape[1] > MOST_MADE_DENSE or are_counts(sparse.csr_array(X))
+        return bool(X.shape[0] * X.shape[1] > MAX_CELLS)
+    return X.shape[0] * X.shape[1] > MAX_DENSIFIED or are_counts(sparse.csr_array(X))
 
 
 def _weights(weights: Any, rows: int) -> np.ndarray | None:

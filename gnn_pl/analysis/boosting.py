@@ -11,7 +11,7 @@ from sklearn.preprocessing import TargetEncoder
 
 from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.tasks import Regression, Task
-from gnn_pl.data.preprocessing.columns import MOST_DENSE_LEVELS
+from gnn_pl.data.preprocessing.columns import MAX_DENSE_LEVELS
 
 MOST_ROWS, _MOST_WORK = 200_000, 20_000  # The second is inputs times outputs.
 _MOST_MEANS = 20  # Classes whose shares stand for a level.
@@ -38,7 +38,7 @@ def _with_levels_as_means(
     x: dict[str, Any], y: np.ndarray, owners: np.ndarray, task: Task
 ) -> dict[str, np.ndarray]:
     """Each category of many levels as its levels' mean targets, which are cross-fitted."""
-    many = np.flatnonzero(np.bincount(owners) > MOST_DENSE_LEVELS)
+    many = np.flatnonzero(np.bincount(owners) > MAX_DENSE_LEVELS)
     numbering = (owners[:, None] == many) * np.arange(1, len(owners) + 1)[:, None]
     targets = (
         np.eye(len(task.outputs))[y][:, :_MOST_MEANS] if task.has_classes else np.nan_to_num(y)

@@ -16,7 +16,7 @@ from torch import nn
 from gnn_pl.data.io.cells import Cells
 from gnn_pl.data.module import DataModule
 from gnn_pl.data.preprocessing.columns import Category, Column
-from gnn_pl.data.preprocessing.quantities import Date, Flag, Number
+from gnn_pl.data.preprocessing.numeric_columns import Date, Flag, Number
 from gnn_pl.nn.ensemble import member_outputs
 
 MOST_CURVES, _PAIRED, _MOST_PAIRS = 12, 6, 4
@@ -162,7 +162,7 @@ class Effects:
         preprocessor = self.data.preprocessor
         if texts := preprocessor.spellings.get(column.name):
             parsed = column.parse(
-                preprocessor.informed(Cells.of({column.name: texts})), column.name
+                preprocessor.with_training_formats(Cells.of({column.name: texts})), column.name
             )
             otherwise = next(
                 (t for t, p in zip(texts, parsed, strict=True) if p == value), otherwise

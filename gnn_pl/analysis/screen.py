@@ -11,7 +11,7 @@ from torch import nn
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.data.module import DataModule
-from gnn_pl.data.preprocessing.counts import MOST_WORDS, Words
+from gnn_pl.data.preprocessing.text_column import MAX_WORDS, Words
 from gnn_pl.data.rows import Rows
 from gnn_pl.methods.baselines.mlp import MLP
 
@@ -62,7 +62,7 @@ def without_extra_words(data: DataModule) -> DataModule:
         word if inputs.kind == "words" else name
         for column in texts
         for place, (word, name) in enumerate(zip(column.words, column.inputs(), strict=True))
-        if " " in word or place >= getattr(data, "words", MOST_WORDS)
+        if " " in word or place >= getattr(data, "words", MAX_WORDS)
     }
     kept = np.flatnonzero([name not in extra for name in inputs.names])
     return data.keeping(kept) if extra and data.kept is None else data

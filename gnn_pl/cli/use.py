@@ -17,7 +17,7 @@ from gnn_pl.report.table import print_evaluation
 from gnn_pl.runs.folder import require_not_of_a_run
 from gnn_pl.runs.spec import RunSpec
 
-_SPELLING = "gnn_pl.data.io.spelling.Spelling"
+_SPELLING = "gnn_pl.data.io.options.ReadOptions"
 _DECISIONS = ("threshold", "positive", "interval")
 
 

@@ -10,7 +10,7 @@ from scipy import sparse, stats
 
 from gnn_pl.core.errors import short_list
 from gnn_pl.data.odd_values import odd_values
-from gnn_pl.data.preprocessing.counted import Counted
+from gnn_pl.data.preprocessing.count_matrix import CountMatrix
 from gnn_pl.data.rows import Rows
 
 _MOST_ROWS, _MOST_CELLS = 5000, 10_000_000  # Of the sample in which a column may give y away.
@@ -162,7 +162,7 @@ def _bits(values: np.ndarray) -> np.ndarray:
 
 def _codes(values: Any) -> np.ndarray:
     """One number for each row, equal for equal values. Numbers keep their order."""
-    values = values.x if isinstance(values, Counted) else values
+    values = values.x if isinstance(values, CountMatrix) else values
     if sparse.issparse(values) or np.ndim(values) > 1:
         return np.asarray(np.nan_to_num(values @ np.random.default_rng(0).random(values.shape[1])))
     if np.asarray(values).dtype.kind in "fiub":

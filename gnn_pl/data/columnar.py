@@ -14,16 +14,16 @@ from gnn_pl.core.privacy import MIN_ROWS_PER_NAME
 from gnn_pl.core.threads import map_in_threads
 from gnn_pl.data.audit import audit
 from gnn_pl.data.copies import RowIdentity, hashes
-from gnn_pl.data.io import request
+from gnn_pl.data.io import read_request as request
 from gnn_pl.data.io.cells import Cells, is_text
 from gnn_pl.data.io.numbers import plain_numbers
-from gnn_pl.data.io.spelling import listed
+from gnn_pl.data.io.options import as_list
 from gnn_pl.data.own import OwnData
 from gnn_pl.data.preprocessing.columns import Category, Column
-from gnn_pl.data.preprocessing.compounds import Molecule
-from gnn_pl.data.preprocessing.counts import Words
+from gnn_pl.data.preprocessing.molecule_column import Molecule
+from gnn_pl.data.preprocessing.numeric_columns import Clock, Date, Flag, Number
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
-from gnn_pl.data.preprocessing.quantities import Clock, Date, Flag, Number
+from gnn_pl.data.preprocessing.text_column import Words
 from gnn_pl.data.rows import Rows
 
 
@@ -53,7 +53,7 @@ class Parsed:
             or (kind is Flag and is_text(cells[name]) and plain_numbers(cells, name) is None)
         )
         texts = {name: cells.distinct(name) for name in worded}
-        return cls(columns, np.arange(len(cells)), texts, cells.known.settled, cells.known.units)
+        return cls(columns, np.arange(len(cells)), texts, cells.file.formats, cells.file.units)
 
     def __getitem__(self, index: np.ndarray | slice) -> "Parsed":
         return replace(self, index=self.index[index])
@@ -88,10 +88,10 @@ class ColumnData(OwnData):
         counts = any(c.is_sparse and not isinstance(c, Category) for c in columns)
         inputs = Inputs(names, "counts" if counts else "numbers", columns=owners)
         dense = sum(len(column.inputs()) for column in columns if not column.is_sparse)
-        if (rows := len(train)) * dense > request.MOST_CELLS:
+        if (rows := len(train)) * dense > request.MAX_CELLS:
             widest = max(columns, key=lambda column: len(column.inputs()) * (not column.is_sparse))
             raise InputError(
-                f"{rows:,} rows of {dense:,} inputs are over {request.MOST_CELLS:,} values, "
+                f"{rows:,} rows of {dense:,} inputs are over {request.MAX_CELLS:,} values, "
                 f'the limit. Each level of a category is an input, and "{widest.name}" alone has '
                 f"{len(widest.inputs())}. Keep fewer rows, or add such columns to data.ignore."
             )
@@ -117,7 +117,7 @@ class ColumnData(OwnData):
         used = [name for name, column in self._fitted.items() if column]
         dates = [name for name in used if isinstance(self._fitted[name], Date)]
         values = dict(zip(used, map_in_threads(train.x.values, used, len(train)), strict=True))
-        return audit(self.train, self.val, self.test, values, dates, listed(self.not_missing))
+        return audit(self.train, self.val, self.test, values, dates, as_list(self.not_missing))
 
     def column_notes(self) -> dict[str, list[str]]:
         notes = defaultdict(list)
@@ -135,7 +135,7 @@ class ColumnData(OwnData):
         else:
             column = fit(name, values)
         if isinstance(column, Molecule) and self.rules.names_fragments:
-            column.meet(values, len(own.index))
+            column.fit_fragments(values, len(own.index))
         if isinstance(column, Date) and self.rules.encodes_date_cycles:
             column.find_cycles(values)
         return cast(Column | None, column)
@@ -156,7 +156,7 @@ class ColumnData(OwnData):
             spellings=self._spellings,
             usual=self._usual,
             units=self._units,
-            not_missing=listed(self.not_missing),
+            not_missing=as_list(self.not_missing),
         )
 
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gnn_pl.data.preprocessing.counted import FRAGMENT, STEREO, Counted
-from gnn_pl.data.preprocessing.similarity import Described
+from gnn_pl.data.preprocessing.count_matrix import FRAGMENT, STEREO, CountMatrix
+from gnn_pl.data.preprocessing.similarity import MoleculeFeatures
 
 _BY_CHANCE = 0.25  # Rows are no copies if chance would give that many with the same values.
 _MOST_COPIES = 10  # More equal rows are a common case, if they are also this share of all rows:
@@ -29,7 +29,7 @@ class RowIdentity:
 
     Args:
         columns: The rows' inputs. Each is `(rows,)` of numbers or text, a dense or sparse
-            `(rows, inputs)`, the `Counted` words of texts, or `Described` molecules.
+            `(rows, inputs)`, the `CountMatrix` words of texts, or `MoleculeFeatures` molecules.
         y: Their targets.
         never_by_chance: Whether equal inputs are always copies, as images are.
     """
@@ -96,7 +96,7 @@ class RowIdentity:
 
 def hashes(column: Any) -> np.ndarray:
     """`(rows,)`, equal for equal values, also in another file. They hold in this process only."""
-    if isinstance(column, Counted):
+    if isinstance(column, CountMatrix):
         return _sparse_hashes(column.x, _name_hashes(column))
     if sparse.issparse(column):
         return _sparse_hashes(column, _mixed(np.arange(column.shape[1], dtype=np.uint64)))
@@ -107,9 +107,9 @@ def hashes(column: Any) -> np.ndarray:
     return _hashed((row + 0 if column.dtype.kind == "f" else row).tobytes() for row in column)
 
 
-def _name_hashes(column: Counted) -> np.ndarray:
+def _name_hashes(column: CountMatrix) -> np.ndarray:
     """0 for what may differ between copies: rounded descriptors, and which pairs a file keeps."""
-    if isinstance(column, Described):
+    if isinstance(column, MoleculeFeatures):
         exact = [bool(FRAGMENT.fullmatch(name)) or name in STEREO for name in column.names]
     else:
         exact = [" " not in name for name in column.names]
@@ -123,9 +123,9 @@ def _sparse_hashes(x: sparse.csr_array, names: np.ndarray) -> np.ndarray:
 
 def _is_content(column: Any) -> np.ndarray | None:
     """For texts and molecules, `(rows,)` that is true where one alone makes equal rows copies."""
-    if isinstance(column, Described):
+    if isinstance(column, MoleculeFeatures):
         return ~column.empty
-    if not isinstance(column, Counted):
+    if not isinstance(column, CountMatrix):
         return None
     words = np.array([" " not in name for name in column.names], np.float32)
     return np.asarray((column.x != 0) @ words >= _SENTENCE)
@@ -133,7 +133,7 @@ def _is_content(column: Any) -> np.ndarray | None:
 
 def _log_chance(column: Any) -> np.ndarray:
     """`(rows,)`, the log chance that a row has the same values, if inputs are independent."""
-    column = column.x if isinstance(column, Counted) else column
+    column = column.x if isinstance(column, CountMatrix) else column
     if sparse.issparse(column):
         shares = np.bincount(column.indices, minlength=column.shape[1]) / column.shape[0]
         return np.asarray((column != 0) @ np.log(shares.clip(min=1e-300)))

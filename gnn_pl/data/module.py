@@ -20,8 +20,8 @@ from gnn_pl.core.given import Given
 from gnn_pl.core.privacy import safe_class_names
 from gnn_pl.data.batches import Batches, Change
 from gnn_pl.data.copies import RowIdentity
-from gnn_pl.data.preprocessing.counted import Counted
-from gnn_pl.data.preprocessing.mended import MendedScaling, without_mender
+from gnn_pl.data.preprocessing.count_matrix import CountMatrix
+from gnn_pl.data.preprocessing.mender_scaling import MendedScaling, without_mender
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.data.preprocessing.scaling import (
     CountScaling,
@@ -291,7 +291,7 @@ class DataModule(Given, LightningDataModule, ABC):
             rows: As `read` gave them.
         """
         words = rows.inputs.kind == "words"
-        x = Counted(rows.x, rows.inputs.names) if words else rows.x
+        x = CountMatrix(rows.x, rows.inputs.names) if words else rows.x
         return RowIdentity([x], rows.y, never_by_chance=bool(rows.inputs.image_shape))
 
     def _with_copies_together(self, rows: Rows, test: Rows | None) -> tuple[Rows, Rows | None]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from gnn_pl.core.errors import InputError, short_list
 from gnn_pl.core.tasks import Task
-from gnn_pl.data.preprocessing.ranges import sample, usual_span
+from gnn_pl.data.preprocessing.ranges import inlier_span, subsample
 from gnn_pl.data.rows import Rows
 
 _MOST_COLUMNS = 2000
@@ -57,7 +57,7 @@ def odd_values(
             if set(map(spelt, codes)) <= _spelt(real):
                 continue
             stand_ins.setdefault(",".join(map(spelt, codes)), []).append(f'"{name}"')
-        elif span := usual_span(known):
+        elif span := inlier_span(known):
             far = known[(known < span[0]) | (known > span[1])]
             if np.abs(far - span[0]).max() >= _WIDTHS * (span[1] - span[0]):
                 yield (
@@ -100,7 +100,7 @@ def _stand_ins(known: np.ndarray, sign: int = 1) -> list[float]:
     >>> _stand_ins(np.array([1, 2, 3, 998, 999] * 5)), _stand_ins(np.array([9, 19, 29, 99] * 5))
     ([998.0, 999.0], [])
     """
-    distinct = np.unique(np.r_[sample(known), known.max()]).astype(float)
+    distinct = np.unique(np.r_[subsample(known), known.max()]).astype(float)
     for count in range(min(_MOST_CODES, len(distinct) - 2), 0, -1):
         others, top = distinct[:-count], distinct[-count:]
         coded = all(_CODE.fullmatch(f"{sign * value:.15g}") for value in top)

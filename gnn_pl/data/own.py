@@ -10,7 +10,7 @@ from scipy import sparse
 
 from gnn_pl.core.privacy import rounded_span
 from gnn_pl.data.audit import audit
-from gnn_pl.data.io.spelling import listed
+from gnn_pl.data.io.options import as_list
 from gnn_pl.data.module import DataModule
 from gnn_pl.data.odd_values import require_real_targets
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
@@ -28,15 +28,15 @@ class OwnData(DataModule):
 
     def check_targets(self, parts: Sequence[Rows]) -> None:
         y = np.concatenate([part.y for part in parts])
-        require_real_targets(y, parts[0].task, listed(self.not_missing))
+        require_real_targets(y, parts[0].task, as_list(self.not_missing))
 
     def find_warnings(self, train: Rows) -> list[str]:
         names = () if sparse.issparse(train.x) else train.inputs.names
         columns = dict(zip(names, train.x.T, strict=False)) if names else {}
-        return audit(self.train, self.val, self.test, columns, real=listed(self.not_missing))
+        return audit(self.train, self.val, self.test, columns, real=as_list(self.not_missing))
 
     def fit_preprocessor(self, train: Rows) -> Preprocessor:
-        fitted = replace(super().fit_preprocessor(train), not_missing=listed(self.not_missing))
+        fitted = replace(super().fit_preprocessor(train), not_missing=as_list(self.not_missing))
         if sparse.issparse(train.x):
             return fitted
         span = rounded_span(train.x.min(0).astype(float), train.x.max(0).astype(float))

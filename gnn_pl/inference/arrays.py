@@ -11,9 +11,9 @@ import torch
 from gnn_pl.core.errors import InputError
 from gnn_pl.data.io.arrays import read_npz, read_svmlight, svmlight_columns
 from gnn_pl.data.io.cells import Cells
-from gnn_pl.data.io.labels import Targets
+from gnn_pl.data.io.labels import TableTargets
 from gnn_pl.data.odd_values import require_real_targets
-from gnn_pl.data.preprocessing.doubts import Tally
+from gnn_pl.data.preprocessing.row_checks import DoubtCounter
 from gnn_pl.inference.labelled_predictions import Batch
 from gnn_pl.inference.model import TrainedModel
 from gnn_pl.inference.predictor import Predictor
@@ -21,7 +21,7 @@ from gnn_pl.inference.predictor import Predictor
 _BLOCK = 512
 
 
-def predictions(decisions: Predictor, source: Path, tally: Tally) -> Iterator[pa.Table]:
+def predictions(decisions: Predictor, source: Path, tally: DoubtCounter) -> Iterator[pa.Table]:
     """A row of predictions, with its warning, for each row of the file's `x`."""
     x = _read(decisions.model, source, needs_y=False)[0]
     for start in range(0, x.shape[0], _BLOCK):
@@ -32,7 +32,7 @@ def predictions(decisions: Predictor, source: Path, tally: Tally) -> Iterator[pa
 
 
 def labelled(
-    model: TrainedModel, source: Path, tally: Tally, not_missing: list[str]
+    model: TrainedModel, source: Path, tally: DoubtCounter, not_missing: list[str]
 ) -> Iterator[Batch]:
     """Batches of the file's rows that have a target."""
     (x, stored), task = _read(model, source, needs_y=True), model.task
@@ -41,7 +41,9 @@ def labelled(
         raise InputError(
             f"{source} has {len(columns)} targets, and the model has {len(task.target_columns)}."
         )
-    y, known = task.read(Targets([Cells.of(dict(zip(task.target_columns, columns, strict=True)))]))
+    y, known = task.read(
+        TableTargets([Cells.of(dict(zip(task.target_columns, columns, strict=True)))])
+    )
     if model.preprocessor.rules.refuses_missing_codes:
         require_real_targets(y, task, not_missing)
     rows = np.flatnonzero(known)

@@ -18,9 +18,9 @@ from gnn_pl.core.serialization import from_stored
 from gnn_pl.core.sparse_batch import row_slices
 from gnn_pl.core.tasks import Task
 from gnn_pl.data.io.cells import Cells
-from gnn_pl.data.preprocessing.compounds import REJECTED
-from gnn_pl.data.preprocessing.doubts import Tally
+from gnn_pl.data.preprocessing.molecule_column import REJECTED
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
+from gnn_pl.data.preprocessing.row_checks import DoubtCounter
 from gnn_pl.inference.checkpoint import (
     checkpoint_errors,
     model_description,
@@ -159,9 +159,9 @@ class TrainedModel:
             x: A table, or an array of `(rows, inputs)`.
         """
         if Cells.is_table(x):
-            return self.preprocessor.from_cells(Cells.of(x), Tally())[1]["warning"]
+            return self.preprocessor.from_cells(Cells.of(x), DoubtCounter())[1]["warning"]
         x = sparse.csr_array(x) if sparse.issparse(x) else np.atleast_1d(x)
-        return self.preprocessor.checked_array(x, Tally())[1]["warning"]
+        return self.preprocessor.checked_array(x, DoubtCounter())[1]["warning"]
 
     def predict_proba(self, x: Any) -> np.ndarray:
         """`(rows, outputs)`, the probability of each class or label, in `task.outputs`' order.
@@ -216,7 +216,7 @@ class TrainedModel:
 
     def _batches(self, x: Any) -> Iterator[tuple[Tensor, Any, np.ndarray]]:
         """Each encoded and as it was given, with `(rows,)` that is true for a rejected molecule."""
-        tally = Tally()
+        tally = DoubtCounter()
         if Cells.is_table(x):
             encoded, notes = self.preprocessor.from_cells(cells := Cells.of(x), tally)
             rejected = notes.get(REJECTED, np.zeros(len(cells), bool))
@@ -313,7 +313,7 @@ def build_untrained_model(
     """The model that a checkpoint describes, before its weights are loaded."""
     task, preprocessor = (
         Task(**from_stored(about["task"])),
-        Preprocessor.described(about["preprocessor"]),
+        Preprocessor.from_description(about["preprocessor"]),
     )
     if not isinstance(network, nn.Module):
         name, settings = about["network"]["name"], from_stored(about["network"]["settings"])

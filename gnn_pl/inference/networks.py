@@ -9,7 +9,7 @@ from onnx import TensorProto, helper
 from torch import Tensor
 
 from gnn_pl.core.errors import InputError
-from gnn_pl.data.preprocessing.quantities import FARTHEST
+from gnn_pl.data.preprocessing.numeric_columns import MAX_Z_SCORE
 from gnn_pl.methods.additive.monotone import unit_mirrors
 from gnn_pl.methods.additive.network import AdditiveNetwork
 from gnn_pl.methods.baselines.mlp import CNN, Layered
@@ -138,7 +138,7 @@ def _additive(network: AdditiveNetwork, graph: Graph, x: str) -> str:
 
     if network.constraints and len(marks := network.constraints.marks.numpy()):
         moves = np.zeros((network.in_features, len(marks)), np.float32)
-        moves[network.constraints.marked, np.arange(len(marks))] = FARTHEST
+        moves[network.constraints.marked, np.arange(len(marks))] = MAX_Z_SCORE
         rows_last = add("Add", rows_last, add("MatMul", moves, add("Gather", rows_last, marks)))
     sources, weight = _soft_clip(graph, rows_last), encoding[..., 0]
     owners = network.owners.numpy()

@@ -9,16 +9,16 @@ import torch
 
 from gnn_pl.core.alerts import alert
 from gnn_pl.core.errors import InputError
-from gnn_pl.data.preprocessing.doubts import Tally
-from gnn_pl.data.preprocessing.pictures import (
+from gnn_pl.data.preprocessing.image_files import (
     class_number,
     class_of,
     find_images,
     is_image,
     pixel_range,
+    printable_name,
     read_images,
-    readable,
 )
+from gnn_pl.data.preprocessing.row_checks import DoubtCounter
 from gnn_pl.inference.labelled_predictions import Batch
 from gnn_pl.inference.model import TrainedModel
 from gnn_pl.inference.predictor import Predictor
@@ -32,14 +32,14 @@ def holds_images(source: Path | str, model: TrainedModel) -> bool:
     return is_image(path) or (path.is_dir() and bool(inputs and inputs.image_shape))
 
 
-def predictions(decisions: Predictor, source: Path, tally: Tally) -> Iterator[pa.Table]:
+def predictions(decisions: Predictor, source: Path, tally: DoubtCounter) -> Iterator[pa.Table]:
     """A row for each image, under its name within `source`. A damaged one's is blank."""
     folder = source if source.is_dir() else source.parent
     for paths, images, faults in _blocks(decisions.model, source):
-        names = [readable(path.relative_to(folder).as_posix()) for path in paths]
+        names = [printable_name(path.relative_to(folder).as_posix()) for path in paths]
         is_read = np.array(faults) == ""
         images = images[is_read] if is_read.any() else images[:1]  # One row gives the columns.
-        counted = tally if is_read.any() else Tally()
+        counted = tally if is_read.any() else DoubtCounter()
         x, notes = decisions.model.preprocessor.checked_array(images, counted)
         warnings = np.array([why and f"It cannot be read: {why}." for why in faults], object)
         warnings[is_read] = notes.pop("warning")[: is_read.sum()]
@@ -48,7 +48,7 @@ def predictions(decisions: Predictor, source: Path, tally: Tally) -> Iterator[pa
         yield table.add_column(0, "file", [names]).append_column("warning", [warnings.tolist()])
 
 
-def labelled(model: TrainedModel, folder: Path, tally: Tally) -> Iterator[Batch]:
+def labelled(model: TrainedModel, folder: Path, tally: DoubtCounter) -> Iterator[Batch]:
     """Batches of the images that can be read, each with the class of its subfolder."""
     rows = 0
     for paths, images, faults in _blocks(model, folder):
@@ -77,5 +77,5 @@ def _blocks(
         images, faults = read_images(block := paths[start : start + _BLOCK], shape, scale)
         for path, why in zip(block, faults, strict=True):
             if why:
-                alert(readable(f"{path} cannot be read ({why}), so it has no prediction."))
+                alert(printable_name(f"{path} cannot be read ({why}), so it has no prediction."))
         yield block, images, faults

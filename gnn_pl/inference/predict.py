@@ -19,17 +19,17 @@ from gnn_pl.core.files import require_other_file
 from gnn_pl.core.sparse_batch import as_batch, as_matrix
 from gnn_pl.data.io.arrays import holds_arrays
 from gnn_pl.data.io.cells import Cells, Header
-from gnn_pl.data.io.labels import Targets
+from gnn_pl.data.io.labels import TableTargets
 from gnn_pl.data.io.numbers import read_weights
-from gnn_pl.data.io.request import Request
-from gnn_pl.data.io.sample import with_progress
-from gnn_pl.data.io.spelling import Spelling, listed
+from gnn_pl.data.io.options import ReadOptions, as_list
+from gnn_pl.data.io.read_request import ReadRequest
+from gnn_pl.data.io.sampling import with_progress
 from gnn_pl.data.io.writing import write_table
 from gnn_pl.data.odd_values import require_real_targets
-from gnn_pl.data.preprocessing.compounds import REJECTED, Molecule
-from gnn_pl.data.preprocessing.doubts import Tally
 from gnn_pl.data.preprocessing.grouping import group_labels
-from gnn_pl.data.preprocessing.kinds import named_like_identifier
+from gnn_pl.data.preprocessing.kind_detection import named_like_identifier
+from gnn_pl.data.preprocessing.molecule_column import REJECTED, Molecule
+from gnn_pl.data.preprocessing.row_checks import DoubtCounter
 from gnn_pl.data.splits import together
 from gnn_pl.inference import arrays, pictures
 from gnn_pl.inference.labelled_predictions import Batch
@@ -80,14 +80,14 @@ def predict_file(
     write, path = partial(write_table, output, command="predict"), Path(source).expanduser()
     if (are_images := pictures.holds_images(source, model)) or holds_arrays(path):
         predictions = pictures.predictions if are_images else arrays.predictions
-        rows = write(predictions(asked, path, tally := Tally()))
+        rows = write(predictions(asked, path, tally := DoubtCounter()))
         _alert(tally, asked, path)
         return rows
-    settings = listed(keep), Spelling(**spelling)
+    settings = as_list(keep), ReadOptions(**spelling)
     try:
-        return write(_predictions(asked, source, *settings, Tally()))
+        return write(_predictions(asked, source, *settings, DoubtCounter()))
     except _WholeColumn as found:  # Rare, and only the last row could tell.
-        return write(_predictions(replace(asked), source, *settings, Tally(found.args[0])))
+        return write(_predictions(replace(asked), source, *settings, DoubtCounter(found.args[0])))
 
 
 class _WholeColumn(Exception):
@@ -128,8 +128,8 @@ def evaluate_file(
     1.0
     """
     model = as_trained_model(model)
-    path, tally, settings = Path(source).expanduser(), Tally(), Spelling(**spelling)
-    real = [*listed(settings.not_missing), *model.preprocessor.not_missing]
+    path, tally, settings = Path(source).expanduser(), DoubtCounter(), ReadOptions(**spelling)
+    real = [*as_list(settings.not_missing), *model.preprocessor.not_missing]
     if by is not None and (pictures.holds_images(source, model) or holds_arrays(path)):
         raise InputError(f"by names a column, and {source} is no table. Leave it out.")
     if pictures.holds_images(source, model):
@@ -159,14 +159,14 @@ def _for_evaluation(model: TrainedModel, by: str | None, **asked: Any) -> Predic
 def _labelled(
     model: TrainedModel,
     source: Path,
-    spelling: Spelling,
-    tally: Tally,
+    spelling: ReadOptions,
+    tally: DoubtCounter,
     not_missing: list[str],
     by: str | None,
 ) -> Iterator[Batch]:
     task, preprocessor, targets = model.task, model.preprocessor, list[np.ndarray]()
-    for block in _blocks(model, source, spelling, [*task.target_columns, *listed(by)]):
-        y, known = task.read(Targets([cells := preprocessor.informed(block)]))
+    for block in _blocks(model, source, spelling, [*task.target_columns, *as_list(by)]):
+        y, known = task.read(TableTargets([cells := preprocessor.with_training_formats(block)]))
         x, notes = preprocessor.from_cells(block, tally)
         if REJECTED in notes and preprocessor.rules.skips_rejected_molecules:
             known = known & ~notes[REJECTED]
@@ -191,7 +191,7 @@ def _labelled(
         require_real_targets(np.concatenate(targets), task, not_missing)
 
 
-def _alert(tally: Tally, decisions: Predictor, source: Path | str) -> None:
+def _alert(tally: DoubtCounter, decisions: Predictor, source: Path | str) -> None:
     for message in tally.messages(Path(source).name):
         alert(message)
     if shifts := decisions.drift.shifts():
@@ -221,7 +221,7 @@ def evaluate_data(
 
 
 def _blocks(
-    model: TrainedModel, source: Path | str, spelling: Spelling, others: Sequence[str]
+    model: TrainedModel, source: Path | str, spelling: ReadOptions, others: Sequence[str]
 ) -> Iterator[Cells]:
     needed = [*others, *model.preprocessor.needed]
     optional = [name for name in (model.preprocessor.weight, model.preprocessor.group) if name]
@@ -234,7 +234,7 @@ def _blocks(
     names, targets = model.preprocessor.unnamed, model.task.target_columns
     layouts = [names, [name for name in names if name not in targets]] if names else []
     unnamed = {len(layout): layout for layout in layouts}
-    request = Request(Path(source), needed, spelling, choose, unnamed, model.preprocessor.rules)
+    request = ReadRequest(Path(source), needed, spelling, choose, unnamed, model.preprocessor.rules)
     molecules = (c.name for c in model.preprocessor.columns if isinstance(c, Molecule))
     request = replace(request, molecule=next(molecules, request.molecule))
     return with_progress("Predicting", request, None)
@@ -247,7 +247,11 @@ def _identifiers(model: TrainedModel, header: Header) -> list[str]:
 
 
 def _predictions(
-    decisions: Predictor, source: Path | str, keep: list[str], spelling: Spelling, tally: Tally
+    decisions: Predictor,
+    source: Path | str,
+    keep: list[str],
+    spelling: ReadOptions,
+    tally: DoubtCounter,
 ) -> Iterator[pa.Table]:
     model, carried, marked = decisions.model, None, 0
     for cells in _blocks(model, source, spelling, keep):

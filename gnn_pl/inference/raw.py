@@ -10,12 +10,12 @@ from onnx import TensorProto, helper
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.data.io.cells import Cells
-from gnn_pl.data.io.spelling import FLAGS, GAPS, NUMERIC_GAPS
+from gnn_pl.data.io.options import FLAGS, NA_VALUES, NUMERIC_NA_VALUES
 from gnn_pl.data.preprocessing import scaling
 from gnn_pl.data.preprocessing.columns import Category, Column
-from gnn_pl.data.preprocessing.mended import without_mender
+from gnn_pl.data.preprocessing.mender_scaling import without_mender
+from gnn_pl.data.preprocessing.numeric_columns import CYCLES, MAX_Z_SCORE, Clock, Date, Flag, Number
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
-from gnn_pl.data.preprocessing.quantities import CYCLES, FARTHEST, Clock, Date, Flag, Number
 from gnn_pl.inference import raw_times
 from gnn_pl.inference.mender_graph import add_mender
 from gnn_pl.nn.onnx_graph import Graph
@@ -94,7 +94,7 @@ class RawColumns:
         def where_known(flags: str) -> str:
             return add("And", flags, add("Not", gap))
 
-        least, most, tiny = column.range.limits(column.room)
+        least, most, tiny = column.range.limits(column.max_distance)
         is_tiny = add("And", add("Less", values, tiny), add("Not", add("Equal", values, 0.0)))
         far = self.graph.any([add("Less", values, least), add("Greater", values, most), is_tiny])
         self.out_of_range += [] if isinstance(column, Flag) else [where_known(far)]
@@ -104,12 +104,12 @@ class RawColumns:
             marks.append(add("Where", gap, 0.0, sides))
             blank = self.graph.any([gap, low, high])
         standard = add("Div", add("Sub", values, float(column.mean)), float(column.scale))
-        return [add("Clip", add("Where", blank, 0.0, standard), -FARTHEST, FARTHEST), *marks]
+        return [add("Clip", add("Where", blank, 0.0, standard), -MAX_Z_SCORE, MAX_Z_SCORE), *marks]
 
     def _flag(self, column: Flag) -> list[str]:
         if column.name not in self.preprocessor.spellings:
             return self._number(column)
-        texts, values = self._spelt(column, [*FLAGS, *NUMERIC_GAPS])
+        texts, values = self._spelt(column, [*FLAGS, *NUMERIC_NA_VALUES])
         table, places = np.unique(column.encode(values).astype(float), axis=0, return_inverse=True)
         place = self.graph.place(
             self._input(column.name, TensorProto.STRING), texts, places.ravel()
@@ -130,15 +130,15 @@ class RawColumns:
         """ONNX cannot fold text as we do. So it gets the likely spellings, each one parsed."""
         labels = [*labels, *self.preprocessor.spellings.get(column.name, ())]
         labels += [f"{int(v)}{end}" for v in labels if v.isdecimal() for end in ("", ".0")]
-        texts = _spellings([*labels, *GAPS, *self.preprocessor.missing])
+        texts = _spellings([*labels, *NA_VALUES, *self.preprocessor.missing])
         if isinstance(column, Category) and column.name in self.preprocessor.verbatim:
             texts = _spellings(["", *labels, *self.preprocessor.missing], cases=False)
-        cells = self.preprocessor.informed(Cells.of({column.name: texts}))
+        cells = self.preprocessor.with_training_formats(Cells.of({column.name: texts}))
         return texts, column.parse(cells, column.name)
 
     def _text_and_gap(self, column: Column) -> tuple[str, str]:
         text = self._input(column.name, TensorProto.STRING)
-        gaps = _spellings([*GAPS, *NUMERIC_GAPS, "NaT", *self.preprocessor.missing])
+        gaps = _spellings([*NA_VALUES, *NUMERIC_NA_VALUES, "NaT", *self.preprocessor.missing])
         return text, self.graph.add("Equal", self.graph.place(text, gaps, [0] * len(gaps)), 0)
 
     def _date(self, column: Date) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from gnn_pl.core.files import ERROR, METRICS, MOLECULES, SPEC, atomic_write
-from gnn_pl.data.preprocessing.compounds import Molecule
+from gnn_pl.data.preprocessing.molecule_column import Molecule
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.formats.checkpoint import KEY, finished_in_version_1
 from gnn_pl.inference.checkpoint import CORRUPTION_ERRORS, read_checkpoint

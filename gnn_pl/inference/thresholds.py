@@ -13,7 +13,7 @@ from gnn_pl.core.errors import InputError, require, short_list, suggestion
 from gnn_pl.core.tasks import Task
 from gnn_pl.core.tasks.probabilities import ClassProbabilities, with_known_targets
 from gnn_pl.core.tasks.ranking import Weights
-from gnn_pl.data.io.spelling import FLAGS, are_flags, folded
+from gnn_pl.data.io.options import FLAGS, are_flags, normalize_label
 from gnn_pl.inference.held_out_summary import HeldOutSummary, PredictedRows, require_held_out
 from gnn_pl.inference.probability_histogram import ProbabilityHistogram
 
@@ -77,7 +77,7 @@ def positive_index(
     if held_out and held_out.positive is not None:
         return held_out.positive
     if len(names) == 2 and are_flags(names):
-        return int(FLAGS[folded(names[1])])
+        return int(FLAGS[normalize_label(names[1])])
     if len(names) == 2 and held_out:
         members, others = held_out.counts[0][1].rows
         return int(members <= others)
@@ -88,7 +88,7 @@ def class_index(classes: Sequence[str], asked: object) -> int:
     """Find the place of the class that `positive` names, whatever its letter case."""
     names, name = list(classes), str(asked)
     if name not in names:
-        names, name = list(map(folded, names)), folded(name)
+        names, name = list(map(normalize_label, names)), normalize_label(name)
     if name not in names:
         hint = suggestion(str(asked), classes)
         raise InputError(f'positive="{asked}" is not one of the classes. {hint}')

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from gnn_pl.core.structure import Structure
 from gnn_pl.data.module import DataModule
-from gnn_pl.data.preprocessing.compounds import Molecule
+from gnn_pl.data.preprocessing.molecule_column import Molecule
 
 _LEAST_USES, _LEAST_LIFT = 20, 1.5
 
@@ -78,9 +78,9 @@ def drawings(data: DataModule, names: list[str]) -> dict[str, str]:
                 patterns |= zip(own, column.patterns, strict=True)
     if not patterns:
         return {}
-    from gnn_pl.data.preprocessing.substructures import drawing
+    from gnn_pl.data.preprocessing.substructures import draw_svg
 
-    drawn = {name: drawing(patterns[name]) for name in names if patterns.get(name)}
+    drawn = {name: draw_svg(patterns[name]) for name in names if patterns.get(name)}
     start = "data:image/svg+xml;base64,"
     return {
         name: start + base64.b64encode(svg.encode()).decode() for name, svg in drawn.items() if svg

@@ -8,8 +8,8 @@ import numpy as np
 from gnn_pl.core.errors import InputError, short_list
 from gnn_pl.core.structure import Structure
 from gnn_pl.data.module import DataModule
-from gnn_pl.data.preprocessing.mended import mender_input
-from gnn_pl.data.preprocessing.quantities import Number
+from gnn_pl.data.preprocessing.mender_scaling import mender_input
+from gnn_pl.data.preprocessing.numeric_columns import Number
 from gnn_pl.mending.fitting import MOST_FITTED
 from gnn_pl.mending.mender import Mender
 

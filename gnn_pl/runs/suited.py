@@ -6,7 +6,7 @@ import numpy as np
 from torch import nn
 
 from gnn_pl.data.module import DataModule
-from gnn_pl.data.preprocessing.columns import MOST_DENSE_LEVELS
+from gnn_pl.data.preprocessing.columns import MAX_DENSE_LEVELS
 from gnn_pl.methods.additive.network import AdditiveNetwork
 from gnn_pl.methods.bsnn.network import BSNN
 from gnn_pl.methods.bundles.network import BundleNetwork
@@ -32,7 +32,7 @@ def is_table(data: DataModule) -> bool:
     if not data.is_sparse:
         return len(inputs) <= _MOST_CURVED
     sizes = np.bincount(inputs.owners())  # Only a category's many levels can make it sparse.
-    return bool(inputs.columns) and sizes[sizes <= MOST_DENSE_LEVELS].sum() <= _MOST_CURVED
+    return bool(inputs.columns) and sizes[sizes <= MAX_DENSE_LEVELS].sum() <= _MOST_CURVED
 
 
 def suited_ensemble(network: NetworkFactory, data: DataModule) -> int:

@@ -9,8 +9,8 @@ import pytest
 
 from gnn_pl import MLP, DataWarning, InputError, Rows, Run, TableData
 from gnn_pl.data.io.files import read_table
-from gnn_pl.data.io.request import Request
-from gnn_pl.data.preprocessing.doubts import Tally
+from gnn_pl.data.io.read_request import ReadRequest
+from gnn_pl.data.preprocessing.row_checks import DoubtCounter
 from gnn_pl.data.splits import in_fold, set_aside
 from gnn_pl.formats.rules import Rules
 from tests.helpers import table, table_data, write_csv
@@ -129,7 +129,10 @@ def test_real_tables_draw_few_warnings(real_data):
     for path in sorted(Path(real_data("tables"), "tables").glob("*_train.csv")):
         (data := TableData(path=path, target="target")).setup()
         assert not any("identifiers" in how for how in data.column_notes())
-        new, tally = read_table(Request(Path(str(path).replace("_train.", "_test.")))), Tally()
+        new, tally = (
+            read_table(ReadRequest(Path(str(path).replace("_train.", "_test.")))),
+            DoubtCounter(),
+        )
         marked += list(data.preprocessor.from_cells(new, tally)[1]["warning"] != "")
         found += data.warnings + tally.messages(path.name)
     assert len(found) <= 1, found

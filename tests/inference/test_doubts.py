@@ -9,8 +9,8 @@ import pytest
 from rdkit.Chem import Descriptors
 
 from gnn_pl import MLP, ArrayData, DataWarning, Run, TableData, load_model, predict_file
-from gnn_pl.data.preprocessing import molecules
-from gnn_pl.data.preprocessing.quantities import Number
+from gnn_pl.data.preprocessing import descriptors as molecules
+from gnn_pl.data.preprocessing.numeric_columns import Number
 from tests.helpers import RELEASE
 
 
@@ -82,7 +82,7 @@ def test_each_change_is_named_once_and_marks_its_rows(
     (message,), column = predicted(model, frame)
     assert f'of 100 rows of new.csv, "{name}" has' in message and what in message
     assert share <= column.str.startswith(name).mean() <= 1.5 * share
-    monkeypatch.setattr("gnn_pl.data.io.request._BLOCK_ROWS", 7)
+    monkeypatch.setattr("gnn_pl.data.io.read_request._BLOCK_ROWS", 7)
     assert predicted(model, frame)[1].equals(column)
     with pytest.warns(DataWarning, match=f'"{name}" has'):
         model.predict(frame)

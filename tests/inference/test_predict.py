@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from gnn_pl import BP, BSNN, PSA, InputError, Run, evaluate_file, load_model, predict_file
-from gnn_pl.data.io import request
+from gnn_pl.data.io import read_request as request
 from tests.helpers import FIXTURES, clinic, read_csv, table_data, write_csv
 
 

@@ -16,12 +16,12 @@ from gnn_pl.data.io.arrays import read_npz, read_svmlight, svmlight_columns
 from gnn_pl.data.own import OwnData
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.data.preprocessing.scaling import (
-    MOST_MADE_DENSE,
+    MAX_DENSIFIED,
     CountScaling,
     SparseScaling,
     are_counts,
 )
-from gnn_pl.data.preprocessing.targets import kind_of_array
+from gnn_pl.data.preprocessing.task_detection import kind_of_array
 from gnn_pl.data.rows import Rows
 
 log = logging.getLogger(__name__)
@@ -121,7 +121,7 @@ class ArrayData(OwnData):
                 rows, x=sparse.csr_array(rows.x), inputs=Inputs(rows.inputs.names, "counts")
             )
         # Searches see only whether a sparse value is there, and a measurement's size matters.
-        if sparse.issparse(rows.x) and math.prod(rows.x.shape) <= MOST_MADE_DENSE:
+        if sparse.issparse(rows.x) and math.prod(rows.x.shape) <= MAX_DENSIFIED:
             return replace(rows, x=rows.x.toarray(), inputs=Inputs(rows.inputs.names))
         return rows
 

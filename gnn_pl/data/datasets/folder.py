@@ -12,14 +12,14 @@ import psutil
 from gnn_pl.core.errors import InputError, require, require_count, short_list
 from gnn_pl.data.copies import hashes
 from gnn_pl.data.images import ImageData, image_rows
-from gnn_pl.data.preprocessing.pictures import (
+from gnn_pl.data.preprocessing.image_files import (
     class_number,
     class_of,
     find_images,
-    own_size,
+    image_size,
     pixel_range,
+    printable_name,
     read_images,
-    readable,
 )
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.data.rows import Rows
@@ -100,9 +100,9 @@ class ImageFolder(ImageData):
         if parts[1:] and self.rules.shares_pixel_scale:
             self._pixel_range = self._pixel_range or pixel_range(list(parts[1]))
         images, faults = read_images(paths, shape, self._pixel_range)
-        self._files = np.array([readable(str(path)) for path in paths], object)
+        self._files = np.array([printable_name(str(path)) for path in paths], object)
         self._damaged = [
-            readable(f"{p} ({why})") for p, why in zip(paths, faults, strict=True) if why
+            printable_name(f"{p} ({why})") for p, why in zip(paths, faults, strict=True) if why
         ]
         good, trains = np.array(faults) == "", np.arange(len(paths)) < len(parts[0])
         if not (good & trains).any() or (len(parts) > 1 and not (good & ~trains).any()):
@@ -144,7 +144,7 @@ class ImageFolder(ImageData):
     def _size(self, paths: list[Path]) -> tuple[int, int]:
         if self.size:
             return self.size, self.size
-        sizes = Counter(filter(None, map(own_size, paths[:: -(-len(paths) // 50)])))
+        sizes = Counter(filter(None, map(image_size, paths[:: -(-len(paths) // 50)])))
         height, width = max(sizes, key=sizes.__getitem__, default=(_USUAL, _USUAL))
         return (height, width) if height * width <= _MOST_KEPT else (_USUAL, _USUAL)
 

@@ -21,28 +21,28 @@ from gnn_pl.data.datasets.table_roles import (
     scaffold_numbers,
     time_column,
 )
-from gnn_pl.data.io.cells import Cells, appended, is_text
-from gnn_pl.data.io.chemical import chemical_format
+from gnn_pl.data.io.cells import Cells, append_rows, is_text
 from gnn_pl.data.io.files import read_table
-from gnn_pl.data.io.labels import Targets
+from gnn_pl.data.io.labels import TableTargets
+from gnn_pl.data.io.molecule_files import chemical_format
 from gnn_pl.data.io.numbers import plain_numbers, read_weights
-from gnn_pl.data.io.request import Request
-from gnn_pl.data.io.sample import read_sample, with_progress
-from gnn_pl.data.io.spelling import Spelling, listed
+from gnn_pl.data.io.options import ReadOptions, as_list
+from gnn_pl.data.io.read_request import ReadRequest
+from gnn_pl.data.io.sampling import read_sample, with_progress
 from gnn_pl.data.preprocessing.columns import COLUMNS, Category, Column
-from gnn_pl.data.preprocessing.compounds import Molecule
-from gnn_pl.data.preprocessing.counts import EnglishWords, Words
-from gnn_pl.data.preprocessing.doubts import Tally
 from gnn_pl.data.preprocessing.grouping import group_labels
-from gnn_pl.data.preprocessing.kinds import (
+from gnn_pl.data.preprocessing.kind_detection import (
     could_be_groups,
     is_identifier,
     kind_of,
     named_like_identifier,
 )
+from gnn_pl.data.preprocessing.molecule_column import Molecule
+from gnn_pl.data.preprocessing.numeric_columns import Date, Number
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
-from gnn_pl.data.preprocessing.quantities import Date, Number
-from gnn_pl.data.preprocessing.targets import kind_of_columns
+from gnn_pl.data.preprocessing.row_checks import DoubtCounter
+from gnn_pl.data.preprocessing.task_detection import kind_of_columns
+from gnn_pl.data.preprocessing.text_column import EnglishWords, Words
 from gnn_pl.data.rows import Rows
 from gnn_pl.data.splits import in_periods, latest
 from gnn_pl.data.spool import Spool
@@ -58,7 +58,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(kw_only=True, eq=False)
-class TableData(Spelling, ColumnData):
+class TableData(ReadOptions, ColumnData):
     """Your own table, from a CSV, TSV, Parquet, Excel, ARFF, SD or SMILES file.
 
     Args:
@@ -127,14 +127,14 @@ class TableData(Spelling, ColumnData):
 
     def __post_init__(self) -> None:
         ColumnData.__post_init__(self)
-        Spelling.__post_init__(self)
+        ReadOptions.__post_init__(self)
         require(isinstance(self.path, Path | str), "path", self.path, "a table's file")
         for name in ("test_path", "unlabelled_path"):
             require(
                 isinstance(vars(self)[name], Path | str | None), name, vars(self)[name], "a file"
             )
         for name in ("group", "weight", "time"):
-            require(len(listed(vars(self)[name])) < 2, name, vars(self)[name], "one column")
+            require(len(as_list(vars(self)[name])) < 2, name, vars(self)[name], "one column")
         require_choice("split", self.split, ("random", "time", "scaffold"))
         require(self.time is None or self.split == "time", "split", self.split, "time, with time")
         rule = f"null, with split={self.split}"
@@ -167,31 +167,31 @@ class TableData(Spelling, ColumnData):
         if targets:
             numeric = [name for name, kind in kinds.items() if kind is Number]
             kind = TASKS[self.task or kind_of_columns(parts[0], targets, numeric)]
-            task = kind.for_table(Targets(parts), tuple(targets))
+            task = kind.for_table(TableTargets(parts), tuple(targets))
             if not task.outputs:
                 raise InputError(f"{first.header.source} has no row with a target.")
             if total and not task.has_classes:  # Every rare value would flood the test rows.
                 first = parts[0] = first.where(drawn)
         if self.unlabelled_path:
             more = read_table(replace(self._request(self.unlabelled_path), names=list(kinds)))
-            first = parts[0] = appended(first, more, list(kinds))
+            first = parts[0] = append_rows(first, more, list(kinds))
         self._keeps_unlabelled = not total and self.rules.keeps_unlabelled_rows
         rows = [self._rows(first, kinds, task, trains=True)]
-        parts[1:] = [replace(cells, units=first.known.units) for cells in parts[1:]]
+        parts[1:] = [replace(cells, units=first.file.units) for cells in parts[1:]]
         rows += [self._rows(cells, kinds, task, trains=False) for cells in parts[1:]]
         self._sample, self._total = first if total else None, total
         if self.split == "time":
             ignored = {n: kind_of(first, n) for n, role in roles.items() if role == "ignore"}
-            name = time_column(first, self.time and listed(self.time)[0], kinds | ignored)
+            name = time_column(first, self.time and as_list(self.time)[0], kinds | ignored)
             log.info('The rows that are latest in "%s" are held out.', name)
             self._time = name, kind_of(first, name)
             needed = np.isin(np.arange(len(first)), rows[0].x.index)
             self._lines, self._times = first.lines, read_times(first, *self._time, needed)
         self._names = tuple(first.columns)
-        named = (parts[-1].header.get(name) for name in (*listed(self.group), *self._ids))
+        named = (parts[-1].header.get(name) for name in (*as_list(self.group), *self._ids))
         self._identifiers = parts[-1].lines, {name: parts[-1][name] for name in named if name}
         self._test = (parts[1], rows[1].x) if parts[1:] else None
-        self._group, self._column_warnings = next(iter(listed(self.group)), None), []
+        self._group, self._column_warnings = next(iter(as_list(self.group)), None), []
         if self.split == "scaffold":
             rows[0] = replace(rows[0], groups=scaffold_numbers(rows[0].x))
         elif self._group is not None:
@@ -212,7 +212,7 @@ class TableData(Spelling, ColumnData):
         if self.split == "time":
             log.info(self.split_summary())
         if self._test:  # A file of test rows may be spelt otherwise, as new rows may.
-            (cells, parsed), tally, self._test = self._test, Tally(), None
+            (cells, parsed), tally, self._test = self._test, DoubtCounter(), None
             doubts = (
                 (column.name, doubt)
                 for column in self.preprocessor.columns
@@ -301,18 +301,20 @@ class TableData(Spelling, ColumnData):
     def _times_of(self, rows: Rows) -> np.ndarray:
         return np.asarray(self._times[np.searchsorted(self._lines, np.asarray(rows.lines))])
 
-    def _request(self, path: Any) -> Request:
-        spelling = Spelling(**{field.name: getattr(self, field.name) for field in fields(Spelling)})
-        request = Request(Path(path), listed(self.target), spelling, rules=self.rules)
+    def _request(self, path: Any) -> ReadRequest:
+        spelling = ReadOptions(
+            **{field.name: getattr(self, field.name) for field in fields(ReadOptions)}
+        )
+        request = ReadRequest(Path(path), as_list(self.target), spelling, rules=self.rules)
         return replace(request, molecule=next(iter(self._smiles()), request.molecule))
 
     def _smiles(self) -> list[str]:
-        return listed(self.smiles) or ["smiles"] * bool(chemical_format(Path(self.path or "")))
+        return as_list(self.smiles) or ["smiles"] * bool(chemical_format(Path(self.path or "")))
 
     def _rest(self, sample: Cells, train: Rows) -> Iterator[Rows]:
         """The file's other rows, but for those of a held-out group or time, and held-out copies."""
         kinds = {name: kind for name, (kind, _) in train.x.columns.items()}
-        groups, held_out = listed(self._group), set[str]()
+        groups, held_out = as_list(self._group), set[str]()
         guarded = self.rules.keeps_copies_together and self.split != "time"
         sampled = [(self.identity(rows), np.ones(len(rows), bool)) for rows in self._sampled]
         sampled[0][1][np.isin(self._sampled[0].x.index, train.x.index)] = False
@@ -322,8 +324,8 @@ class TableData(Spelling, ColumnData):
             held_out = {*sample.labels(name)} - {*sample.labels(name)[train.x.index], ""}
         request = replace(self._request(self.path), quiet=True, choose=lambda header: header.names)
         for block in with_progress("Encoding", request, self._total):
-            block = replace(block, usual=self._usual, units=self._units)
-            y, kept = train.task.read(Targets([block]))
+            block = replace(block, training_formats=self._usual, units=self._units)
+            y, kept = train.task.read(TableTargets([block]))
             kept &= ~np.isin(block.lines, sample.lines)
             for name in groups:
                 kept &= [label not in held_out for label in block.labels(name)]
@@ -338,38 +340,38 @@ class TableData(Spelling, ColumnData):
 
     def _weighted(self, rows: Rows, cells: Cells, kept: np.ndarray) -> Rows:
         """The rows that are `kept`, but for those that count for nothing."""
-        if (weights := read_weights(cells, next(iter(listed(self.weight)), None), kept)) is None:
+        if (weights := read_weights(cells, next(iter(as_list(self.weight)), None), kept)) is None:
             return rows.take(kept)
         return replace(rows, weights=weights).take(kept & (weights > 0))
 
     def fit_preprocessor(self, train: Rows) -> Preprocessor:
         return replace(
             super().fit_preprocessor(train),
-            identifiers=(*listed(self.group), *self._ids),
+            identifiers=(*as_list(self.group), *self._ids),
             group=self._group,
-            missing=listed(self.missing),
-            verbatim=listed(self.verbatim),
-            weight=next(iter(listed(self.weight)), None),
+            missing=as_list(self.missing),
+            verbatim=as_list(self.verbatim),
+            weight=next(iter(as_list(self.weight)), None),
             unnamed=self._names if self.header is False else (),
         )
 
     def column_notes(self) -> dict[str, list[str]]:
         left_out = {
             "Left out as identifiers (or see data.text, data.smiles, data.categorical)": self._ids,
-            "Ignored": listed(self.ignore),
-            "Read as the rows' weights": listed(self.weight),
+            "Ignored": as_list(self.ignore),
+            "Read as the rows' weights": as_list(self.weight),
         }
         return super().column_notes() | {how: names for how, names in left_out.items() if names}
 
     def _roles(self, cells: Cells) -> dict[str, str]:
         roles: dict[str, str] = {}
-        for name in listed(self.verbatim):
+        for name in as_list(self.verbatim):
             cells.header.find(name, "data.verbatim")
         named = {role: getattr(self, role) for role in ("target", *_FORCED, "ignore", "weight")}
         named["smiles"] = self._smiles() if self.rules.detects_molecule_files else self.smiles
         named |= {f"kinds.{kind}": names for kind, names in (self.kinds or {}).items()}
         for role, names in (named | {"group": self.group}).items():
-            for asked in listed(names):
+            for asked in as_list(names):
                 name = cells.find(asked, f"data.{role}")
                 first = roles.setdefault(name, role)
                 # A molecule that is in several rows makes a group, and is still an input.
@@ -403,7 +405,7 @@ class TableData(Spelling, ColumnData):
     def _rows(self, cells: Cells, kinds: dict[str, type[Column]], task: Task, trains: bool) -> Rows:
         y, known = np.zeros((len(cells), 0)), np.ones(len(cells), bool)
         if task.outputs:
-            y, known = task.read(Targets([cells]))
+            y, known = task.read(TableTargets([cells]))
         if not known.any():
             raise InputError(f"{cells.header.source} has no row with a target.")
         if not known.all():
@@ -435,7 +437,7 @@ class TableData(Spelling, ColumnData):
             self.unlabelled = rows.take(~known)
         if not self.rules.filters_and_weights_all_splits:
             return self._weighted(rows, cells, known) if trains else rows.take(known)
-        if self.weight is not None and not cells.header.get(weight := listed(self.weight)[0]):
+        if self.weight is not None and not cells.header.get(weight := as_list(self.weight)[0]):
             log.warning('%s has no "%s", so each row counts once.', cells.header.source, weight)
         molecules = [values.empty for kind, values in columns.values() if kind is Molecule]
         if rejected := np.count_nonzero(known & np.any(molecules, axis=0)):

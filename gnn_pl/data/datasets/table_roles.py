@@ -10,9 +10,9 @@ from gnn_pl.data.columnar import Parsed
 from gnn_pl.data.io.cells import Cells
 from gnn_pl.data.io.numbers import read_numbers
 from gnn_pl.data.preprocessing.columns import Column
-from gnn_pl.data.preprocessing.compounds import Molecule
-from gnn_pl.data.preprocessing.kinds import kind_of, named_like_identifier
-from gnn_pl.data.preprocessing.quantities import Date, Number
+from gnn_pl.data.preprocessing.kind_detection import kind_of, named_like_identifier
+from gnn_pl.data.preprocessing.molecule_column import Molecule
+from gnn_pl.data.preprocessing.numeric_columns import Date, Number
 
 _FEWEST_GROUPS = 20
 
@@ -46,7 +46,7 @@ def scaffold_numbers(x: Parsed) -> np.ndarray:
     name = next((name for name, (kind, _) in x.columns.items() if kind is Molecule), None)
     if name is None:
         raise InputError("data.split=scaffold needs molecules. Name their column in data.smiles.")
-    from gnn_pl.data.preprocessing.molecules import scaffolds
+    from gnn_pl.data.preprocessing.descriptors import scaffolds
 
     molecules = x.values(name)
     return np.unique(scaffolds(molecules.records, molecules.rules), return_inverse=True)[1]
@@ -69,12 +69,14 @@ def time_column(cells: Cells, asked: str | None, kinds: Mapping[str, type[Column
     if kind is Number:
         years, months = np.modf(read_numbers(cells, name))
         if ((months >= 1) & (months <= 12) & (abs(years - 0.2) < 0.01)).all():
-            raise cells.refusal(name, 0, "which seems to be month.year. Write it as 2020-01-01.")
+            raise cells.cell_error(name, 0, "which seems to be month.year. Write it as 2020-01-01.")
     return name
 
 
 def read_times(cells: Cells, name: str, kind: type[Column], needed: np.ndarray) -> np.ndarray:
     times = np.asarray(kind.parse(cells, name))
     if (bad := needed & np.isnan(times)).any():
-        raise cells.refusal(name, bad.argmax(), "and data.split=time needs every row's. Mend it.")
+        raise cells.cell_error(
+            name, bad.argmax(), "and data.split=time needs every row's. Mend it."
+        )
     return times

@@ -15,10 +15,10 @@ from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.tasks import Task
 from gnn_pl.data.datasets.download import download_members
 from gnn_pl.data.module import DataModule
-from gnn_pl.data.preprocessing.counted import LEAST_ROWS, Counted, count_english_words
-from gnn_pl.data.preprocessing.counts import MOST_EXTRA, MOST_WORDS, EnglishWords
+from gnn_pl.data.preprocessing.count_matrix import MIN_TERM_ROWS, CountMatrix, count_english_words
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.data.preprocessing.scaling import CountScaling
+from gnn_pl.data.preprocessing.text_column import MAX_EXTRA_TERMS, MAX_WORDS, EnglishWords
 from gnn_pl.data.rows import Rows
 
 MIRROR = "https://s3.amazonaws.com/fast-ai-nlp/"
@@ -77,7 +77,7 @@ class TextData(DataModule):
         return max(self.epochs, min(400 // self.steps_per_epoch, 100) if self.labels else 0)
 
     def _extra(self) -> int:
-        usual = MOST_EXTRA * (self.words >= MOST_WORDS and self.rules.counts_word_pairs)
+        usual = MAX_EXTRA_TERMS * (self.words >= MAX_WORDS and self.rules.counts_word_pairs)
         return usual if self.extra is None else self.extra
 
     def read(self) -> tuple[Rows, Rows]:
@@ -85,7 +85,7 @@ class TextData(DataModule):
         download_members(folder, FILES, url, CHECKSUMS[self.name], optional=["classes.txt"])
         labels: dict[str, list[int]] = {name: [] for name in FILES}
         documents = chain(*(self._documents(folder / name, labels[name]) for name in FILES))
-        counted = count_english_words(documents, LEAST_ROWS * bool(self._extra()))
+        counted = count_english_words(documents, MIN_TERM_ROWS * bool(self._extra()))
         y = np.concatenate(list(labels.values())) - 1
         inputs = Inputs(tuple(counted.names), "words")
         rows = Rows(counted.x, y, inputs, Task("classes", _class_names(folder, y)))
@@ -99,7 +99,7 @@ class TextData(DataModule):
     def fit_inputs(self, train: Rows) -> Callable[[Rows], Rows]:
         seen = train.without_copies()
         seen = seen.joined(self.unlabelled) if self.unlabelled else seen
-        counted = Counted(seen.x, seen.inputs.names)
+        counted = CountMatrix(seen.x, seen.inputs.names)
         words = tuple(counted.vocabulary(self.words, self._extra(), self.rules))
         if not words:
             raise InputError(
@@ -107,7 +107,9 @@ class TextData(DataModule):
                 "only stop words. Check that the text follows the class number on each line."
             )
         return lambda rows: replace(
-            rows, x=Counted(rows.x, rows.inputs.names).only(words), inputs=Inputs(words, "words")
+            rows,
+            x=CountMatrix(rows.x, rows.inputs.names).only(words),
+            inputs=Inputs(words, "words"),
         )
 
     def fit_preprocessor(self, train: Rows) -> Preprocessor:

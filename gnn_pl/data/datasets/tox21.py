@@ -22,11 +22,11 @@ from gnn_pl.core.tasks import Task
 from gnn_pl.data.copies import RowIdentity
 from gnn_pl.data.datasets.download import download
 from gnn_pl.data.module import DataModule
-from gnn_pl.data.preprocessing.compounds import Molecule
-from gnn_pl.data.preprocessing.counted import Counted
+from gnn_pl.data.preprocessing.count_matrix import CountMatrix
+from gnn_pl.data.preprocessing.molecule_column import Molecule
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.data.preprocessing.scaling import StandardScaling, signed_log
-from gnn_pl.data.preprocessing.similarity import Described
+from gnn_pl.data.preprocessing.similarity import MoleculeFeatures
 from gnn_pl.data.rows import Rows
 
 MIRRORS = ("http://bioinf.jku.at/research/DeepTox/",)
@@ -66,12 +66,12 @@ class Tox21Data(DataModule):
 
     def fit_inputs(self, train: Rows) -> Callable[[Rows], Rows]:
         """Keep descriptors and common fragments, and fill gaps with the training rows' mean."""
-        counted = Counted(train.x, train.inputs.names)
+        counted = CountMatrix(train.x, train.inputs.names)
         kept = tuple(counted.descriptors_and_common_fragments(self.min_share, self.rules))
         filler = SimpleImputer(keep_empty_features=True).fit(counted.dense(kept))
 
         def filled(rows: Rows) -> Rows:
-            x = filler.transform(Counted(rows.x, rows.inputs.names).dense(kept))
+            x = filler.transform(CountMatrix(rows.x, rows.inputs.names).dense(kept))
             return replace(rows, x=x, inputs=Inputs(kept))
 
         return filled
@@ -126,16 +126,16 @@ class Tox21(Tox21Data):
         features = list(filled(train.take(slice(1))).inputs.names)
         self._molecule = Molecule("smiles", features, torch.zeros(0), torch.zeros(0))
         if self.rules.names_fragments:
-            described = Described(
+            described = MoleculeFeatures(
                 train.x, train.inputs.names, self._records[train.lines], self.rules
             )
-            self._molecule.meet(described, len(train))
+            self._molecule.fit_fragments(described, len(train))
         inputs = Inputs(self._molecule.labels or tuple(features))
         return lambda rows: replace(filled(rows), inputs=inputs)
 
     def identity(self, rows: Rows) -> RowIdentity:
         return RowIdentity(
-            [Described(rows.x, rows.inputs.names, self._records[rows.lines])], rows.y
+            [MoleculeFeatures(rows.x, rows.inputs.names, self._records[rows.lines])], rows.y
         )
 
     def fit_preprocessor(self, train: Rows) -> Preprocessor:
@@ -149,7 +149,7 @@ class Tox21(Tox21Data):
 
     def read(self) -> tuple[Rows, Rows]:
         require_extra("chem", "rdkit")
-        from gnn_pl.data.preprocessing.molecules import describe_molecules
+        from gnn_pl.data.preprocessing.descriptors import describe_molecules
 
         table, structures = self.file("tox21_compoundData.csv"), self.file("tox21.sdf.gz")
         columns = read_columns(table, ("set", *ASSAYS))

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gnn_pl.core.errors import InputError, suggestion
-from gnn_pl.data.io.spelling import GAPS, Spelling, folded, folded_name, listed
+from gnn_pl.data.io.options import NA_VALUES, ReadOptions, as_list, normalize_label, normalize_name
 from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 _ROWS_SEARCHED, _COLUMNS_SEARCHED = 100_000, 50
@@ -30,13 +30,13 @@ class Header:
     def _alike(self) -> dict[str, list[str]]:
         alike = defaultdict(list)
         for name in self.names:
-            alike[folded_name(name)].append(name)
+            alike[normalize_name(name)].append(name)
         return alike
 
     def get(self, name: str) -> str | None:
         if name in self.names:
             return name
-        found = self._alike.get(folded_name(name), [])
+        found = self._alike.get(normalize_name(name), [])
         return found[0] if len(found) == 1 else None
 
     def find(self, name: str, setting: str | None = None) -> str:
@@ -49,22 +49,22 @@ class Header:
 
 
 @dataclass(eq=False)
-class Known:
+class FileState:
     """What all blocks of one file share, so that none is read differently from the others.
 
     Args:
         rules: The rules by which the file is read.
         blocks: Reads the file again, if it comes in blocks.
-        settled: The decimal mark or order of dates that the file has shown for each column.
+        formats: The decimal mark or order of dates that the file has shown for each column.
         units: The unit or the currency that the file has shown for each column.
-        found: Whatever else a look at the whole file has shown, so that it is done once.
+        cache: Whatever else a look at the whole file has shown, so that it is done once.
     """
 
     rules: Rules = CURRENT_RULES
     blocks: Callable[[], Iterable["Cells"]] | None = None
-    settled: dict[str, Any] = field(default_factory=dict)
+    formats: dict[str, Any] = field(default_factory=dict)
     units: dict[str, str] = field(default_factory=dict)
-    found: dict[Any, Any] = field(default_factory=dict)
+    cache: dict[Any, Any] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -73,16 +73,16 @@ class Cells:
     Args:
         columns: Arrow arrays. Those of a CSV file hold text.
         lines: Each row's number in its file, for messages.
-        usual: The decimal mark or order of dates that each column had in the training file.
+        training_formats: The decimal mark or date order of each column in the training file.
         units: The unit that each column had there, or `None` if this is the training file.
     """
 
     header: Header
     columns: dict[str, Any]
     lines: np.ndarray
-    spelling: Spelling = field(default_factory=Spelling)
-    known: Known = field(default_factory=Known)
-    usual: Mapping[str, Any] = field(default_factory=dict)
+    options: ReadOptions = field(default_factory=ReadOptions)
+    file: FileState = field(default_factory=FileState)
+    training_formats: Mapping[str, Any] = field(default_factory=dict)
     units: Mapping[str, str] | None = None
 
     def __post_init__(self) -> None:
@@ -123,11 +123,11 @@ class Cells:
         return bool(pa.types.is_dictionary(self.columns[self.header.find(name)].type))
 
     def is_verbatim(self, name: str) -> bool:
-        return self.header.find(name) in map(self.header.get, listed(self.spelling.verbatim))
+        return self.header.find(name) in map(self.header.get, as_list(self.options.verbatim))
 
     def folding(self, name: str) -> Callable[[str], str]:
         """Labels of this column are the same if this makes them so."""
-        return str if self.is_verbatim(name) else folded
+        return str if self.is_verbatim(name) else normalize_label
 
     def take(self, rows: slice) -> "Cells":
         columns = {name: column[rows] for name, column in self.columns.items()}
@@ -139,9 +139,9 @@ class Cells:
 
     def all_blocks(self) -> Iterable["Cells"]:
         """The whole file that these cells are a block of."""
-        if self.known.blocks is None:
+        if self.file.blocks is None:
             return [self]
-        return (replace(block, spelling=self.spelling) for block in self.known.blocks())
+        return (replace(block, options=self.options) for block in self.file.blocks())
 
     def find(self, name: str, setting: str) -> str:
         """The column that a setting names. If there is none, say where that name is instead."""
@@ -150,7 +150,7 @@ class Cells:
         top = self.take(slice(_ROWS_SEARCHED))
         for place, column in enumerate(list(self.columns)[:_COLUMNS_SEARCHED]):
             labels = top.labels(column) if is_text(top[column]) else np.array([])
-            if count := np.count_nonzero(labels == folded(name)):
+            if count := np.count_nonzero(labels == normalize_label(name)):
                 start = f'{setting}="{name}" is not a column of {self.header.source}, but'
                 if place == 0 and count == 1:
                     raise InputError(
@@ -175,10 +175,10 @@ class Cells:
                 f'Column "{name}" of {self.header.source} holds {self[name].type}, which is not '
                 "numbers, text or dates. Add it to data.ignore."
             ) from error
-        if gaps and self.known.rules.reads_unicode_digits and _has_other_digits(text):
+        if gaps and self.file.rules.reads_unicode_digits and _has_other_digits(text):
             text = pa.array([cell and ascii_digits(cell) for cell in text.to_pylist()], pa.string())
-        given = [gap.lower() + end for gap in listed(self.spelling.missing) for end in ("", ".0")]
-        gaps = ["", *given] if self.is_verbatim(name) else [*GAPS, *gaps, *given]
+        given = [gap.lower() + end for gap in as_list(self.options.missing) for end in ("", ".0")]
+        gaps = ["", *given] if self.is_verbatim(name) else [*NA_VALUES, *gaps, *given]
         return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(gaps)), None, text)
 
     def distinct(self, name: str, gaps: Sequence[str] = ()) -> tuple[list[str], np.ndarray]:
@@ -213,7 +213,7 @@ class Cells:
         values, places = self.distinct(name)
         return np.array([*map(self.folding(name), values), ""], object)[places]
 
-    def refusal(self, name: str, row: int | np.integer, why: str) -> InputError:
+    def cell_error(self, name: str, row: int | np.integer, why: str) -> InputError:
         value = str(self[name][int(row)].as_py())[:40]
         return InputError(
             f'Column "{name}" of {self.header.source} holds {value!r} in row {self.lines[row]}, '
@@ -257,7 +257,7 @@ def joined(blocks: Sequence[Cells]) -> Cells:
     return replace(blocks[0], columns=columns, lines=np.concatenate([b.lines for b in blocks]))
 
 
-def appended(first: Cells, second: Cells, needed: Sequence[str]) -> Cells:
+def append_rows(first: Cells, second: Cells, needed: Sequence[str]) -> Cells:
     """With the `needed` columns of the second table's rows beneath, and gaps in the others."""
     columns, needed_set = {}, set(needed)
     for name in first.columns:

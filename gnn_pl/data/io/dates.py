@@ -9,7 +9,7 @@ from dateutil import parser
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.data.io.cells import Cells, is_text
-from gnn_pl.data.io.spelling import NUMERIC_GAPS
+from gnn_pl.data.io.options import NUMERIC_NA_VALUES
 from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 _MONTH = f"({'|'.join(name for names in parser.parserinfo.MONTHS for name in names)})\\.?"
@@ -62,17 +62,17 @@ def read_dates(cells: Cells, name: str) -> np.ndarray:
     if is_text(column):
         try:
             column[:100].cast(pa.timestamp("us"))  # Arrow is slow to fail on a long column.
-            texts, places = cells.distinct(name, NUMERIC_GAPS)
+            texts, places = cells.distinct(name, NUMERIC_NA_VALUES)
             return np.r_[_days(pa.array(texts, pa.string())), np.nan][places]
         except pa.ArrowInvalid:
             pass  # They are not all ISO dates.
-    texts, places = cells.distinct(name, NUMERIC_GAPS)
+    texts, places = cells.distinct(name, NUMERIC_NA_VALUES)
     day_first, days = _day_first(cells, name, texts), []
     for place, text in enumerate(texts):
         try:
-            days.append(_parse(text, day_first, cells.known.rules) / _DAY)
+            days.append(_parse(text, day_first, cells.file.rules) / _DAY)
         except (ValueError, OverflowError) as error:
-            raise cells.refusal(
+            raise cells.cell_error(
                 name,
                 (places == place).argmax(),
                 "which is not a date like the others, or needs its century, or its zone's offset. "
@@ -111,38 +111,46 @@ def _zone(name: str | None, offset: int | None) -> int:
 
 
 def _day_first(cells: Cells, name: str, texts: list[str]) -> bool:
-    known = cells.known
-    if cells.spelling.day_first is not None:
-        known.settled[name] = cells.spelling.day_first
-    if name not in known.settled and any(map(_YEAR_LAST.match, texts)):
-        if ("order", name) not in known.found:
-            known.found["order", name] = _order_of_file(cells, name)
-        return bool(known.found["order", name])
-    return bool(known.settled.get(name, True))
+    known = cells.file
+    if cells.options.day_first is not None:
+        known.formats[name] = cells.options.day_first
+    if name not in known.formats and any(map(_YEAR_LAST.match, texts)):
+        if ("order", name) not in known.cache:
+            known.cache["order", name] = _order_of_file(cells, name)
+        return bool(known.cache["order", name])
+    return bool(known.formats.get(name, True))
 
 
 def _order_of_file(cells: Cells, name: str) -> bool:
     """By the first date that shows it, or else as in the training file."""
     unsure: bool | InputError | None = None
     for block in cells.all_blocks():
-        texts, places = block.distinct(name, NUMERIC_GAPS)
-        year_first = cells.known.rules.refuses_ambiguous_years and _may_start_with_year(texts)
+        texts, places = block.distinct(name, NUMERIC_NA_VALUES)
+        year_first = cells.file.rules.refuses_ambiguous_years and _may_start_with_year(texts)
         for place, match in enumerate(map(_YEAR_LAST.match, texts)):
             if not match:
                 continue
-            if (match[2] == "-" or year_first) and len(match[4]) == 2 and name not in cells.usual:
+            if (
+                (match[2] == "-" or year_first)
+                and len(match[4]) == 2
+                and name not in cells.training_formats
+            ):
                 why = "which could start with the year. Write it in full, or set data.day_first."
-                raise block.refusal(name, (places == place).argmax(), why)
+                raise block.cell_error(name, (places == place).argmax(), why)
             if max(int(match[1]), int(match[3])) > 12:
-                return bool(cells.known.settled.setdefault(name, int(match[1]) > 12))
+                return bool(cells.file.formats.setdefault(name, int(match[1]) > 12))
             if unsure is None and match[2] == ".":  # Dots are only written with the day first.
                 unsure = True
-            elif unsure is None and int(match[1]) != int(match[3]) and name not in cells.usual:
+            elif (
+                unsure is None
+                and int(match[1]) != int(match[3])
+                and name not in cells.training_formats
+            ):
                 why = "which could have the day or the month first. Set data.day_first."
-                unsure = block.refusal(name, (places == place).argmax(), why)
+                unsure = block.cell_error(name, (places == place).argmax(), why)
     if isinstance(unsure, InputError):
         raise unsure
-    return unsure or bool(cells.usual.get(name, True))
+    return unsure or bool(cells.training_formats.get(name, True))
 
 
 def _may_start_with_year(texts: list[str]) -> bool:

@@ -22,31 +22,31 @@ import pyarrow.csv
 from gnn_pl.core.errors import InputError
 from gnn_pl.data.io.cells import Cells, Header
 from gnn_pl.data.io.header import find_separator
-from gnn_pl.data.io.request import Numbered, Request, Sample, block_rows, trimmed
-from gnn_pl.data.io.spelling import SEPARATORS
-from gnn_pl.data.io.summaries import NOTE
+from gnn_pl.data.io.options import SEPARATORS
+from gnn_pl.data.io.read_request import Numbered, ReadRequest, Sample, block_rows, trimmed
+from gnn_pl.data.io.summary_rows import NOTE
 
 _WIDEST_FOR_ARROW = 5000  # It spends more on each column than it saves beyond.
 LONGEST_LINE = 2**25  # Characters.
 _BLOCK_CHARACTERS = 2**25
 
 
-def with_separator(request: Request) -> Request:
-    def using(separator: str) -> Request:
-        return replace(request, spelling=replace(request.spelling, separator=separator))
+def with_separator(request: ReadRequest) -> ReadRequest:
+    def using(separator: str) -> ReadRequest:
+        return replace(request, options=replace(request.options, separator=separator))
 
-    if request.spelling.separator:
+    if request.options.separator:
         return request
     samples = {name: [row for _, row in _sample(using(name)).rows] for name in SEPARATORS}
     return using(find_separator(samples, request.names))
 
 
-def all_rows(request: Request) -> Iterator[Numbered]:
+def all_rows(request: ReadRequest) -> Iterator[Numbered]:
     with opened(request) as file:
         yield from _rows(request, _Lines(file))
 
 
-def delimited_blocks(request: Request) -> Iterator[Cells]:
+def delimited_blocks(request: ReadRequest) -> Iterator[Cells]:
     if not (sample := _sample(request)).rows:
         return
     header, first = request.locate(sample)
@@ -91,10 +91,10 @@ class _Lines:
 
 
 def _plain_columns(
-    request: Request, text: str, lines: int, header: Header
+    request: ReadRequest, text: str, lines: int, header: Header
 ) -> dict[str, Any] | None:
     """The columns, if each line is one full row, with no spaces or quotes out of place."""
-    separator, quotes = SEPARATORS[str(request.spelling.separator)], request.spelling.quotes
+    separator, quotes = SEPARATORS[str(request.options.separator)], request.options.quotes
     if separator == " " or len(header.names) > _WIDEST_FOR_ARROW or text[0] == "\ufeff":
         return None
     whole = pa.array([text], pa.large_string())
@@ -129,7 +129,7 @@ def _has_blank_row(table: pa.Table) -> bool:
     return True
 
 
-def _block(request: Request, rows: Iterable[Numbered], header: Header) -> Cells | None:
+def _block(request: ReadRequest, rows: Iterable[Numbered], header: Header) -> Cells | None:
     # One flat list: a list for each row would keep the garbage collector busy.
     cells, lines, width = list[str](), list[int](), len(header.names)
     for line, row in rows:
@@ -139,7 +139,7 @@ def _block(request: Request, rows: Iterable[Numbered], header: Header) -> Cells 
         if len(row) != width and not len(trimmed(row)) <= width < len(row):
             raise InputError(
                 f"Row {line} of {request.path} has {len(row)} cells, and the header has {width}. "
-                f"Mend the row, or check data.separator={request.spelling.separator}."
+                f"Mend the row, or check data.separator={request.options.separator}."
             )
         cells += row if len(row) == width else row[:width]
         lines.append(line)
@@ -150,7 +150,7 @@ def _block(request: Request, rows: Iterable[Numbered], header: Header) -> Cells 
     return Cells(header, columns, np.array(lines))
 
 
-def _sample(request: Request) -> Sample:
+def _sample(request: ReadRequest) -> Sample:
     comments: list[bool] = []
 
     def rows(source: _Lines) -> Iterator[Numbered]:
@@ -165,22 +165,22 @@ def _sample(request: Request) -> Sample:
 
 
 def _rows(
-    request: Request,
+    request: ReadRequest,
     source: _Lines,
     strict: bool = True,
     last_line: float = np.inf,
     lone: bool = False,
 ) -> Iterator[Numbered]:
     """Each row that is not blank, and starts by `last_line`. In a `lone` column, "" is a gap."""
-    spelling, line, lines = request.spelling, source.read + 1, iter(source)
-    if spelling.separator == "space":
+    options, line, lines = request.options, source.read + 1, iter(source)
+    if options.separator == "space":
         # NumPy writes its header behind a #.
         lines = (text.replace("\t", " ").strip().removeprefix("# ") + "\n" for text in lines)
     csv.field_size_limit(LONGEST_LINE)
     reader = csv.reader(
         lines,
-        delimiter=SEPARATORS[str(spelling.separator)],
-        quoting=csv.QUOTE_MINIMAL if spelling.quotes else csv.QUOTE_NONE,
+        delimiter=SEPARATORS[str(options.separator)],
+        quoting=csv.QUOTE_MINIMAL if options.quotes else csv.QUOTE_NONE,
         skipinitialspace=True,
         strict=strict,
     )
@@ -210,8 +210,8 @@ class _ShortLines(io.TextIOWrapper):
 
 
 @contextmanager
-def opened(request: Request) -> Iterator[TextIO]:
-    path, encoding = request.path, request.spelling.encoding
+def opened(request: ReadRequest) -> Iterator[TextIO]:
+    path, encoding = request.path, request.options.encoding
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with _ShortLines(opener(path, "rb"), encoding, newline="") as file:

@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow.compute as pc
 
 from gnn_pl.core.errors import InputError
-from gnn_pl.data.io.cells import Cells, Known, arrow_column, is_text, joined
-from gnn_pl.data.io.chemical import chemical_blocks, chemical_format, is_delimited
+from gnn_pl.data.io.cells import Cells, FileState, arrow_column, is_text, joined
 from gnn_pl.data.io.delimited import all_rows, delimited_blocks, with_separator
 from gnn_pl.data.io.header import SAMPLE_ROWS, Shape, found
+from gnn_pl.data.io.molecule_files import chemical_blocks, chemical_format, is_delimited
 from gnn_pl.data.io.numbers import look_like_numbers
-from gnn_pl.data.io.request import Request, trimmed
+from gnn_pl.data.io.read_request import ReadRequest, trimmed
 from gnn_pl.data.io.subtotals import without_subtotals
-from gnn_pl.data.io.summaries import MOST_SUMMARIES, without_summaries
-from gnn_pl.data.io.typed import Grid, arff_blocks, parquet_blocks, workbook_grid
+from gnn_pl.data.io.summary_rows import MOST_SUMMARIES, without_summaries
+from gnn_pl.data.io.typed_formats import Grid, arff_blocks, parquet_blocks, workbook_grid
 
 PARQUET = (".parquet", ".pq")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -39,14 +39,14 @@ _UNREAD = [
 ]
 
 
-def read_blocks(request: Request) -> Iterator[Cells]:
+def read_blocks(request: ReadRequest) -> Iterator[Cells]:
     """The file's rows in order, without blank ones or closing totals.
 
     CSV and Parquet are streamed. Where a block leaves a spelling open, the whole file is asked.
     """
     request = _prepared(request)
     again = replace(request, quiet=True)
-    known = Known(request.rules, lambda: _whole_rows(again, Known(request.rules)))
+    known = FileState(request.rules, lambda: _whole_rows(again, FileState(request.rules)))
     return _whole_rows(request, known)
 
 
@@ -54,7 +54,7 @@ class TooLong(Exception):
     """The table does not fit, by the caller's own measure."""
 
 
-def read_table(request: Request, fits: Callable[[int, int], bool] | None = None) -> Cells:
+def read_table(request: ReadRequest, fits: Callable[[int, int], bool] | None = None) -> Cells:
     """All rows, as long as `fits(rows, columns)`."""
     request, blocks, rows = _prepared(request), [], 0
     for block in _blocks(request):
@@ -65,11 +65,11 @@ def read_table(request: Request, fits: Callable[[int, int], bool] | None = None)
         request.require_room(rows * len(block.columns))
     if not blocks:
         raise InputError(f"{request.path} has no rows under a header.")
-    table = replace(joined(blocks), spelling=request.spelling, known=Known(request.rules))
+    table = replace(joined(blocks), options=request.options, file=FileState(request.rules))
     return without_summaries(table, lambda: [table], request)
 
 
-def _prepared(request: Request) -> Request:
+def _prepared(request: ReadRequest) -> ReadRequest:
     request = replace(request, path=request.path.expanduser())
     if not request.path.exists():
         raise InputError(f"{request.path} is not a file. Check the path.")
@@ -81,16 +81,16 @@ def _prepared(request: Request) -> Request:
     return request if typed or _is_chemical(request) else with_separator(request)
 
 
-def _is_chemical(request: Request) -> bool:
+def _is_chemical(request: ReadRequest) -> bool:
     kind = chemical_format(request.path)
     return kind == "sdf" or (
-        kind == "smi" and request.spelling.header is None and not is_delimited(request)
+        kind == "smi" and request.options.header is None and not is_delimited(request)
     )
 
 
-def _whole_rows(request: Request, known: Known) -> Iterator[Cells]:
-    def blocks(request: Request) -> Iterator[Cells]:
-        return (replace(b, spelling=request.spelling, known=known) for b in _blocks(request))
+def _whole_rows(request: ReadRequest, known: FileState) -> Iterator[Cells]:
+    def blocks(request: ReadRequest) -> Iterator[Cells]:
+        return (replace(b, options=request.options, file=known) for b in _blocks(request))
 
     held: list[Cells] = []  # Enough rows to have all of the closing ones among them.
     for block in blocks(request):
@@ -102,7 +102,7 @@ def _whole_rows(request: Request, known: Known) -> Iterator[Cells]:
     yield without_summaries(joined(held), lambda: blocks(replace(request, quiet=True)), request)
 
 
-def _blocks(request: Request) -> Iterator[Cells]:
+def _blocks(request: ReadRequest) -> Iterator[Cells]:
     """The rows of data, and any that close the table."""
     if not request.rules.drops_subtotals:
         return _without_headers(request)
@@ -110,7 +110,7 @@ def _blocks(request: Request) -> Iterator[Cells]:
     return without_subtotals(lambda: _without_headers(next(passes)), request)
 
 
-def _without_headers(request: Request) -> Iterator[Cells]:
+def _without_headers(request: ReadRequest) -> Iterator[Cells]:
     """Without the copies of the header that joining files leaves."""
     for block in _stored_blocks(request):
         copies = np.full(len(block), request.rules.skips_non_data_rows and len(block.columns) > 1)
@@ -131,8 +131,8 @@ def _without_headers(request: Request) -> Iterator[Cells]:
             yield block
 
 
-def _stored_blocks(request: Request) -> Iterator[Cells]:
-    suffix, turned = request.path.suffix.lower(), request.spelling.transpose
+def _stored_blocks(request: ReadRequest) -> Iterator[Cells]:
+    suffix, turned = request.path.suffix.lower(), request.options.transpose
     if _is_chemical(request):
         return chemical_blocks(request)
     if suffix in _WORKBOOKS:
@@ -149,7 +149,7 @@ def _stored_blocks(request: Request) -> Iterator[Cells]:
     return _from_grid(request, _whole_grid(request)) if turned else delimited_blocks(request)
 
 
-def _whole_grid(request: Request) -> Grid:
+def _whole_grid(request: ReadRequest) -> Grid:
     grid: Grid = []
     for line, row in all_rows(request):
         grid.append((line, row))
@@ -157,13 +157,13 @@ def _whole_grid(request: Request) -> Grid:
     return grid
 
 
-def _from_grid(request: Request, grid: Grid) -> Iterator[Cells]:
+def _from_grid(request: ReadRequest, grid: Grid) -> Iterator[Cells]:
     if not grid:
         return
-    if request.spelling.transpose:
+    if request.options.transpose:
         grid, request = (
             _turned(request, grid),
-            replace(request, spelling=replace(request.spelling, header=1)),
+            replace(request, options=replace(request.options, header=1)),
         )
     header, first = request.locate(request.sample((n, list(map(str, row))) for n, row in grid))
     if body := grid[first:]:
@@ -176,7 +176,7 @@ def _from_grid(request: Request, grid: Grid) -> Iterator[Cells]:
         yield Cells(header, dict(zip(header.names, columns, strict=False)), np.array(lines))
 
 
-def _turned(request: Request, grid: Grid) -> Grid:
+def _turned(request: ReadRequest, grid: Grid) -> Grid:
     """Rows for columns. The first column has the names, and the first row may lack its corner."""
     shape = Shape([list(map(str, row)) for _, row in grid[:SAMPLE_ROWS]])
     if shape.top:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
-from gnn_pl.data.io.spelling import GAPS, NUMERIC_GAPS, folded_name
+from gnn_pl.data.io.options import NA_VALUES, NUMERIC_NA_VALUES, normalize_name
 
 Row = list[str]
 SAMPLE_ROWS = 50
@@ -76,7 +76,7 @@ class Shape:
                 continue
             if any(signs := self._signs_of_data(place)) or len(signs) < 2:
                 break
-            if numeric and all(self.rows[place][i].strip().lower() in GAPS for i in numeric):
+            if numeric and all(self.rows[place][i].strip().lower() in NA_VALUES for i in numeric):
                 break  # A real row may have rare labels and no numbers.
             if self._recurs(place, header):
                 break
@@ -86,7 +86,9 @@ class Shape:
     def _holds_units(self, place: int, numeric: list[int]) -> bool:
         """Whether all that the row holds is words, in columns of numbers."""
         cells = {i: cell.strip() for i, cell in enumerate(self.rows[place])}
-        filled = {i: c for i, c in cells.items() if c.lower() not in (*GAPS, *NUMERIC_GAPS)}
+        filled = {
+            i: c for i, c in cells.items() if c.lower() not in (*NA_VALUES, *NUMERIC_NA_VALUES)
+        }
         are_words = all(i in numeric and not _VALUE.match(c) for i, c in filled.items())
         return self.width > 1 and bool(filled) and are_words
 
@@ -144,7 +146,7 @@ class Shape:
             return [False]
         signs = []
         for column, (numeric, levels) in self._patterns.items():
-            if (cell := row[column].strip().lower()) in (*GAPS, *NUMERIC_GAPS):
+            if (cell := row[column].strip().lower()) in (*NA_VALUES, *NUMERIC_NA_VALUES):
                 continue
             if numeric:
                 signs.append(bool(_VALUE.fullmatch(cell.upper())))
@@ -162,7 +164,7 @@ class Shape:
             for place in body:
                 levels.setdefault(self.rows[place][column].strip().lower(), []).append(place)
             cells = [self.rows[place][column].strip().lower() for place in body[len(body) // 2 :]]
-            cells = [cell for cell in cells if cell not in (*GAPS, *NUMERIC_GAPS)]
+            cells = [cell for cell in cells if cell not in (*NA_VALUES, *NUMERIC_NA_VALUES)]
             numeric = sum(bool(_VALUE.fullmatch(cell.upper())) for cell in cells) > 0.8 * len(cells)
             lone = sum(len(levels[cell]) == 1 for cell in cells)
             if len(body) > 1 and cells and (numeric or lone <= len(cells) / 10):
@@ -187,7 +189,7 @@ def preamble(rows: Sequence[Row], names: Sequence[str], comments: int) -> int:
         prose = sum(not widths[place] / 2 < width <= widths[place] + 1 for width in widths[:place])
         return bool(below) and aligned and (place <= comments or prose > place / 2)
 
-    wanted = {folded_name(name) for name in names[:_CELLS_READ]}
+    wanted = {normalize_name(name) for name in names[:_CELLS_READ]}
     for place, row in enumerate(rows[:MOST_ABOVE] if wanted else ()):
         if place == SAMPLE_ROWS and len(set(map(len, rows))) == 1 and min(widths) > len(row) / 2:
             break  # It is all one table.
@@ -221,6 +223,6 @@ def find_separator(samples: Mapping[str, Sequence[Row]], names: Sequence[str]) -
 
 def found(row: Row, names: Sequence[str]) -> int:
     """How many of `names` the row has."""
-    wanted = {folded_name(name) for name in names[:_CELLS_READ]}
+    wanted = {normalize_name(name) for name in names[:_CELLS_READ]}
     ends = row[:_CELLS_READ] + row[-_CELLS_READ:]
-    return len(wanted & ({folded_name(cell[:200]) for cell in ends} | set(map(str.lower, row))))
+    return len(wanted & ({normalize_name(cell[:200]) for cell in ends} | set(map(str.lower, row))))

@@ -12,13 +12,13 @@ from gnn_pl.core.privacy import unnamed_class
 from gnn_pl.core.tasks.classes import require_few_classes
 from gnn_pl.data.io.cells import Cells
 from gnn_pl.data.io.numbers import read_numbers
-from gnn_pl.data.io.spelling import FLAGS, are_flags, folded
+from gnn_pl.data.io.options import FLAGS, are_flags, normalize_label
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
-class Targets:
+class TableTargets:
     """The `TargetColumns` of a table, which may come in several parts."""
 
     parts: Sequence[Cells]
@@ -35,7 +35,7 @@ class Targets:
                 "These classes have a single row, and may be misspelt: %s.", short_list(lone)
             )
         numbered = all(label.isdecimal() for label in classes)
-        return tuple(sorted(classes, key=lambda c: (int(c) if numbered else 0, folded(c))))
+        return tuple(sorted(classes, key=lambda c: (int(c) if numbered else 0, normalize_label(c))))
 
     def answers(self, name: str) -> tuple[str, str]:
         """Of two words that are not yes and no, the rarer is yes."""
@@ -44,8 +44,8 @@ class Targets:
             raise InputError(
                 f'With data.task=labels, "{name}" must have two values, not {len(labels)}.'
             )
-        if are_flags(labels, self.parts[0].known.rules.pairs_flag_letters):
-            meaning = {FLAGS[folded(label)]: label for label in labels}
+        if are_flags(labels, self.parts[0].file.rules.pairs_flag_letters):
+            meaning = {FLAGS[normalize_label(label)]: label for label in labels}
             return meaning.get(0, "0"), meaning.get(1, "1")
         no, yes = [*labels, f"not {labels[0]}"][:2]
         return no, yes
@@ -79,5 +79,5 @@ def _places(cells: Cells, name: str, labels: Sequence[str]) -> np.ndarray:
     for place, text in enumerate(texts):
         if fold(text) not in known and unnamed is None:
             why = f"which is not one of the model's labels: {', '.join(labels)[:200]}."
-            raise cells.refusal(name, (places == place).argmax(), why)
+            raise cells.cell_error(name, (places == place).argmax(), why)
     return np.array([*(known.get(fold(text), unnamed) for text in texts), -1])[places]

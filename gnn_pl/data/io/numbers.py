@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gnn_pl.data.io.cells import Cells, chunks, is_text
-from gnn_pl.data.io.spelling import NUMERIC_GAPS, listed
+from gnn_pl.data.io.options import NUMERIC_NA_VALUES, as_list
 from gnn_pl.data.io.units import without_unit
 
 _MARKS = {"point": (".", ","), "comma": (",", ".")}  # The decimal mark, and the thousands' mark.
@@ -26,7 +26,7 @@ def read_numbers(cells: Cells, name: str) -> np.ndarray:
     if values is None:
         values = _written_numbers(cells, name)
     values = np.where(np.isfinite(values), values, np.nan)
-    for gap in listed(cells.spelling.missing):
+    for gap in as_list(cells.options.missing):
         with suppress(ValueError):
             values[values == float(gap)] = np.nan
     return values
@@ -38,7 +38,7 @@ def read_weights(cells: Cells, name: str | None, needed: np.ndarray) -> np.ndarr
         return None
     weights = read_numbers(cells, name)
     if (bad := needed & ~(weights >= 0)).any():
-        raise cells.refusal(name, bad.argmax(), "and a weight must be 0 or more. Mend it.")
+        raise cells.cell_error(name, bad.argmax(), "and a weight must be 0 or more. Mend it.")
     return weights
 
 
@@ -50,15 +50,15 @@ def plain_numbers(cells: Cells, name: str) -> np.ndarray | None:
 
 
 def _plain_numbers(cells: Cells, name: str) -> np.ndarray | None:
-    column, settled = cells[name], cells.known.settled
+    column, settled = cells[name], cells.file.formats
     if not is_text(column):
         return None if pa.types.is_temporal(column.type) else _cast(column)
-    if cells.spelling.decimal == "comma":
+    if cells.options.decimal == "comma":
         return None
     if (values := _cast(column := _empty_as_null(column))) is None:
-        if _cast(cells.take(slice(_GLANCE)).text(name, NUMERIC_GAPS)) is None:
+        if _cast(cells.take(slice(_GLANCE)).text(name, NUMERIC_NA_VALUES)) is None:
             return None
-        values = _cast(column := cells.text(name, NUMERIC_GAPS))
+        values = _cast(column := cells.text(name, NUMERIC_NA_VALUES))
     if values is None or settled.get(name) == "point":
         return values
     if name not in settled and any(
@@ -95,19 +95,19 @@ def _cast(column: Any) -> np.ndarray | None:
 
 
 def _written_numbers(cells: Cells, name: str) -> np.ndarray:
-    text = cells.text(name, NUMERIC_GAPS)
-    rules = cells.known.rules
+    text = cells.text(name, NUMERIC_NA_VALUES)
+    rules = cells.file.rules
     if rules.reads_units and pc.any(pc.match_substring_regex(text, r"[\pL°]")).as_py():
         text = without_unit(cells, name, text)
     plain = _undecorated(text)
-    marks, settled = list(_MARKS), cells.known.settled
-    if decided := cells.spelling.decimal or (settled.get(name) if cells.known.blocks else None):
+    marks, settled = list(_MARKS), cells.file.formats
+    if decided := cells.options.decimal or (settled.get(name) if cells.file.blocks else None):
         marks = [decided]
     fits = {mark: _fits(plain, mark) for mark in marks}
     readings = {mark: _read(plain, mark) for mark in marks if fits[mark].all()}
     if not readings:
         mark = max(marks, key=lambda mark: fits[mark].sum())
-        raise cells.refusal(
+        raise cells.cell_error(
             name,
             fits[mark].argmin(),
             f"which is not a number with a decimal {mark}. Mend it, or add it to data.missing. "
@@ -115,11 +115,11 @@ def _written_numbers(cells: Cells, name: str) -> np.ndarray:
         )
     if len(readings) == 1:
         settled[name] = mark = next(iter(readings))
-        between_commas = mark == "comma" and cells.spelling.separator == "comma" and len(marks) > 1
+        between_commas = mark == "comma" and cells.options.separator == "comma" and len(marks) > 1
         may_be_list = between_commas and rules.refuses_ambiguous_numbers
         if may_be_list and "point" in _shown_marks(cells).values():
             why = "though other columns have decimal points. If it is a list, use data.categorical."
-            raise cells.refusal(name, fits["point"].argmin(), why)
+            raise cells.cell_error(name, fits["point"].argmin(), why)
     elif (differ := np.nan_to_num(readings["point"] - readings["comma"]) != 0).any():
         settled[name] = mark = settled.get(name) or _mark_of_file(cells, name, int(differ.argmax()))
     else:
@@ -132,38 +132,40 @@ def _written_numbers(cells: Cells, name: str) -> np.ndarray:
 
 def _require_one_unit(cells: Cells, name: str, text: Any, bare: np.ndarray) -> None:
     if bare.any():
-        raise cells.refusal(name, bare.argmax(), "and other rows have a %. Write them all alike.")
+        raise cells.cell_error(
+            name, bare.argmax(), "and other rows have a %. Write them all alike."
+        )
     signs = pc.struct_field(pc.extract_regex(text, r"(?P<sign>\p{Sc})"), "sign")
     if len(found := signs.unique().drop_null()) > 1:
         row = pc.index(signs, found[1]).as_py()
-        raise cells.refusal(name, row, f"and other rows are in {found[0]}. Use one currency.")
-    if len(found) and cells.known.rules.reads_units:
+        raise cells.cell_error(name, row, f"and other rows are in {found[0]}. Use one currency.")
+    if len(found) and cells.file.rules.reads_units:
         sign, key = found[0].as_py(), f"currency of {name}"
-        earlier = (cells.units or {}).get(key) or cells.known.units.setdefault(key, sign)
+        earlier = (cells.units or {}).get(key) or cells.file.units.setdefault(key, sign)
         if sign != earlier:
             rows = "other rows are" if cells.units is None else "the training rows were"
             row = pc.index(signs, found[0]).as_py()
-            raise cells.refusal(name, row, f"and {rows} in {earlier}. Use one currency.")
+            raise cells.cell_error(name, row, f"and {rows} in {earlier}. Use one currency.")
 
 
 def _shown_marks(cells: Cells) -> dict[str, str]:
     """The decimal mark of each column of the file that leaves no doubt about it."""
-    if "marks" not in cells.known.found:
+    if "marks" not in cells.file.cache:
         possible: dict[str, set[str]] = {}
         for block in cells.all_blocks():
             for other in (other for other, column in block.columns.items() if is_text(column)):
                 if marks := possible.setdefault(other, set(_MARKS)):
-                    plain = _undecorated(block.text(other, NUMERIC_GAPS))
+                    plain = _undecorated(block.text(other, NUMERIC_NA_VALUES))
                     marks &= {mark for mark in marks if _fits(plain, mark).all()}
-        cells.known.found["marks"] = {k: min(v) for k, v in possible.items() if len(v) == 1}
-    return cast(dict[str, str], cells.known.found["marks"])
+        cells.file.cache["marks"] = {k: min(v) for k, v in possible.items() if len(v) == 1}
+    return cast(dict[str, str], cells.file.cache["marks"])
 
 
 def _mark_of_file(cells: Cells, name: str, row: int) -> str:
     """For a column of numbers like 1.234, which either mark could explain."""
     if own := _shown_marks(cells).get(cells.header.find(name)):
         return own  # Another block of this column shows it.
-    shown, separator = set(_shown_marks(cells).values()), cells.spelling.separator
+    shown, separator = set(_shown_marks(cells).values()), cells.options.separator
     # Between commas, a cell like "1,2" is as likely to be a list as a number.
     if len(shown) == 1 and not ("comma" in shown and separator == "comma"):
         return str(next(iter(shown)))
@@ -175,11 +177,11 @@ def _mark_of_file(cells: Cells, name: str, row: int) -> str:
         if "." in cells[name][row].as_py()
         else None
     )
-    usual = cells.usual.get(name, "point" if hint == "point" else None)
+    usual = cells.training_formats.get(name, "point" if hint == "point" else None)
     if not shown and usual and hint in (usual, None):
         return str(usual)
     why = "whose mark could be for decimals or thousands. Set data.decimal to point or comma."
-    raise cells.refusal(name, row, why)
+    raise cells.cell_error(name, row, why)
 
 
 def _undecorated(text: Any) -> Any:

@@ -16,10 +16,10 @@ import numpy as np
 import pyarrow.compute as pc
 
 from gnn_pl.core.errors import InputError
-from gnn_pl.data.io.cells import Cells, Known, is_text
+from gnn_pl.data.io.cells import Cells, FileState, is_text
 from gnn_pl.data.io.numbers import read_numbers
-from gnn_pl.data.io.request import Request
-from gnn_pl.data.io.spelling import folded
+from gnn_pl.data.io.options import normalize_label
+from gnn_pl.data.io.read_request import ReadRequest
 
 _SUMS = "(sub|sous|sotto|grand)?[- ]?tota(l|ls|le|al)|sum|(zwischen)?summe|gesamt|ergebnis|somme"
 _MEANS = "averages?|avg|means?|mittelwert|moyenne|promedio"
@@ -29,7 +29,9 @@ _MOST_LABELLED = 1_000_000  # More are a category's rows.
 log = logging.getLogger(__name__)
 
 
-def without_subtotals(blocks: Callable[[], Iterable[Cells]], request: Request) -> Iterator[Cells]:
+def without_subtotals(
+    blocks: Callable[[], Iterable[Cells]], request: ReadRequest
+) -> Iterator[Cells]:
     """The table's blocks without its subtotals. `blocks` is called again if any row may be one."""
     lines = None
     for block in blocks():
@@ -65,10 +67,10 @@ def _holds_numbers(column: Any) -> bool:
     return starts_as_number and not pc.any(pc.match_substring(column, " ")).as_py()
 
 
-def _subtotal_lines(blocks: Iterable[Cells], request: Request) -> np.ndarray:
+def _subtotal_lines(blocks: Iterable[Cells], request: ReadRequest) -> np.ndarray:
     lines, labels, own, above, total = [], list[str](), [], [], np.zeros((1, 1))
     for block in blocks:
-        block = replace(block, spelling=request.spelling, known=Known(request.rules))
+        block = replace(block, options=request.options, file=FileState(request.rules))
         named = (found := _labels(block)) != ""
         values = _numbers(block, named, request)
         # Running sums, and running counts of the cells and of the rows that they are of.
@@ -76,7 +78,7 @@ def _subtotal_lines(blocks: Iterable[Cells], request: Request) -> np.ndarray:
         running = total + np.c_[np.nan_to_num(plain), ~np.isnan(plain), ~named].cumsum(0)
         total = running[-1:]
         lines += block.lines[named].tolist()
-        labels += map(folded, found[named])
+        labels += map(normalize_label, found[named])
         own.append(values[named])
         above.append(running[named])
         if len(lines) > _MOST_LABELLED:
@@ -95,7 +97,7 @@ def _subtotal_lines(blocks: Iterable[Cells], request: Request) -> np.ndarray:
     return np.array(lines)[proven | plain_words]
 
 
-def _numbers(block: Cells, named: np.ndarray, request: Request) -> np.ndarray:
+def _numbers(block: Cells, named: np.ndarray, request: ReadRequest) -> np.ndarray:
     """`(rows, columns)` of the first columns and the targets, with NaN where there is no number."""
     asked = filter(None, map(block.header.get, request.names[:_COLUMNS_CHECKED]))
     names = [*islice(block.columns, 2 * _COLUMNS_CHECKED), *asked]

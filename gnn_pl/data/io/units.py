@@ -68,15 +68,17 @@ def without_unit(cells: Cells, name: str, text: Any) -> Any:
     if cells.units is not None:
         unit, others = cells.units.get(name), "the training rows were"
     else:
-        unit, others = cells.known.units.get(name), "other rows are"
+        unit, others = cells.file.units.get(name), "other rows are"
         if unit is None and has_unit.sum() >= bare.sum():
             different, counts = np.unique(units[has_unit], return_counts=True)
-            unit = cells.known.units[name] = str(different[counts.argmax()])
+            unit = cells.file.units[name] = str(different[counts.argmax()])
     if unit is None:
         return text
     if (odd := (has_unit & (units != unit)) | (bare & (unit in _MULTIPLIERS))).any():
         why = f'and {others} in "{unit}". Write them all in one unit.'
-        raise cells.refusal(name, odd.argmax(), f"{why} If they are labels, set data.categorical.")
+        raise cells.cell_error(
+            name, odd.argmax(), f"{why} If they are labels, set data.categorical."
+        )
     return numbers
 
 

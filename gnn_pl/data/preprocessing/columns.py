@@ -16,11 +16,11 @@ from gnn_pl.core.privacy import MIN_ROWS_PER_NAME
 from gnn_pl.core.registry import Registry
 from gnn_pl.data.io.cells import Cells
 from gnn_pl.data.io.labels import spellings
-from gnn_pl.data.preprocessing.doubts import Doubt
+from gnn_pl.data.preprocessing.row_checks import Doubt
 from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 COLUMNS: Registry["Column"] = Registry("column kind")
-MOST_DENSE_LEVELS = 200
+MAX_DENSE_LEVELS = 200
 _LEAST_ROWS = 3  # That a level must be in, unless it is among the commonest 200.
 _BAND = re.compile(r"([(\[])([-+.\de]+|-inf), ([-+.\de]+|inf)([)\]])")
 
@@ -161,11 +161,9 @@ class Category(Column):
     @classmethod
     def fit(cls, name: str, values: np.ndarray, rules: Rules = CURRENT_RULES) -> Self | None:
         ranked = (counts := Counter(values)).most_common()
-        levels = [
-            level for level, count in ranked[:MOST_DENSE_LEVELS] if count >= MIN_ROWS_PER_NAME
-        ]
+        levels = [level for level, count in ranked[:MAX_DENSE_LEVELS] if count >= MIN_ROWS_PER_NAME]
         if rules.keeps_many_levels:
-            levels += [level for level, n in ranked[MOST_DENSE_LEVELS:] if n >= _LEAST_ROWS]
+            levels += [level for level, n in ranked[MAX_DENSE_LEVELS:] if n >= _LEAST_ROWS]
         if not levels or len(counts) < 2:
             return None
         rare = [level for level, n in ranked[len(levels) :] if n >= MIN_ROWS_PER_NAME or not level]
@@ -176,7 +174,7 @@ class Category(Column):
 
     @property
     def is_sparse(self) -> bool:  # type: ignore[override]
-        return len(self.levels) > MOST_DENSE_LEVELS
+        return len(self.levels) > MAX_DENSE_LEVELS
 
     def inputs(self) -> list[str]:
         return [f"{self.name}={v}" if v else f"{self.name} is missing" for v in self.levels]

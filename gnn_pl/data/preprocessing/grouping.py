@@ -4,8 +4,8 @@ import numpy as np
 
 from gnn_pl.data.io.cells import Cells
 from gnn_pl.data.io.numbers import plain_numbers
-from gnn_pl.data.preprocessing.kinds import kind_of
-from gnn_pl.data.preprocessing.quantities import Date
+from gnn_pl.data.preprocessing.kind_detection import kind_of
+from gnn_pl.data.preprocessing.numeric_columns import Date
 
 
 def group_labels(cells: Cells, name: str) -> np.ndarray:

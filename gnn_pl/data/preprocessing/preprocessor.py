@@ -17,12 +17,12 @@ from gnn_pl.core.serialization import to_stored, with_attributes
 from gnn_pl.core.sparse_batch import as_batch
 from gnn_pl.data.io.cells import Cells, is_text
 from gnn_pl.data.io.numbers import read_numbers
-from gnn_pl.data.io.spelling import listed
-from gnn_pl.data.preprocessing import compounds, counts, quantities  # noqa: F401  For their kinds.
+from gnn_pl.data.io.options import as_list
+from gnn_pl.data.preprocessing import molecule_column, numeric_columns, text_column  # noqa: F401
 from gnn_pl.data.preprocessing.columns import COLUMNS, Column
-from gnn_pl.data.preprocessing.doubts import Doubt, Tally
-from gnn_pl.data.preprocessing.mended import MENDED, MendedScaling, without_mender
+from gnn_pl.data.preprocessing.mender_scaling import MENDED, MendedScaling, without_mender
 from gnn_pl.data.preprocessing.ranges import FAR, WIDTHS
+from gnn_pl.data.preprocessing.row_checks import Doubt, DoubtCounter
 from gnn_pl.data.preprocessing.scaling import SCALINGS, NoScaling, PixelScaling, Scaling
 from gnn_pl.formats.rules import CURRENT_RULES, Rules
 from gnn_pl.mending.mender import Mender
@@ -99,7 +99,7 @@ class Preprocessor:
         return list(self.inputs.names)
 
     def from_cells(
-        self, cells: Cells, tally: Tally | None = None
+        self, cells: Cells, tally: DoubtCounter | None = None
     ) -> tuple[Tensor, dict[str, np.ndarray]]:
         """`(rows, inputs)`, and the columns' notes on the rows, such as `warning`.
 
@@ -120,11 +120,11 @@ class Preprocessor:
             x = np.column_stack([read_numbers(cells, name) for name in self.needed])
             for row, column in np.argwhere(np.isnan(x))[:1]:
                 why = "and this model takes no gaps. Fill it."
-                raise cells.refusal(self.needed[column], row, why)
+                raise cells.cell_error(self.needed[column], row, why)
             doubts = self._far_values(x) if tally else []
             batch = self._from_values(x, notes, doubts)
         else:
-            cells, doubts = self.informed(cells), []
+            cells, doubts = self.with_training_formats(cells), []
 
             def values(column: Column) -> Any:
                 parsed = column.parse(cells, column.name)
@@ -144,7 +144,7 @@ class Preprocessor:
             )
         return batch, notes
 
-    def from_array(self, x: Any, tally: Tally | None = None) -> Tensor:
+    def from_array(self, x: Any, tally: DoubtCounter | None = None) -> Tensor:
         """`(rows, inputs)`, as the network reads them.
 
         Args:
@@ -153,7 +153,9 @@ class Preprocessor:
         """
         return self.checked_array(x, tally)[0]
 
-    def checked_array(self, x: Any, tally: Tally | None) -> tuple[Tensor, dict[str, np.ndarray]]:
+    def checked_array(
+        self, x: Any, tally: DoubtCounter | None
+    ) -> tuple[Tensor, dict[str, np.ndarray]]:
         """What `from_array` gives, and the notes on the rows, as `from_cells` gives them.
 
         Args:
@@ -203,7 +205,7 @@ class Preprocessor:
             x = np.ascontiguousarray(x)
         return x if self.columns_kept is None else x[:, self.columns_kept]
 
-    def informed(self, cells: Cells) -> Cells:
+    def with_training_formats(self, cells: Cells) -> Cells:
         """The same cells, with what is known of the training file's spelling.
 
         Args:
@@ -211,10 +213,10 @@ class Preprocessor:
         """
         if not self.columns:
             return replace(cells, units={})
-        missing = [*listed(cells.spelling.missing), *self.missing]
-        spelling = replace(cells.spelling, missing=missing, verbatim=self.verbatim)
-        cells.known.rules = self.rules
-        return replace(cells, spelling=spelling, usual=self.usual, units=self.units)
+        missing = [*as_list(cells.options.missing), *self.missing]
+        options = replace(cells.options, missing=missing, verbatim=self.verbatim)
+        cells.file.rules = self.rules
+        return replace(cells, options=options, training_formats=self.usual, units=self.units)
 
     def keeping(self, kept: np.ndarray) -> "Preprocessor":
         """A copy for some of the columns' inputs. Columns that give none are no longer needed.
@@ -239,7 +241,7 @@ class Preprocessor:
         }
 
     @classmethod
-    def described(cls, about: dict[str, Any]) -> "Preprocessor":
+    def from_description(cls, about: dict[str, Any]) -> "Preprocessor":
         """The opposite of `describe`.
 
         Args:
@@ -287,7 +289,9 @@ def _described(part: Any) -> dict[str, Any]:
     try:
         if not isinstance(part, Column | Scaling):
             raise TypeError("code, and is no Scaling")
-        fitted = vars(part) | ({"known": None} if isinstance(part, compounds.Molecule) else {})
+        fitted = vars(part) | (
+            {"known": None} if isinstance(part, molecule_column.Molecule) else {}
+        )
         return {"kind": Registry.name_of(type(part)), "fitted": to_stored(fitted)}
     except TypeError as error:
         # The training is still worth its scores, and the checkpoint can still resume it.

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from gnn_pl.core.privacy import rounded, rounded_span
-from gnn_pl.data.preprocessing.doubts import Doubt
+from gnn_pl.data.preprocessing.row_checks import Doubt
 
 FAR = "a value far outside training's range"
 WIDTHS = 4  # Honest values from long tails get out by two or three.
@@ -38,7 +38,7 @@ class Range(NamedTuple):
 
     @classmethod
     def of(cls, known: np.ndarray, gaps: int, rows: int) -> Self:
-        some, ends = sample(known), np.array([known.min(), known.max()])
+        some, ends = subsample(known), np.array([known.min(), known.max()])
         low, *inner, high = np.quantile(some, [0.01, 0.1, 0.5, 0.9, 0.99], method="nearest")
         room, reach = 0.1 * (high - low), ends - inner[1]
         # A normal sample ends within three times the way from its median to its last tenth.
@@ -83,19 +83,19 @@ class Range(NamedTuple):
         yield Doubt("nothing but gaps", np.isnan(values), self.gap_share, needs=1)
 
 
-def sample(values: np.ndarray) -> np.ndarray:
+def subsample(values: np.ndarray) -> np.ndarray:
     return values[:: -(-len(values) // _SAMPLE)]
 
 
-def usual_span(known: np.ndarray) -> tuple[float, float] | None:
+def inlier_span(known: np.ndarray) -> tuple[float, float] | None:
     """The extremes of the other values, if a few lie so far off that they would flatten them.
 
     A long tail is not that: it has no wide gap before it.
 
-    >>> usual_span(np.r_[1:100, 999_999]), usual_span(np.exp(np.arange(20)))
+    >>> inlier_span(np.r_[1:100, 999_999]), inlier_span(np.exp(np.arange(20)))
     ((1.0, 99.0), None)
     """
-    distinct = np.unique(sample(known))
+    distinct = np.unique(subsample(known))
     if len(distinct) < 5:
         return None
     low, high = (

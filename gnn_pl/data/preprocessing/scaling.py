@@ -17,7 +17,7 @@ from gnn_pl.core.sparse_batch import as_batch, with_values
 from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 SCALINGS: Registry["Scaling"] = Registry("scaling")
-MOST_MADE_DENSE = 20_000_000  # Values of a sparse matrix that holds no counts.
+MAX_DENSIFIED = 20_000_000  # Values of a sparse matrix that holds no counts.
 
 
 class Scaling(ABC):

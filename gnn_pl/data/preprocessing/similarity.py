@@ -6,22 +6,22 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from gnn_pl.data.preprocessing.counted import Counted
+from gnn_pl.data.preprocessing.count_matrix import CountMatrix
 from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 BITS = 2048
 
 
 @dataclass(frozen=True, eq=False)
-class Described(Counted):
+class MoleculeFeatures(CountMatrix):
     """The counts of molecules, with each one's SMILES or mol block."""
 
     records: np.ndarray
     rules: Rules = CURRENT_RULES  # The rules by which they were described.
     remembered: dict[int, np.ndarray] = field(default_factory=dict)
 
-    def __getitem__(self, index: np.ndarray) -> "Described":
-        return Described(self.x[index], self.names, self.records[index], self.rules)
+    def __getitem__(self, index: np.ndarray) -> "MoleculeFeatures":
+        return MoleculeFeatures(self.x[index], self.names, self.records[index], self.rules)
 
     @cached_property
     def fingerprints(self) -> np.ndarray:

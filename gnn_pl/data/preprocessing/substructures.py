@@ -6,7 +6,7 @@ from rdkit import Chem, rdBase
 from rdkit.Chem import MACCSkeys, rdFingerprintGenerator
 from rdkit.Chem.Draw import rdMolDraw2D
 
-from gnn_pl.data.preprocessing.molecules import generators, parsed
+from gnn_pl.data.preprocessing.descriptors import generators, parsed
 from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 _TITLES = {"morgan": "environment", "feature": "roles as in", "path": "path", "torsion": "torsion"}
@@ -87,7 +87,7 @@ def _atom(atom: Any, exact: bool = True) -> str:
     return symbol if plain else f"[{symbol}{hydrogens}{charge}]"
 
 
-def drawing(pattern: str) -> str | None:
+def draw_svg(pattern: str) -> str | None:
     """As SVG."""
     with rdBase.BlockLogs():
         fragment = Chem.MolFromSmiles(pattern, sanitize=False) or Chem.MolFromSmarts(pattern)

@@ -6,9 +6,14 @@ from functools import partial
 import numpy as np
 
 from gnn_pl.core.errors import InputError, suggestion
-from gnn_pl.data.io.spelling import FLAGS, are_flags, folded
+from gnn_pl.data.io.options import FLAGS, are_flags, normalize_label
 from gnn_pl.data.module import DataModule
-from gnn_pl.data.preprocessing.quantities import FAR_MARK, Date, Flag, Number
+from gnn_pl.data.preprocessing.numeric_columns import (
+    OUTLIER_SUFFIX,
+    Date,
+    Flag,
+    Number,
+)
 from gnn_pl.inference.thresholds import class_index
 from gnn_pl.methods.additive.monotone import checked_signs
 from gnn_pl.methods.additive.network import AdditiveNetwork
@@ -25,7 +30,11 @@ def with_constraints_settled(network: NetworkFactory, data: DataModule) -> Netwo
     columns = {column.name: column for column in data.preprocessor.columns}
     names, task, signs = [*columns] or data.train.inputs.names, data.train.task, {}
     for asked, sign in checked_signs(settings["monotone"]).items():
-        name = asked if asked in names else {folded(n): n for n in names}.get(folded(asked))
+        name = (
+            asked
+            if asked in names
+            else {normalize_label(n): n for n in names}.get(normalize_label(asked))
+        )
         if name is None:
             raise InputError(
                 f'monotone names "{asked}", which is not a column that the model reads. '
@@ -61,7 +70,7 @@ def require_constraints_can_hold(network: NetworkFactory, data: DataModule, mend
         raise InputError("mend=true changes the inputs, and so would break monotone. Use only one.")
     with_marks = {c.name for c in data.preprocessor.columns if isinstance(c, Number) and c.far}
     for name in checked_signs(signs):
-        needed = [name, *[f"{name} {FAR_MARK}"] * (name in with_marks)]
+        needed = [name, *[f"{name} {OUTLIER_SUFFIX}"] * (name in with_marks)]
         if lost := [each for each in needed if each not in data.train.inputs.names]:
             raise InputError(
                 f'The screen left out the input "{lost[0]}", which monotone needs. Raise '
@@ -80,6 +89,6 @@ def _positive_class(data: DataModule, asked: object) -> str:
     if asked is not None:
         return classes[class_index(classes, asked)]
     if are_flags(list(classes)):
-        return classes[int(FLAGS[folded(classes[1])])]
+        return classes[int(FLAGS[normalize_label(classes[1])])]
     counts = np.bincount(data.train.y, minlength=2)
     return classes[int(counts[1] <= counts[0])]

@@ -15,7 +15,7 @@ from torch import Tensor
 from gnn_pl.core.errors import InputError, require, suggestion
 from gnn_pl.core.indices import WithIndices
 from gnn_pl.core.sparse_batch import is_sparse
-from gnn_pl.data.preprocessing.quantities import FAR_MARK, FARTHEST, GAP_MARK
+from gnn_pl.data.preprocessing.numeric_columns import MAX_Z_SCORE, MISSING_SUFFIX, OUTLIER_SUFFIX
 
 
 def checked_signs(monotone: Any) -> dict[str, int]:
@@ -63,15 +63,15 @@ class Constraints(WithIndices):
             input_signs[places[name]] = sign
         in_columns = np.bincount(owners, input_signs != 0) > 0
         # A gap is neither high nor low, so its mark stays free. A date's cycles are not read.
-        gaps = np.isin(inputs, [f"{name} {GAP_MARK}" for name in signs])
-        far = [name for name in signs if f"{name} {FAR_MARK}" in places]
+        gaps = np.isin(inputs, [f"{name} {MISSING_SUFFIX}" for name in signs])
+        far = [name for name in signs if f"{name} {OUTLIER_SUFFIX}" in places]
         for name, values in {
             "input_signs": input_signs,
             "is_read": ~in_columns[owners] | (input_signs != 0) | gaps,
             "in_columns": in_columns,
             "in_fields": in_columns[fields],
             "directions": directions,
-            "marks": [places[f"{name} {FAR_MARK}"] for name in far],
+            "marks": [places[f"{name} {OUTLIER_SUFFIX}"] for name in far],
             "marked": [places[name] for name in far],
         }.items():
             self.register_indices(name, torch.tensor(np.asarray(values, int), device="cpu"))
@@ -81,11 +81,11 @@ class Constraints(WithIndices):
         if not len(self.marks):
             return x
         if not is_sparse(x):
-            return x.index_add(1, self.marked, FARTHEST * x[:, self.marks])
+            return x.index_add(1, self.marked, MAX_Z_SCORE * x[:, self.marks])
         x = x.to_sparse_coo().coalesce()
         targets = torch.arange(x.shape[1], device=x.device).index_put((self.marks,), self.marked)
         (rows, sources), values = x.indices(), x.values()
-        values = torch.where(targets[sources] == sources, values, FARTHEST * values)
+        values = torch.where(targets[sources] == sources, values, MAX_Z_SCORE * values)
         return torch.sparse_coo_tensor(
             torch.stack([rows, targets[sources]]), values, x.shape, check_invariants=False
         ).coalesce()

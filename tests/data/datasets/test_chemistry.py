@@ -9,10 +9,10 @@ from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
 
 from gnn_pl import MLP, InputError, Run, predict_file
 from gnn_pl.data.io.files import read_table
-from gnn_pl.data.io.request import Request
-from gnn_pl.data.preprocessing.counted import FRAGMENT, Counted
-from gnn_pl.data.preprocessing.molecules import describe_molecules
-from gnn_pl.data.preprocessing.substructures import drawing
+from gnn_pl.data.io.read_request import ReadRequest
+from gnn_pl.data.preprocessing.count_matrix import FRAGMENT, CountMatrix
+from gnn_pl.data.preprocessing.descriptors import describe_molecules
+from gnn_pl.data.preprocessing.substructures import draw_svg
 from tests.helpers import table, table_data
 
 RINGS = "c1ccccc1", "C1CCCCC1", "c1ccncc1", "C1CCOC1", "c1ccsc1", "C1CC1", "C1CCNCC1", "c1ccoc1"
@@ -45,7 +45,7 @@ def test_an_sd_file_is_the_table_and_scaffolds_stay_on_one_side():
 
 
 def read(path):
-    cells = read_table(Request(Path(path)))
+    cells = read_table(ReadRequest(Path(path)))
     return {name: list(cells.strings(name)) for name in cells.columns}
 
 
@@ -96,7 +96,7 @@ def test_names_and_predictions_are_a_chemists():
             assert not pattern or Chem.MolFromSmiles(holder).HasSubstructMatch(
                 Chem.MolFromSmarts(pattern)
             )
-            assert not pattern or "<svg" in drawing(pattern)
+            assert not pattern or "<svg" in draw_svg(pattern)
 
     new = ["OC(=O)c1ccccc1", "[Na+].[O-]C(=O)c1ccccc1", "C(C)(C)(C)(C)C", "FC(F)(F)S(=O)(=O)I"]
     Path("new.smi").write_text("".join(f"{text}\tM{row}\n" for row, text in enumerate(new)))
@@ -129,5 +129,7 @@ def test_names_and_predictions_are_a_chemists():
 )
 def test_stereoisomers_differ_and_heavy_atoms_choose_the_parent(one, other, same):
     x, names = describe_molecules([one, other], parent=True)
-    features = Counted(x, names).descriptors_and_common_fragments(1)  # Those that are always kept.
-    assert np.allclose(*Counted(x, names).dense(features), equal_nan=True) == same
+    features = CountMatrix(x, names).descriptors_and_common_fragments(
+        1
+    )  # Those that are always kept.
+    assert np.allclose(*CountMatrix(x, names).dense(features), equal_nan=True) == same

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from gnn_pl import MLP, ImageFolder, InputError, Run, Structure, load_model, predict_file
-from gnn_pl.data.preprocessing.pictures import read_images
+from gnn_pl.data.preprocessing.image_files import read_images
 from gnn_pl.inference.checkpoint import read_checkpoint
 from tests.helpers import read_csv
 

@@ -8,8 +8,8 @@ from scipy import sparse
 
 from gnn_pl import PSA, ArrayData, InputError, Run, Structure, TableData
 from gnn_pl.data.io.cells import Cells
-from gnn_pl.data.io.clock import read_times
-from gnn_pl.data.preprocessing.counted import count_words
+from gnn_pl.data.io.times import read_times
+from gnn_pl.data.preprocessing.count_matrix import count_words
 from tests.helpers import clinic, table, table_data, write_csv
 
 RANDOM = np.random.default_rng(0)
@@ -136,6 +136,6 @@ def test_sizes_past_the_limits_are_refused(monkeypatch):
         ArrayData(path="rows.npz").setup()
     with pytest.raises(InputError, match=r"too few rows.*at least 5"):
         table_data(table(x=[1.5, 2, 3], y=list("aab")), "y")
-    monkeypatch.setattr("gnn_pl.data.io.request.MOST_CELLS", 500)
+    monkeypatch.setattr("gnn_pl.data.io.read_request.MAX_CELLS", 500)
     with pytest.raises(InputError, match=r'over 500 values.*"a" alone has 15'):
         kind([f"level {chr(97 + i % 15)}" for i in range(120)])

@@ -117,7 +117,7 @@ def test_dates_have_the_cycles_that_they_span():
 
 @pytest.mark.parametrize("name", ["long.csv", "long.parquet"])
 def test_a_long_table_trains_on_all_rows_that_are_not_held_out(name, monkeypatch):
-    monkeypatch.setattr("gnn_pl.data.io.request._BLOCK_ROWS", 170)
+    monkeypatch.setattr("gnn_pl.data.io.read_request._BLOCK_ROWS", 170)
     found = frame()
     found.loc[2900, "y"] = "rare"
     data = written(found, name, max_rows=400, batch_size=8)

@@ -9,7 +9,7 @@ from scipy import io, sparse
 
 from gnn_pl import InputError
 from gnn_pl.data.datasets.tox21 import ASSAYS, Tox21, Tox21DeepTox, read_columns, read_labels
-from gnn_pl.data.preprocessing import molecules
+from gnn_pl.data.preprocessing import descriptors as molecules
 
 SMILES = ["CCO", "c1ccccc1O", "CC(=O)N", "ClCCl", "[Na+].[Cl-]"] * 5 + ["C(C)(C)(C)(C)C", "BrCBr"]
 HEADER = ",".join(ASSAYS)

@@ -10,7 +10,8 @@ import pytest
 from pyarrow import parquet
 
 from gnn_pl import MLP, AdditiveRegressor, InputError, Run, predict_file
-from gnn_pl.data.io import delimited, request
+from gnn_pl.data.io import delimited
+from gnn_pl.data.io import read_request as request
 from tests.helpers import table, table_data
 
 RANDOM = np.random.default_rng(0)

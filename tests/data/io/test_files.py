@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from gnn_pl import InputError
-from gnn_pl.data.io import request
+from gnn_pl.data.io import read_request as request
 from tests.helpers import clinic, table_data, write_csv
 
 CLEAN = clinic()
@@ -153,7 +153,7 @@ def test_names():
 
 
 def test_the_size_limit(monkeypatch):
-    monkeypatch.setattr(request, "MOST_CELLS", 500)
+    monkeypatch.setattr(request, "MAX_CELLS", 500)
     with pytest.raises(InputError, match="over 500 cells"):
         table_data(CLEAN)
 

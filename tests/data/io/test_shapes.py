@@ -12,12 +12,13 @@ import pandas as pd
 import pytest
 
 from gnn_pl import InputError
-from gnn_pl.data.io import delimited, request
+from gnn_pl.data.io import delimited
+from gnn_pl.data.io import read_request as request
 from gnn_pl.data.io.dates import read_dates
 from gnn_pl.data.io.files import read_blocks, read_table
 from gnn_pl.data.io.numbers import read_numbers
-from gnn_pl.data.io.request import Request
-from gnn_pl.data.io.spelling import Spelling
+from gnn_pl.data.io.options import ReadOptions
+from gnn_pl.data.io.read_request import ReadRequest
 from tests.helpers import table_data, write_csv
 
 RANDOM = np.random.default_rng(0)
@@ -32,20 +33,20 @@ ROWS = [list(TREES), *TREES.astype(str).to_numpy().tolist()]
 
 
 def read(path, names=("kind",), **spelling):
-    cells = read_table(Request(Path(path), names, Spelling(**spelling)))
+    cells = read_table(ReadRequest(Path(path), names, ReadOptions(**spelling)))
     return [list(cells.columns), *map(list, zip(*map(cells.strings, cells.columns), strict=True))]
 
 
 def streamed(path, name, reader, **usual):
-    blocks = list(read_blocks(Request(Path(path), [name])))
+    blocks = list(read_blocks(ReadRequest(Path(path), [name])))
     for block in blocks:
-        block.usual = usual
+        block.training_formats = usual
     return np.concatenate([reader(block, name) for block in blocks])
 
 
 @pytest.fixture(params=[3, 7, 1000])
 def any_block(request, monkeypatch):
-    monkeypatch.setattr("gnn_pl.data.io.request._BLOCK_ROWS", request.param)
+    monkeypatch.setattr("gnn_pl.data.io.read_request._BLOCK_ROWS", request.param)
 
 
 @pytest.mark.parametrize(
@@ -213,7 +214,9 @@ def test_the_quick_reader_and_the_strict_one_agree(seed, monkeypatch):
 
     def outcome():
         try:
-            found = read_table(Request(Path("a.csv"), [], Spelling(separator="comma", header=1)))
+            found = read_table(
+                ReadRequest(Path("a.csv"), [], ReadOptions(separator="comma", header=1))
+            )
             return found.lines.tolist(), [found[name].to_pylist() for name in "pq"]
         except InputError as error:
             return str(error)
@@ -291,4 +294,4 @@ def test_a_column_that_could_be_read_in_two_ways_is_refused(cells, cause):
 
 def test_a_gap_in_a_lone_column_is_a_row():
     pd.DataFrame({"a": [1, None, 2]}).to_csv("one.csv", index=False)
-    assert len(read_table(Request(Path("one.csv"), ["a"]))) == 3
+    assert len(read_table(ReadRequest(Path("one.csv"), ["a"]))) == 3

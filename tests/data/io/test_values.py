@@ -10,12 +10,12 @@ from gnn_pl import InputError
 from gnn_pl.data.io.cells import Cells
 from gnn_pl.data.io.dates import read_dates
 from gnn_pl.data.io.numbers import read_numbers
-from gnn_pl.data.io.spelling import Spelling
+from gnn_pl.data.io.options import ReadOptions
 
 
 def cells(*texts, other=None, **spelling):
     table = {"a": texts} | ({"b": [other] * len(texts)} if other else {})
-    return replace(Cells.of(table), spelling=Spelling(**spelling))
+    return replace(Cells.of(table), options=ReadOptions(**spelling))
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def cells(*texts, other=None, **spelling):
         (cells("1.234", "5", other="0,5"), [1234, 5]),
         (cells("1,234", "5", other="0.5"), [1234, 5]),
         (cells("1.234", "5", decimal="comma"), [1234, 5]),
-        (replace(cells("1.234", separator="semicolon"), usual={"a": "comma"}), [1234]),
+        (replace(cells("1.234", separator="semicolon"), training_formats={"a": "comma"}), [1234]),
         (cells("inf", "-999.0", "None", "?", "1", missing=[-999]), [np.nan] * 4 + [1]),
     ],
 )
@@ -44,7 +44,7 @@ def test_numbers(table, expected):
         cells("1,234", "5"),
         cells("1.234", separator="semicolon"),
         cells("1.234", other="1,2", separator="comma"),
-        replace(cells("1.234"), usual={"a": "comma"}),
+        replace(cells("1.234"), training_formats={"a": "comma"}),
     ],
 )
 def test_an_ambiguous_mark_is_refused(table):

@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
 from gnn_pl import BSNN, PSA, Run, Structure, export_onnx, find_structure, load_model
-from gnn_pl.data.preprocessing.counted import count_english_words
+from gnn_pl.data.preprocessing.count_matrix import count_english_words
 from tests.helpers import table, table_data
 
 

@@ -10,12 +10,12 @@ from gnn_pl.core.progress import progress_bar
 from gnn_pl.core.tasks.classes import MOST_CLASSES
 from gnn_pl.data.io.cells import Cells, joined
 from gnn_pl.data.io.files import TooLong, read_blocks, read_table
-from gnn_pl.data.io.request import Request
+from gnn_pl.data.io.read_request import ReadRequest
 
 WHOLE_CELLS, SAMPLE_ROWS = 25_000_000, 250_000
 
 
-def read_sample(request: Request, max_rows: int | None) -> tuple[Cells, np.ndarray, int | None]:
+def read_sample(request: ReadRequest, max_rows: int | None) -> tuple[Cells, np.ndarray, int | None]:
     """The rows, which of them were drawn at random, and how many the file has if these are not all.
 
     The others are each target's first row of every label, so that no class is missed.
@@ -51,7 +51,7 @@ def read_sample(request: Request, max_rows: int | None) -> tuple[Cells, np.ndarr
     return joined([block for block, _ in held]), drawn, total
 
 
-def with_progress(name: str, request: Request, rows: int | None) -> Iterator[Cells]:
+def with_progress(name: str, request: ReadRequest, rows: int | None) -> Iterator[Cells]:
     with progress_bar(name, rows, unit="row", delay=3) as bar:
         for block in read_blocks(request):
             yield block

@@ -14,10 +14,10 @@ from torch import Tensor
 from gnn_pl.core.errors import require_extra, short_list
 from gnn_pl.data.io.cells import Cells
 from gnn_pl.data.preprocessing.columns import Column
-from gnn_pl.data.preprocessing.counted import FRAGMENT, Counted
-from gnn_pl.data.preprocessing.doubts import Doubt
+from gnn_pl.data.preprocessing.count_matrix import FRAGMENT, CountMatrix
+from gnn_pl.data.preprocessing.row_checks import Doubt
 from gnn_pl.data.preprocessing.scaling import StandardScaling, signed_log
-from gnn_pl.data.preprocessing.similarity import Described, similarities
+from gnn_pl.data.preprocessing.similarity import MoleculeFeatures, similarities
 from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 REJECTED = "molecule_rejected"
@@ -54,30 +54,32 @@ class Molecule(Column):
     known_hash: str = ""
 
     def __post_init__(self) -> None:
-        from gnn_pl.data.preprocessing import molecules
+        from gnn_pl.data.preprocessing import descriptors as molecules
 
         self.rdkit, self.probe = molecules.VERSION, molecules.probe(self.features)
 
     @staticmethod
-    def parse(cells: Cells, name: str, cache_dir: Path | None = None) -> Described:
+    def parse(cells: Cells, name: str, cache_dir: Path | None = None) -> MoleculeFeatures:
         require_extra("chem", "rdkit")
-        from gnn_pl.data.preprocessing.molecules import describe_molecules
+        from gnn_pl.data.preprocessing.descriptors import describe_molecules
 
         records = cells.text(name).fill_null("").to_pylist()
-        rules = cells.known.rules
+        rules = cells.file.rules
         x, names = describe_molecules(records, cache_dir, rules.strips_salts, rules)
         x.data = signed_log(x.data).astype(np.float32)
-        return Described(x, names, np.array(records, object), rules)
+        return MoleculeFeatures(x, names, np.array(records, object), rules)
 
     @classmethod
-    def parse_for_training(cls, cells: Cells, name: str, cache_dir: Path | None) -> Counted:
+    def parse_for_training(cls, cells: Cells, name: str, cache_dir: Path | None) -> CountMatrix:
         values = cls.parse(cells, name, cache_dir)
         if values.empty.all():
-            raise cells.refusal(name, 0, "and RDKit reads none of it as SMILES. Check data.smiles.")
+            raise cells.cell_error(
+                name, 0, "and RDKit reads none of it as SMILES. Check data.smiles."
+            )
         return values
 
     @classmethod
-    def fit(cls, name: str, values: Counted, rules: Rules = CURRENT_RULES) -> Self | None:
+    def fit(cls, name: str, values: CountMatrix, rules: Rules = CURRENT_RULES) -> Self | None:
         if values.empty.all():
             return None
         features = values.descriptors_and_common_fragments(0.02, rules)
@@ -87,7 +89,7 @@ class Molecule(Column):
         fitted = fitted.made_safe(x) if rules.hides_rare_values else fitted
         return cls(name, features, fitted.mean, fitted.scale)
 
-    def meet(self, seen: Described, labelled: int) -> None:
+    def fit_fragments(self, seen: MoleculeFeatures, labelled: int) -> None:
         """Name the fragments by what they are in these molecules, and remember the first few."""
         self.labels, self.patterns = named_features(self.features, seen)
         train = seen[np.arange(labelled)]
@@ -100,12 +102,12 @@ class Molecule(Column):
     def inputs(self) -> list[str]:
         return [f"{self.name}: {feature}" for feature in self.labels or self.features]
 
-    def encode(self, values: Counted) -> np.ndarray:
+    def encode(self, values: CountMatrix) -> np.ndarray:
         scaling = StandardScaling(self.mean, self.scale, squash=True)
         return scaling(values.dense(self.features)).nan_to_num_().numpy()
 
-    def doubts(self, values: Described) -> Iterator[Doubt]:
-        from gnn_pl.data.preprocessing import molecules
+    def doubts(self, values: MoleculeFeatures) -> Iterator[Doubt]:
+        from gnn_pl.data.preprocessing import descriptors as molecules
 
         yield Doubt("a molecule that RDKit rejects", values.empty)
         if self.known is not None:
@@ -121,8 +123,8 @@ class Molecule(Column):
             )
             yield Doubt(f"features that {versions} ({short_list(changed, 5)})", ~values.empty)
 
-    def notes(self, values: Described) -> dict[str, np.ndarray]:
-        from gnn_pl.data.preprocessing.molecules import fault
+    def notes(self, values: MoleculeFeatures) -> dict[str, np.ndarray]:
+        from gnn_pl.data.preprocessing.descriptors import fault
 
         notes = {REJECTED: values.empty}
         if self.labels:  # A model of release 0.1 has none.
@@ -132,7 +134,7 @@ class Molecule(Column):
             notes["nearest_similarity"] = self._nearest(values)
         return notes
 
-    def _nearest(self, values: Described) -> np.ndarray:
+    def _nearest(self, values: MoleculeFeatures) -> np.ndarray:
         assert self.known is not None
         if id(self) not in values.remembered:
             found = similarities(values.fingerprints, self.known.numpy())
@@ -140,7 +142,7 @@ class Molecule(Column):
         return values.remembered[id(self)]
 
 
-def named_features(features: Sequence[str], train: Described) -> tuple[tuple[str, ...], ...]:
+def named_features(features: Sequence[str], train: MoleculeFeatures) -> tuple[tuple[str, ...], ...]:
     """Their labels, which all differ, and their patterns."""
     from gnn_pl.data.preprocessing.substructures import substructures
 

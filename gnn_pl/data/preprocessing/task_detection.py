@@ -14,8 +14,8 @@ from gnn_pl.data.io.cells import Cells, ascii_digits
 from gnn_pl.data.io.numbers import look_like_numbers, read_numbers
 from gnn_pl.data.io.units import split_units
 from gnn_pl.data.preprocessing.columns import Category
-from gnn_pl.data.preprocessing.kinds import kind_of
-from gnn_pl.data.preprocessing.quantities import Clock, Date, Number
+from gnn_pl.data.preprocessing.kind_detection import kind_of
+from gnn_pl.data.preprocessing.numeric_columns import Clock, Date, Number
 
 _FEW_VALUES = 20
 _ROWS, _INPUTS, _BANDS = 20_000, 1000, 5
@@ -98,7 +98,7 @@ def kind_of_columns(cells: Cells, names: Sequence[str], numeric: Sequence[str]) 
         columns = [read_numbers(cells, name)[known] for name in numeric[:_INPUTS]]
         return np.reshape(columns, (len(columns), known.sum())).T
 
-    return kind_of_array(values[known], inputs if cells.known.rules.detects_count_targets else None)
+    return kind_of_array(values[known], inputs if cells.file.rules.detects_count_targets else None)
 
 
 def _are_quantities(texts: list[str]) -> np.ndarray:

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from gnn_pl.data.io.cells import Cells
-from gnn_pl.data.io.spelling import NUMERIC_GAPS
+from gnn_pl.data.io.options import NUMERIC_NA_VALUES
 
 _HALF = r"(?: ?(?P<half>[ap])\.?m\.?)?"
 _TIMES = [
@@ -28,7 +28,7 @@ def look_like_times(texts: list[str]) -> np.ndarray:
 
 def read_times(cells: Cells, name: str) -> np.ndarray:
     """Hours since midnight, with NaN for gaps. A duration may have more than 24."""
-    texts, places = cells.distinct(name, NUMERIC_GAPS)
+    texts, places = cells.distinct(name, NUMERIC_NA_VALUES)
     hours, matches = [], [_match(text) for text in texts]
     known = [(int(m["hour"]), m.groupdict().get("second")) for m in matches if m]
     # Beside 1:02:03, 23:10 and 59:30 are minutes and seconds.
@@ -40,7 +40,7 @@ def read_times(cells: Cells, name: str) -> np.ndarray:
         if not match or (half and hour > 12) or (mixed and not parts.get("second")):
             why = "which is not a time like the others. Mend it, or add it to data.missing, "
             why += "or the column to data.categorical."
-            raise cells.refusal(name, (places == place).argmax(), why)
+            raise cells.cell_error(name, (places == place).argmax(), why)
         hour = hour % 12 + 12 * (half == "p") if half else hour
         second = float((parts.get("second") or "0").replace(",", "."))
         hours.append(hour + int(parts["minute"] or 0) / 60 + second / 3600)

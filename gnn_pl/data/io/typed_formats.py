@@ -13,13 +13,13 @@ from scipy.io import arff
 from gnn_pl.core.errors import InputError, suggestion
 from gnn_pl.data.io.cells import Cells, Header, arrow_column
 from gnn_pl.data.io.header import MOST_ABOVE, SAMPLE_ROWS, Shape
-from gnn_pl.data.io.request import Request, block_rows
+from gnn_pl.data.io.read_request import ReadRequest, block_rows
 
 _VERSIONED = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
 Grid = list[tuple[int, list[Any]]]  # Each row that is not blank, with its number.
 
 
-def parquet_blocks(request: Request) -> Iterator[Cells]:
+def parquet_blocks(request: ReadRequest) -> Iterator[Cells]:
     """A file, or a folder of parts as Spark writes them."""
     path, done = request.path, 0
     try:
@@ -50,7 +50,7 @@ def parquet_blocks(request: Request) -> Iterator[Cells]:
         raise InputError(f"{path} {what}") from error
 
 
-def _parts(request: Request) -> Any:
+def _parts(request: ReadRequest) -> Any:
     """A folder's parts as one data set, with every column that any of them has."""
     path = request.path
     for marker, kind in _VERSIONED.items():
@@ -82,8 +82,8 @@ def _common_type(types: list[Any]) -> Any:
         return pa.large_string()
 
 
-def workbook_grid(request: Request) -> Grid:
-    path, sheet = request.path, request.spelling.sheet
+def workbook_grid(request: ReadRequest) -> Grid:
+    path, sheet = request.path, request.options.sheet
     try:
         book = CalamineWorkbook.from_path(path)
         filled = [name for name in book.sheet_names if book.get_sheet_by_name(name).height]
@@ -115,7 +115,7 @@ def workbook_grid(request: Request) -> Grid:
     return [(i + 1, row) for i, row in enumerate(rows) if any(str(c).strip() for c in row)]
 
 
-def _has_columns(sheet: Any, request: Request) -> bool:
+def _has_columns(sheet: Any, request: ReadRequest) -> bool:
     """Whether its header has the columns that are asked for. A sheet of notes may list them too."""
     rows = (list(map(str, row)) for row in sheet.to_python(nrows=MOST_ABOVE + SAMPLE_ROWS))
     sample = request.sample((0, row) for row in rows if any(map(str.strip, row)))
@@ -133,9 +133,9 @@ def _as_typed(cell: Any) -> Any:
     return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
 
 
-def arff_blocks(request: Request) -> Iterator[Cells]:
+def arff_blocks(request: ReadRequest) -> Iterator[Cells]:
     try:
-        with request.path.open(encoding=request.spelling.encoding) as file:
+        with request.path.open(encoding=request.options.encoding) as file:
             rows, about = arff.loadarff(file)
     except (arff.ArffError, NotImplementedError, ValueError, IndexError, StopIteration) as error:
         raise InputError(

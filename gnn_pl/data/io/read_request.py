@@ -11,11 +11,11 @@ from typing import Any
 from gnn_pl.core.errors import InputError
 from gnn_pl.data.io.cells import Header
 from gnn_pl.data.io.header import MOST_ABOVE, SAMPLE_ROWS, Row, Shape, found, preamble
-from gnn_pl.data.io.spelling import Spelling
+from gnn_pl.data.io.options import ReadOptions
 from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
-MOST_COLUMNS = 100_000
-MOST_CELLS = 500_000_000  # For a table that is held whole. It then takes about 15 GB.
+MAX_COLUMNS = 100_000
+MAX_CELLS = 500_000_000  # For a table that is held whole. It then takes about 15 GB.
 _BLOCK_CELLS, _BLOCK_ROWS = 2_000_000, 65_536
 _NARROW = 10_000  # Cells in the first rows. Wider rows are data, and no preamble.
 Numbered = tuple[int, Row]  # A row, with the line on which it starts.
@@ -36,7 +36,7 @@ class Sample:
 
 
 @dataclass
-class Request:
+class ReadRequest:
     """
     Args:
         names: Columns that should be there.
@@ -48,7 +48,7 @@ class Request:
 
     path: Path
     names: Sequence[str] = ()
-    spelling: Spelling = field(default_factory=Spelling)
+    options: ReadOptions = field(default_factory=ReadOptions)
     choose: Callable[[Header], Iterable[str]] | None = None
     unnamed: Mapping[int, Sequence[str]] = field(default_factory=dict)
     rules: Rules = CURRENT_RULES
@@ -70,10 +70,10 @@ class Request:
         first += islice(rows, SAMPLE_ROWS - 1 + marked)  # Comments must not outnumber the rows.
         if not (self.rules.skips_long_preambles and first):
             return Sample(first)
-        named = self.spelling.header is not False and self.names
-        if sum(len(row) for _, row in first) < _NARROW and (named or self.spelling.header):
+        named = self.options.header is not False and self.names
+        if sum(len(row) for _, row in first) < _NARROW and (named or self.options.header):
             first += islice(rows, MOST_ABOVE + SAMPLE_ROWS - len(first))
-        if isinstance(line := self.spelling.header, bool | None):
+        if isinstance(line := self.options.header, bool | None):
             skipped = preamble([row for _, row in first], self.names if named else (), marked)
         else:
             skipped = min(sum(number < line for number, _ in first), len(first) - 1)
@@ -82,7 +82,7 @@ class Request:
     def locate(self, first_rows: Sample) -> tuple[Header, int]:
         """The header, and how many of the table's rows lie above its first row of data."""
         sample, above = first_rows.rows, first_rows.skipped
-        shape, asked = Shape([row for _, row in sample]), self.spelling.header
+        shape, asked = Shape([row for _, row in sample]), self.options.header
         if asked is None:
             place = shape.header(self.names)
             looks_like_data = place is None and self._names_all(shape.rows[shape.top])
@@ -110,9 +110,9 @@ class Request:
 
     def header(self, cells: Sequence[Any]) -> Header:
         names = [str(c).lstrip("\ufeff").strip() or f"Unnamed: {i}" for i, c in enumerate(cells)]
-        if len(names) > MOST_COLUMNS:
+        if len(names) > MAX_COLUMNS:
             raise InputError(
-                f"{self.path} has {len(names):,} columns, and the limit is {MOST_COLUMNS:,}."
+                f"{self.path} has {len(names):,} columns, and the limit is {MAX_COLUMNS:,}."
             )
         for name, count in Counter(names).most_common(1):
             if count > 1:
@@ -123,9 +123,9 @@ class Request:
         return Header(names, self.path.name)
 
     def require_room(self, cells: int) -> None:
-        if cells > MOST_CELLS:
+        if cells > MAX_CELLS:
             raise InputError(
-                f"{self.path.name} has over {MOST_CELLS:,} cells, which is the limit for a table "
+                f"{self.path.name} has over {MAX_CELLS:,} cells, which is the limit for a table "
                 "that is held whole. Keep fewer rows or columns."
             )
 
@@ -146,7 +146,7 @@ class Request:
                     f"{self.path} has {width} columns and no header, and the model takes {counts}."
                 )
             return names
-        if self.spelling.header is None:
+        if self.options.header is None:
             raise InputError(
                 f"{self.path} seems to have no header: its first row looks like the others. Set "
                 f"data.header=false to name the columns c1 to c{width}, or else data.header=true, "

@@ -23,7 +23,7 @@ from sklearn.feature_extraction import DictVectorizer
 
 from gnn_pl.core.files import atomic_write, can_cache_in
 from gnn_pl.core.progress import progress_bar
-from gnn_pl.data.preprocessing.counted import FRAGMENT, STEREO
+from gnn_pl.data.preprocessing.count_matrix import FRAGMENT, STEREO
 from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 VERSION = rdkit.__version__

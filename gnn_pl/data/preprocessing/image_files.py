@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from gnn_pl.core.errors import InputError, short_list, suggestion
-from gnn_pl.data.preprocessing.deep_pixels import (
+from gnn_pl.data.preprocessing.bit_depth import (
     PixelRange,
     as_bytes,
     common_range,
@@ -50,7 +50,7 @@ def find_images(folder: Path) -> list[Path]:
 
 def class_of(path: Path, folder: Path) -> str:
     """The name of the subfolder that it is in. macOS stores an accent apart from its letter."""
-    return unicodedata.normalize("NFC", readable(path.relative_to(folder).parts[0]))
+    return unicodedata.normalize("NFC", printable_name(path.relative_to(folder).parts[0]))
 
 
 def class_number(name: str, classes: Sequence[str]) -> int:
@@ -60,7 +60,7 @@ def class_number(name: str, classes: Sequence[str]) -> int:
     return classes.index(alike[0])
 
 
-def readable(name: str) -> str:
+def printable_name(name: str) -> str:
     """A file's name may hold bytes that are no text."""
     return os.fsencode(name).decode(errors="backslashreplace")
 
@@ -102,7 +102,7 @@ def read_images(
         return images, list(pool.map(read, range(len(paths))))
 
 
-def own_size(path: Path) -> tuple[int, int] | None:
+def image_size(path: Path) -> tuple[int, int] | None:
     """The height and width as it is shown, or `None` if it cannot be read."""
     try:
         with _opened(path) as image:

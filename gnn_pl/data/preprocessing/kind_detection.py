@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gnn_pl.data.io.cells import Cells, is_text
-from gnn_pl.data.io.clock import look_like_times
 from gnn_pl.data.io.dates import is_date, look_like_dates
 from gnn_pl.data.io.numbers import look_like_numbers, plain_numbers
-from gnn_pl.data.io.spelling import NUMERIC_GAPS, are_flags, folded_name
+from gnn_pl.data.io.options import NUMERIC_NA_VALUES, are_flags, normalize_name
+from gnn_pl.data.io.times import look_like_times
 from gnn_pl.data.io.units import have_units
 from gnn_pl.data.preprocessing.columns import COLUMNS, Category, Column
-from gnn_pl.data.preprocessing.quantities import Clock, Date, Flag, Number
+from gnn_pl.data.preprocessing.numeric_columns import Clock, Date, Flag, Number
 
 _WHO = "patient|subject|participant|donor|sample|customer|user|record|row|subj"
 _IDENTIFIER = re.compile(
@@ -51,10 +51,10 @@ def kind_of(cells: Cells, name: str) -> type[Column]:
         if is_text(column) and _are_whole(known) and _has_codes(cells, name):
             return Category
         return Flag if ((known == 0) | (known == 1)).all() else Number
-    texts, places = cells.distinct(name, NUMERIC_GAPS)
+    texts, places = cells.distinct(name, NUMERIC_NA_VALUES)
     texts = texts[:_SAMPLE]
     counts = np.bincount(places + 1, minlength=len(texts) + 1)[1 : len(texts) + 1]
-    rules = cells.known.rules
+    rules = cells.file.rules
     if are_flags(texts, rules.pairs_flag_letters):
         return Flag
     dates = partial(look_like_dates, rules=rules)
@@ -105,7 +105,7 @@ def named_like_identifier(name: str) -> bool:
     >>> [named_like_identifier(n) for n in ("PatientID", "mol_id", "lipid", "patient age")]
     [True, True, False, False]
     """
-    return bool(_IDENTIFIER.fullmatch(folded_name(re.sub(r"([a-z])([A-Z])", r"\1 \2", name))))
+    return bool(_IDENTIFIER.fullmatch(normalize_name(re.sub(r"([a-z])([A-Z])", r"\1 \2", name))))
 
 
 def is_identifier(cells: Cells, name: str, kind: type[Column]) -> bool:
@@ -120,10 +120,10 @@ def is_identifier(cells: Cells, name: str, kind: type[Column]) -> bool:
         span, rows = np.ptp(known) + 1, len(known)
         numbering = rows == span
         are_years = 1800 <= known.min() <= known.max() <= 2100
-        if cells.known.rules.detects_numeric_codes and not are_years:
+        if cells.file.rules.detects_numeric_codes and not are_years:
             # Measurements this crowded would have met ten times over by chance.
             numbering |= rows**2 > 20 * span
-            numbering |= name != "NO" and bool(_ROW_NUMBERS.fullmatch(folded_name(name)))
+            numbering |= name != "NO" and bool(_ROW_NUMBERS.fullmatch(normalize_name(name)))
         if named or not (numbering and _MANY <= rows <= span):
             return named
         return len(np.unique(known)) == rows

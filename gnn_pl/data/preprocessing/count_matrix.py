@@ -30,19 +30,19 @@ _WORD = regex.compile(
 _SIGN = regex.compile(r".\p{M}*")
 # Tags, also escaped ones, and entities, also those that have lost their ampersand.
 _MARKUP = re.compile(r"(?:<|&lt;)/?[a-z][^<>]{0,500}?(?:>|&gt;)|\b(?:quot|amp|lt|gt|nbsp);")
-LEAST_ROWS = 3  # That a pair of words, or a word beyond the commonest, must be in.
+MIN_TERM_ROWS = 3  # That a pair of words, or a word beyond the commonest, must be in.
 FRAGMENT = re.compile(r"[a-z]+_[0-9]+")
 # Descriptors that tell stereoisomers apart. The last two weigh each label by its atom's rank.
 STEREO = ("R centres", "S centres", "E bonds", "Z bonds", "centres' order", "double bonds' order")
 
 
 @dataclass(frozen=True, eq=False)
-class Counted:
+class CountMatrix:
     x: sparse.csr_array
     names: Sequence[str]
 
-    def __getitem__(self, index: np.ndarray) -> "Counted":
-        return Counted(self.x[index], self.names)
+    def __getitem__(self, index: np.ndarray) -> "CountMatrix":
+        return CountMatrix(self.x[index], self.names)
 
     @property
     def empty(self) -> np.ndarray:
@@ -60,7 +60,7 @@ class Counted:
         first = dict.fromkeys(
             islice((i for i in order.tolist() if " " not in self.names[i]), words)
         )
-        common = order[self._rows_with[order] >= LEAST_ROWS].tolist()
+        common = order[self._rows_with[order] >= MIN_TERM_ROWS].tolist()
         return [
             self.names[i] for i in (*first, *islice((i for i in common if i not in first), extra))
         ]
@@ -86,7 +86,7 @@ class Counted:
         return x
 
 
-def count_words(documents: Iterable[str], pairs: int = 0) -> Counted:
+def count_words(documents: Iterable[str], pairs: int = 0) -> CountMatrix:
     """Without markup and letter case, in any script.
 
     Args:
@@ -98,7 +98,7 @@ def count_words(documents: Iterable[str], pairs: int = 0) -> Counted:
     return _count(documents, _words, pairs)
 
 
-def count_english_words(documents: Iterable[str], pairs: int = 0) -> Counted:
+def count_english_words(documents: Iterable[str], pairs: int = 0) -> CountMatrix:
     """Without markup, letter case and English stop words."""
     counter = CountVectorizer(token_pattern=_ENGLISH_WORD, stop_words="english")
     return _count(documents, counter.build_analyzer(), pairs)
@@ -112,7 +112,9 @@ def _words(document: str) -> list[str]:
     return words
 
 
-def _count(documents: Iterable[str], words_of: Callable[[str], list[str]], pairs: int) -> Counted:
+def _count(
+    documents: Iterable[str], words_of: Callable[[str], list[str]], pairs: int
+) -> CountMatrix:
     numbers: dict[str, int] = defaultdict(count().__next__)
     found, ends = array("i"), [0]
     for document in documents:
@@ -132,4 +134,4 @@ def _count(documents: Iterable[str], words_of: Callable[[str], list[str]], pairs
     order = sorted(range(len(names)), key=names.__getitem__)
     content = np.ones(len(rows), np.float32), (rows, np.argsort(order).astype(np.int32)[columns])
     x = sparse.csr_array(content, shape=(len(ends) - 1, len(names)))
-    return Counted(x, tuple(names[i] for i in order))
+    return CountMatrix(x, tuple(names[i] for i in order))

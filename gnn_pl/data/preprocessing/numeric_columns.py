@@ -8,18 +8,21 @@ import numpy as np
 
 from gnn_pl.core.privacy import rounded_span, safe_moments
 from gnn_pl.data.io.cells import Cells, is_text
-from gnn_pl.data.io.clock import read_times
 from gnn_pl.data.io.dates import read_dates
 from gnn_pl.data.io.numbers import look_like_numbers, read_numbers
-from gnn_pl.data.io.spelling import FLAGS, NUMERIC_GAPS, folded
+from gnn_pl.data.io.options import FLAGS, NUMERIC_NA_VALUES, normalize_label
+from gnn_pl.data.io.times import read_times
 from gnn_pl.data.preprocessing.columns import Column
-from gnn_pl.data.preprocessing.doubts import Doubt
-from gnn_pl.data.preprocessing.ranges import Range, usual_span
+from gnn_pl.data.preprocessing.ranges import Range, inlier_span
+from gnn_pl.data.preprocessing.row_checks import Doubt
 from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 CYCLES = {"day": 1.0, "week": 7.0, "year": 365.2425}  # In days.
-GAP_MARK, FAR_MARK = "is missing", "is far off"  # They follow a column's name in its inputs'.
-FARTHEST = 1e4  # In deviations. A wilder value could overflow the network.
+MISSING_SUFFIX, OUTLIER_SUFFIX = (
+    "is missing",
+    "is far off",
+)  # They follow a column's name in its inputs'.
+MAX_Z_SCORE = 1e4  # In deviations. A wilder value could overflow the network.
 
 
 @dataclass(eq=False)
@@ -35,7 +38,7 @@ class Number(Column):
     """
 
     kind = "numbers"
-    room: ClassVar[float] = np.inf
+    max_distance: ClassVar[float] = np.inf
 
     mean: float
     scale: float
@@ -54,7 +57,7 @@ class Number(Column):
         gaps, far = len(values) - len(known), tuple[float, ...]()
         if not len(known) or (known.min() == known.max() and not gaps):
             return None
-        if rules.marks_outliers and (span := usual_span(known)):
+        if rules.marks_outliers and (span := inlier_span(known)):
             low, high = span
             known = known[(known >= low) & (known <= high)]
             far = low - 2 * (high - low), high + 2 * (high - low)
@@ -69,7 +72,7 @@ class Number(Column):
         return cls(name, float(mean), float(deviation or 1), gaps > 0, seen, far, low_mark)
 
     def inputs(self) -> list[str]:
-        marks = [GAP_MARK] * self.gaps + [FAR_MARK] * bool(self.far)
+        marks = [MISSING_SUFFIX] * self.gaps + [OUTLIER_SUFFIX] * bool(self.far)
         return [self.name, *(f"{self.name} {mark}" for mark in marks)]
 
     def encode(self, values: np.ndarray) -> np.ndarray:
@@ -78,7 +81,7 @@ class Number(Column):
         if self.far:
             marks.append(self.low_mark * (values < self.far[0]) + (values > self.far[1]))
             blank = blank | (marks[-1] != 0)
-        standard = ((values - self.mean) / self.scale).clip(-FARTHEST, FARTHEST)
+        standard = ((values - self.mean) / self.scale).clip(-MAX_Z_SCORE, MAX_Z_SCORE)
         standard[blank] = 0
         return np.array([standard, *marks]).T
 
@@ -95,7 +98,7 @@ class Number(Column):
             return
         if not self.gaps:
             yield Doubt("a gap, where training had none", np.isnan(values), seen.gap_share)
-        yield from seen.doubts(values, self.room)
+        yield from seen.doubts(values, self.max_distance)
 
 
 class Flag(Number):
@@ -104,14 +107,14 @@ class Flag(Number):
     @staticmethod
     def parse(cells: Cells, name: str) -> np.ndarray:
         if is_text(cells[name]):
-            texts, places = cells.distinct(name, NUMERIC_GAPS)
-            words = [FLAGS.get(folded(text)) for text in texts]
+            texts, places = cells.distinct(name, NUMERIC_NA_VALUES)
+            words = [FLAGS.get(normalize_label(text)) for text in texts]
             if None not in words:
                 return np.array([*words, np.nan])[places]
             if not (numbers := look_like_numbers(texts)).all():
                 stray = next((i for i, w in enumerate(words) if w is None and not numbers[i]), 0)
                 why = "which is neither yes nor no. Mend it, or add it to data.missing."
-                raise cells.refusal(name, (places == stray).argmax(), why)
+                raise cells.cell_error(name, (places == stray).argmax(), why)
         return read_numbers(cells, name)  # A count can have been only 0 or 1 in training.
 
     def doubts(self, values: np.ndarray) -> Iterator[Doubt]:
@@ -123,7 +126,7 @@ class Date(Number):
     """The day and, for each of its `cycles`, its place in that as a sine and a cosine."""
 
     kind = "dates"
-    room = 365  # Days.
+    max_distance = 365  # Days.
     cycles: tuple[str, ...] = ()
 
     def find_cycles(self, values: np.ndarray) -> None:

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from gnn_pl.core.errors import InputError
-from gnn_pl.data.io.cells import Cells, Known, is_text, joined
+from gnn_pl.data.io.cells import Cells, FileState, is_text, joined
 from gnn_pl.data.io.numbers import look_like_numbers, read_numbers
-from gnn_pl.data.io.request import Request
-from gnn_pl.data.io.spelling import folded
+from gnn_pl.data.io.options import normalize_label
+from gnn_pl.data.io.read_request import ReadRequest
 
 MOST_SUMMARIES = 12
 _COLUMNS_CHECKED = 12
@@ -42,7 +42,9 @@ NOTE = re.compile(
 log = logging.getLogger(__name__)
 
 
-def without_summaries(end: Cells, whole: Callable[[], Iterable[Cells]], request: Request) -> Cells:
+def without_summaries(
+    end: Cells, whole: Callable[[], Iterable[Cells]], request: ReadRequest
+) -> Cells:
     """The table's `end`, less its closing summaries. `whole` reads all of its blocks again."""
     labels: dict[int, tuple[str, str]] = {}
     for row in range(len(end) - 1, max(len(end) - 1 - MOST_SUMMARIES, 0), -1):
@@ -60,11 +62,11 @@ def without_summaries(end: Cells, whole: Callable[[], Iterable[Cells]], request:
     names = [*dict.fromkeys([*(name for name, _ in labels.values()), *end.columns])]
     names = names[:_COLUMNS_CHECKED]
     table = joined([replace(b, columns={name: b.columns[name] for name in names}) for b in whole()])
-    table = replace(table, known=Known())  # Nothing that is found out here should stick.
+    table = replace(table, file=FileState())  # Nothing that is found out here should stick.
     offset, kept = len(table) - len(end), len(end)
     if not request.rules.verifies_summary_rows:
         name, label = labels[len(end) - 1]
-        is_total = re.fullmatch(r"(grand total|totals?|sum):?( ?\(.*\))?", folded(label))
+        is_total = re.fullmatch(r"(grand total|totals?|sum):?( ?\(.*\))?", normalize_label(label))
         kept -= bool(is_total) and label not in table[name][:-1].to_pylist()
         return end.take(slice(kept))
     # A label that occurs higher up is a label like any other.
@@ -75,7 +77,7 @@ def without_summaries(end: Cells, whole: Callable[[], Iterable[Cells]], request:
             table.take(slice(offset + row, offset + row + 1)),
         )
         if _is_note(end, row, label) or (
-            folded(label) not in seen[name] and _summarizes(last, above, name, label)
+            normalize_label(label) not in seen[name] and _summarizes(last, above, name, label)
         ):
             kept = row
             break
@@ -84,7 +86,7 @@ def without_summaries(end: Cells, whole: Callable[[], Iterable[Cells]], request:
             log.warning(
                 "The closing rows %s are summaries or notes, so they are left out.", left_out
             )
-        elif (word := folded((last_label := labels[len(end) - 1])[1])) not in seen[
+        elif (word := normalize_label((last_label := labels[len(end) - 1])[1])) not in seen[
             last_label[0]
         ] and not _NAMES.fullmatch(word):
             message = 'The last row starts with "%s". Its numbers sum up nothing, so it stays.'
@@ -98,7 +100,7 @@ def _is_note(cells: Cells, row: int, label: str) -> bool:
 
 
 def _word(label: str) -> str:
-    return re.sub(r":| ?\(.*\)$", "", folded(label))
+    return re.sub(r":| ?\(.*\)$", "", normalize_label(label))
 
 
 def _statistics(label: str) -> tuple[_Statistic, ...]:

@@ -14,12 +14,17 @@ from gnn_pl.core.privacy import MIN_ROWS_PER_NAME
 from gnn_pl.core.sparse_batch import as_matrix
 from gnn_pl.data.io.cells import Cells
 from gnn_pl.data.preprocessing.columns import Column
-from gnn_pl.data.preprocessing.counted import LEAST_ROWS, Counted, count_english_words, count_words
-from gnn_pl.data.preprocessing.doubts import Doubt
+from gnn_pl.data.preprocessing.count_matrix import (
+    MIN_TERM_ROWS,
+    CountMatrix,
+    count_english_words,
+    count_words,
+)
+from gnn_pl.data.preprocessing.row_checks import Doubt
 from gnn_pl.data.preprocessing.scaling import CountScaling
 from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
-MOST_WORDS, MOST_EXTRA = 10_000, 40_000
+MAX_WORDS, MAX_EXTRA_TERMS = 10_000, 40_000
 
 
 @dataclass(eq=False)
@@ -38,18 +43,18 @@ class Words(Column):
     blank_share: float = 0.02
 
     @staticmethod
-    def parse(cells: Cells, name: str, pairs: int = 1) -> Counted:
-        pairs *= cells.known.rules.counts_word_pairs
+    def parse(cells: Cells, name: str, pairs: int = 1) -> CountMatrix:
+        pairs *= cells.file.rules.counts_word_pairs
         return count_words(cells.text(name).fill_null("").to_pylist(), pairs)
 
     @classmethod
-    def parse_for_training(cls, cells: Cells, name: str, cache_dir: Path | None) -> Counted:
-        return cls.parse(cells, name, LEAST_ROWS)
+    def parse_for_training(cls, cells: Cells, name: str, cache_dir: Path | None) -> CountMatrix:
+        return cls.parse(cells, name, MIN_TERM_ROWS)
 
     @classmethod
-    def fit(cls, name: str, values: Counted, rules: Rules = CURRENT_RULES) -> Self | None:
-        extra = MOST_EXTRA * any(" " in name for name in values.names)
-        if not (words := values.vocabulary(MOST_WORDS, extra, rules)):
+    def fit(cls, name: str, values: CountMatrix, rules: Rules = CURRENT_RULES) -> Self | None:
+        extra = MAX_EXTRA_TERMS * any(" " in name for name in values.names)
+        if not (words := values.vocabulary(MAX_WORDS, extra, rules)):
             raise InputError(f'The vocabulary is empty: "{name}" holds no words that rows share.')
         x = values.only(words)
         # A new row does not help its own words into the vocabulary.
@@ -60,10 +65,10 @@ class Words(Column):
     def inputs(self) -> list[str]:
         return [f"{self.name}: {word}" for word in self.words]
 
-    def encode(self, values: Counted) -> sparse.csr_array:
+    def encode(self, values: CountMatrix) -> sparse.csr_array:
         return as_matrix(CountScaling(self.rarity)(values.only(self.words)))
 
-    def doubts(self, values: Counted) -> Iterator[Doubt]:
+    def doubts(self, values: CountMatrix) -> Iterator[Doubt]:
         unknown = np.diff(values.only(self.words).indptr) == 0
         yield Doubt("no word that the model knows", unknown & ~values.empty, self.blank_share)
         yield Doubt("no words at all", values.empty, self.blank_share, needs=0.9)
@@ -75,6 +80,6 @@ class EnglishWords(Words):
     kind = "English text"
 
     @staticmethod
-    def parse(cells: Cells, name: str, pairs: int = 1) -> Counted:
-        pairs *= cells.known.rules.counts_word_pairs
+    def parse(cells: Cells, name: str, pairs: int = 1) -> CountMatrix:
+        pairs *= cells.file.rules.counts_word_pairs
         return count_english_words(cells.text(name).fill_null("").to_pylist(), pairs)

@@ -11,8 +11,8 @@ import pyarrow as pa
 from gnn_pl.core.errors import InputError, require_extra
 from gnn_pl.data.io.cells import Cells
 from gnn_pl.data.io.delimited import opened
-from gnn_pl.data.io.request import Request
-from gnn_pl.data.io.spelling import folded_name
+from gnn_pl.data.io.options import normalize_name
+from gnn_pl.data.io.read_request import ReadRequest
 
 TITLE = "molecule id"
 _FIELD = re.compile(r">.*?<(.*)>")
@@ -26,12 +26,12 @@ def chemical_format(path: Path) -> str | None:
     return {".sdf": "sdf", ".sd": "sdf", ".smi": "smi", ".smiles": "smi"}.get(suffix)
 
 
-def is_delimited(request: Request) -> bool:
+def is_delimited(request: ReadRequest) -> bool:
     """Whether a list of SMILES is really a CSV file, and so a table like any other."""
     return any(set(name) & set(',;"') for name in _named(request))
 
 
-def chemical_blocks(request: Request) -> Iterator[Cells]:
+def chemical_blocks(request: ReadRequest) -> Iterator[Cells]:
     if chemical_format(request.path) == "sdf":
         require_extra("chem", "rdkit")
         names, records = _fields(request), _stored(request)
@@ -48,18 +48,18 @@ def chemical_blocks(request: Request) -> Iterator[Cells]:
         yield Cells(header, dict(zip(header.names, columns, strict=True)), lines)
 
 
-def _keys(names: list[str], request: Request) -> list[str]:
-    return [_MOLECULE if name == request.molecule else folded_name(name) for name in names]
+def _keys(names: list[str], request: ReadRequest) -> list[str]:
+    return [_MOLECULE if name == request.molecule else normalize_name(name) for name in names]
 
 
-def _lines(request: Request) -> Iterator[tuple[int, str]]:
+def _lines(request: ReadRequest) -> Iterator[tuple[int, str]]:
     with opened(request) as file:
         for number, line in enumerate(file, 1):
             if line.strip()[:1] not in ("", "#"):
                 yield number, line.rstrip("\r\n")
 
 
-def _named(request: Request) -> list[str]:
+def _named(request: ReadRequest) -> list[str]:
     """The columns of a list of SMILES, if its first line names them."""
     first = next(_lines(request), (0, ""))[1]
     names = [name.strip() for name in first.rstrip().split("\t" if "\t" in first else None)]
@@ -71,7 +71,7 @@ def _named(request: Request) -> list[str]:
     return []
 
 
-def _listed(request: Request, keys: list[str], has_header: bool) -> Iterator[Record]:
+def _listed(request: ReadRequest, keys: list[str], has_header: bool) -> Iterator[Record]:
     plain = len(keys) <= 2 and keys[0] == _MOLECULE  # All that follows it is then one cell.
     for number, line in islice(_lines(request), has_header, None):
         # An extension between bars holds nothing that the features use.
@@ -86,16 +86,16 @@ def _listed(request: Request, keys: list[str], has_header: bool) -> Iterator[Rec
         yield number, dict(zip(keys, map(str.strip, cells), strict=False))
 
 
-def _fields(request: Request) -> list[str]:
+def _fields(request: ReadRequest) -> list[str]:
     """The columns of an SD file. A field may be missing from any record, so all are looked at."""
-    names = {folded_name(name): name for name in (request.molecule, TITLE)}
+    names = {normalize_name(name): name for name in (request.molecule, TITLE)}
     with opened(request) as file:
         for found in filter(None, map(_FIELD.match, file)):
-            names.setdefault(folded_name(found[1]), found[1].strip())
+            names.setdefault(normalize_name(found[1]), found[1].strip())
     return list(names.values())
 
 
-def _stored(request: Request) -> Iterator[Record]:
+def _stored(request: ReadRequest) -> Iterator[Record]:
     """Each record's mol block, title and fields."""
     with opened(request) as file:
         for number, lines in enumerate(_records(file), 1):
@@ -111,7 +111,7 @@ def _stored(request: Request) -> Iterator[Record]:
             fields, name = dict[str, str](), None
             for line in lines[end + 1 :]:
                 if name is None and (found := _FIELD.match(line)):
-                    fields[name := folded_name(found[1])] = ""
+                    fields[name := normalize_name(found[1])] = ""
                 elif name is not None and line.strip():
                     fields[name] = f"{fields[name]} {line}".strip()
                 else:
@@ -121,7 +121,7 @@ def _stored(request: Request) -> Iterator[Record]:
             block = lines[next(counts, 3) - 3 : end + 1]
             yield (
                 number,
-                {folded_name(TITLE): block[0].strip()} | fields | {_MOLECULE: "\n".join(block)},
+                {normalize_name(TITLE): block[0].strip()} | fields | {_MOLECULE: "\n".join(block)},
             )
 
 

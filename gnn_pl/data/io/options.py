@@ -10,9 +10,9 @@ from typing import Any
 from gnn_pl.core.errors import InputError, require, require_choice, require_flag
 
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
-GAPS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "?")
+NA_VALUES = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "?")
 # Among labels these could be meant, and among numbers they cannot.
-NUMERIC_GAPS = (
+NUMERIC_NA_VALUES = (
     "none",
     "-",
     "--",
@@ -30,7 +30,7 @@ FLAGS = dict.fromkeys(("0", "false", "f", "no", "n"), 0.0) | dict.fromkeys(
 
 
 @dataclass(kw_only=True, eq=False)
-class Spelling:
+class ReadOptions:
     """Settings for what a file leaves ambiguous. Those left at `None` follow from the file.
 
     Args:
@@ -82,7 +82,7 @@ def are_flags(labels: Iterable[str], paired: bool = True) -> bool:
     >>> [are_flags(words.split()) for words in ("Y no", "yes 0 TRUE", "Y N 1", "F N", "T Y N")]
     [True, True, True, False, False]
     """
-    said = set(map(folded, labels))
+    said = set(map(normalize_label, labels))
     if not paired:
         return said <= FLAGS.keys()
     words = FLAGS.keys() - set("yntf")
@@ -90,10 +90,10 @@ def are_flags(labels: Iterable[str], paired: bool = True) -> bool:
     return said - words in (set(), set("yn"), set("tf")) or any(said <= pair for pair in pairs)
 
 
-def listed(setting: Any) -> list[str]:
+def as_list(setting: Any) -> list[str]:
     """A setting that takes none, one or several names.
 
-    >>> listed(None), listed("age"), listed(["age", 2024])
+    >>> as_list(None), as_list("age"), as_list(["age", 2024])
     ([], ['age'], ['age', '2024'])
     """
     if isinstance(setting, dict):
@@ -102,15 +102,15 @@ def listed(setting: Any) -> list[str]:
     return [] if setting is None else [str(name) for name in (setting if several else [setting])]
 
 
-def folded(label: str) -> str:
+def normalize_label(label: str) -> str:
     """A label without its letter case, spacing or full stop, or a whole number's ".0".
 
-    >>> folded(" New  York."), folded("1.0"), folded("007")
+    >>> normalize_label(" New  York."), normalize_label("1.0"), normalize_label("007")
     ('new york', '1', '007')
     """
     label = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
     return re.sub(r"^(-?\d+)[.,]0+(?:e\+00)?$|(?<=\w)\.$", r"\1", label)
 
 
-def folded_name(name: str) -> str:
-    return folded(name.replace("_", " "))
+def normalize_name(name: str) -> str:
+    return normalize_label(name.replace("_", " "))

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from torch import Tensor
 
-from gnn_pl.data.preprocessing.doubts import WHOLE_ROW, Doubt
+from gnn_pl.data.preprocessing.row_checks import WHOLE_ROW, Doubt
 from gnn_pl.data.preprocessing.scaling import PixelScaling, Scaling, unit_pixels
 from gnn_pl.mending.mender import Mender
 

@@ -46,7 +46,7 @@ class _Count:
 
 
 @dataclass
-class Tally:
+class DoubtCounter:
     """The doubts about a whole table, which may come in blocks.
 
     Args:
