@@ -2,6 +2,7 @@
 site_name: gnn_pl
 site_description: Learn a network's wiring from data, and make trained models smaller.
 use_directory_urls: false  # The pages then open straight from the disk.
+exclude_docs: "*.py\n__pycache__/"
 
 theme:
   font: false  # The default loads fonts from Google.
@@ -12,7 +13,6 @@ markdown_extensions:
   - toc: {permalink: true}
   - pymdownx.highlight
   - pymdownx.superfences
-  - pycon  # Shows the docstrings' unfenced `>>>` examples as code.
 
 plugins:
   - search
@@ -25,6 +25,7 @@ plugins:
             # Griffe cannot match an entry that describes several arguments. tests/test_api.py checks them.
             docstring_options: {warnings: false}
             docstring_section_style: list
+            extensions: [docs/griffe_extension.py]
             filters: ["!^_"]
             members_order: source
             merge_init_into_class: true
