@@ -1,4 +1,4 @@
-"""Running a search from start to end, or finding its result in the cache."""
+"""Running a search to the end, or loading its result from the cache."""
 
 import logging
 from collections.abc import Sequence
@@ -43,17 +43,17 @@ def find_structure(
     """Search for a structure on training rows.
 
     Args:
-        search: It is left as it was, so it can be used again.
-        x: `(rows, inputs)` with `y` beside it, a loader of `(x, y)` batches, or `Rows`. Give
-            images as they are, before any standardising.
-        task: `classes`, `labels` or `regression`. It follows from `y` unless given.
+        search: The search to run. A copy of it runs, so it can be used again.
+        x: An array of `(rows, inputs)`, a loader of `(x, y)` batches, or `Rows`. Give images as
+            they are, before any standardising.
+        y: The targets of an array: class numbers of `(rows,)`, or `(rows, targets)`.
+        task: `classes`, `labels` or `regression`. By default it is inferred from `y`.
+        seed: The seed of every random choice.
         cache_dir: Where to keep the result, and the checkpoint of an unfinished search. Without
             it nothing is written.
-        y: `(rows,)` of class numbers, or `(rows, targets)`.
-        seed: Of every random choice.
         logger: A Lightning logger, which gets the objective's curve.
-        callbacks: Lightning callbacks. A batch is about a tenth of a second of steps.
-        progress: Show a bar.
+        callbacks: Lightning callbacks. One batch is about a tenth of a second of search steps.
+        progress: Show a progress bar.
 
     Returns:
         The structure, with the search's settings and findings.
@@ -70,7 +70,7 @@ def find_structure(
         rows = Rows.from_loader(x, task) if y is None else Rows.from_arrays(x, y, task)
     module = SearchModule(search, rows, seed)
     callbacks = [LogObjective(), *([SearchProgress()] if progress else []), *callbacks]
-    # No key could cover all that a function of the user's reads.
+    # A custom objective is never cached, since no key could cover everything that it reads.
     if cache_dir is None or getattr(search, "objective", None):
         return _fit(module, logger, callbacks)
 
@@ -78,7 +78,7 @@ def find_structure(
     result, checkpoint = entry.with_suffix(".npz"), entry.with_suffix(".ckpt")
     if not can_cache_in(entry.parent):
         return cached(result) or _fit(module, logger, callbacks)
-    # Jobs that want the same structure wait for the first. The lock dies with its process.
+    # Jobs that want the same structure wait for the first. The lock ends with its process.
     with FileLock(entry.with_suffix(".lock")):
         remove_partial(entry.parent, entry.name)
         if structure := cached(result):

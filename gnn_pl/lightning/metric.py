@@ -10,7 +10,7 @@ from gnn_pl.core.tasks.scoring import weighted_scores
 
 
 class Scores(Metric):
-    """`Task.score` as a metric."""
+    """`Task.score` as a torchmetrics metric."""
 
     full_state_update = False
     outputs: list[Tensor]
@@ -19,7 +19,7 @@ class Scores(Metric):
     def __init__(self, task: Task, detailed: bool = True) -> None:
         super().__init__()
         self.task, self.detailed = task, detailed
-        self.weights: np.ndarray | None = None  # Of all the rows, in their order.
+        self.weights: np.ndarray | None = None  # The rows' sample weights, in their order.
         self.add_state("outputs", [], dist_reduce_fx="cat")
         self.add_state("targets", [], dist_reduce_fx="cat")
 
@@ -28,13 +28,13 @@ class Scores(Metric):
         self.targets.append(y)
 
     def keep(self, rows: int | None) -> None:
-        """Forget all but the first `rows`."""
+        """Discard all but the first `rows` rows."""
         self.outputs = [dim_zero_cat(self.outputs)[:rows]]
         self.targets = [dim_zero_cat(self.targets)[:rows]]
 
     @property
     def rows(self) -> int:
-        """How many this process has seen."""
+        """The number of rows that this process has seen."""
         return sum(map(len, self.targets))
 
     def compute(self) -> dict[str, float]:

@@ -1,6 +1,6 @@
-"""Running a user's `training_step` before their fit has begun, with no effect on that fit.
+"""Every use of Lightning's private names. `Wire` needs them to run a step before the fit begins.
 
-All that the plugin uses of Lightning's private names is in this file.
+tests/lightning/test_private_api.py lists the names, and fails if Lightning changes one.
 """
 
 import inspect
@@ -30,12 +30,12 @@ def training_batches(trainer: Any) -> Iterator[Any]:
     if all(sized_len(each) is not None for each in loader.flattened):
         batches: Iterator[Any] = islice(loader, limit if type(limit) is int else None)
     else:
-        batches = _borrowed(loop)
+        batches = _peek_batches(loop)
     yield from (batch for batch, *_ in batches)
 
 
-def _borrowed(loop: Any) -> Iterator[Any]:
-    """Read ahead in a loader of unknown length, which may not be able to start again."""
+def _peek_batches(loop: Any) -> Iterator[Any]:
+    """Yield batches from a loader that may be readable only once, and queue them for training."""
     loop.setup_data()
     fetcher = loop._data_fetcher
     yield from list(getattr(fetcher, "batches", ()))
@@ -47,8 +47,13 @@ def _borrowed(loop: Any) -> Iterator[Any]:
 
 
 def _remaining(iterator: Any) -> Iterator[Any]:
-    """Go on with a `CombinedLoader`, which `iter` would start again."""
+    """Continue a `CombinedLoader`, which `iter` would restart."""
     return iter(iterator.__next__, None)
+
+
+def spawns_processes(strategy: Any) -> bool:
+    """Check whether the strategy fits in child processes, as `ddp_spawn` and `ddp_fork` do."""
+    return "MultiProcessing" in type(strategy.launcher).__name__  # _MultiProcessingLauncher
 
 
 def rewrap_for_fabric(fabric: Any, wrapper: Any) -> None:
@@ -58,10 +63,10 @@ def rewrap_for_fabric(fabric: Any, wrapper: Any) -> None:
         wrapper._forward_module = fabric.strategy.setup_module(wrapper.module)
 
 
-class TrainingStep:
+class StepRunner:
     """Calls a module's `training_step` on a batch as its Trainer would, and returns the loss.
 
-    Use it within `setting`, and restore the module afterwards.
+    Use it within `context`, and restore the module afterwards.
 
     Args:
         with_hooks: Also make the optimisers, and call the module's hooks that precede a batch.
@@ -89,45 +94,42 @@ class TrainingStep:
         return result.get("loss") if isinstance(result, dict) else result
 
     @contextmanager
-    def setting(self) -> Iterator[None]:
-        """Silence the module's logging, and turn its optimisers' steps into nothing."""
+    def context(self) -> Iterator[None]:
+        """Silence the module's logging, and disable the steps of its optimisers and schedulers."""
         trainer, module, strategy = self.trainer, self.module, self.trainer.strategy
         with ExitStack() as undo, warnings.catch_warnings(action="ignore"):
             dummy = package_of(trainer).loggers.logger.DummyLogger
             folder = undo.enter_context(TemporaryDirectory())
-            silent = type("Silent", (dummy,), {"save_dir": folder, "log_dir": folder})()
+            logger = type("Silent", (dummy,), {"save_dir": folder, "log_dir": folder})()
             for owner, name, value in (
-                (trainer, "loggers", [silent] * bool(trainer.loggers)),
+                (trainer, "loggers", [logger] * bool(trainer.loggers)),
                 (strategy, "optimizers", []),
                 (strategy, "lr_scheduler_configs", []),
             ):
                 undo.callback(setattr, owner, name, getattr(owner, name))
                 setattr(owner, name, value)
-            vars(module).update(log=_nothing, log_dict=_nothing, manual_backward=self._note_loss)
+            vars(module).update(log=_ignore, log_dict=_ignore, manual_backward=self._record_loss)
             if self.with_hooks:
                 strategy.setup_optimizers(trainer)
                 for optimizer in strategy.optimizers:
-                    optimizer.step = _only_the_closure
+                    optimizer.step = _call_closure_only
                 for config in strategy.lr_scheduler_configs:
-                    config.scheduler.step = _nothing
-                for hook in (
-                    module.on_fit_start,
-                    module.on_train_start,
-                    module.on_train_epoch_start,
-                ):
-                    hook()
-            for held in vars(module).values():
-                if isinstance(held, torch.optim.Optimizer):
-                    vars(held)["step"] = _only_the_closure
+                    config.scheduler.step = _ignore
+                module.on_fit_start()
+                module.on_train_start()
+                module.on_train_epoch_start()
+            for value in vars(module).values():
+                if isinstance(value, torch.optim.Optimizer):
+                    vars(value)["step"] = _call_closure_only
             yield
 
-    def _note_loss(self, loss: Tensor, *_: Any, **__: Any) -> None:
+    def _record_loss(self, loss: Tensor, *_: Any, **__: Any) -> None:
         self._losses.append(loss)
 
 
-def _nothing(*_: Any, **__: Any) -> None:
+def _ignore(*_: Any, **__: Any) -> None:
     pass
 
 
-def _only_the_closure(closure: Callable[[], Any] | None = None, **_: Any) -> Any:
+def _call_closure_only(closure: Callable[[], Any] | None = None, **_: Any) -> Any:
     return closure and closure()

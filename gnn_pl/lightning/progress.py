@@ -9,11 +9,12 @@ from gnn_pl.core.progress import progress_bar
 
 
 class _Progress(Callback):
-    """Its bar starts after the first batch, in which kernels may compile and mislead its clock."""
+    """A bar that starts after the first batch, whose compile time would distort its estimate."""
 
     bar: Any = None
 
     def advance(self, name: str, total: int, done: int, shown: bool = True) -> None:
+        """Open the bar if necessary, and move it to `done`."""
         if self.bar is None:
             self.bar = progress_bar(name, total, done, shown)
         self.bar.update(done - self.bar.n)
@@ -28,6 +29,8 @@ class _Progress(Callback):
 
 
 class SearchProgress(_Progress):
+    """Shows a search's steps and its latest objective."""
+
     def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
         self.advance("Searching", module.search.steps, module.done)
         if np.isfinite(objective := module.history[module.done - 1]):
@@ -35,7 +38,7 @@ class SearchProgress(_Progress):
 
 
 class TrainingProgress(_Progress):
-    """One bar for the whole fit. Lightning's own costs a tenth of a small step."""
+    """Shows one bar for the whole fit. Lightning's own bar costs a tenth of a small step."""
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         self.steps = trainer.estimated_stepping_batches

@@ -1,4 +1,4 @@
-"""Keeping what the Trainers that we set up do to the whole process within bounds."""
+"""Limiting the process-wide side effects of the Trainers that gnn_pl creates."""
 
 import logging
 import os
@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import torch
 
 _LOGGERS = ("pytorch_lightning", "lightning_fabric", "lightning.pytorch", "lightning.fabric")
-_NOT_FOR_USERS = (
+_IGNORED_WARNINGS = (
     r".*`LightningModule.configure_optimizers` returned `None`",
     r".*GPU available but not used",
     r".*Checkpoint directory .* exists and is not empty",
@@ -21,28 +21,29 @@ _NOT_FOR_USERS = (
 )
 
 
-class _Turn:
-    """Seeds, warning filters and log levels belong to the process, so its threads take turns."""
+class _ProcessLock:
+    """Seeds, warning filters and log levels are process-wide, so one thread fits at a time."""
 
     lock = threading.RLock()
 
     @classmethod
     def renew(cls) -> None:
+        """Replace the lock in a forked child, where its holder may no longer exist."""
         cls.lock = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_Turn.renew)
+    os.register_at_fork(after_in_child=_ProcessLock.renew)
 
 
 @contextmanager
 def quiet_lightning() -> Iterator[None]:
-    """Without Lightning's advice, in float32, and with Ctrl-C left a `KeyboardInterrupt`."""
+    """Silence Lightning's tips, default to float32, and let Ctrl-C raise `KeyboardInterrupt`."""
     loggers = [logging.getLogger(name) for name in _LOGGERS]
-    with _Turn.lock, warnings.catch_warnings():
+    with _ProcessLock.lock, warnings.catch_warnings():
         levels, dtype = [logger.level for logger in loggers], torch.get_default_dtype()
-        on_ctrl_c = signal.getsignal(signal.SIGINT)
-        for message in _NOT_FOR_USERS:
+        sigint_handler = signal.getsignal(signal.SIGINT)
+        for message in _IGNORED_WARNINGS:
             warnings.filterwarnings("ignore", message)
         for logger in loggers:
             logger.setLevel(logging.WARNING)
@@ -52,9 +53,9 @@ def quiet_lightning() -> Iterator[None]:
         except SystemExit as stop:
             if not isinstance(stop.__context__, KeyboardInterrupt):
                 raise
-            # Lightning turns it into an exit, and makes the process deaf to the next one.
+            # Lightning turns Ctrl-C into SystemExit, and then ignores SIGINT. Undo both.
             if threading.current_thread() is threading.main_thread():
-                signal.signal(signal.SIGINT, on_ctrl_c)
+                signal.signal(signal.SIGINT, sigint_handler)
             raise KeyboardInterrupt from None
         finally:
             torch.set_default_dtype(dtype)

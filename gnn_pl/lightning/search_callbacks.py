@@ -1,4 +1,4 @@
-"""What happens around a search's steps: logging, checkpoints and the result's file."""
+"""Callbacks that log a search, checkpoint it, and write its result."""
 
 import logging
 import time
@@ -29,15 +29,14 @@ class LogObjective(Callback):
 def log_history(loggers: Iterable[Logger], history: np.ndarray, start: int, stop: int) -> None:
     """Log the points of the curve that fall among steps `start` to `stop`."""
     points = np.unique(np.linspace(0, len(history) - 1, _CURVE_POINTS).astype(int))
+    points = points[np.isfinite(history[points])]
     for logger in loggers:
-        for step in points[
-            (start <= points) & (points < stop) & np.isfinite(history[points])
-        ].tolist():
+        for step in points[(start <= points) & (points < stop)].tolist():
             logger.log_metrics({"search/objective": float(history[step])}, step)
 
 
 class SearchCheckpoint(Callback):
-    """Saves the search every few `seconds`, and carries on from that file if it is there.
+    """Saves the search every few `seconds`, and resumes from that file if it exists.
 
     Lightning's own checkpoints follow optimiser steps, and a search takes none.
     """

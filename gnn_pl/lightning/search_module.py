@@ -64,23 +64,24 @@ class SearchModule(LightningModule):
 
     @property
     def finished(self) -> bool:
+        """Whether the search has taken all of its steps."""
         return self.done == self.search.steps
 
     def structure(self) -> Structure:
-        """The search's result, with the data's names and the record of how it was found."""
-        found = self.search.result()
-        found.check_fits(self.rows.inputs, self.rows.task)
+        """Return the search's result, with the data's names, the settings and the history."""
+        result = self.search.result()
+        result.check_fits(self.rows.inputs, self.rows.task)
         settings = {name: getattr(self.search, name) for name in self._setting_names}
         settings |= self.search.chosen_ | {"search": type(self.search).__name__, "seed": self.seed}
         record = {"history": self.history[: self.done], "seconds": np.array(self.seconds)}
         if np.isfinite(objective := self.history[self.done - 1]):
-            record["objective"] = found.findings.get("objective", np.array(objective))
+            record["objective"] = result.findings.get("objective", np.array(objective))
         return replace(
-            found,
+            result,
             inputs=self.rows.inputs.names,
             outputs=self.rows.task.outputs,
-            settings=json.loads(json.dumps(settings, default=_name_of)) | found.settings,
-            findings=found.findings | record,
+            settings=json.loads(json.dumps(settings, default=_name_of)) | result.settings,
+            findings=result.findings | record,
         )
 
     def get_extra_state(self) -> dict[str, Any]:
@@ -98,7 +99,7 @@ def _name_of(value: Any) -> str:
 
 
 class StageSplit(Callback):
-    """Moves a search to its next stage when it reaches one."""
+    """Calls the search's `split` at the start of each new stage."""
 
     def on_train_batch_start(self, trainer: Any, module: Any, *_: Any) -> None:
         if module.done in module.search.stage_starts:

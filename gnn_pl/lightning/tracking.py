@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 class CSVLog(CSVLogger):
-    """Lightning writes its file in the locale's encoding, which may lack a target's letters."""
+    """A `CSVLogger` that escapes metric names which the locale's encoding cannot write."""
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         encoding = locale.getpreferredencoding(False)
@@ -26,7 +26,7 @@ class CSVLog(CSVLogger):
 
 
 def wandb_logger(save_dir: str, mode: str | None = None, **settings: Any) -> WandbLogger:
-    """A logger that never waits at a login prompt: without a key, it logs offline."""
+    """Create a W&B logger that never waits at a login prompt: without a key, it logs offline."""
     import wandb  # Takes a second, and most runs do not need it.
 
     mode = mode or wandb.setup().settings.mode
@@ -61,11 +61,13 @@ def tracked(logger: Logger | None, config: Mapping[str, Any]) -> Iterator[None]:
 
 
 def log_structure(logger: Logger | None, path: Path) -> None:
+    """Upload a structure file as an artifact, if the logger is W&B's."""
     if isinstance(logger, WandbLogger):
         logger.experiment.log_artifact(path, name="structure", type="structure")
 
 
 def log_pictures(logger: Logger | None, pictures: Mapping[str, bytes]) -> None:
+    """Upload PNG images by title, if the logger is W&B's."""
     if isinstance(logger, WandbLogger):
         for title, png in pictures.items():
             logger.log_image(f"report/{title}", [Image.open(io.BytesIO(png))])

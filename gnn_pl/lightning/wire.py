@@ -12,29 +12,30 @@ from torch import nn
 
 from gnn_pl.core import ranks
 from gnn_pl.core.errors import InputError
-from gnn_pl.lightning.packages import EitherCallback, is_trainer, package_of
+from gnn_pl.lightning.packages import DualPackageCallback, is_trainer, package_of
 from gnn_pl.lightning.private_api import (
-    TrainingStep,
+    StepRunner,
     rewrap_for_fabric,
+    spawns_processes,
     training_batches,
 )
-from gnn_pl.wiring.copies import averages
+from gnn_pl.wiring.copies import find_averages
 from gnn_pl.wiring.forms import accept_wiring, is_wired
 from gnn_pl.wiring.summary import WiringSummary
-from gnn_pl.wiring.wire import Request
+from gnn_pl.wiring.wire import WireSettings
 
 log = logging.getLogger(__name__)
 
 
-class Wire(EitherCallback):
+class Wire(DualPackageCallback):
     """Call `wire` on your module before it trains, with your own `training_step` and batches.
 
-    Layers that are thin enough already, as after resuming, stay as they are.
+    Layers that are sparse or narrow enough already, as after resuming, stay as they are.
 
     Args:
         layers, density, search, rows, evenly: As for `wire`.
-        batches, step: Only for Fabric, which tells its callbacks of no data: as for `wire`.
-            Without them, the module is wired from the first batch that it is called with.
+        batches, step: As for `wire`. They are used only under Fabric, which gives callbacks no
+            data. Without them, the module is wired from the first batch that it is called with.
 
     Attributes:
         summary: What the last fit's wiring did, or `None`.
@@ -61,21 +62,21 @@ class Wire(EitherCallback):
         batches: Any = None,
         step: Any = None,
     ) -> None:
-        self._request = Request(layers, density, search, rows, evenly, progress=True)
-        self.layers, self.density, self.search = self._request.layers, density, search
+        self._settings = WireSettings(layers, density, search, rows, evenly, progress=True)
+        self.layers, self.density, self.search = self._settings.layers, density, search
         self.rows, self.evenly, self.batches, self.step = rows, evenly, batches, step
         self.summary: WiringSummary | None = None
 
     @property
     def state_key(self) -> str:
-        return self._generate_state_key(layers=self.layers)
+        return type(self).__qualname__ + repr({"layers": self.layers})
 
     def setup(self, trainer: Any, module: Any, stage: str) -> None:
         strategy = trainer.strategy
-        for each in (module, *averages(module, trainer.callbacks)):
+        for each in (module, *find_averages(module, trainer.callbacks)):
             accept_wiring(each)
-        if "MultiProcessing" in type(strategy.launcher).__name__:
-            trainer.state.wiring_notice = _ParentNotice()
+        if spawns_processes(strategy):
+            trainer.state.wiring_notice = _ParentProcessHook()
         if stage != "fit":
             return
         if strategy.restore_checkpoint_after_setup:
@@ -83,15 +84,15 @@ class Wire(EitherCallback):
         pruning = package_of(trainer).callbacks.ModelPruning
         if any(isinstance(callback, pruning) for callback in trainer.callbacks):
             raise InputError("Wire and ModelPruning would both replace the weights. Use only one.")
-        # No hook comes after the module's own setup and the loading of a checkpoint, and yet
-        # before DDP wraps the module and the optimisers are made.
-        then = strategy.setup
+        # Wiring must follow the module's setup and any checkpoint's loading, and precede DDP's
+        # wrapper and the optimisers. Lightning has no hook there, so wrap the strategy's setup.
+        original_setup = strategy.setup
 
         def wire_first(trainer: Any) -> None:
             vars(strategy).pop("setup", None)
             with isolate_rng():
                 self._wire_for_trainer(trainer, module)
-            then(trainer)
+            original_setup(trainer)
 
         strategy.setup = wire_first
 
@@ -107,7 +108,7 @@ class Wire(EitherCallback):
         """
         model = module.module
         try:
-            layers = self._request.chosen(model)
+            layers = self._settings.select_layers(model)
         except InputError:
             if self.summary is None:
                 raise
@@ -117,12 +118,12 @@ class Wire(EitherCallback):
         def wire_now(batches: Iterable[Any], step: Callable[[Any], Any] | None) -> None:
             hooks.close()
             with fabric.autocast():
-                self._note(self._request.apply(model, map(fabric.to_device, batches), step))
+                self._report(self._settings.apply(model, map(fabric.to_device, batches), step))
             rewrap_for_fabric(fabric, module)
 
-        def from_first_call(_: nn.Module, given: Any, named: Any) -> None:
-            log.warning("Wire has only this one batch to go by. Give it batches= for more.")
-            wire_now([(given, named)], lambda call: model(*call[0], **call[1]))
+        def from_first_call(_: nn.Module, args: Any, kwargs: Any) -> None:
+            log.warning("Wire has only this one batch to learn from. Give it batches= for more.")
+            wire_now([(args, kwargs)], lambda call: model(*call[0], **call[1]))
 
         def refuse(*_: Any) -> None:
             raise InputError("The module ran before Wire had seen any data. Give Wire batches=.")
@@ -135,10 +136,10 @@ class Wire(EitherCallback):
                 hooks.enter_context(layer.register_forward_pre_hook(refuse))
 
     def _wire_for_trainer(self, trainer: Any, module: nn.Module) -> None:
-        layers = self._request.chosen(module)
+        layers = self._settings.select_layers(module)
         if trainer.ckpt_path:
             dense = [name for name, layer in layers.items() if not is_wired(layer)]
-            if dense and (self._request.search != "units" or len(dense) == len(layers)):
+            if dense and (self._settings.search != "units" or len(dense) == len(layers)):
                 raise InputError(
                     f'"{min(dense)}" is dense in {trainer.ckpt_path}, so that fit cannot be '
                     "resumed. To wire a trained module, use load_from_checkpoint, and fit without "
@@ -148,37 +149,38 @@ class Wire(EitherCallback):
             return
         trainer.precision_plugin.convert_module(module)
         trainer.strategy.model_to_device()
-        self._request.progress = trainer.progress_bar_callback is not None
+        self._settings.progress = trainer.progress_bar_callback is not None
 
         def attempt(batches: Iterable[Any], with_hooks: bool) -> WiringSummary:
-            step = TrainingStep(trainer, module, with_hooks)
-            others = {"holders": trainer.callbacks, "setting": step.setting}
-            return self._request.apply(module, batches, step, **others)
+            step = StepRunner(trainer, module, with_hooks)
+            return self._settings.apply(
+                module, batches, step, holders=trainer.callbacks, context=step.context
+            )
 
-        first, second = tee(training_batches(trainer))
+        batches, retry_batches = tee(training_batches(trainer))
         try:
-            summary = attempt(first, with_hooks=False)
+            summary = attempt(batches, with_hooks=False)
         except InputError:
             raise
         except Exception:
-            # The step needs its optimisers, or what a hook sets up. Most do not, and are spared a
-            # second run of hooks that may write files.
+            # The step may need its optimisers, or something that a hook sets up. Hooks can write
+            # files, so they are run an extra time only for such a step.
             summary = None
-        self._note(summary or attempt(second, with_hooks=True))
+        self._report(summary or attempt(retry_batches, with_hooks=True))
 
-    def _note(self, summary: WiringSummary) -> None:
+    def _report(self, summary: WiringSummary) -> None:
         self.summary = summary
         if not ranks.rank():
             log.info("%s", summary)
 
 
-class _ParentNotice:
-    """Tells the process that spawned a fit that the state which it is about to load is wired.
+class _ParentProcessHook:
+    """When it is unpickled, prepares the process that spawned a fit to load a wired state.
 
     Lightning calls no callback in that process, but unpickles the Trainer's state there first.
     """
 
-    def __deepcopy__(self, memo: Any) -> "_ParentNotice":
+    def __deepcopy__(self, memo: Any) -> "_ParentProcessHook":
         return self
 
     def __reduce__(self) -> tuple[Callable[[], None], tuple[()]]:

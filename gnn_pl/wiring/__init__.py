@@ -1,1 +1,1 @@
-"""Thinning the layers of a module that a user brings. Nothing here needs Lightning."""
+"""Pruning the layers of a user's own module. Nothing here needs Lightning."""

@@ -1,102 +1,139 @@
-"""Copies of a layer, as in a running average or a target network, which must share its wiring."""
+"""Copies of a layer, such as a moving average or a target network, which must share its wiring."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch.nn.functional as F
 from torch import nn
 from torch.optim.swa_utils import AveragedModel
 
-from gnn_pl.wiring.forms import parent_of
-from gnn_pl.wiring.initialization import fresh_layers
+from gnn_pl.wiring.forms import State, is_wired, parent_of, set_states
+from gnn_pl.wiring.initialization import untrained_layers
 from gnn_pl.wiring.layer_types import matrix_of, mixes_units
+from gnn_pl.wiring.layer_usage import LayerUsage
 
-FOLLOWS = "_follows_wiring"  # Marks a layer that has been found to be a copy.
-_LEAST_COSINE = 0.9  # Between the weights of a layer and those of its average.
+_IS_COPY = "_follows_wiring"  # An attribute that marks a layer as a copy.
+_MIN_COSINE = 0.9  # The cosine similarity from which two layers' weights count as copies.
 
 
-def averages(model: nn.Module, holders: Iterable[Any] = ()) -> list[nn.Module]:
-    """Find the copies that `holders`, such as callbacks, keep, and each `AveragedModel`."""
+class ModelCopies:
+    """The copies of a model's submodules. They are never pruned by themselves.
+
+    Attributes:
+        modules: Every module that is part of a copy.
+        followers: The `(source, copy)` pairs that share a wiring. Teachers stay dense instead.
+    """
+
+    def __init__(
+        self, model: nn.Module, holders: Iterable[Any], usage: LayerUsage, patterns: Sequence[str]
+    ) -> None:
+        pairs = list(find_copies(model, holders, usage.with_gradients))
+        self.modules = {module for _, copy in pairs for module in copy.modules()}
+        self.followers = [p for p in pairs if not _is_teacher(model, p[1], usage, patterns)]
+        submodules = set(model.modules())
+        self._inside_model = [pair for pair in self.followers if pair[1] in submodules]
+
+    def run_step(self, step: Callable[[Any], Any], batch: Any) -> Any:
+        """Give each copy its source's form, since `step` may update an average, and run `step`."""
+        for source, copy in self._inside_model:
+            stale = {
+                name: layer.state_dict()
+                for name, layer in source.named_modules()
+                if is_wired(layer) and _form(layer) != _form(copy.get_submodule(name))
+            }
+            set_states(copy, stale)
+        return step(batch)
+
+    def follow(self, states: Mapping[nn.Module, State]) -> None:
+        """Load each source layer's wired state into its copies."""
+        for source, copy in self.followers:
+            set_states(copy, {n: states[m] for n, m in source.named_modules() if m in states})
+            for module in copy.modules():
+                vars(module)[_IS_COPY] = True
+
+
+def find_averages(model: nn.Module, holders: Iterable[Any] = ()) -> list[nn.Module]:
+    """Find each `AveragedModel`, and the model's copies in `holders`, such as callbacks."""
     held = [value for owner in (model, *holders) for value in vars(owner).values()]
     copies = [value for value in held if type(value) is type(model) and value is not model]
     parts = *held, *model.modules()
     return [*dict.fromkeys(copies + [p.module for p in parts if isinstance(p, AveragedModel)])]
 
 
-def pairs_of_copies(
-    model: nn.Module, holders: Iterable[Any], learning: Collection[nn.Module] | None = None
+def find_copies(
+    model: nn.Module, holders: Iterable[Any], with_gradients: Collection[nn.Module] | None = None
 ) -> Iterator[tuple[nn.Module, nn.Module]]:
-    """Yield each part of the model that has a copy, with that copy.
+    """Yield `(source, copy)` for each submodule of the model that has a copy.
 
-    A hand-made copy is a part with the same outline and nearly the same weights as another, but
-    which does not learn. The blocks of one stack are no copies, even if they start out alike.
+    Besides `find_averages`' results, a copy is a fixed submodule with the type, the shapes and
+    nearly the weights of a trained one. Blocks of one `Sequential` or `ModuleList` are never
+    copies.
 
     Args:
-        holders: As for `averages`.
-        learning: The layers that were seen to run with gradients. By default, all that are not
-            frozen.
+        with_gradients: The layers that were seen to run with gradients. By default, all unfrozen.
     """
-    outlines = {part: _outline(part) for part in model.modules()}
+    signatures = {part: _signature(part) for part in model.modules()}
 
-    def learns(part: nn.Module) -> bool:
+    def is_trained(part: nn.Module) -> bool:
         return any(
             layer.weight.requires_grad
-            and (learning is None or layer in learning)
-            and FOLLOWS not in vars(layer)
+            and (with_gradients is None or layer in with_gradients)
+            and _IS_COPY not in vars(layer)
             for layer in filter(mixes_units, part.modules())
         )
 
-    taken = set[nn.Module]()
-    for average in averages(model, holders):
-        alike = (p for p, own in outlines.items() if own == _outline(average) and p is not average)
-        if (source := next(alike, None)) is not None:
-            taken.update(average.modules())
+    paired = set[nn.Module]()
+    for average in find_averages(model, holders):
+        matches = (
+            p for p, own in signatures.items() if own == _signature(average) and p is not average
+        )
+        if (source := next(matches, None)) is not None:
+            paired.update(average.modules())
             yield source, average
-    sources = [part for part in outlines if learns(part)]
-    stacks = [set(p.modules()) for p in outlines if isinstance(p, nn.Sequential | nn.ModuleList)]
-    for part, outline in outlines.items():
-        if part not in taken and part not in sources and any(map(mixes_units, part.modules())):
-            alike = (
+    sources = [part for part in signatures if is_trained(part)]
+    stacks = [set(p.modules()) for p in signatures if isinstance(p, nn.Sequential | nn.ModuleList)]
+    for part, signature in signatures.items():
+        if part not in paired and part not in sources and any(map(mixes_units, part.modules())):
+            matches = (
                 source
                 for source in sources
-                if outlines[source] == outline
-                and _has_its_weights(part, source)
+                if signatures[source] == signature
+                and _has_similar_weights(part, source)
                 and not any({part, source} <= stack for stack in stacks)
             )
-            if (source := next(alike, None)) is not None:
-                taken.update(part.modules())
+            if (source := next(matches, None)) is not None:
+                paired.update(part.modules())
                 yield source, part
 
 
-def is_teacher(
-    model: nn.Module, copy: nn.Module, only_read: Collection[nn.Module], patterns: Sequence[str]
+def _is_teacher(
+    model: nn.Module, copy: nn.Module, usage: LayerUsage, patterns: Sequence[str]
 ) -> bool:
-    """Tell a teacher, which must stay dense, from an average, which must follow the wiring.
+    """Check whether a copy is a distillation teacher, and not an average.
 
-    A teacher is a trained part of the model that the step calls and does not change, and that the
-    user has not named.
-
-    Args:
-        only_read: The layers that the step called, and whose weights it left alone.
-        patterns: The user's names of layers.
+    A teacher is trained, the step calls it without changing it, and none of `patterns` names it.
     """
     name = next((name for name, part in model.named_modules() if part is copy), None)
     if name is None or isinstance(parent_of(model, name), AveragedModel):
         return False
     layers = {n: layer for n, layer in copy.named_modules() if mixes_units(layer)}
     is_named = any(f"{pattern}.".startswith(f"{name}.") for pattern in patterns)
-    is_read = any(layer in only_read for layer in layers.values())
-    return is_read and not is_named and fresh_layers(copy, layers) != set(layers)
+    is_read = any(layer in usage.read_only for layer in layers.values())
+    return is_read and not is_named and untrained_layers(copy, layers) != set(layers)
 
 
-def _outline(module: nn.Module) -> tuple[Any, ...]:
+def _signature(module: nn.Module) -> tuple[Any, ...]:
     return type(module), [(name, weight.shape) for name, weight in module.named_parameters()]
 
 
-def _has_its_weights(copy: nn.Module, source: nn.Module) -> bool:
+def _form(layer: nn.Module) -> tuple[Any, ...]:
+    return _signature(layer), [buffer.shape for buffer in layer.buffers()]
+
+
+def _has_similar_weights(copy: nn.Module, source: nn.Module) -> bool:
     layers = (filter(mixes_units, part.modules()) for part in (copy, source))
     for pair in zip(*layers, strict=True):
         first, second = (matrix_of(layer).flatten().float().cpu() for layer in pair)
-        if not first.equal(second) and F.cosine_similarity(first, second, dim=0) < _LEAST_COSINE:
+        if not first.equal(second) and F.cosine_similarity(first, second, dim=0) < _MIN_COSINE:
             return False
     return True

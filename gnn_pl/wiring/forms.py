@@ -1,6 +1,6 @@
-"""Giving a layer the sparse or narrower form that a state has.
+"""Changing a layer's form to match a state dict. The form is its type and shapes: sparse or narrow.
 
-A layer changes in place, and keeps its parameter objects. So its hooks, and any list or optimiser
+A layer changes in place and keeps its parameter objects, so its hooks, and any list or optimiser
 that holds it, stay valid.
 """
 
@@ -16,7 +16,7 @@ from gnn_pl.wiring.layer_types import is_linear, is_per_channel, mixes_units, wi
 
 Module = TypeVar("Module", bound=nn.Module)
 State = Mapping[str, Tensor]
-# What attention modules call the width of one head, and the sizes that follow from their heads.
+# The names of attention modules' head size, and of the sizes that scale with the number of heads.
 _HEAD_WIDTHS = "head_dim", "attention_head_size", "dim_per_head", "head_size"
 _HEAD_COUNTS = (
     *("num_heads", "n_heads", "n_head", "heads", "num_attention_heads", "num_key_value_heads"),
@@ -33,7 +33,7 @@ CONFIG_KEY = "gnn_pl_layers"
 def accept_wiring(module: Module) -> Module:
     """Let a module load a state in which `wire` or `Wire` has made layers sparse or narrower.
 
-    Call it in your module's `__init__`, and `load_from_checkpoint` gives the wired model back.
+    Call it in your module's `__init__`, and `load_from_checkpoint` restores the wired model.
 
     Args:
         module: Any `nn.Module`. It changes only when it loads such a state.
@@ -55,8 +55,8 @@ def accept_wiring(module: Module) -> Module:
 
 
 def set_states(model: nn.Module, states: Mapping[str, State]) -> None:
-    """Give each named layer a state of any form. The tensors that it had are left untouched."""
-    take_forms(model, states)
+    """Load a state of any form into each named layer, without overwriting its old tensors."""
+    match_forms(model, states)
     for name, state in states.items():
         layer = model.get_submodule(name)
         for parameter in layer.parameters(recurse=False):
@@ -66,8 +66,8 @@ def set_states(model: nn.Module, states: Mapping[str, State]) -> None:
         layer.load_state_dict(state)
 
 
-def take_forms(model: nn.Module, states: Mapping[str, State]) -> None:
-    """Make each named layer ready to load its state, which may be sparse or narrower."""
+def match_forms(model: nn.Module, states: Mapping[str, State]) -> None:
+    """Make each named layer sparse or narrower, as needed to load its state."""
     attentions: dict[nn.Module, tuple[int, int]] = {}
     for name, state in states.items():
         layer = model.get_submodule(name)
@@ -90,24 +90,24 @@ def parent_of(model: nn.Module, name: str) -> nn.Module:
 
 
 def head_width(module: nn.Module) -> int | None:
-    """Give the width of one head, if this is an attention module."""
+    """Return the width of one attention head, or `None` for any other kind of module."""
     found = (getattr(module, key, None) for key in _HEAD_WIDTHS)
     return next((width for width in found if type(width) is int), None)
 
 
 def is_wired(layer: nn.Module) -> bool:
-    """Whether the layer is sparse, or has been narrowed."""
+    """Check whether the layer is sparse or has been narrowed."""
     return isinstance(layer, SparseLinear) or "_dense_widths" in vars(layer)
 
 
 def dense_widths(layer: nn.Module) -> tuple[int, int]:
-    """Give the `widths` that the layer had before it was first narrowed."""
+    """Return the layer's `(outputs, inputs)` from before it was first narrowed."""
     return vars(layer).get("_dense_widths") or widths(layer)
 
 
 def update_configs(model: nn.Module) -> None:
     """Write the layers' new forms into the config of each Hugging Face model within `model`."""
-    # The class is asked, since a wrapper such as torch.compile's passes on its model's attributes.
+    # Check the class, since a wrapper such as torch.compile's forwards its model's attributes.
     if not (hasattr(type(model), "save_pretrained") and hasattr(model, "config")):
         for child in model.children():
             update_configs(child)
@@ -122,12 +122,12 @@ def update_configs(model: nn.Module) -> None:
         # An adapter's config would name the dense original as its base, and load on top of that.
         owner.name_or_path = owner.config.name_or_path = ""
         vars(owner.config).pop(CONFIG_KEY, None)
-        if not _state_width_in_config(owner):
+        if not _write_width_to_config(owner):
             setattr(owner.config, CONFIG_KEY, changed)
 
 
-def _state_width_in_config(model: Any) -> bool:
-    """If the model's own config can describe its narrowed layers, make it do so."""
+def _write_width_to_config(model: Any) -> bool:
+    """Set the config's feed-forward width, and return true, if that describes the whole model."""
     narrowed = {
         widths(layer)[1]
         for layer in model.modules()
@@ -136,8 +136,8 @@ def _state_width_in_config(model: Any) -> bool:
     keys = [key for key in _CONFIG_WIDTHS if hasattr(model.config, key)]
     if len(narrowed) != 1 or not keys:
         return False
-    stated = dict.fromkeys(keys, narrowed.pop())
-    (config := copy.deepcopy(model.config)).update(stated)
+    overrides = dict.fromkeys(keys, narrowed.pop())
+    (config := copy.deepcopy(model.config)).update(overrides)
     try:
         with torch.device("meta"):
             rebuilt = type(model)(config)
@@ -145,14 +145,14 @@ def _state_width_in_config(model: Any) -> bool:
         return False
     shapes = [{k: v.shape for k, v in each.state_dict().items()} for each in (model, rebuilt)]
     if shapes[0] == shapes[1]:
-        model.config.update(stated)
+        model.config.update(overrides)
     return shapes[0] == shapes[1]
 
 
 def _follow_state(module: nn.Module, state: dict[str, Any], prefix: str, *_: Any) -> None:
     keys = "weight", "bias", "places", "running_mean", "running_var"
     starts = {name: prefix + name + "." * bool(name) for name, _ in module.named_modules()}
-    take_forms(
+    match_forms(
         module,
         {
             name: {key: state[start + key] for key in keys if start + key in state}
@@ -198,7 +198,7 @@ def _make_sparse(model: nn.Module, layer: Any) -> None:
     layer.__class__, layer.compiled = SparseLinear, True
     set_data(layer.weight, layer.weight.new_zeros(0, 1))
     layer.connect(torch.zeros(0, dtype=torch.int64, device="cpu"))
-    # In evaluation these have a fused path, which takes their layers' weights for matrices.
+    # In evaluation mode these modules have a fused path that needs dense weights. Turn it off.
     for owner in model.modules():
         if isinstance(owner, nn.TransformerEncoderLayer) and layer in owner.children():
             owner.activation_relu_or_gelu = 0

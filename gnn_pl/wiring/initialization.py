@@ -1,4 +1,4 @@
-"""Telling trained weights from freshly drawn ones."""
+"""Telling trained weights from randomly initialised ones."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -8,19 +8,19 @@ from torch import Tensor, nn
 
 from gnn_pl.wiring.layer_types import matrix_of, mixes_units
 
-_SIDE = 1024  # A larger matrix is judged by a corner of this size.
+_MAX_SIDE = 1024  # Of a larger matrix, only the top left corner is tested.
 
 
-def fresh_layers(model: nn.Module, names: Iterable[str]) -> set[str]:
-    """Find those of the named layers that are untrained, and that no trained layer follows."""
-    fresh = set[nn.Module]()
+def untrained_layers(model: nn.Module, names: Iterable[str]) -> set[str]:
+    """Find the named layers that are untrained and have no trained layer after them."""
+    untrained = set[nn.Module]()
     layers: list[Any] = [layer for layer in model.modules() if mixes_units(layer)]
     for layer in reversed(layers):
         if not nn.parameter.is_lazy(layer.weight):
             if looks_trained(matrix_of(layer)):
                 break
-            fresh.add(layer)
-    return {name for name in names if model.get_submodule(name) in fresh}
+            untrained.add(layer)
+    return {name for name in names if model.get_submodule(name) in untrained}
 
 
 def looks_trained(matrix: Tensor) -> bool:
@@ -29,14 +29,14 @@ def looks_trained(matrix: Tensor) -> bool:
     >>> looks_trained(torch.randn(60, 40)), looks_trained(torch.randn(60, 40) + 0.5)
     (False, True)
     """
-    matrix = matrix[:_SIDE, :_SIDE].float().cpu()
+    matrix = matrix[:_MAX_SIDE, :_MAX_SIDE].float().cpu()
     entries = matrix[matrix != 0]
     if len(entries) < 16 or not entries.std() > 0:
         return False
     entries = entries / entries.square().mean().sqrt()
-    # Training soon takes some weights past the bound of a uniform distribution.
-    is_flat = entries.pow(4).mean() < 2.15 and len(entries) >= 200
-    if is_flat and entries.abs().max() > 3**0.5 * (1 + 2 / len(entries) ** 0.5):
+    # A low kurtosis shows a uniform initialisation, whose bound trained weights soon exceed.
+    is_uniform = entries.pow(4).mean() < 2.15 and len(entries) >= 200
+    if is_uniform and entries.abs().max() > 3**0.5 * (1 + 2 / len(entries) ** 0.5):
         return True
     # The largest singular value of a random matrix lies at the Marchenko-Pastur edge.
     edge = matrix.square().mean().sqrt() * sum(side**0.5 for side in matrix.shape)

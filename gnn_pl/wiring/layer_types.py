@@ -1,4 +1,4 @@
-"""The kinds of layer that can be thinned, seen as matrices of `(outputs, features)`."""
+"""The types of layer that can be pruned, each viewed as a matrix of `(outputs, features)`."""
 
 from typing import Any
 
@@ -12,24 +12,24 @@ _BATCH_NORMS = nn.BatchNorm1d, nn.BatchNorm2d, nn.SyncBatchNorm
 
 
 def is_linear(layer: nn.Module) -> bool:
-    """Whether it is, or can become, a `SparseLinear`."""
+    """Check whether the layer is, or can become, a `SparseLinear`."""
     return isinstance(layer, nn.Linear | DenseLinear | SparseLinear)
 
 
 def is_transposed(layer: nn.Module) -> bool:
-    """Whether its weight is `(inputs, outputs)`, as in GPT-2's `Conv1D`."""
+    """Check whether the layer's weight is `(inputs, outputs)`, as in GPT-2's `Conv1D`."""
     is_conv1d = type(layer).__name__ == "Conv1D" and hasattr(layer, "nf")
     return is_conv1d or isinstance(layer, DenseLinear)
 
 
 def mixes_units(layer: nn.Module) -> bool:
-    """Whether each of its outputs reads all of its input features or channels."""
+    """Check whether each of the layer's outputs reads all of its input features or channels."""
     is_convolution = isinstance(layer, nn.Conv2d) and layer.groups == 1
     return is_linear(layer) or is_transposed(layer) or is_convolution
 
 
 def is_per_channel(layer: nn.Module) -> bool:
-    """Whether it has weights or statistics for each channel, and keeps the channels apart."""
+    """Check whether the layer treats each channel separately, as a batch norm does."""
     if isinstance(layer, nn.Conv2d):
         return 1 < layer.groups == layer.in_channels == layer.out_channels
     return isinstance(layer, _BATCH_NORMS) or (
@@ -38,7 +38,7 @@ def is_per_channel(layer: nn.Module) -> bool:
 
 
 def widths(layer: Any) -> tuple[int, int]:
-    """Count its output and its input features or channels."""
+    """Return the layer's numbers of output and input features or channels."""
     if isinstance(layer, SparseLinear):
         return layer.out_features, layer.in_features
     first, second = layer.weight.shape[:2]
@@ -46,14 +46,14 @@ def widths(layer: Any) -> tuple[int, int]:
 
 
 def matrix_of(layer: Any) -> Tensor:
-    """Give its weight as `(outputs, features)`. A convolution's features are those of a patch."""
+    """Return the weight as `(outputs, features)`. A convolution's features are a patch's values."""
     if isinstance(layer, SparseLinear):
         return layer.dense_weight().detach().T
     return layer.weight.detach().T if is_transposed(layer) else layer.weight.detach().flatten(1)
 
 
 def state_of(layer: Any, matrix: Tensor, bias: Tensor | None) -> dict[str, Tensor]:
-    """Make the state of a dense layer of the same kind. It undoes `matrix_of`."""
+    """Build the layer's state dict with a new weight, given in the layout of `matrix_of`."""
     weight = matrix.T if is_transposed(layer) else matrix
     weight = weight.reshape(len(weight), -1, *layer.weight.shape[2:])
     parts = {"weight": weight} | ({} if bias is None else {"bias": bias})
@@ -61,18 +61,19 @@ def state_of(layer: Any, matrix: Tensor, bias: Tensor | None) -> dict[str, Tenso
 
 
 def output_rows(layer: nn.Module, output: Tensor) -> Tensor:
-    """View an output as `(..., outputs)`, with a row for each token or each place in an image."""
+    """View an output as `(..., outputs)`, with a row for each token or image position."""
     output = output.values() if output.is_nested else output
     return output.movedim(-3, -1) if isinstance(layer, nn.Conv2d) else output
 
 
 def input_rows(layer: nn.Module, x: Tensor, output: Tensor, index: tuple[Tensor, ...]) -> Tensor:
-    """Gather `(rows, features)`: what the layer read for the `output_rows` at `index`."""
+    """Gather the inputs, `(rows, features)`, that produced the `output_rows` at `index`."""
     if not isinstance(layer, nn.Conv2d):
         return (x.values() if x.is_nested else x.to_dense())[index].view(-1, x.size(-1))
     padding: list[int] = []
     spans = [
-        gap * (size - 1) + 1 for gap, size in zip(layer.dilation, layer.kernel_size, strict=True)
+        dilation * (size - 1) + 1
+        for dilation, size in zip(layer.dilation, layer.kernel_size, strict=True)
     ]
     for axis in (-1, -2):
         if isinstance(layer.padding, str):
@@ -86,21 +87,21 @@ def input_rows(layer: nn.Module, x: Tensor, output: Tensor, index: tuple[Tensor,
     return patches.movedim(-5, -3)[index].flatten(1)
 
 
-def require_plain(model: nn.Module, name: str, layer: Any, for_sparse: bool) -> None:
-    """Refuse a layer whose weight cannot simply be replaced.
-
-    Args:
-        for_sparse: Whether it is to become a `SparseLinear`, and so loses its class.
-    """
-    own, added = dict(layer.named_parameters(recurse=False)), set[str]()
+def require_replaceable(model: nn.Module, name: str, layer: Any, for_sparse: bool) -> None:
+    """Raise if the weight cannot be replaced or, `for_sparse`, if the layer's class is needed."""
+    parameters, added = dict(layer.named_parameters(recurse=False)), set[str]()
     for kind in type(layer).__mro__:
         if kind in (nn.Linear, nn.Conv2d, nn.Module, SparseLinear) or is_transposed(layer):
             break
         added |= {key for key in vars(kind) if not key.startswith("__")} - {"reset_parameters"}
-    if "weight" not in own or "forward" in added or not own["weight"].is_floating_point():
+    if (
+        "weight" not in parameters
+        or "forward" in added
+        or not parameters["weight"].is_floating_point()
+    ):
         raise InputError(
-            f'"{name}" has a forward of its own, or a weight that is computed, as by pruning, '
-            "quantising or a weight norm. Make it a plain layer, or leave it out of layers."
+            f'"{name}" has a custom forward, or a weight that is computed, as by pruning, '
+            "quantisation or weight norm. Make it a plain layer, or leave it out of layers."
         )
     if nn.parameter.is_lazy(layer.weight):
         raise InputError(f'"{name}" has no size yet. Call the module once before wiring it.')
@@ -109,10 +110,10 @@ def require_plain(model: nn.Module, name: str, layer: Any, for_sparse: bool) -> 
             f'"{name}" is a {type(layer).__name__}, whose {min(added)} a SparseLinear would lack. '
             "Make it a plain nn.Linear, or leave it out of layers."
         )
-    mine = set(map(id, own.values()))
+    parameter_ids = set(map(id, parameters.values()))
     for other, owner in model.named_modules():
-        if owner is not layer and mine & set(map(id, owner.parameters(recurse=False))):
+        if owner is not layer and parameter_ids & set(map(id, owner.parameters(recurse=False))):
             raise InputError(
-                f'The weights of "{name}" are tied to those of "{other}", and wiring it would part '
-                "them. Leave it out of layers, or give it weights of its own."
+                f'The weights of "{name}" are tied to those of "{other}", and wiring it would '
+                "untie them. Leave it out of layers, or give it separate weights."
             )

@@ -6,44 +6,38 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from gnn_pl.wiring import layer_types
+from gnn_pl.wiring.layer_types import mixes_units, output_rows
 from gnn_pl.wiring.model_calls import token_masks
-from gnn_pl.wiring.recording import Watcher
+from gnn_pl.wiring.recording import ActivationRecorder
 from gnn_pl.wiring.snapshot import Snapshot
 
 
-class LayerUse(NamedTuple):
-    """What a step did with the linear layers and convolutions.
+class LayerUsage(NamedTuple):
+    """What one step did with the model's linear layers and convolutions."""
 
-    Args:
-        rows: How many rows each layer read, without padding.
-        learning: The layers that ran with gradients.
-        only_read: The layers that ran, and whose weights the step did not write to.
-    """
-
-    rows: Counter[nn.Module]
-    learning: set[nn.Module]
-    only_read: set[nn.Module]
+    rows: Counter[nn.Module]  # How many rows each layer read, without padding.
+    with_gradients: set[nn.Module]  # The layers that ran with gradients enabled.
+    read_only: set[nn.Module]  # The layers that ran, and whose weights the step did not change.
 
 
-def layer_use(watcher: Watcher) -> LayerUse:
-    """Run the first batch, and then put the model back as it was."""
-    rows, learning = Counter[nn.Module](), set[nn.Module]()
-    real = {mask.shape: int(mask.sum()) for mask in token_masks(watcher.batches[0])}
+def trace_layer_usage(recorder: ActivationRecorder) -> LayerUsage:
+    """Run the first batch to see how it uses the layers, and then restore the model."""
+    rows, with_gradients = Counter[nn.Module](), set[nn.Module]()
+    token_counts = {mask.shape: int(mask.sum()) for mask in token_masks(recorder.batches[0])}
 
     def count(layer: nn.Module, _: Any, output: Any) -> None:
-        shape = layer_types.output_rows(layer, output).shape[:-1]
-        rows[layer] += real.get(shape, shape.numel())
-        learning.update([layer] * (watcher.is_plain_call or torch.is_grad_enabled()))
+        shape = output_rows(layer, output).shape[:-1]
+        rows[layer] += token_counts.get(shape, shape.numel())
+        with_gradients.update([layer] * (recorder.is_forward_only or torch.is_grad_enabled()))
 
-    untouched = Snapshot(watcher.model)
-    versions = {layer: _version(layer) for layer in watcher.model.modules()}
-    for layer in filter(layer_types.mixes_units, versions):
+    snapshot = Snapshot(recorder.model)
+    versions = {layer: _version(layer) for layer in recorder.model.modules()}
+    for layer in filter(mixes_units, versions):
         layer.register_forward_hook(count)
-    watcher.run(0)
-    only_read = {layer for layer in rows if _version(layer) == versions[layer]}
-    untouched.restore()  # That takes the hooks away, and any step of a batch norm's statistics.
-    return LayerUse(rows, learning, only_read)
+    recorder.run(0)
+    read_only = {layer for layer in rows if _version(layer) == versions[layer]}
+    snapshot.restore()  # This also removes the hooks, and resets batch norms' statistics.
+    return LayerUsage(rows, with_gradients, read_only)
 
 
 def _version(layer: nn.Module) -> list[tuple[int, int]]:

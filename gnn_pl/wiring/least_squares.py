@@ -1,4 +1,4 @@
-"""Least squares on a layer's recorded rows: which inputs to keep, and what their weights become."""
+"""Least squares on a layer's recorded rows, to choose its inputs and refit their weights."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -8,24 +8,23 @@ from torch import Tensor, nn
 
 from gnn_pl.wiring.layer_types import matrix_of
 
-_DAMPING = 0.01  # Of the inputs' mean variance. It holds a weight near its value in the model.
-_ROUND = 0.06  # The share of the remaining units that one round of elimination removes.
-_ROUNDS, _PRUNING_ROUNDS = 24, 16  # Of the search for single connections.
-_LEAST_MEMORY = 2**27  # Bytes that the recordings of several layers may always take together.
+_DAMPING = 0.01  # The ridge penalty on changing a weight, as a share of the mean input variance.
+_REMOVED_PER_ROUND = 0.06  # The share of the remaining units that one round removes.
+_ADMM_ROUNDS, _PRUNING_ROUNDS = 24, 16  # The mask is fixed after the pruning rounds.
+_MIN_MEMORY_LIMIT = 2**27  # In bytes, for the recordings of one chunk of layers.
 
 
 class Moments:
-    """Weighted means and products of a layer's inputs, and of the targets for its outputs.
+    """Weighted first and second moments of a layer's inputs and its regression targets.
 
-    Args:
-        centred: Whether the layer has a bias, which then takes care of the means.
+    They are `centred` if the layer has a bias, which then fits the means.
     """
 
     def __init__(self, centred: bool) -> None:
         self.centred, self.rows, self.total = centred, 0, 0.0
 
     def add(self, inputs: Tensor, weights: Tensor, targets: Tensor | None = None) -> None:
-        """Add `(rows, features)`, with `(rows,)` of weights and any `(rows, outputs)`."""
+        """Add inputs `(rows, features)`, row weights `(rows,)` and targets `(rows, outputs)`."""
         targets = inputs[:, :0] if targets is None else targets
         if not self.rows:
             # Sums of deviations from a first mean stay accurate in float32.
@@ -55,46 +54,47 @@ class Moments:
         return torch.cholesky_solve(cross, torch.linalg.cholesky(self.covariance())).T
 
     def offset(self, correction: Tensor) -> Tensor:
-        """Return `(outputs,)`: the bias that best goes with these weights."""
+        """Return the best bias, `(outputs,)`, for the weights `correction`."""
         return self._target_sum / self.total - correction @ (self._origin + self._sum / self.total)
 
 
 class Ranking(NamedTuple):
-    """The `order` in which a layer's input units go, and the `errors` that each one adds."""
+    """The `order` in which a layer's input units are removed, and the `errors` that each adds."""
 
     order: Tensor
     errors: Tensor
 
 
 def rank_units(covariance: Tensor, weights: Tensor, block: int) -> Ranking:
-    """Remove units in rounds, each time those for which the others can best stand in.
+    """Rank units by removing them in rounds, first those that the others can best replace.
 
     This is Optimal Brain Surgeon (Hassibi and Stork 1993) for whole units: after each round, the
-    remaining weights move so that the squared error of the layer's outputs is least.
+    remaining weights move so that the squared error of the layer's outputs is minimal.
 
     Args:
-        covariance: `(features, features)`, of the layer's inputs.
-        weights: `(outputs, features)`, scaled so that all outputs matter alike.
+        covariance: The covariance of the layer's inputs, `(features, features)`.
+        weights: `(outputs, features)`, scaled so that all outputs matter equally.
         block: The number of consecutive features that make one unit, such as a head.
     """
     inverse = torch.cholesky_inverse(torch.linalg.cholesky(covariance.cpu().double()))
     weights, within = weights.T.cpu().double(), torch.arange(block)
-    left, order, errors = torch.arange(len(weights) // block), [], []
-    while count := len(left):
-        own = weights.reshape(count, block, -1)
+    remaining, order, errors = torch.arange(len(weights) // block), [], []
+    while count := len(remaining):
+        unit_weights = weights.reshape(count, block, -1)
         blocks = inverse.reshape(count, block, count, block).diagonal(dim1=0, dim2=2).movedim(2, 0)
-        scores = (own * torch.linalg.solve(blocks, own)).sum((1, 2))
-        ranked, going = scores.argsort(stable=True), max(round(_ROUND * count), 1)
-        gone, kept = ranked[:going], ranked[going:].sort().values
-        out, stay = ((units[:, None] * block + within).flatten() for units in (gone, kept))
+        scores = (unit_weights * torch.linalg.solve(blocks, unit_weights)).sum((1, 2))
+        ranked, n_removed = scores.argsort(stable=True), max(round(_REMOVED_PER_ROUND * count), 1)
+        removed, kept = ranked[:n_removed], ranked[n_removed:].sort().values
+        out, stay = ((units[:, None] * block + within).flatten() for units in (removed, kept))
         factor = torch.linalg.cholesky(inverse[out][:, out])
         lost = torch.linalg.solve_triangular(factor, weights[out], upper=False)
         shared = torch.linalg.solve_triangular(factor, inverse[out][:, stay], upper=False)
         weights = weights[stay].addmm_(shared.T, lost, alpha=-1)
         inverse = inverse[stay[:, None], stay].addmm_(shared.T, shared, alpha=-1)
-        order.append(left[gone])
-        errors.append(torch.full((going,), float(lost.square().sum()) / going, dtype=torch.float64))
-        left = left[kept]
+        order.append(remaining[removed])
+        error = float(lost.square().sum()) / n_removed
+        errors.append(torch.full((n_removed,), error, dtype=torch.float64))
+        remaining = remaining[kept]
     return Ranking(torch.cat(order), torch.cat(errors))
 
 
@@ -118,29 +118,28 @@ def sparse_fit(
     correlation, fitted = covariance / scale / scale[:, None], weights * scale
     target = fitted @ correlation
     correlation.diagonal().add_(1)
-    inverse, slack = torch.cholesky_inverse(torch.linalg.cholesky(correlation)), 0 * fitted
-    for number in range(1, _ROUNDS + 1):
+    inverse, dual = torch.cholesky_inverse(torch.linalg.cholesky(correlation)), 0 * fitted
+    for number in range(1, _ADMM_ROUNDS + 1):
         if number <= _PRUNING_ROUNDS:
-            spare = (int(allowed.sum()) - connections) * (1 - number / _PRUNING_ROUNDS) ** 3
-            sizes = (fitted + slack).abs().where(allowed, -1)
+            surplus = (int(allowed.sum()) - connections) * (1 - number / _PRUNING_ROUNDS) ** 3
+            sizes = (fitted + dual).abs().where(allowed, -1)
             sizes.scatter_(1, sizes.argmax(1, keepdim=True), torch.inf)
-            largest = sizes.flatten().topk(connections + int(spare), sorted=False).indices
+            largest = sizes.flatten().topk(connections + int(surplus), sorted=False).indices
             mask = torch.zeros_like(allowed).flatten().index_fill(0, largest, True).view_as(sizes)
-        sparse = (fitted + slack) * mask
-        slack += fitted - sparse
-        fitted = (target + sparse - slack) @ inverse
-    return mask, (fitted + slack) * mask / scale
+        sparse = (fitted + dual) * mask
+        dual += fitted - sparse
+        fitted = (target + sparse - dual) @ inverse
+    return mask, (fitted + dual) * mask / scale
 
 
-def in_chunks(
+def memory_chunks(
     model: nn.Module, layers: Mapping[str, nn.Module], rows: int | None = None
 ) -> Iterator[dict[str, nn.Module]]:
-    """Split layers into runs whose recordings take at most a quarter of the model's memory.
+    """Split the layers into chunks whose recordings take at most a quarter of the model's size.
 
-    Args:
-        rows: If given, so many outputs of each layer are recorded, and otherwise its covariance.
+    A layer's recording is `rows` of its outputs or, if `rows` is `None`, its covariances.
     """
-    limit = max(sum(weight.nbytes for weight in model.parameters()) // 4, _LEAST_MEMORY)
+    limit = max(sum(weight.nbytes for weight in model.parameters()) // 4, _MIN_MEMORY_LIMIT)
     chunk: dict[str, nn.Module] = {}
     used = 0
     for name, layer in layers.items():

@@ -1,4 +1,4 @@
-"""Loading a Hugging Face model whose layers have forms that its own config cannot state."""
+"""Loading a wired Hugging Face model whose standard config cannot describe its layers."""
 
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ import torch
 from gnn_pl.core.errors import InputError
 from gnn_pl.nn.layers import set_data
 from gnn_pl.nn.sparse_forms import is_stored_as_bits
-from gnn_pl.wiring.forms import CONFIG_KEY, set_states, take_forms, update_configs
+from gnn_pl.wiring.forms import CONFIG_KEY, match_forms, set_states, update_configs
 
 
 def load_pretrained(path: Path | str, model_class: type | None = None, **settings: Any) -> Any:
@@ -22,6 +22,9 @@ def load_pretrained(path: Path | str, model_class: type | None = None, **setting
 
     Returns:
         The model, with its narrowed or sparse layers.
+
+    Raises:
+        InputError: If the model's class is neither given nor named in the config.
 
     >>> from transformers import BertConfig, BertModel
     >>> from gnn_pl import wire
@@ -44,26 +47,26 @@ def load_pretrained(path: Path | str, model_class: type | None = None, **setting
         raise InputError(f"The class of the model in {path} is not known. Pass it as model_class.")
     sparse: dict[str, torch.Size] = {}
 
-    def __init__(self: Any, config: Any, *arguments: Any, **named: Any) -> None:
-        model_class.__init__(self, config, *arguments, **named)  # type: ignore[misc]
+    def __init__(self: Any, config: Any, *arguments: Any, **keywords: Any) -> None:
+        model_class.__init__(self, config, *arguments, **keywords)  # type: ignore[misc]
         narrowed = {}
         for name, shapes in _stored_forms(self).items():
             layer, state = self.get_submodule(name), {k: torch.empty(v) for k, v in shapes.items()}
             if "places" not in state:
                 narrowed[name] = state
                 continue
-            # from_pretrained loads only parameters and buffers, so the wiring is one for now.
+            # from_pretrained loads only parameters and buffers, so make `places` a buffer.
             is_packed = is_stored_as_bits(len(state["weight"]), layer.weight.numel())
             sparse[name] = layer.weight.shape
             layer.register_buffer(
                 "places", state["places"].to(torch.uint8 if is_packed else torch.int64)
             )
             set_data(layer.weight, state["weight"])
-        take_forms(self, narrowed)
+        match_forms(self, narrowed)
 
     parts = {"__init__": __init__, "__module__": model_class.__module__}
-    reshaping: Any = type(model_class.__name__, (model_class,), parts)
-    model = reshaping.from_pretrained(path, **settings)
+    loader_class: Any = type(model_class.__name__, (model_class,), parts)
+    model = loader_class.from_pretrained(path, **settings)
     model.__class__ = model_class
     for name, shape in sparse.items():
         layer = model.get_submodule(name)
@@ -80,7 +83,7 @@ def _stored_forms(model: Any) -> dict[str, dict[str, list[int]]]:
     names, prefix = dict(model.named_modules()), f"{model.base_model_prefix}."
     forms = {}
     for name, shapes in getattr(model.config, CONFIG_KEY, {}).items():
-        spellings = name, name.removeprefix(prefix), prefix + name
-        if found := next(filter(names.__contains__, spellings), None):
+        candidates = name, name.removeprefix(prefix), prefix + name
+        if found := next(filter(names.__contains__, candidates), None):
             forms[found] = shapes
     return forms

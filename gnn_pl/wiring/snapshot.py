@@ -1,4 +1,4 @@
-"""Putting a module back as it was, without copying its weights."""
+"""Restoring a module to an earlier state, without copying its weights."""
 
 import copy
 from collections import deque
@@ -14,7 +14,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from gnn_pl.nn.layers import set_data
 
-_MOST_COPIED = 1_000_000  # A larger tensor or container holds data, and is no running count.
+_MAX_COPIED_SIZE = 1_000_000  # A larger tensor or container is taken for constant data.
 
 
 class Snapshot:
@@ -43,23 +43,25 @@ class Snapshot:
             self._restorers.append(partial(_restore_parameter, value, *parts))
         elif isinstance(value, Tensor):
             is_plain = value.layout == torch.strided and not (value.grad_fn or value.is_meta)
-            if is_plain and value.numel() <= _MOST_COPIED:
+            if is_plain and value.numel() <= _MAX_COPIED_SIZE:
                 self._restorers.append(partial(_restore_tensor, value, value.detach().clone()))
         elif isinstance(value, nn.Module | Optimizer | LRScheduler | SimpleNamespace):
             self._restorers.append(partial(_restore_class, value, type(value)))
             self._remember(vars(value))
-        elif isinstance(value, dict | list | set | deque) and len(value) <= _MOST_COPIED:
+        elif isinstance(value, dict | list | set | deque) and len(value) <= _MAX_COPIED_SIZE:
             content = dict(value) if isinstance(value, dict) else copy.copy(value)
             self._restorers.append(partial(_restore_content, value, content))
             for inner in value.values() if isinstance(value, dict) else value:
                 self._remember(inner)
 
 
-def _restore_parameter(parameter: Tensor, data: Tensor, grad: Tensor | None, learns: bool) -> None:
+def _restore_parameter(
+    parameter: Tensor, data: Tensor, grad: Tensor | None, trainable: bool
+) -> None:
     set_data(parameter, data)
     parameter.grad = grad
-    if parameter.requires_grad != learns:
-        parameter.requires_grad_(learns)
+    if parameter.requires_grad != trainable:
+        parameter.requires_grad_(trainable)
 
 
 def _restore_tensor(tensor: Tensor, values: Tensor) -> None:
@@ -75,6 +77,7 @@ def _restore_class(value: Any, kind: type) -> None:
 def _restore_content(container: Any, content: Any) -> None:
     pairs = [(container, content)]
     pairs += [(container.values(), content.values())] if isinstance(content, dict) else []
-    if any(list(map(id, now)) != list(map(id, then)) for now, then in pairs):  # Some are frozen.
+    # Write only if something changed, since some containers are read-only.
+    if any(list(map(id, now)) != list(map(id, then)) for now, then in pairs):
         container.clear()
         (container.extend if isinstance(content, list | deque) else container.update)(content)

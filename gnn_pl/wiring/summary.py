@@ -3,6 +3,7 @@
 import statistics
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -11,11 +12,11 @@ from torch import Tensor, nn
 from gnn_pl.nn.layers import SparseLinear
 from gnn_pl.wiring.forms import dense_widths
 from gnn_pl.wiring.layer_types import mixes_units, widths
-from gnn_pl.wiring.model_calls import outputs_in, real_rows, tensors_in, token_masks
-from gnn_pl.wiring.recording import Watcher
+from gnn_pl.wiring.model_calls import drop_padding, find_outputs, find_tensors, token_masks
+from gnn_pl.wiring.recording import ActivationRecorder
 from gnn_pl.wiring.snapshot import Snapshot
 
-_ROUNDS = 3  # In which the dense and the wired model take turns to be timed.
+_TIMING_ROUNDS = 3  # In each round, the dense and the wired model are timed in turn.
 
 
 class Change(NamedTuple):
@@ -30,17 +31,17 @@ class WiringSummary:
     """What `wire` did. Print it for a short table.
 
     Args:
-        search: The search that was used.
+        search: The name of the search that was used.
         layers: What each changed layer now has, such as `307 of 3,072 outputs`.
         parameters: The number of the model's parameters.
-        bytes: The size of its `state_dict`.
-        seconds: The time of one held-out batch. It is `None`, as the next two are, if no batch
-            was held out.
+        bytes: The size of the model's `state_dict`.
+        seconds: The time of one held-out batch. This, `agreement` and `error` are `None` if no
+            batch was held out.
         agreement: The share of the held-out rows or tokens whose largest output is the same as in
             the dense model. For a classifier, that is the predicted class. It is `None` for a model
             with a single output value.
-        error: The distance between the two models' outputs, over the size of the dense outputs. Of
-            a model that returns several tensors, both figures are those of the worst.
+        error: The norm of the change in the outputs, relative to the norm of the dense outputs. For
+            a model that returns several tensors, this and `agreement` are the worst tensor's.
 
     >>> print(WiringSummary("units", {}, Change(400, 100), Change(1600, 400)).parameters.after)
     100
@@ -68,37 +69,39 @@ class WiringSummary:
         if self.error is not None:
             lines.append(f"On held-out batches, the outputs differ by {self.error:.1%}.")
         if self.agreement is not None:
-            lines.append(f"The largest is the dense model's in {self.agreement:.1%} of the rows.")
+            lines.append(f"The largest output is unchanged in {self.agreement:.1%} of the rows.")
         return "\n".join(lines)
 
 
-def summarize(held_out: Watcher, dense: Snapshot, changed: list[str], search: str) -> WiringSummary:
-    """Compare the model, which is wired and stays so, with its `dense` form."""
+def summarize(
+    held_out: ActivationRecorder, dense: Snapshot, changed: list[str], search: str
+) -> WiringSummary:
+    """Compare the wired model with its `dense` snapshot, and leave it wired."""
     model, wired = held_out.model, Snapshot(held_out.model)
     layers = {name: model.get_submodule(name) for name in changed}
     described = {name: _describe(layer) for name, layer in layers.items() if mixes_units(layer)}
 
-    def both(measure: Any, *arguments: Any) -> list[Any]:
-        found = []
-        for form in (dense, wired):
-            form.restore()
+    def measure_both(measure: Any, *arguments: Any) -> list[Any]:
+        results = []
+        for snapshot in (dense, wired):
+            snapshot.restore()
             model.eval()
-            found.append(measure(*arguments))
-        return found
+            results.append(measure(*arguments))
+        return results
 
     summary = WiringSummary(
         search,
         described,
-        Change(*both(lambda: sum(weight.numel() for weight in model.parameters()))),
-        Change(*both(_stored_bytes, model)),
+        Change(*measure_both(lambda: sum(weight.numel() for weight in model.parameters()))),
+        Change(*measure_both(_stored_bytes, model)),
     )
     if not held_out.batches:
         return summary
-    times = [both(_seconds, held_out) for _ in range(_ROUNDS)]
+    times = [measure_both(_seconds, held_out) for _ in range(_TIMING_ROUNDS)]
     summary.seconds = Change(*map(statistics.median, zip(*times, strict=True)))
     sums = []
     for number in range(len(held_out.batches)):
-        before, after = both(_outputs, held_out, number)
+        before, after = measure_both(_outputs, held_out, number)
         if [each.shape for each in before] != [each.shape for each in after]:
             return summary
         sums += [torch.stack([*map(_compare, before, after)])] if before else []
@@ -110,10 +113,10 @@ def summarize(held_out: Watcher, dense: Snapshot, changed: list[str], search: st
 
 
 def _compare(before: Tensor, after: Tensor) -> Tensor:
-    """Count the rows that agree and all rows, and sum the squared errors and dense outputs."""
+    """Return the agreeing rows, all rows, the squared error and the dense squared norm."""
     same = before.argmax(-1) == after.argmax(-1)
-    has_choice = before.ndim > 1 and before.shape[-1] > 1
-    counts = (same.sum(), same.numel()) if has_choice else (0, 0)
+    has_argmax = before.ndim > 1 and before.shape[-1] > 1
+    counts = (same.sum(), same.numel()) if has_argmax else (0, 0)
     sums = *counts, (after - before).square().sum(), before.square().sum()
     return torch.tensor([float(value) for value in sums])
 
@@ -128,30 +131,31 @@ def _describe(layer: nn.Module) -> str:
 
 
 def _stored_bytes(model: nn.Module) -> int:
-    tensors = tensors_in(model.state_dict(keep_vars=True))
+    tensors = find_tensors(model.state_dict(keep_vars=True))
     return sum({id(tensor): tensor.nbytes for tensor in list(tensors)}.values())
 
 
-def _seconds(watcher: Watcher) -> float:
+def _seconds(recorder: ActivationRecorder) -> float:
     torch.clear_autocast_cache()
+    call = partial(recorder.step, recorder.batches[0])
     for _ in range(2):  # The first call warms up.
         began = time.perf_counter()
         with torch.no_grad():
-            result = watcher.step(watcher.batches[0]) if watcher.is_plain_call else watcher.run(0)
-        for tensor in tensors_in(result):
+            result = call() if recorder.is_forward_only else recorder.run(0)
+        for tensor in find_tensors(result):
             tensor.detach().flatten()[:1].cpu()  # A GPU must finish its work.
     return time.perf_counter() - began
 
 
-def _outputs(watcher: Watcher, number: int) -> list[Tensor]:
-    """If the step returns only a loss, take the outputs of the last layer that ran."""
+def _outputs(recorder: ActivationRecorder, number: int) -> list[Tensor]:
+    """Return the step's outputs or, if it returns only a loss, those of the last layer called."""
     last: list[Tensor] = []
     hooks = [
         layer.register_forward_hook(lambda *call: last.__setitem__(slice(None), [call[-1]]))
-        for layer in filter(mixes_units, watcher.model.modules())
+        for layer in filter(mixes_units, recorder.model.modules())
     ]
-    outputs = outputs_in(watcher.run(number))
+    outputs = find_outputs(recorder.run(number))
     for hook in hooks:
         hook.remove()
-    masks = token_masks(watcher.batches[number])
-    return [real_rows(each.detach(), masks).float() for each in outputs or outputs_in(last)]
+    masks = token_masks(recorder.batches[number])
+    return [drop_padding(each.detach(), masks).float() for each in outputs or find_outputs(last)]

@@ -53,9 +53,8 @@ def test_kernels_load_with_no_place_for_their_cache():
         "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator",
         "NUMBA_CACHE_DIR": "/dev/null/x",
     }
-    code = (
-        "from gnn_pl.methods.bsnn.search.progressive import chance; assert chance(0.25, 0) == 0.75"
-    )
+    code = "from gnn_pl.methods.bsnn.search.progressive import bernoulli\n"
+    code += "assert bernoulli(0.25, 0) == 0.75"
     run_process([sys.executable, "-c", code], env=os.environ | variables)
 
 

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.optim.swa_utils import AveragedModel
 
 from gnn_pl import InputError, accept_wiring, wire
+from gnn_pl.wiring import copies, forms
 from gnn_pl.wiring.layer_types import input_rows, matrix_of, output_rows
 from gnn_pl.wiring.least_squares import rank_units
 
@@ -286,3 +288,25 @@ def test_a_teacher_stays_dense(search):
 def test_batches_of_another_form_say_what_is_wanted(batches, cause):
     with pytest.raises(InputError, match=cause):
         narrowed(mlp(), batches)
+
+
+@pytest.mark.parametrize("search", ["units", "refit"])
+def test_an_average_is_reshaped_only_when_its_source_has_changed_form(search, monkeypatch):
+    model, x = nn.ModuleDict({"body": mlp()}), torch.randn(9, 200, 12)
+    model["average"], loads = AveragedModel(model.body), []
+
+    def set_states(module, states):
+        for name, state in states.items():
+            loads.append(module.get_submodule(name).weight.shape != state["weight"].shape)
+        forms.set_states(module, states)
+
+    def step(batch):
+        model.average.update_parameters(model.body)  # It fails if the shapes differ.
+        return model.body(batch)
+
+    monkeypatch.setattr(copies, "set_states", set_states)
+    layers = ["body.0", "body.2"]
+    summary = narrowed(model, x, layers=layers, density=0.2, search=search, step=step)
+    during_the_search = loads[:-2]  # The last two give the average its final weights.
+    assert during_the_search and all(during_the_search) and "average.module" in summary.layers
+    torch.testing.assert_close(model.average.module[0].state_dict(), model.body[0].state_dict())

@@ -1,4 +1,4 @@
-"""Which signals go together, and which bear on the target. No signal's place is ever looked at.
+"""Finding signals that correlate with each other and with the target, without using positions.
 
 Signals are `(signals, rows)`, each centred and of length 1, so that a product is a correlation.
 """
@@ -8,13 +8,13 @@ from scipy import sparse, stats
 
 from gnn_pl.data.rows import Rows
 
-_CHANCE = 1e-3  # That any input of pure noise is taken for a relevant one.
-_MOST_CANDIDATES, _ROUNDS = 4096, 8
-_FLOOR = 0.1  # Of the weight of an input that tells only through its neighbours.
+_FALSE_POSITIVE_RATE = 1e-3  # The probability that any input of pure noise counts as relevant.
+_MAX_CANDIDATES, _ROUNDS = 4096, 8
+_FLOOR = 0.1  # The weight of an input that is kept only for correlating with a relevant one.
 
 
 def standardized(signals: np.ndarray) -> np.ndarray:
-    """In place. A constant signal becomes zeros."""
+    """Centre each signal and scale it to length 1, in place. A constant signal becomes zeros."""
     constant = (signals == signals[:, :1]).all(1)
     signals -= signals.mean(1, keepdims=True)
     lengths = np.sqrt(np.einsum("ij,ij->i", signals, signals))
@@ -23,6 +23,7 @@ def standardized(signals: np.ndarray) -> np.ndarray:
 
 
 def input_signals(x: np.ndarray | sparse.csr_array) -> np.ndarray:
+    """Convert `(rows, inputs)` to signals."""
     x = x if isinstance(x, np.ndarray) else x.toarray()
     signals = np.empty(x.shape[::-1], np.float32)
     for low in range(0, len(signals), 256):  # In float64, or a large offset would hide the rest.
@@ -31,10 +32,10 @@ def input_signals(x: np.ndarray | sparse.csr_array) -> np.ndarray:
 
 
 def worth(signals: np.ndarray, targets: np.ndarray | None) -> np.ndarray:
-    """From 0, for an input that no field should read, to 1.
+    """Weigh each input's relevance, from 0 for an input that no field should read, to 1.
 
-    An input is kept if it, or its square, goes with the target beyond chance, or if it goes with
-    an input that does. If none does, as in textures, or without `targets`, all that vary are kept.
+    An input is kept if it or its square correlates significantly with the target, or if it
+    correlates with such an input. If none does, or without `targets`, all that vary are kept.
     """
     varies = signals.any(1)
     everything = np.asarray(varies if varies.any() else ~varies, np.float32)
@@ -44,27 +45,29 @@ def worth(signals: np.ndarray, targets: np.ndarray | None) -> np.ndarray:
     explained = np.square(signals @ targets).sum(1)
     for low in range(0, len(signals), 256):
         part = slice(low, low + 256)
-        # Clipped, or one far value of a rare input would pass for evidence.
+        # Clipped, or one outlier of a rare input would look significant.
         squares = standardized(np.minimum(signals[part] ** 2, np.float32(4 / rows)))
         explained[part] = np.maximum(explained[part], np.square(squares @ targets).sum(1))
     # For an input of noise, this is chi-squared with a degree of freedom for each target.
-    evidence, freedom = explained * rows, max(targets.shape[1], 1)
-    relevant = evidence > stats.chi2.isf(_CHANCE / (2 * len(signals)), freedom)
+    evidence, degrees = explained * rows, max(targets.shape[1], 1)
+    relevant = evidence > stats.chi2.isf(_FALSE_POSITIVE_RATE / (2 * len(signals)), degrees)
     if not relevant.any():
         return everything
     kept, others = relevant.copy(), np.flatnonzero(~relevant)
     if len(others):
-        chance = stats.norm.isf(_CHANCE / (2 * len(others) * relevant.sum())) / rows**0.5
+        threshold = (
+            stats.norm.isf(_FALSE_POSITIVE_RATE / (2 * len(others) * relevant.sum())) / rows**0.5
+        )
         known = signals[relevant].T
-        for part_of in np.array_split(others, -(-len(others) // 512)):
-            kept[part_of] = np.abs(signals[part_of] @ known).max(1) > chance
-    # It levels off: a clearly relevant input is as welcome as the best, or the sky would get all.
-    excess = np.maximum(evidence / freedom - 1, 0)
+        for chunk in np.array_split(others, -(-len(others) // 512)):
+            kept[chunk] = np.abs(signals[chunk] @ known).max(1) > threshold
+    # The weight saturates, or the few most relevant inputs would attract all of the fields.
+    excess = np.maximum(evidence / degrees - 1, 0)
     return (kept * np.maximum(excess / (excess + 5), _FLOOR)).astype(np.float32)
 
 
 def target_signals(rows: Rows) -> np.ndarray:
-    """`(rows, targets)`, centred and orthonormal. A gap takes the mean."""
+    """Return a centred orthonormal basis of the targets. A missing value takes the mean rank."""
     if rows.task.has_classes:
         y = (rows.y[:, None] == np.unique(rows.y)).astype(float)
     else:
@@ -77,15 +80,15 @@ def target_signals(rows: Rows) -> np.ndarray:
 def neighbourhoods(
     signals: np.ndarray, weights: np.ndarray, count: int, size: int, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`count` seeds that spread over the signals, each with the `size` that go most with it.
+    """Choose `count` diverse seed signals, and for each the `size` most correlated signals.
 
     Returns:
-        `(count, size)` of signals' numbers, and each neighbourhood's mean as a signal.
+        The members' indices, `(count, size)`, and each neighbourhood's mean as a signal.
     """
-    candidates = random.permutation(len(signals))[: max(_MOST_CANDIDATES, count)]
+    candidates = random.permutation(len(signals))[: max(_MAX_CANDIDATES, count)]
     chosen = signals[candidates]
     seeds = candidates[_medoids(np.abs(chosen @ chosen.T), weights[candidates], count)]
-    # Seeds that are alike then lie together, as do their fields in the cache.
+    # Sorting puts similar seeds, and so their fields, close together in memory.
     seeds.sort()
     correlations = signals[seeds] @ signals.T
     scores = np.abs(correlations) * np.sqrt(weights)
@@ -96,18 +99,22 @@ def neighbourhoods(
     return members, standardized(means)
 
 
-def _medoids(alike: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
-    """Started farthest first, and then each moved to the middle of those that it is nearest to."""
+def _medoids(similarity: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+    """Choose `count` medoids by farthest-first traversal, and refine them by k-medoids."""
     seeds = np.zeros(count, int)
-    seeds[0], nearest = (alike @ weights * weights).argmax(), np.zeros(len(alike))
+    seeds[0], nearest = (similarity @ weights * weights).argmax(), np.zeros(len(similarity))
     for i in range(1, count):
-        nearest = np.maximum(nearest, alike[seeds[i - 1]])
+        nearest = np.maximum(nearest, similarity[seeds[i - 1]])
         nearest[seeds[i - 1]] = np.inf
         seeds[i] = ((1 - nearest) * weights).argmax()
     for _ in range(_ROUNDS):
-        owners = alike[seeds].argmax(0)
-        owners[seeds] = np.arange(count)
+        clusters = similarity[seeds].argmax(0)
+        clusters[seeds] = np.arange(count)
         for i in range(count):
-            own = np.flatnonzero(owners == i)
-            seeds[i] = own[(alike[np.ix_(own, own)] @ weights[own] * weights[own]).argmax()]
+            members = np.flatnonzero(clusters == i)
+            seeds[i] = members[
+                (
+                    similarity[np.ix_(members, members)] @ weights[members] * weights[members]
+                ).argmax()
+            ]
     return seeds

@@ -10,13 +10,13 @@ from gnn_pl.core.errors import require
 _READERS = 2.25, 4.5  # The fewest and the most bundles that read a typical input.
 _SOURCES = 6  # The pools that a later bundle reads.
 _OVERLAP = 2.2  # The pools that a typical bundle is in.
-_TOP = 24  # So few pools need only one more layer.
-_WIDENING = 2.3  # Of a layer's neurons, over those of the layer below.
+_TOP = 24  # A layer with at most this many pools is followed by only one more.
+_WIDENING = 2.3  # The factor by which the neurons in a bundle grow from layer to layer.
 
 
 @dataclass(frozen=True)
 class Size:
-    """Of one layer. `sources` counts inputs, or pools below. With no `members`, none is pooled."""
+    """One layer's sizes. `sources` are inputs or lower pools. With 0 `members` it does not pool."""
 
     bundles: int
     sources: int
@@ -26,16 +26,17 @@ class Size:
 
 
 def suited_connections(inputs: int) -> int:
+    """Return the default budget of connections for this number of inputs."""
     return min(max(400 * inputs, 50_000), 1_200_000)
 
 
 def suited_field(inputs: int) -> int:
-    """Three by three pixels of a small colour image, and more of a finer one."""
+    """Return the default field size: 9 inputs for a small image, and more for a larger one."""
     return min(max(int(inputs**0.5 / 2), 9), inputs)
 
 
 def plan_layers(inputs: int, outputs: int, connections: int, field: int) -> list[Size]:
-    """With as many neurons as the budget allows."""
+    """Choose the layers' sizes, with as many neurons as the budget of connections allows."""
     reads = min(max(connections / 86, _READERS[0] * inputs), _READERS[1] * inputs, connections / 16)
     bundles = 1 if field == inputs else min(max(round(reads / field), 1), inputs)
     layers = [_pooled(bundles, field, max(bundles // 8, min(bundles // 4, 64)))]
@@ -46,7 +47,7 @@ def plan_layers(inputs: int, outputs: int, connections: int, field: int) -> list
     require(connections >= least, "connections", connections, f"at least {least:,} for this data")
 
     def widened(first: float) -> list[Size]:
-        neurons = (_whole(first * _WIDENING**depth) for depth in range(len(layers)))
+        neurons = (_round_neurons(first * _WIDENING**depth) for depth in range(len(layers)))
         return [replace(size, neurons=n) for size, n in zip(layers, neurons, strict=True)]
 
     first = 0.01
@@ -59,7 +60,7 @@ def plan_layers(inputs: int, outputs: int, connections: int, field: int) -> list
 
 
 def count(layers: list[Size], outputs: int) -> int:
-    """All connections, also those into pools, which have no weight."""
+    """Count all connections, including those into pools, which have no weight."""
     total, below = 0, 1
     for size in layers:
         total += (size.bundles * size.sources * below + size.pools * size.members) * size.neurons
@@ -73,6 +74,6 @@ def _pooled(bundles: int, sources: int, pools: int) -> Size:
     return Size(bundles, sources, pools, min(round(_OVERLAP * bundles / pools), bundles))
 
 
-def _whole(neurons: float) -> int:
-    """The kernels take four at a time."""
+def _round_neurons(neurons: float) -> int:
+    """Round down, and from 12 on to a multiple of four, which the kernels process together."""
     return max(int(neurons), 1) if neurons < 12 else int(neurons) // 4 * 4

@@ -1,1 +1,1 @@
-"""Searches for the wiring of single layers, from what they are fed."""
+"""Searches that choose a single layer's connections from its recorded inputs and gradients."""

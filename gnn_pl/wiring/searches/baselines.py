@@ -1,4 +1,4 @@
-"""The usual ways to prune before training. Each scores all layers while they are still dense."""
+"""Standard methods of pruning before training. Each scores all layers while they are dense."""
 
 from collections.abc import Sequence
 
@@ -12,25 +12,27 @@ _ROUNDS = 100  # As in SynFlow's paper.
 
 
 def random(layers: Sequence[WatchedLayer]) -> list[np.ndarray]:
+    """Give each weight a random score."""
     return [layer.random.random(layer.weight.shape) for layer in layers]
 
 
 def magnitude(layers: Sequence[WatchedLayer]) -> list[np.ndarray]:
+    """Score each weight by its absolute value."""
     return [np.abs(layer.weight) for layer in layers]
 
 
 def snip(layers: Sequence[WatchedLayer]) -> list[np.ndarray]:
-    """Lee et al. (2019): how much the loss would change without each weight, to first order."""
-    if still := [layer.name for layer in layers if not layer.errors.any()]:
+    """Score each weight by its first-order effect on the loss (Lee et al. 2019)."""
+    if unreached := [layer.name for layer in layers if not layer.errors.any()]:
         raise InputError(
-            f'No gradient of a loss reaches "{still[0]}". Give a step that returns a loss which '
-            "depends on it, or take another search."
+            f'No gradient of a loss reaches "{unreached[0]}". Give a step that returns a loss '
+            "which depends on it, or choose another search."
         )
     return [np.abs(layer.weight * (layer.errors.T @ layer.inputs)) for layer in layers]
 
 
 def synflow(layers: Sequence[WatchedLayer]) -> list[np.ndarray]:
-    """Tanaka et al. (2020): the paths' products through each weight, pruned a little at a time.
+    """Prune gradually by the path products through each weight (Tanaka et al. 2020).
 
     A layer is taken to feed the next if their widths match.
     """
@@ -41,7 +43,7 @@ def synflow(layers: Sequence[WatchedLayer]) -> list[np.ndarray]:
         masks = []
         for layer, weight, before, after in zip(layers, kept, arriving, leaving, strict=True):
             count = round(weight.size * (layer.connections / weight.size) ** (step / _ROUNDS))
-            # Ties at 0 make a partition slow, so what has gone keeps an order of its own.
+            # Ties at 0 make a partition slow, so pruned weights get distinct negative scores.
             scores = np.where(weight > 0, after[:, None] * weight * before, -np.abs(layer.weight))
             masks.append(keep_highest(scores, np.True_, max(count, layer.connections)))
             weight *= masks[-1]
@@ -49,7 +51,7 @@ def synflow(layers: Sequence[WatchedLayer]) -> list[np.ndarray]:
 
 
 def _flows(weights: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """What arrives at each layer's inputs, from ones at the start."""
+    """Return the activations at each layer's inputs, when the first layer's are all ones."""
     flows, flow = [], np.ones(0)
     for weight in weights:
         joined = len(flow) == weight.shape[1] and flow.any()

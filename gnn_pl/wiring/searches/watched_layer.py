@@ -1,4 +1,4 @@
-"""What a search is told of one layer."""
+"""What a search receives about one layer."""
 
 from dataclasses import dataclass
 
@@ -7,18 +7,18 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class WatchedLayer:
-    """One `nn.Linear` of your model, as `wire` or `Wire` saw it on some batches.
+    """One `nn.Linear` of your model, as `wire` or `Wire` recorded it on some batches.
 
-    A search of your own is any callable that takes one, and returns `(out_features, in_features)`:
-    a mask of booleans, or scores, of which the highest are kept and one at least for each unit.
+    A custom search is any callable that takes one and returns an `(out_features, in_features)`
+    array: a boolean mask, or scores. The highest scores are kept, at least one for each output.
 
     Args:
-        name: Its name in the module.
-        weight: `(out_features, in_features)`, as it is now.
-        inputs: `(rows, in_features)`, what it was fed. Each token but padding is a row.
-        errors: `(rows, out_features)`, the gradient of your loss by its outputs, or zeros
-            if the step gives no loss.
-        connections: How many `density` allows it.
+        name: The layer's name in the model.
+        weight: Its current weight, `(out_features, in_features)`.
+        inputs: Its inputs, `(rows, in_features)`. Each token that is not padding is a row.
+        errors: The gradient of your loss with respect to its outputs, `(rows, out_features)`, or
+            zeros if the step returns no loss.
+        connections: The number of connections that `density` allows.
         random: A seeded generator.
 
     >>> def by_gradient(layer):

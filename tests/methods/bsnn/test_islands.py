@@ -67,16 +67,16 @@ def test_the_gain_is_the_difference_of_the_two_log_likelihoods():
     for member in range(6):
         patterns.add(member)
 
-    def chance(on, state):
+    def bernoulli(on, state):
         return np.where(state, on, 1 - on)
 
     one = two = 0
     for y, z in product((0, 1), repeat=2):
-        prior = chance(TRUTH[Y, 0], y) * chance(TRUTH[Z, y], z)
+        prior = bernoulli(TRUTH[Y, 0], y) * bernoulli(TRUTH[Z, y], z)
         moved = leaves[:, y].copy()
         moved[[w, 5]] = TRUTH[[W, X], z]
-        one += prior * chance(leaves[:, y], x).prod(1)
-        two += prior * chance(moved, x).prod(1)
+        one += prior * bernoulli(leaves[:, y], x).prod(1)
+        two += prior * bernoulli(moved, x).prod(1)
     found = two_latent_gain(patterns.seen, patterns.counts, leaves[:5], leaves[5], TRUTH, w)
     assert found == pytest.approx(np.log(two / one).sum())
 

@@ -63,7 +63,7 @@ def test_relevance_of_classes_matches_the_definition(monkeypatch):
 def test_many_classes_share_their_means_and_keep_the_overall_one(monkeypatch):
     rows = blobs(rows=70, inputs=9, classes=7)
     apart = measure_relevance(rows, 4)
-    monkeypatch.setattr("gnn_pl.methods.group.search.relevance._MOST_POOLS", 3)
+    monkeypatch.setattr("gnn_pl.methods.group.search.relevance._MAX_CLASS_GROUPS", 3)
     pooled = measure_relevance(rows, 4)
     np.testing.assert_allclose(
         pooled.means, [apart.means[i::3].mean(0) for i in range(3)], atol=1e-6

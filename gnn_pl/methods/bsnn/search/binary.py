@@ -1,4 +1,4 @@
-"""Binary data, kept as a sparse matrix of its ones, and counting what occurs together."""
+"""Binary data as a sparse matrix of its ones, and counts of co-occurrence."""
 
 from collections.abc import Callable
 
@@ -16,7 +16,7 @@ _DENSE_SPEED_UP = 40
 
 
 def binarize(x: Array | sparse.csr_array) -> sparse.csr_array:
-    """Sparse counts become "above 0", and dense numbers "above the mean"."""
+    """Binarise sparse counts as "above 0", and dense values as "above the column's mean"."""
     if isinstance(x, np.ndarray):
         # Rounding can put the mean of a constant column below its value.
         mean = np.maximum(x.mean(axis=0, dtype=np.float64), x.min(axis=0))
@@ -25,7 +25,7 @@ def binarize(x: Array | sparse.csr_array) -> sparse.csr_array:
 
 
 def by_blocks(shape: tuple[int, ...], block: Callable[[slice], Array]) -> sparse.csr_array:
-    """The ones of a boolean matrix, of which only one block of rows exists at a time."""
+    """Build a sparse matrix from boolean blocks of rows, holding only one block at a time."""
     rows, width = shape
     height = max(_BLOCK_VALUES // width, 1)
     counts, columns = [np.zeros(1, int)], []
@@ -40,11 +40,12 @@ def by_blocks(shape: tuple[int, ...], block: Callable[[slice], Array]) -> sparse
 
 
 def column_counts(x: sparse.csr_array) -> Array:
+    """Count the ones in each column."""
     return np.bincount(x.indices, minlength=x.shape[1])
 
 
 def products(left: sparse.csr_array, right: sparse.csr_array) -> Array:
-    """`left.T @ right` as a dense table. For binary data, how often each pair is on together."""
+    """Compute `left.T @ right` as a dense table: for binary data, the co-occurrence counts."""
     table = np.zeros((left.shape[1], right.shape[1]), left.dtype)
     sparse_work = np.diff(left.indptr).astype(float) @ np.diff(right.indptr)
     if _DENSE_SPEED_UP * sparse_work < left.shape[0] * table.size:
@@ -60,7 +61,7 @@ def products(left: sparse.csr_array, right: sparse.csr_array) -> Array:
 
 
 def _parts(x: sparse.csr_array) -> tuple[Array, Array, Array]:
-    # One type for each, so that the kernel is compiled once.
+    # The dtypes are fixed, so that the kernel is compiled once.
     return x.indptr.astype(np.int64), x.indices.astype(np.int32, copy=False), x.data
 
 
@@ -74,7 +75,7 @@ def _sparse_products(
     row_values: Array,
     table: Array,
 ) -> None:
-    # Common words may all come first, so threads take columns in turns.
+    # Frequent columns may all come first, so interleave the columns among the threads.
     for turn in prange(64):
         for column in range(turn, len(table), 64):
             sums = table[column]

@@ -1,4 +1,4 @@
-"""Widening a tree: each latent also reads what its children's parents leave unexplained."""
+"""Expanding a tree, so that each latent also reads informative columns besides its children."""
 
 import numpy as np
 from scipy import sparse
@@ -7,17 +7,17 @@ from scipy.special import xlogy
 from gnn_pl.methods.bsnn.search.binary import column_counts, products
 from gnn_pl.methods.bsnn.search.information import conditional_information
 
-_ADOPTED_AT_ONCE = 2000
+_COLUMNS_PER_CHUNK = 2000
 
 
 def expand(
     x: sparse.csr_array, latents: sparse.csr_array, parents: np.ndarray, sources: int
 ) -> sparse.csr_array:
-    """`(latents, columns)`: each latent's children, then the best others, up to `sources`."""
+    """Return a `(latents, columns)` mask: each latent's children and best others, to `sources`."""
     scores = conditional_information(x, latents, parents)
     scores[parents, np.arange(len(parents))] = np.inf
     counts = np.maximum(np.bincount(parents), sources)
-    # Without this, all latents that tell nothing would read the same first columns.
+    # Break ties at random, or all uninformative latents would read the same first columns.
     random, chosen = np.random.default_rng(0), []
     for row, count in zip(scores, counts, strict=True):
         lowest = np.partition(row, -count)[-count]
@@ -27,27 +27,27 @@ def expand(
     return sparse.csr_array(content, shape=scores.shape)
 
 
-def adopt(
+def attach_rare(
     block: sparse.csr_array,
     parents: np.ndarray,
     latents: sparse.csr_array,
     rare: sparse.csr_array,
     is_rare: np.ndarray,
 ) -> tuple[sparse.csr_array, np.ndarray]:
-    """The block and the parents over all columns, with each `rare` one under a latent.
+    """Give each `rare` column a parent, and return the mask and the parents over all columns.
 
-    That is the one beside which it occurs most beyond chance, by the G statistic.
+    The parent is the latent with which the column co-occurs most, by the G statistic.
     """
-    chances, rare, chosen = (column_counts(latents) + 1) / rare.shape[0], rare.tocsc(), []
-    for low in range(0, rare.shape[1], _ADOPTED_AT_ONCE):
-        some = rare[:, low : low + _ADOPTED_AT_ONCE].tocsr()
-        both, expected = products(some, latents), np.outer(column_counts(some), chances)
-        # Less one, so that a single meeting with a rare latent counts for nothing.
+    rates, rare, chosen = (column_counts(latents) + 1) / rare.shape[0], rare.tocsc(), []
+    for low in range(0, rare.shape[1], _COLUMNS_PER_CHUNK):
+        chunk = rare[:, low : low + _COLUMNS_PER_CHUNK].tocsr()
+        both, expected = products(chunk, latents), np.outer(column_counts(chunk), rates)
+        # Subtract one, so that a single co-occurrence with a rare latent is ignored.
         both = np.maximum(both - 1, 0)
         chosen.append(xlogy(both, both / expected.clip(min=1e-9)).argmax(1))
-    whole = np.empty(len(is_rare), parents.dtype)
-    whole[~is_rare], whole[is_rare] = parents, np.concatenate(chosen)
+    all_parents = np.empty(len(is_rare), parents.dtype)
+    all_parents[~is_rare], all_parents[is_rare] = parents, np.concatenate(chosen)
     units, sources = block.nonzero()
     sources = np.r_[np.flatnonzero(~is_rare)[sources], np.flatnonzero(is_rare)]
-    content = np.ones(len(sources), bool), (np.r_[units, whole[is_rare]], sources)
-    return sparse.csr_array(content, shape=(block.shape[0], len(is_rare))), whole
+    content = np.ones(len(sources), bool), (np.r_[units, all_parents[is_rare]], sources)
+    return sparse.csr_array(content, shape=(block.shape[0], len(is_rare))), all_parents

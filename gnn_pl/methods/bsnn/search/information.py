@@ -11,10 +11,10 @@ from gnn_pl.methods.bsnn.search.binary import column_counts, products
 Array = np.ndarray
 
 
-def mutual_information(x: sparse.csr_array, some: Array | None = None) -> Array:
-    """`(columns, columns)`, or `(some, columns)`. It is written over the table of counts."""
+def mutual_information(x: sparse.csr_array, subset: Array | None = None) -> Array:
+    """Compute the mutual information of each column, or of a `subset`, with every column."""
     share_threads()
-    left = x if some is None else x[:, some]
+    left = x if subset is None else x[:, subset]
     table = products(left, x)
     _counts_to_information(table, column_counts(left), column_counts(x), _n_log_n(x.shape[0]))
     return table
@@ -23,7 +23,7 @@ def mutual_information(x: sparse.csr_array, some: Array | None = None) -> Array:
 def conditional_information(
     x: sparse.csr_array, latents: sparse.csr_array, parents: Array
 ) -> Array:
-    """`(latents, columns)` of I(latent; column | the column's parent among the latents)."""
+    """Compute I(latent; column | the column's parent latent), as `(latents, columns)`."""
     share_threads()
     with_parent = x.copy()
     rows = np.repeat(np.arange(x.shape[0], dtype=np.int32), np.diff(x.indptr))
@@ -44,7 +44,7 @@ def conditional_information(
 
 
 def soft_information(both: Array, means: Array) -> Array:
-    """Pairwise information from probabilities: that two are both on, and that each is."""
+    """Compute pairwise mutual information from the joint and marginal probabilities of being 1."""
     first, second = means[:, None], means[None, :]
     cells = both, first - both, second - both, 1 - first - second + both
     entropy = -xlogy(means, means) - xlogy(1 - means, 1 - means)
@@ -57,11 +57,11 @@ def _n_log_n(rows: int) -> Array:
 
 @kernel
 def _information(both: int, first: int, second: int, total: int, f: Array) -> float:
-    """`total` times the information in a 2 by 2 table, where `f[n] = n ln n`."""
+    """Return `total` times the mutual information of a 2 by 2 table, where `f[n] = n ln n`."""
     cells = f[both] + f[first - both] + f[second - both] + f[total - first - second + both]
     margins = f[first] + f[total - first] + f[second] + f[total - second]
     nats = cells - margins + f[total]
-    # What rounding leaves of a zero would otherwise decide ties.
+    # Round tiny values to zero, or rounding errors would decide ties.
     return nats if nats > 1e-6 else 0.0
 
 
@@ -77,7 +77,7 @@ def _counts_to_information(table: Array, left: Array, right: Array, f: Array) ->
 def _counts_to_conditional(
     v_x: Array, v_x_z: Array, v_z: Array, x: Array, x_z: Array, parents: Array, f: Array
 ) -> None:
-    """Each name says which of the latent v, the column x and its parent z are on."""
+    """Overwrite `v_x`. Each name lists which of latent v, column x and its parent z are 1."""
     rows = len(f) - 1
     for i in prange(len(v_x)):
         v = int(v_z[i, i])

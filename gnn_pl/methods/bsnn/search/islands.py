@@ -1,4 +1,4 @@
-"""Cutting binary variables into islands: groups that one latent variable explains."""
+"""Partitioning binary variables into islands: groups that one latent variable explains."""
 
 from dataclasses import dataclass
 
@@ -14,19 +14,20 @@ from gnn_pl.methods.bsnn.search.progressive import (
     X,
     Y,
     Z,
-    chance,
+    bernoulli,
     fit_one_latent,
     fit_seeds,
     fit_two_latents,
 )
 
 Array = np.ndarray
-MOST_MEMBERS = 15  # With the candidate, a row's pattern then fits in 16 bits.
+MAX_MEMBERS = 15  # With the candidate, a row's pattern then fits in 16 bits.
 
 
 @dataclass
 class Islands:
-    """
+    """A partition of binary variables, with a one-latent model for each part.
+
     Args:
         parents: `(variables,)`, each variable's island.
         priors: `(islands,)`, the probability that each latent is on.
@@ -38,7 +39,7 @@ class Islands:
     leaves: Array
 
 
-def find_islands(x: sparse.csr_array, delta: float, most: int = MOST_MEMBERS) -> Islands:
+def find_islands(x: sparse.csr_array, delta: float, most: int = MAX_MEMBERS) -> Islands:
     """Place every column in one island. Only a lone column makes an island by itself."""
     information, columns = mutual_information(x), x.tocsc()
     patterns = Patterns(columns)
@@ -71,23 +72,25 @@ class Patterns:
 
     def __init__(self, columns: sparse.csc_array) -> None:
         self.columns, self.members = columns, list[int]()
-        self.of_row = np.zeros(columns.shape[0], np.uint16)
+        self.row_patterns = np.zeros(columns.shape[0], np.uint16)
         self.counts = np.zeros(2**16, np.int64)
         self.clear()
 
     def add(self, member: int) -> None:
+        """Add a variable as the island's next member."""
         bit = 1 << len(self.members)
-        self.seen = _add_bit(self._rows(member), bit, self.of_row, self.counts, self.seen)
+        self.seen = _add_bit(self._rows(member), bit, self.row_patterns, self.counts, self.seen)
         self.members.append(member)
 
     def clear(self) -> None:
+        """Remove all members."""
         for member in self.members:
-            self.of_row[self._rows(member)] = 0
+            self.row_patterns[self._rows(member)] = 0
         self.counts[: 1 << len(self.members)] = 0
-        self.counts[0], self.seen, self.members = len(self.of_row), np.zeros(1, np.int64), []
+        self.counts[0], self.seen, self.members = len(self.row_patterns), np.zeros(1, np.int64), []
 
     def table(self, w: int, x: int) -> Array:
-        """Counts by the two seeds and members `w` and `x`. A member not yet there is off."""
+        """Count the rows by the two seeds and members `w` and `x`. A missing member counts as 0."""
         return _table(self.seen, self.counts, w, x)
 
     def _rows(self, member: int) -> Array:
@@ -105,7 +108,7 @@ def _grow(
 ) -> tuple[list[int], float]:
     """Grow one island, take its members out of `free`, and fill their rows of `leaves`."""
     patterns.clear()
-    members, partners = patterns.members, np.full(MOST_MEMBERS, -1)
+    members, partners = patterns.members, np.full(MAX_MEMBERS, -1)
     for seed in seeds:
         free[seed] = False
         patterns.add(seed)
@@ -135,29 +138,29 @@ def _grow(
 
 @serial_kernel
 def two_latent_gain(
-    seen: Array, counts: Array, leaves: Array, of_x: Array, two: Array, w: int
+    seen: Array, counts: Array, leaves: Array, leaves_x: Array, two: Array, w: int
 ) -> float:
-    """How much higher the two-latent model's log-likelihood is, over all members and x."""
+    """Return the two-latent model's gain in log-likelihood, over all members and candidate x."""
     gain = 0.0
     for pattern in seen:
         one_latent = two_latents = 0.0
         on_w, on_x = pattern >> w & 1, pattern >> len(leaves) & 1
         for y in range(2):
-            rest = chance(two[Y, 0], y)
+            rest = bernoulli(two[Y, 0], y)
             for member in range(len(leaves)):
                 if member != w:
-                    rest *= chance(leaves[member, y], pattern >> member & 1)
-            one_latent += rest * chance(leaves[w, y], on_w) * chance(of_x[y], on_x)
+                    rest *= bernoulli(leaves[member, y], pattern >> member & 1)
+            one_latent += rest * bernoulli(leaves[w, y], on_w) * bernoulli(leaves_x[y], on_x)
             for z in range(2):
-                below = chance(two[W, z], on_w) * chance(two[X, z], on_x)
-                two_latents += rest * chance(two[Z, y], z) * below
+                below = bernoulli(two[W, z], on_w) * bernoulli(two[X, z], on_x)
+                two_latents += rest * bernoulli(two[Z, y], z) * below
         gain += counts[pattern] * np.log(two_latents / one_latent)
     return gain
 
 
 @serial_kernel
 def _best_pair(information: Array, free: Array, partners: Array, bounds: Array) -> tuple[int, int]:
-    """`bounds` is each variable's information with its partner, which may have been taken since."""
+    """Find the free pair with most information. `bounds` has each variable's last known best."""
     while True:
         first = int(bounds.argmax())
         if partners[first] >= 0 and free[partners[first]]:
@@ -171,7 +174,7 @@ def _best_pair(information: Array, free: Array, partners: Array, bounds: Array) 
 def _candidate(
     information: Array, members: Array, first: int, free: Array, partners: Array
 ) -> tuple[int, int]:
-    """The member from `first` onwards and the free variable that share the most information."""
+    """Find the member, from `first` on, and the free variable that share the most information."""
     best = first
     for i in range(first, len(members)):
         if partners[i] < 0 or not free[partners[i]]:
@@ -192,11 +195,11 @@ def _best_partner(information: Array, free: Array) -> int:
 
 
 @serial_kernel
-def _add_bit(rows: Array, bit: int, of_row: Array, counts: Array, seen: Array) -> Array:
+def _add_bit(rows: Array, bit: int, row_patterns: Array, counts: Array, seen: Array) -> Array:
     for row in rows:
-        counts[of_row[row]] -= 1
-        of_row[row] |= bit
-        counts[of_row[row]] += 1
+        counts[row_patterns[row]] -= 1
+        row_patterns[row] |= bit
+        counts[row_patterns[row]] += 1
     return np.array([p for old in seen for p in (old, old | bit) if counts[p]])
 
 

@@ -46,7 +46,7 @@ class LatentTree:
         return cls(above, order, links, islands.parents, islands.leaves)
 
     def refine(self, x: sparse.csr_array, steps: int) -> None:
-        """EM on all probabilities, until they settle or `steps` are taken."""
+        """Run EM on all probabilities, until they converge or for at most `steps` steps."""
         rows, ones = x.shape[0], column_counts(x)
         for _ in range(steps):
             on, with_parent, with_leaf = self.expected_counts(x)
@@ -59,12 +59,12 @@ class LatentTree:
                 return
 
     def expected_counts(self, x: sparse.csr_array) -> tuple[Array, Array, Array]:
-        """How often each latent is on, on with its parent, and on with each of its leaves."""
+        """Count how often each latent is on, on with its parent, and on with each of its leaves."""
         share_threads()
         return inference.expected_counts(*_pattern(x), self._model())
 
     def complete(self, x: sparse.csr_array) -> sparse.csr_array:
-        """Each latent's most probable state for each row."""
+        """Return each latent's most probable state for each row, as `(rows, latents)`."""
         share_threads()
         (starts, columns), model = _pattern(x), self._model()
 
@@ -79,7 +79,7 @@ class LatentTree:
 
 
 def posterior_moments(islands: Islands, x: sparse.csr_array) -> tuple[Array, Array]:
-    """The mean product and the mean of the latents' posteriors, each given its own island.
+    """Return the second moments and means of the latents' posteriors, each given its own island.
 
     Where none of its members is on, a latent's posterior is a constant. Only the differences from
     that are stored, so sparse data stays sparse.
@@ -87,17 +87,17 @@ def posterior_moments(islands: Islands, x: sparse.csr_array) -> tuple[Array, Arr
     absent, present = _log_ratios(islands.parents, islands.leaves)
     odds = logit(islands.priors) + absent
     to_island = sparse.csr_array((present, (np.arange(len(present)), islands.parents)))
-    shift, usual = x @ to_island, expit(odds)
-    shift.data = expit(odds[shift.indices] + shift.data) - usual[shift.indices]
+    shift, baseline = x @ to_island, expit(odds)
+    shift.data = expit(odds[shift.indices] + shift.data) - baseline[shift.indices]
     mean_shift = shift.sum(axis=0) / x.shape[0]
-    means = usual + mean_shift
+    means = baseline + mean_shift
     both = products(shift, shift) / x.shape[0]
     both += np.outer(means, means) - np.outer(mean_shift, mean_shift)
     return both, means.clip(0, 1)
 
 
 def spanning_tree(weights: Array) -> tuple[Array, Array]:
-    """Prim's heaviest tree from node 0: each node's parent, and the order of joining."""
+    """Find the maximum spanning tree by Prim's method. Return the parents and the nodes' order."""
     size = len(weights)
     above, order = np.full(size, size), np.zeros(size, np.int64)
     best, outside = np.full(size, -np.inf), np.ones(size, bool)
@@ -110,7 +110,7 @@ def spanning_tree(weights: Array) -> tuple[Array, Array]:
 
 
 def _log_ratios(parents: Array, leaves: Array) -> tuple[Array, Array]:
-    """Evidence that a latent is on: with all its leaves off, and what each leaf adds when on."""
+    """Return each latent's log-likelihood ratio with all leaves off, and what each leaf adds."""
     absent = np.log1p(-leaves[:, 1]) - np.log1p(-leaves[:, 0])
     return np.bincount(parents, absent), logit(leaves[:, 1]) - logit(leaves[:, 0])
 

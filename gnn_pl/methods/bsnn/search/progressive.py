@@ -1,10 +1,10 @@
 """Progressive EM: fitting only what is new in an island, on a table of 16 counts.
 
-One small model serves every fit. The seeds a and b hang under the island's latent Y, and w and x
-under a second latent Z below Y. With Z a copy of Y, it is the one-latent model.
+One small model serves every fit. The seeds a and b are children of the island's latent Y, and w
+and x of a second latent Z below Y. With Z a copy of Y, it is the one-latent model.
 
 A model is a `(6, 2)` array: the probability that each variable is on, given its parent's state.
-Counts are indexed `[a, b, w, x]`. Every start follows from the counts, so no fit is random.
+Counts are indexed `[a, b, w, x]`. Initial values follow from the counts, so no fit is random.
 """
 
 import numpy as np
@@ -13,13 +13,13 @@ from gnn_pl.kernels.compiling import serial_kernel
 
 Array = np.ndarray
 Y, A, B, Z, W, X = range(6)
-_TOLERANCE = 1e-4  # On each probability, relative to its size: those of rare words are tiny.
-_MOST_STEPS = 300
+_TOLERANCE = 1e-4  # Relative to each probability, since those of rare words are tiny.
+_MAX_STEPS = 300
 
 
 @serial_kernel
 def fit_seeds(counts: Array) -> Array:
-    """One latent over a, b and x. Counts must have w off."""
+    """Fit one latent over a, b and x. In the counts, w must be off."""
     model, total = np.zeros((6, 2)), counts.sum()
     on = np.array([counts[1].sum(), counts[:, 1].sum(), counts[:, :, :, 1].sum()])
     with_a = np.array([on[0], counts[1, 1].sum(), counts[1, :, :, 1].sum()])
@@ -36,7 +36,7 @@ def fit_seeds(counts: Array) -> Array:
 
 @serial_kernel
 def fit_one_latent(counts: Array, seeds: Array) -> Array:
-    """x under Y, with the seeds' model fixed. w plays no part."""
+    """Fit x as a child of Y, with the seeds' model fixed, and ignoring w."""
     model, without_w = seeds.copy(), np.zeros_like(counts)
     for a, b, w, x in np.ndindex(2, 2, 2, 2):
         without_w[a, b, 0, x] += counts[a, b, w, x]
@@ -47,7 +47,7 @@ def fit_one_latent(counts: Array, seeds: Array) -> Array:
 
 @serial_kernel
 def fit_two_latents(counts: Array, seeds: Array) -> Array:
-    """w and x under a new latent below Y, with the seeds' model fixed."""
+    """Fit w and x as children of a new latent below Y, with the seeds' model fixed."""
     model, total = seeds.copy(), counts.sum()
     w, x, both = counts[:, :, 1].sum(), counts[:, :, :, 1].sum(), counts[:, :, 1, 1].sum()
     # Z starts as a blurred copy of w.
@@ -61,14 +61,15 @@ def fit_two_latents(counts: Array, seeds: Array) -> Array:
 
 
 @serial_kernel
-def chance(on: float, state: int) -> float:
+def bernoulli(on: float, state: int) -> float:
+    """Return the probability of `state`, for a variable that is 1 with probability `on`."""
     return on if state else 1 - on
 
 
 @serial_kernel
 def _converge(counts: Array, model: Array, free: Array) -> None:
     expected = np.empty((6, 2, 2))
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         expected_counts(counts, model, expected)
         change = 0.0
         for variable in free:
@@ -83,15 +84,15 @@ def _converge(counts: Array, model: Array, free: Array) -> None:
 
 @serial_kernel
 def expected_counts(counts: Array, model: Array, expected: Array) -> None:
-    """Fill `expected[variable, parent's state, own state]`. Y has the same for both parents."""
+    """Fill `expected[variable, parent's state, own state]`. Y, the root, has equal rows."""
     expected.fill(0)
     for a, b, w, x in np.ndindex(2, 2, 2, 2):
         if counts[a, b, w, x] == 0:
             continue
-        y0 = (1 - model[Y, 0]) * chance(model[A, 0], a) * chance(model[B, 0], b)
-        y1 = model[Y, 0] * chance(model[A, 1], a) * chance(model[B, 1], b)
-        z0 = chance(model[W, 0], w) * chance(model[X, 0], x)
-        z1 = chance(model[W, 1], w) * chance(model[X, 1], x)
+        y0 = (1 - model[Y, 0]) * bernoulli(model[A, 0], a) * bernoulli(model[B, 0], b)
+        y1 = model[Y, 0] * bernoulli(model[A, 1], a) * bernoulli(model[B, 1], b)
+        z0 = bernoulli(model[W, 0], w) * bernoulli(model[X, 0], x)
+        z1 = bernoulli(model[W, 1], w) * bernoulli(model[X, 1], x)
         joint = (
             (y0 * (1 - model[Z, 0]) * z0, y0 * model[Z, 0] * z1),
             (y1 * (1 - model[Z, 1]) * z0, y1 * model[Z, 1] * z1),

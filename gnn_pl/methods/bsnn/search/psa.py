@@ -11,8 +11,8 @@ from gnn_pl.core.errors import InputError, require, require_count, require_numbe
 from gnn_pl.core.structure import Structure
 from gnn_pl.data.rows import Rows
 from gnn_pl.methods.bsnn.search.binary import binarize, column_counts
-from gnn_pl.methods.bsnn.search.expansion import adopt, expand
-from gnn_pl.methods.bsnn.search.islands import MOST_MEMBERS, find_islands
+from gnn_pl.methods.bsnn.search.expansion import attach_rare, expand
+from gnn_pl.methods.bsnn.search.islands import MAX_MEMBERS, find_islands
 from gnn_pl.methods.bsnn.search.latent_tree import LatentTree
 from gnn_pl.methods.search import Search, require_memory
 
@@ -48,7 +48,7 @@ class PSA(Search):
     density: float = 0.05
     max_sources: int = 200
     delta: float = 3.0
-    max_island: int = MOST_MEMBERS
+    max_island: int = MAX_MEMBERS
     em_steps: int = 10
 
     def __post_init__(self) -> None:
@@ -58,7 +58,7 @@ class PSA(Search):
         require_count("max_sources", self.max_sources)
         require_number("delta", self.delta)
         require_count("max_island", self.max_island, least=3)
-        require(self.max_island <= MOST_MEMBERS, "max_island", self.max_island, "at most 15")
+        require(self.max_island <= MAX_MEMBERS, "max_island", self.max_island, "at most 15")
         require_count("em_steps", self.em_steps, least=0)
 
     def start(self, rows: Rows, seed: int) -> None:
@@ -87,7 +87,7 @@ class PSA(Search):
         sources = min(wanted, self.max_sources, x.shape[1])
         block, parents = expand(x, self._level, tree.parents, sources), tree.parents
         if rare is not None:
-            block, parents = adopt(block, parents, self._level, rare, self._rare)
+            block, parents = attach_rare(block, parents, self._level, rare, self._rare)
         self._blocks.append(block)
         self._parents.append(parents)
 

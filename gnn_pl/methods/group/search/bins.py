@@ -1,4 +1,4 @@
-"""Cutting columns into bins, so that their values can be counted."""
+"""Discretising columns into bins, so that their values can be counted."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ _BLOCK_VALUES = 4_000_000
 
 
 def binned_inputs(rows: Rows, bins: int) -> Iterator[tuple[slice, np.ndarray]]:
-    """Blocks of columns, each with its `(columns, rows)` bin numbers. Blocks keep memory flat."""
+    """Yield blocks of columns, which bound the memory, with their bins as `(columns, rows)`."""
     x = rows.x.tocsc() if sparse.issparse(rows.x) else rows.x
     pixel_range = (float(x.min()), float(x.max())) if rows.inputs.kind == "pixels" else None
     width = max(_BLOCK_VALUES // len(rows), 8)
@@ -26,7 +26,8 @@ def binned_inputs(rows: Rows, bins: int) -> Iterator[tuple[slice, np.ndarray]]:
 
 
 def even_bins(values: np.ndarray, bins: int, low: float, high: float) -> np.ndarray:
-    """
+    """Return each value's bin, among bins of equal width from `low` to `high`.
+
     >>> even_bins(np.array([0, 127, 128, 255]), 2, 0, 255)
     array([0, 0, 1, 1], dtype=uint8)
     """
@@ -36,7 +37,7 @@ def even_bins(values: np.ndarray, bins: int, low: float, high: float) -> np.ndar
 
 
 def quantile_bins(values: np.ndarray, bins: int) -> np.ndarray:
-    """Bins of equal counts, which still tell values apart in a skewed column.
+    """Return each value's bin, among bins of equal counts, which suit a skewed column.
 
     >>> quantile_bins(np.array([1, 2, 3, 1000]), 2)
     array([0, 0, 1, 1], dtype=uint8)

@@ -6,13 +6,14 @@ from gnn_pl.core.errors import require
 
 
 def require_budget(connections: int, allowed: np.ndarray) -> None:
+    """Raise unless each unit can have a connection and the `allowed` mask has room for all."""
     least, most = len(allowed), int(allowed.sum())
     rule = f"from {least:,} (one for each neuron and output) to {most:,} (fully wired)"
     require(least <= connections <= most, "connections", connections, rule)
 
 
 def keep_highest(scores: np.ndarray, allowed: np.ndarray | np.bool, connections: int) -> np.ndarray:
-    """The mask of the highest scores, with at least one connection into each unit.
+    """Return the mask of the highest scores, with at least one connection into each unit.
 
     >>> keep_highest(np.array([[1.0, 2, 9], [7, 5, 6]]), np.tri(2, 3, 1, dtype=bool), 3)
     array([[False,  True, False],

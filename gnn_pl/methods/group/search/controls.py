@@ -1,4 +1,4 @@
-"""Wirings that do not look at the data, to compare the searches with."""
+"""Wirings that ignore the data, as controls for the searches."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from gnn_pl.methods.group.search.budget import keep_highest, require_budget
 
 @dataclass(kw_only=True, eq=False)
 class DenseSearch(GroupSearch):
-    """Every allowed connection.
+    """Keeps every allowed connection.
 
     Args:
         neurons, density_penalty, bins, objective: As for `GroupSearch`.
@@ -32,10 +32,10 @@ class DenseSearch(GroupSearch):
 
 @dataclass(kw_only=True, eq=False)
 class RandomSearch(GroupSearch):
-    """Connections drawn at random, at least one into each unit.
+    """Draws connections at random, at least one into each neuron and output.
 
     Args:
-        connections: How many. By default half of those allowed, where a swarm starts.
+        connections: The number of connections. By default half of those allowed, as a swarm starts.
         neurons, density_penalty, bins, objective: As for `GroupSearch`.
 
     >>> from gnn_pl import Toy, find_structure

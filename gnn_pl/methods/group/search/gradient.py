@@ -1,4 +1,4 @@
-"""Climbing J by its gradient, which the paper thought out of reach for a binary mask."""
+"""Maximising the paper's objective J by gradient ascent on a binary mask."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,20 +12,20 @@ from gnn_pl.data.rows import Rows
 from gnn_pl.methods.group.search.base import GroupSearch
 from gnn_pl.methods.group.search.budget import keep_highest, require_budget
 
-_HEAD_START = 3.0
+_SPECIALIZED_LOGIT = 3.0
 
 
 @dataclass(kw_only=True, eq=False)
 class GradientSearch(GroupSearch):
-    """One logit for each connection: a binary mask forwards, the sigmoid's gradient backwards.
+    """Learns a logit for each connection, with a straight-through estimator for the mask.
 
     Args:
-        connections: How many the mask keeps. By default a third of those allowed. Left free, J
-            would keep too few to train well.
-        generations: The number of Adam's steps.
-        specialize: Start each neuron in the service of one output. From an even start all neurons
-            get much the same gradient. This reaches a higher J, and trains to a lower accuracy.
-        lr: Adam's rate at the start. It falls to 0 in a line.
+        connections: How many the mask keeps. By default a third of those allowed. Without a fixed
+            number, J would keep too few to train well.
+        generations: The number of Adam steps.
+        specialize: Start with each neuron connected to one output, so that the neurons get
+            different gradients. This reaches a higher J, but trains to a lower accuracy.
+        lr: Adam's initial learning rate. It decays linearly to 0.
         neurons, density_penalty, bins, objective: As for `GroupSearch`.
 
     >>> from gnn_pl import Toy, find_structure
@@ -54,12 +54,11 @@ class GradientSearch(GroupSearch):
     def start(self, rows: Rows, seed: int) -> None:
         super().start(rows, seed)
         self.steps, allowed = self.generations, self.allowed()
-        self._budget = self.choose_setting(
-            "connections", max(int(allowed.sum()) // 3, len(allowed))
-        )
+        default = max(int(allowed.sum()) // 3, len(allowed))
+        self._budget = self.choose_setting("connections", default)
         require_budget(self._budget, allowed)
         self._allowed = torch.from_numpy(allowed)
-        self.logits = self._first_logits().requires_grad_()
+        self.logits = self._initial_logits().requires_grad_()
         self.optimizer = torch.optim.Adam(
             [self.logits], self.lr, eps=1e-20, maximize=True, fused=True
         )
@@ -67,31 +66,30 @@ class GradientSearch(GroupSearch):
 
     def step(self, index: int) -> float:
         self.optimizer.param_groups[0]["lr"] = self.lr * (1 - index / self.steps)
-        chosen = self._choose()
+        chosen = self._binary_mask()
         mask = chosen.float().requires_grad_()
         score = self._score(mask)
         require(score.requires_grad, "objective", self.objective, "in torch, to have a gradient")
         if score.item() > self.best_score:
             self.best, self.best_score = chosen, score.item()
-        (slope,) = torch.autograd.grad(score, mask)
-        chance = self.logits.detach().sigmoid()
-        self.logits.grad = slope * chance * (1 - chance) * self._allowed
+        (gradient,) = torch.autograd.grad(score, mask)
+        probability = self.logits.detach().sigmoid()
+        self.logits.grad = gradient * probability * (1 - probability) * self._allowed
         self.optimizer.step()
         return self.best_score
 
-    def _first_logits(self) -> Tensor:
+    def _initial_logits(self) -> Tensor:
         neurons, generator = self.size, torch.Generator().manual_seed(self.seed)
         logits = torch.zeros(self._allowed.shape)
         if self.specialize:
-            logits[neurons:] = logits[:, self.in_features :] = -_HEAD_START
+            logits[neurons:] = logits[:, self.in_features :] = -_SPECIALIZED_LOGIT
             each = torch.arange(neurons)
-            logits[neurons + each % self.out_features, self.in_features + each] = _HEAD_START
+            logits[neurons + each % self.out_features, self.in_features + each] = _SPECIALIZED_LOGIT
         return logits + 0.1 * torch.randn(logits.shape, generator=generator)
 
-    def _choose(self) -> Tensor:
-        return torch.from_numpy(
-            keep_highest(self.logits.detach().numpy(), self._allowed.numpy(), self._budget)
-        )
+    def _binary_mask(self) -> Tensor:
+        logits = self.logits.detach().numpy()
+        return torch.from_numpy(keep_highest(logits, self._allowed.numpy(), self._budget))
 
     def mask(self) -> np.ndarray:
         return self.best.numpy()

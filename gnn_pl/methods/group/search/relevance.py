@@ -14,17 +14,17 @@ from gnn_pl.data.rows import Rows
 from gnn_pl.kernels.compiling import parallel_kernel, share_threads
 from gnn_pl.methods.group.search.bins import binned_inputs, quantile_bins
 
-_TARGET_BINS, _MOST_POOLS = 8, 64
+_TARGET_BINS, _MAX_CLASS_GROUPS = 8, 64
 
 
 @dataclass(frozen=True)
 class Relevance:
-    """Rows' relevance, scaled to unit length and averaged within each class.
+    """The rows' relevance, scaled to unit length and averaged within each class.
 
     Args:
-        means: `(classes, outputs, inputs)`. Without classes, all rows form one. Many classes share
-            64 such places, or a search would take time in the square of their number.
-        shares: `(classes,)`, the share of the rows in each.
+        means: `(classes, outputs, inputs)`. A task without classes has one. Over 64 classes are
+            merged into 64 groups, or a search's time would grow with the square of their number.
+        shares: The share of the rows in each class, `(classes,)`.
     """
 
     means: np.ndarray
@@ -32,44 +32,44 @@ class Relevance:
 
     @property
     def overall(self) -> np.ndarray:
-        """`(outputs, inputs)`, the mean over all rows."""
+        """The mean over all rows, `(outputs, inputs)`."""
         return np.tensordot(self.shares, self.means, 1)
 
 
 def measure_relevance(rows: Rows, bins: int) -> Relevance:
-    """Takes time linear in the rows. The result's size does not depend on them."""
+    """Measure each input's relevance to each output, in time linear in the rows."""
     share_threads()
     has_classes = rows.task.has_classes
     codes, values = _target_codes(rows)
     outputs, inputs = len(rows.task.outputs), len(rows.inputs)
 
-    # `table[j, target, value, bin]`. For classes the one target is the class, and `table` holds the
-    # relevance to its output, and `others` the relevance to that output of rows of other classes.
+    # Both tables are `[input, target, value, bin]`. For classes, `table` is the relevance to a
+    # class's output in that class's rows, and `others` its relevance in the other classes' rows.
     tables, squares = [], np.zeros(len(rows))
     for _, binned in binned_inputs(rows, bins):
         counts = _count(binned, codes, np.ones(len(rows)), values, bins)
         in_bin = counts.sum(axis=2, keepdims=True)
         table = _positive_npmi(counts, in_bin)
         others = _positive_npmi(in_bin - counts, in_bin) if has_classes else np.zeros(())
-        energy = table**2
+        squared = table**2
         if has_classes:
-            energy += (others**2).sum(axis=2, keepdims=True) - others**2
-        _add_squares(binned, codes, energy, squares)
+            squared += (others**2).sum(axis=2, keepdims=True) - others**2
+        _add_squares(binned, codes, squared, squares)
         tables.append((table.astype(np.float32), others.astype(np.float32)))
 
     weights = np.divide(1, np.sqrt(squares), out=np.zeros(len(rows)), where=squares > 1e-24)
-    pools = min(outputs, _MOST_POOLS) if has_classes else 1
-    sizes = np.bincount(rows.y % pools, minlength=pools) if has_classes else np.array([len(rows)])
+    groups = min(outputs, _MAX_CLASS_GROUPS) if has_classes else 1
+    sizes = np.bincount(rows.y % groups, minlength=groups) if has_classes else np.array([len(rows)])
     means = np.zeros((len(sizes), outputs, inputs), np.float32)
     for (columns, binned), (table, others) in zip(binned_inputs(rows, bins), tables, strict=True):
         weighted = _count(binned, codes, weights, values, bins)
         own = (weighted * table).sum(axis=3)
         if has_classes:
-            pooled = np.stack([weighted[:, 0, pool::pools].sum(1) for pool in range(pools)], 1)
-            means[..., columns] = (pooled @ others[:, 0].swapaxes(1, 2)).transpose(1, 2, 0)
-            # That took the rows of an output's own class for those of another.
-            instead = own - (weighted * others).sum(axis=3)
-            means[np.arange(outputs) % pools, range(outputs), columns] += instead[:, 0].T
+            grouped = np.stack([weighted[:, 0, group::groups].sum(1) for group in range(groups)], 1)
+            means[..., columns] = (grouped @ others[:, 0].swapaxes(1, 2)).transpose(1, 2, 0)
+            # That used `others` for the rows of an output's own class too, so correct those.
+            correction = own - (weighted * others).sum(axis=3)
+            means[np.arange(outputs) % groups, range(outputs), columns] += correction[:, 0].T
         else:
             means[0, :, columns] = own.sum(axis=2).T
     means /= np.maximum(sizes, 1)[:, None, None]
@@ -77,7 +77,7 @@ def measure_relevance(rows: Rows, bins: int) -> Relevance:
 
 
 def _target_codes(rows: Rows) -> tuple[np.ndarray, int]:
-    """`(targets, rows)` of value numbers, with -1 where missing, and the number of values."""
+    """Return discrete targets, `(targets, rows)` with -1 if missing, and the number of values."""
     if rows.task.has_classes:
         return rows.y[None].astype(np.int32), len(rows.task.outputs)
     y = rows.y.repeat(len(rows.task.outputs) // rows.y.shape[1], axis=1)
@@ -89,7 +89,7 @@ def _target_codes(rows: Rows) -> tuple[np.ndarray, int]:
 
 
 def _positive_npmi(joint: np.ndarray, in_bin: np.ndarray) -> np.ndarray:
-    """From counts `(..., values, bins)` and their totals by bin. Undefined cells give 0."""
+    """Compute max(NPMI, 0) from counts `(..., values, bins)` and their totals in each bin."""
     total = in_bin.sum(axis=-1, keepdims=True)
     with np.errstate(divide="ignore", invalid="ignore"):
         pmi = np.log(joint * total / (in_bin * joint.sum(axis=-1, keepdims=True)))
@@ -112,7 +112,7 @@ def _count(
 
 @parallel_kernel
 def _add_squares(
-    binned: np.ndarray, codes: np.ndarray, energy: np.ndarray, squares: np.ndarray
+    binned: np.ndarray, codes: np.ndarray, squared: np.ndarray, squares: np.ndarray
 ) -> None:
     chunk = 4096
     for part in prange(-(-len(squares) // chunk)):
@@ -120,6 +120,6 @@ def _add_squares(
             for target in range(len(codes)):
                 for row in range(part * chunk, min((part + 1) * chunk, len(squares))):
                     if codes[target, row] >= 0:
-                        squares[row] += energy[
+                        squares[row] += squared[
                             column, target, codes[target, row], binned[column, row]
                         ]

@@ -19,17 +19,17 @@ _STATE = ("velocity", "position", "best", "best_scores")
 
 @dataclass(kw_only=True, eq=False)
 class BPSO(GroupSearch):
-    """Each particle is a mask, drawn towards its own best and towards the swarm's.
+    """Binary particle swarm: each particle is a mask, pulled to its own and the swarm's best.
 
     Args:
-        generations: By default the paper's 10,000, but no more than there are rows, and fewer
-            for masks of over 500,000 entries. At least 200.
-        inertia: The share of its velocity that a bit keeps. Below 1, bits drift to a coin toss.
-        own_pull: The paper's c1.
-        social_pull: The paper's c2.
+        generations: The number of generations. By default the paper's 10,000, but at most the
+            number of rows, fewer for masks of over 500,000 entries, and at least 200.
+        inertia: The share of its velocity that a bit keeps. Below 1, bits drift towards random.
+        own_pull: The pull towards a particle's own best mask, the paper's c1.
+        social_pull: The pull towards the swarm's best mask, the paper's c2.
         max_velocity: A settled bit still flips with probability sigmoid(-max_velocity).
-        particles: Their number.
-        connections: The most that a mask may have. A particle that draws more loses some of them
+        particles: The number of particles.
+        connections: The most connections in a mask. A particle that draws more loses some of them
             at random. By default there is no limit, as in the paper.
         neurons, density_penalty, bins, objective: As for `GroupSearch`.
 
@@ -63,7 +63,7 @@ class BPSO(GroupSearch):
         return super().bytes_per_bit() + 8 * self.particles
 
     def cells_by_stage(self) -> list[int]:
-        """How many cells of neurons a particle has, in each stage."""
+        """Return the number of cells, or blocks of neurons that are wired alike, in each stage."""
         return [self.size]
 
     def start(self, rows: Rows, seed: int) -> None:
@@ -71,11 +71,11 @@ class BPSO(GroupSearch):
         if self.connections is not None:
             require_budget(self.connections, self.allowed())
         # A long search on few rows fits their noise, and leaves too few connections to train.
-        suited = max(min(10_000, len(rows), 5 * 10**9 // self.allowed().size), 200)
-        self.steps = self.choose_setting("generations", suited)
+        default = max(min(10_000, len(rows), 5 * 10**9 // self.allowed().size), 200)
+        self.steps = self.choose_setting("generations", default)
         cells = self.cells_by_stage()
         self.stage_starts = tuple(self.steps * i // len(cells) for i in range(1, len(cells)))
-        # With no velocity and no pull, the first generation tosses a coin for every bit.
+        # With no velocity and no pull, the first generation draws every bit at random.
         shape = self.particles, *self.allowed(cells[0]).shape
         self.velocity = np.zeros(shape, np.int16)
         self.position, self.best = np.zeros(shape, np.uint8), np.zeros(shape, np.uint8)
@@ -113,16 +113,16 @@ class BPSO(GroupSearch):
         return float(self.best_scores.max())
 
     def _budget(self) -> int:
-        """In a coarse stage, the same share of what is allowed."""
+        """Return the limit on connections. A coarse stage gets the same share of those allowed."""
         units, width = self.position.shape[1:]
         if self.connections is None:
             return int(units * width)
-        now, in_the_end = (self._allowed_count(n) for n in (units - self.out_features, self.size))
-        return max(self.connections * now // in_the_end, int(units))
+        now, final = (self._allowed_count(n) for n in (units - self.out_features, self.size))
+        return max(self.connections * now // final, int(units))
 
     def _allowed_count(self, neurons: int) -> int:
-        among = neurons * (neurons - 1) // 2 + neurons * self.out_features
-        return (neurons + self.out_features) * self.in_features + among
+        from_neurons = neurons * (neurons - 1) // 2 + neurons * self.out_features
+        return (neurons + self.out_features) * self.in_features + from_neurons
 
     def mask(self) -> np.ndarray:
         return self.best[self.best_scores.argmax()].copy()
@@ -137,12 +137,12 @@ class BPSO(GroupSearch):
 
 @dataclass(kw_only=True, eq=False)
 class MSBPSO(BPSO):
-    """BPSO on cells of many neurons, which split in two at each stage until each is one neuron.
+    """Multi-stage BPSO, on cells of neurons that split in two until each cell is one neuron.
 
     Args:
-        stages: They share the generations equally. Small groups take as many as they can.
+        stages: The number of stages, which share the generations equally. Few neurons allow fewer.
         generations, particles, inertia, own_pull, social_pull, max_velocity: As for `BPSO`.
-        connections: Likewise.
+        connections: As for `BPSO`.
         neurons, density_penalty, bins, objective: As for `GroupSearch`.
 
     >>> from gnn_pl import Toy, find_structure
@@ -163,7 +163,7 @@ class MSBPSO(BPSO):
         return [-(-self.size // 2**halvings) for halvings in reversed(range(stages))]
 
     def split(self) -> None:
-        """Both halves of a cell inherit its connections. The one between them starts absent."""
+        """Split each cell into two halves, which inherit its connections but are not joined."""
         before = self.position.shape[1] - self.out_features
         cells = min(count for count in self.cells_by_stage() if count > before)
         parents = np.arange(cells) // 2
