@@ -4,9 +4,9 @@ from .core.inputs import Inputs as Inputs
 from .core.structure import Structure as Structure
 from .core.tasks import Task as Task
 from .data.datasets.array import ArrayData as ArrayData
+from .data.datasets.builtin import Digits as Digits
+from .data.datasets.builtin import Toy as Toy
 from .data.datasets.cifar10 import Cifar10 as Cifar10
-from .data.datasets.embedded import Digits as Digits
-from .data.datasets.embedded import Toy as Toy
 from .data.datasets.folder import ImageFolder as ImageFolder
 from .data.datasets.mnist import Mnist as Mnist
 from .data.datasets.mnist import MnistBgRand as MnistBgRand

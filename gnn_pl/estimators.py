@@ -22,13 +22,13 @@ from gnn_pl.core.inputs import Inputs, numbered
 from gnn_pl.core.serialization import defaults_of
 from gnn_pl.core.tasks import Task
 from gnn_pl.core.tasks.classes import require_few_classes
-from gnn_pl.data.columnar import ColumnData, Parsed
+from gnn_pl.data.column_data import ColumnData, ParsedColumns
 from gnn_pl.data.io.cells import Cells, require_distinct_names
 from gnn_pl.data.io.read_request import MAX_CELLS
-from gnn_pl.data.own import OwnData
 from gnn_pl.data.preprocessing.kind_detection import kind_of
 from gnn_pl.data.preprocessing.scaling import MAX_DENSIFIED, are_counts
 from gnn_pl.data.rows import Rows
+from gnn_pl.data.user_data import UserData
 from gnn_pl.lightning.quiet import quiet_lightning
 from gnn_pl.methods.additive.network import AdditiveNetwork
 from gnn_pl.methods.additive.search import InteractionSearch
@@ -49,7 +49,7 @@ _MOST_COPIES = 4  # Of an average row. Larger weights are met by drawing rows mo
 
 
 @dataclass(kw_only=True, eq=False)
-class _GivenRows(OwnData):
+class _GivenRows(UserData):
     rows: Rows
 
     def read(self) -> tuple[Rows, Rows]:
@@ -72,7 +72,7 @@ class _Estimator(BaseEstimator):
     batch_size: int | None = None
     lr: float | None = None
     weight_decay: float | None = None
-    validation_fraction: float = OwnData.val_fraction
+    validation_fraction: float = UserData.val_fraction
     random_state: Any = 0
 
     def _wiring(self) -> tuple[Search, NetworkFactory]:
@@ -104,7 +104,7 @@ class _Estimator(BaseEstimator):
             columns = {name: (kind, kind.parse(cells, name)) for name, kind in kinds.items()}
             kind, rows = (
                 _GivenColumns,
-                Rows(Parsed.of(cells, columns), y, Inputs(()), task),
+                Rows(ParsedColumns.of(cells, columns), y, Inputs(()), task),
             )
         rows = _counted(rows, weights)
         seed = int(check_random_state(self.random_state).randint(2**31))
@@ -127,12 +127,12 @@ class _Estimator(BaseEstimator):
             self.feature_importances_ = self._importances(data)
         return self
 
-    def _importances(self, data: OwnData) -> np.ndarray:
+    def _importances(self, data: UserData) -> np.ndarray:
         inputs, count = self.model_.preprocessor.inputs, self.n_features_in_
         data = (
             data
             if self.model_.preprocessor.kept is None or not inputs
-            else data.named(inputs.names)
+            else data.select_named_inputs(inputs.names)
         )
         found = rank_used_inputs(self.model_.network, data)[0]
         names = getattr(self, "feature_names_in_", None) if data.train.inputs.columns else None
@@ -205,7 +205,7 @@ def _counted(rows: Rows, weights: np.ndarray | None) -> Rows:
     if weights is not None:
         return replace(rows, weights=weights).take(weights > 0)
     random = np.random.default_rng(0)
-    if not isinstance(rows.x, Parsed):
+    if not isinstance(rows.x, ParsedColumns):
         keys = sparse.csr_array(rows.x) @ random.random(rows.x.shape[1])
     else:
         each = (np.unique(rows.x.values(name), return_inverse=True)[1] for name in rows.x.columns)

@@ -40,7 +40,7 @@ def score_baselines(data: DataModule) -> tuple[dict[str, float], dict[str, Tenso
     train = data.train.sample(
         _MOST_IMAGES if is_image else len(data.train), np.random.default_rng(0)
     )
-    parts = {"train": train, "tuning": data.val.evened()} | splits
+    parts = {"train": train, "tuning": data.val.resampled()} | splits
     x = {name: as_matrix(data.preprocessor.scaling(rows.x)) for name, rows in parts.items()}
     y = {name: task.encode(rows.y) for name, rows in parts.items()}
     ours = type(task) in (Classes, Labels, Regression)

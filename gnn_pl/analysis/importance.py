@@ -101,7 +101,7 @@ def _rises(network: nn.Module, data: DataModule, owners: np.ndarray) -> np.ndarr
     """Give `(features, rows)`: how much each validation row's loss rises."""
     # Few rows are repeated, so that each meets several other rows' values.
     random = np.random.default_rng(0)
-    drawn = np.resize(data.val.order(random), _ROWS)
+    drawn = np.resize(data.val.epoch_order(random), _ROWS)
     rows, places = data.val.take(drawn), np.unique(drawn, return_inverse=True)[1]
     x, y = data.preprocessor.scaling(rows.x).to_dense(), torch.from_numpy(rows.task.encode(rows.y))
 
@@ -121,7 +121,7 @@ def _rises(network: nn.Module, data: DataModule, owners: np.ndarray) -> np.ndarr
 def _by_gradient(network: nn.Module, energy: Energy, data: DataModule) -> np.ndarray:
     """To second order, with the squared gradient for the curvature. A word is taken out instead."""
     total = torch.zeros(len(data.train.inputs))
-    for x, y in Batches(data.val.evened(), data.preprocessor.scaling, _ROWS):
+    for x, y in Batches(data.val.resampled(), data.preprocessor.scaling, _ROWS):
         values: Tensor = (x.values() if x.is_sparse else x).requires_grad_()
         outputs = network(with_values(x, values) if x.is_sparse else values)
         (slope,) = torch.autograd.grad(energy(outputs, y).sum(), values)

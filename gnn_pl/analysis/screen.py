@@ -32,15 +32,15 @@ def screen(data: DataModule, max_inputs: int | None = None, wide: int = 50) -> D
     """
     inputs = len(data.train.inputs)
     most = min(max_inputs or inputs, inputs)
-    automatic = data.own and not data.is_sparse and inputs >= wide
+    automatic = data.is_user_data and not data.is_sparse and inputs >= wide
     if most == inputs and not automatic:
         return data
     if data.train.inputs.image_shape:
         raise InputError("search.max_inputs does not apply to images. Leave it out.")
     order, passed = rank_inputs(data.train)
-    chosen = data if most == inputs else data.keeping(np.sort(order[:most]))
+    chosen = data if most == inputs else data.select_inputs(np.sort(order[:most]))
     if automatic and 0 < passed < most:
-        fewer = data.keeping(np.sort(order[:passed]))
+        fewer = data.select_inputs(np.sort(order[:passed]))
         # Nothing is learnt from all of so wide a table, and its few validation rows prove little.
         plain = (
             passed >= _MANY and most > 10 * len(data.train) and data.rules.screen_trusts_wide_tables
@@ -65,7 +65,7 @@ def without_extra_words(data: DataModule) -> DataModule:
         if " " in word or place >= getattr(data, "words", MAX_WORDS)
     }
     kept = np.flatnonzero([name not in extra for name in inputs.names])
-    return data.keeping(kept) if extra and data.kept is None else data
+    return data.select_inputs(kept) if extra and data.kept is None else data
 
 
 def rank_inputs(rows: Rows) -> tuple[np.ndarray, int]:
@@ -140,7 +140,7 @@ def _trial_losses(data: DataModule, blind: bool = False) -> np.ndarray:
         torch.manual_seed(0)
         network: nn.Module = MLP(data.train.inputs, data.train.task, [64], dropout=0.3)
         optimizer = torch.optim.AdamW(network.parameters(), data.suited_lr(), fused=True)
-        batches = chain.from_iterable(repeat(data.seeded(0).train_dataloader()))
+        batches = chain.from_iterable(repeat(data.with_seed(0).train_dataloader()))
         for _ in range(_TRIAL_CHECKS):
             for x, y in islice(batches, _TRIAL_STEPS):
                 optimizer.zero_grad()

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from scipy import sparse, stats
 
 from gnn_pl.core.errors import short_list
-from gnn_pl.data.odd_values import odd_values
+from gnn_pl.data.outliers import outlier_warnings
 from gnn_pl.data.preprocessing.count_matrix import CountMatrix
 from gnn_pl.data.rows import Rows
 
@@ -40,7 +40,7 @@ def audit(
     return [
         *_giveaways(train, columns, groups=not repeats and train.groups is train.copies is None),
         *repeats,
-        *odd_values(train, columns, dates, real),
+        *outlier_warnings(train, columns, dates, real),
         *_untrained_classes(train, test),
     ]
 

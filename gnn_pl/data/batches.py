@@ -10,7 +10,7 @@ import torch
 from gnn_pl.data.preprocessing.scaling import Scaling
 from gnn_pl.data.rows import Rows
 
-Change = Callable[[np.ndarray, np.random.Generator], np.ndarray]
+Transform = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 
 
 @dataclass
@@ -18,7 +18,7 @@ class Batches:
     """An iterable of `(x, y)` that stands in for a `DataLoader`.
 
     Args:
-        change: An augmentation or a corruption, applied before `scaling`.
+        transform: An augmentation or a corruption, applied before `scaling`.
         shuffle: Draw a new order and new changes in each epoch. Otherwise every pass is the same.
         rank, ranks: This process's number, and how many share each batch of `batch_size`.
     """
@@ -26,7 +26,7 @@ class Batches:
     rows: Rows
     scaling: Scaling
     batch_size: int
-    change: Change | None = None
+    transform: Transform | None = None
     shuffle: bool = False
     seed: int = 0
     epoch: int = 0
@@ -41,28 +41,28 @@ class Batches:
     def share(self) -> slice:
         return slice(self.rank, None, self.ranks)
 
-    def plan(self) -> tuple[np.random.Generator, list[np.ndarray]]:
+    def plan_epoch(self) -> tuple[np.random.Generator, list[np.ndarray]]:
         """This epoch's generator for the changes, and the rows of each whole batch."""
         random = np.random.default_rng([self.seed, self.epoch if self.shuffle else 0])
-        order = self.rows.order(random) if self.shuffle else np.arange(len(self.rows))
+        order = self.rows.epoch_order(random) if self.shuffle else np.arange(len(self.rows))
         return random, [order[i * self.batch_size :][: self.batch_size] for i in range(len(self))]
 
     def __iter__(self) -> Iterator[tuple[Any, torch.Tensor]]:
-        random, indices = self.plan()
-        yield from (self.cut(self.rows, index, random) for index in indices)
+        random, indices = self.plan_epoch()
+        yield from (self.make_batch(self.rows, index, random) for index in indices)
         self.epoch += 1
 
     def with_weights(self) -> Iterator[tuple[Any, torch.Tensor, np.ndarray | None]]:
         """Each batch, with its rows' weights if they have any."""
         weights = self.rows.weights
-        for index, (x, y) in zip(self.plan()[1], self, strict=True):
+        for index, (x, y) in zip(self.plan_epoch()[1], self, strict=True):
             yield x, y, None if weights is None else weights[index[self.share]]
 
-    def cut(self, rows: Rows, index: np.ndarray, random: Any) -> tuple[Any, torch.Tensor]:
+    def make_batch(self, rows: Rows, index: np.ndarray, random: Any) -> tuple[Any, torch.Tensor]:
         """This process's share of one batch."""
         own = index[self.share]
         # The whole batch is changed, so that the number of processes makes no difference.
-        x = self.change(rows.x[index], random)[self.share] if self.change else rows.x[own]
+        x = self.transform(rows.x[index], random)[self.share] if self.transform else rows.x[own]
         return self.scaling(x), torch.from_numpy(rows.task.encode(rows.y[own]))
 
     @property

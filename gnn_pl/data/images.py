@@ -9,7 +9,7 @@ from gnn_pl.core.errors import require, require_choice, require_count, require_f
 from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.tasks import Task
 from gnn_pl.data.augmentation import ShiftAndFlip
-from gnn_pl.data.batches import Batches, Change
+from gnn_pl.data.batches import Batches, Transform
 from gnn_pl.data.corruptions import CORRUPTION_SEED, CORRUPTIONS
 from gnn_pl.data.module import EVALUATION_BATCH, DataModule
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
@@ -69,7 +69,7 @@ class ImageData(DataModule):
         require(self.shift < side, "shift", self.shift, f"less than the image's {side} pixels")
         return Preprocessor(scaling=PixelScaling(DEVIATION if self.standardize else None))
 
-    def augmentation(self) -> Change | None:
+    def augmentation(self) -> Transform | None:
         if not (self.shift or self.flip or self.train_noise):
             return None
         shape = self.train.inputs.image_shape or ()

@@ -18,8 +18,10 @@ from gnn_pl.core.alerts import alert
 from gnn_pl.core.errors import InputError, require, require_count, require_flag
 from gnn_pl.core.given import Given
 from gnn_pl.core.privacy import safe_class_names
-from gnn_pl.data.batches import Batches, Change
+from gnn_pl.data.batches import Batches, Transform
 from gnn_pl.data.copies import RowIdentity
+from gnn_pl.data.device_batches import DeviceBatches
+from gnn_pl.data.overflow import OverflowBatches, OverflowRows
 from gnn_pl.data.preprocessing.count_matrix import CountMatrix
 from gnn_pl.data.preprocessing.mender_scaling import MendedScaling, without_mender
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
@@ -29,10 +31,8 @@ from gnn_pl.data.preprocessing.scaling import (
     StandardScaling,
     are_counts,
 )
-from gnn_pl.data.resident import ResidentBatches
 from gnn_pl.data.rows import Rows, require_variety, weighted_targets
 from gnn_pl.data.splits import in_fold, set_aside
-from gnn_pl.data.spool import Spool, SpooledBatches
 from gnn_pl.formats.rules import CURRENT_RULES, Rules
 from gnn_pl.mending.mender import Mender
 
@@ -64,7 +64,7 @@ class DataModule(Given, LightningDataModule, ABC):
         epochs: How many suit this data set, where that has been measured.
         unlabelled: More rows, whose `y` means nothing, if `read` sets it. They are encoded like the
             others, and a search that reads no target gets them too.
-        own: Whether it is a user's own data, which is audited and screened.
+        is_user_data: Whether it is a user's own data, which is audited and screened.
         order_seed: Of the training batches' order and augmentation. A `Run` gives its own.
             In a Trainer of your own it is torch's, as for a `DataLoader`.
 
@@ -79,9 +79,11 @@ class DataModule(Given, LightningDataModule, ABC):
     """
 
     epochs: ClassVar[int | None] = None
-    own: ClassVar[bool] = False
+    is_user_data: ClassVar[bool] = False
     rules = CURRENT_RULES  # How the data is read and split. A resumed run keeps its own rules.
-    spool = cast(Spool | None, None)  # More training rows, if the data is too long to hold.
+    overflow = cast(
+        OverflowRows | None, None
+    )  # More training rows, if the data is too long to hold.
     unlabelled = cast(Rows | None, None)
 
     data_dir: Path | str | None = None
@@ -141,7 +143,7 @@ class DataModule(Given, LightningDataModule, ABC):
             return Preprocessor(scaling=CountScaling.fit(train.x))
         return Preprocessor(scaling=SparseScaling.fit(train.x, self.rules))
 
-    def augmentation(self) -> Change | None:
+    def augmentation(self) -> Transform | None:
         """What alters each training batch before its scaling: `(x, generator)` to a new `x`."""
         return None
 
@@ -199,7 +201,7 @@ class DataModule(Given, LightningDataModule, ABC):
     @property
     def has_baselines(self) -> bool:
         """Whether a run scores simple models too, and lists its test predictions."""
-        return self.own
+        return self.is_user_data
 
     @property
     def is_sparse(self) -> bool:
@@ -209,7 +211,7 @@ class DataModule(Given, LightningDataModule, ABC):
     @property
     def training_rows(self) -> int:
         """Their number, with any that wait on disk."""
-        return len(self.train) + len(self.spool or ())
+        return len(self.train) + len(self.overflow or ())
 
     @property
     def steps_per_epoch(self) -> int:
@@ -246,7 +248,7 @@ class DataModule(Given, LightningDataModule, ABC):
         # Lightning calls this before every stage.
         if isinstance(getattr(self, "preprocessor", None), Preprocessor):
             return
-        self.unlabelled = self.spool = None
+        self.unlabelled = self.overflow = None
         rows, test = self.read()
         if self.rules.refuses_missing_codes:
             self.check_targets([rows] if test is None else [rows, test])
@@ -274,7 +276,7 @@ class DataModule(Given, LightningDataModule, ABC):
         self.warnings = self.find_warnings(train)
         for message in self.warnings:
             alert(message)
-        if self.own and task.has_classes and self.rules.hides_rare_values:
+        if self.is_user_data and task.has_classes and self.rules.hides_rare_values:
             self._hide_rare_classes()
 
     def check_targets(self, parts: Sequence[Rows]) -> None:
@@ -316,8 +318,8 @@ class DataModule(Given, LightningDataModule, ABC):
         """The model stores a class's name only if several rows outside the test rows have it."""
         task, y = self.train.task, np.r_[self.train.without_copies().y, self.val.without_copies().y]
         rows = np.bincount(y, minlength=len(task.outputs))
-        if self.spool:
-            rows = rows + self.spool.class_counts
+        if self.overflow:
+            rows = rows + self.overflow.class_counts
         task = replace(task, outputs=safe_class_names(task.outputs, rows))
         self.train, self.val, self.test = (
             replace(part, task=task) for part in (self.train, self.val, self.test)
@@ -342,7 +344,7 @@ class DataModule(Given, LightningDataModule, ABC):
         fraction = getattr(self, setting)
         return set_aside(rows, fraction, self.split_seed, setting, self.rules)
 
-    def keeping(self, kept: np.ndarray) -> Self:
+    def select_inputs(self, kept: np.ndarray) -> Self:
         """A copy with only some of the inputs.
 
         Args:
@@ -354,19 +356,19 @@ class DataModule(Given, LightningDataModule, ABC):
         data._fit_preprocessor()
         return data
 
-    def named(self, names: tuple[str, ...]) -> Self:
+    def select_named_inputs(self, names: tuple[str, ...]) -> Self:
         """A copy with only some of the inputs.
 
         Args:
             names: Theirs.
         """
-        return self.keeping(np.flatnonzero(np.isin(self.train.inputs.names, names)))
+        return self.select_inputs(np.flatnonzero(np.isin(self.train.inputs.names, names)))
 
     def fingerprint(self) -> str:
         """A hash of the training, validation and test rows."""
         each = self.train, self.val, self.test, *filter(None, [self.unlabelled])
         parts = [part.fingerprint()[:16] for part in each]
-        return "-".join(parts + ([f"{self.spool.checksum:x}"] if self.spool else []))
+        return "-".join(parts + ([f"{self.overflow.checksum:x}"] if self.overflow else []))
 
     def follow_rules(self, rules: Rules, rows: str | None = None) -> None:
         """Read and split by an earlier release's rules, as a run that was begun then must.
@@ -380,7 +382,7 @@ class DataModule(Given, LightningDataModule, ABC):
             if vars(self).pop("preprocessor", None) and rows and rows == self.fingerprint():
                 self._fit_preprocessor()
 
-    def seeded(self, seed: int) -> Self:
+    def with_seed(self, seed: int) -> Self:
         """A copy whose batches come in another order.
 
         Args:
@@ -401,9 +403,9 @@ class DataModule(Given, LightningDataModule, ABC):
         data.preprocessor = replace(self.preprocessor, scaling=scaling)
         return data
 
-    def all_inputs(self) -> Rows:
+    def train_and_unlabelled(self) -> Rows:
         """The training rows and the `unlabelled` ones, for what never looks at `y`."""
-        train = replace(self.train.evened(), groups=None)
+        train = replace(self.train.resampled(), groups=None)
         return train.joined(self.unlabelled) if self.unlabelled else train
 
     def for_member(self, number: int) -> Self:
@@ -429,8 +431,8 @@ class DataModule(Given, LightningDataModule, ABC):
         size, scaling = self.suited_batch_size(), self.preprocessor.scaling
         seed = torch.initial_seed() if self.order_seed is None else self.order_seed
         batches = Batches(self.train, scaling, size, self.augmentation(), True, seed)
-        if self.spool:
-            batches = SpooledBatches(**vars(batches), spool=self.spool, kept=self.kept)
+        if self.overflow:
+            batches = OverflowBatches(**vars(batches), overflow=self.overflow, kept=self.kept)
         if trainer := self._running_trainer():
             batches.rank, batches.ranks = trainer.global_rank, trainer.world_size
             rule = f"at least the number of processes, {batches.ranks}, which share each batch"
@@ -448,7 +450,7 @@ class DataModule(Given, LightningDataModule, ABC):
         trainer = self._running_trainer()
         if trainer is None or trainer.strategy.root_device.type == "cpu":
             return batches
-        return ResidentBatches.of(batches, trainer.strategy.root_device)
+        return DeviceBatches.of(batches, trainer.strategy.root_device)
 
     def test_dataloader(self) -> dict[str, Batches]:
         return self.evaluation("test")

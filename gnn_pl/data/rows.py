@@ -79,7 +79,7 @@ class Rows:
         """
         if self.weights is None and len(self) <= most:
             return self
-        return replace(self.take(np.sort(self.order(random)[:most])), weights=None)
+        return replace(self.take(np.sort(self.epoch_order(random)[:most])), weights=None)
 
     def without_copies(self) -> "Rows":
         """The first of each row's `copies`."""
@@ -87,11 +87,11 @@ class Rows:
             return self
         return self.take(np.sort(np.unique(self.copies, return_index=True)[1]))
 
-    def evened(self) -> "Rows":
+    def resampled(self) -> "Rows":
         """As many rows without weights, that count as these do. It is always the same draw."""
         return self.sample(len(self), np.random.default_rng(0))
 
-    def order(self, random: np.random.Generator) -> np.ndarray:
+    def epoch_order(self, random: np.random.Generator) -> np.ndarray:
         """`(rows,)`, an epoch's shuffled row numbers. With weights, some come often and some not.
 
         Args:

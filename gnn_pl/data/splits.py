@@ -95,7 +95,7 @@ def in_fold(rows: Rows, folds: int, fold: int, seed: int, rules: Rules) -> np.nd
 def _units(rows: Rows, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each row's group or own number, those units shuffled within each class, and their classes."""
     first_rows = unit_of_row = np.arange(len(rows))
-    if (joined := together(rows)) is not None:
+    if (joined := split_units(rows)) is not None:
         _, first_rows, unit_of_row = np.unique(joined, return_index=True, return_inverse=True)
     labels = rows.y[first_rows] if rows.task.has_classes else np.zeros(len(first_rows), int)
     order = np.random.default_rng(seed).permutation(len(labels))
@@ -103,7 +103,7 @@ def _units(rows: Rows, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return unit_of_row, order[np.argsort(narrow[order], kind="stable")], labels
 
 
-def together(rows: Rows) -> np.ndarray | None:
+def split_units(rows: Rows) -> np.ndarray | None:
     """A number for each row, equal for rows that a chain of groups and copies joins."""
     if rows.groups is None or rows.copies is None:
         return rows.copies if rows.groups is None else rows.groups

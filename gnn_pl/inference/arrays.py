@@ -12,7 +12,7 @@ from gnn_pl.core.errors import InputError
 from gnn_pl.data.io.arrays import read_npz, read_svmlight, svmlight_columns
 from gnn_pl.data.io.cells import Cells
 from gnn_pl.data.io.labels import TableTargets
-from gnn_pl.data.odd_values import require_real_targets
+from gnn_pl.data.outliers import require_real_targets
 from gnn_pl.data.preprocessing.row_checks import DoubtCounter
 from gnn_pl.inference.labelled_predictions import Batch
 from gnn_pl.inference.model import TrainedModel

@@ -25,12 +25,12 @@ from gnn_pl.data.io.options import ReadOptions, as_list
 from gnn_pl.data.io.read_request import ReadRequest
 from gnn_pl.data.io.sampling import with_progress
 from gnn_pl.data.io.writing import write_table
-from gnn_pl.data.odd_values import require_real_targets
+from gnn_pl.data.outliers import require_real_targets
 from gnn_pl.data.preprocessing.grouping import group_labels
 from gnn_pl.data.preprocessing.kind_detection import named_like_identifier
 from gnn_pl.data.preprocessing.molecule_column import REJECTED, Molecule
 from gnn_pl.data.preprocessing.row_checks import DoubtCounter
-from gnn_pl.data.splits import together
+from gnn_pl.data.splits import split_units
 from gnn_pl.inference import arrays, pictures
 from gnn_pl.inference.labelled_predictions import Batch
 from gnn_pl.inference.model import TrainedModel, as_trained_model
@@ -209,13 +209,15 @@ def evaluate_data(
     data.setup()
     inputs = model.preprocessor.inputs
     if inputs and model.preprocessor.kept is not None:
-        data = data.named(inputs.names)
+        data = data.select_named_inputs(inputs.names)
     data = data.with_mender(model.preprocessor.mender)
     labels, batches = None if by is None else data.test_labels(str(by)), data.evaluation("test")[""]
-    groups = together(data.test)
+    groups = split_units(data.test)
     labelled = (
         Batch(x, y, weights, *(None if own is None else own[rows] for own in (labels, groups)))
-        for (x, y, weights), rows in zip(batches.with_weights(), batches.plan()[1], strict=True)
+        for (x, y, weights), rows in zip(
+            batches.with_weights(), batches.plan_epoch()[1], strict=True
+        )
     )
     return _for_evaluation(model, by, **asked).evaluation(labelled)
 

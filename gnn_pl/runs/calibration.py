@@ -36,7 +36,7 @@ def calibrated_model(
     if data.rules.calibrates:
         rows = slice(None) if val.weights is None else systematic_sample(val.weights, len(val.y))
         task = task.calibrated(val.outputs[rows], val.y[rows])
-    train = _predicted(network, data, data.train.evened(), count)
+    train = _predicted(network, data, data.train.resampled(), count)
     held_out = HeldOutSummary.of(task, train, val)
     held_out.typical = Typical.of(network, task, train.x, train.outputs, held_out.average)
     # New files are counted row by row, so for drift the training rows have no weights either.

@@ -9,7 +9,7 @@ from gnn_pl.core.tasks import Task
 from gnn_pl.core.tasks.bootstrap import Scores, bootstrap
 from gnn_pl.core.tasks.scoring import weighted_scores
 from gnn_pl.data.rows import Rows
-from gnn_pl.data.splits import together
+from gnn_pl.data.splits import split_units
 from gnn_pl.inference.labelled_predictions import LabelledPredictions
 
 
@@ -34,4 +34,4 @@ def error_bars(
             scores |= {f"{baseline}/difference/{name}": ours[name] - theirs[name] for name in both}
         return scores
 
-    return bootstrap(score, len(tested.y), tested.outputs.shape[1], together(test))
+    return bootstrap(score, len(tested.y), tested.outputs.shape[1], split_units(test))

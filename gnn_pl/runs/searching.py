@@ -81,7 +81,7 @@ class Wiring:
         uncached = self.cache_dir is None or getattr(self.search, "objective", None)
         structure = find_structure(
             self.search,
-            data.train.evened() if self.search.needs_targets else data.all_inputs(),
+            data.train.resampled() if self.search.needs_targets else data.train_and_unlabelled(),
             seed=self.seed,
             cache_dir=self.cache_dir,
             logger=self.logger,
@@ -103,7 +103,7 @@ class Wiring:
         data = self.data
         if structure:
             if structure.screened_from == data.width:
-                data = data.named(structure.inputs)
+                data = data.select_named_inputs(structure.inputs)
             structure.check_fits(data.train.inputs, data.train.task)
         return data
 

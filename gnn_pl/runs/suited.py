@@ -27,7 +27,7 @@ class Suited(NamedTuple):
 def is_table(data: DataModule) -> bool:
     """Whether it is a user's own table of measurements and categories, and not a very wide one."""
     inputs = data.train.inputs
-    if not (data.own and inputs.kind == "numbers" and data.rules.adapts_to_tables):
+    if not (data.is_user_data and inputs.kind == "numbers" and data.rules.adapts_to_tables):
         return False
     if not data.is_sparse:
         return len(inputs) <= _MOST_CURVED
@@ -48,7 +48,7 @@ def prepare(network: nn.Module, data: DataModule) -> None:
     if is_table(data) or isinstance(network, AdditiveNetwork):
         rows = data.train.sample(_SAMPLE, np.random.default_rng(0))
         network.adapt(data.preprocessor.scaling(rows.x), rows.y, rows.task)
-    elif data.own and data.rules.adapts_to_tables:
+    elif data.is_user_data and data.rules.adapts_to_tables:
         network.link = Link.fit(data.train.y, data.train.task)
     if is_table(data) and data.batch_size is None:
         data.batch_size = max(data.suited_batch_size(), min(len(data.train) // 4, 128))

@@ -120,7 +120,7 @@ class Training:
         if (count := self.ensemble or suited_ensemble(self.network, data)) > 1:
             return self._fit_members(count, data, structure, folder)
         seed_everything(self.seed, verbose=False)
-        data = data.seeded(self.seed)
+        data = data.with_seed(self.seed)
         vars(data).update(self.batching)
         network = build_network(self.network, data.train.inputs, data.train.task, structure)
         prepare(network, data)

@@ -22,7 +22,7 @@ from gnn_pl import (
     load_model,
 )
 from gnn_pl.analysis.effects import Effects
-from gnn_pl.data.datasets.embedded import Digits
+from gnn_pl.data.datasets.builtin import Digits
 from tests.data.datasets.test_chemistry import ACID, SMILES
 from tests.helpers import clinic, table, table_data
 from tests.methods.bsnn.test_topics import documents

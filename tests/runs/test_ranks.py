@@ -10,7 +10,7 @@ from pytorch_lightning import Callback, Trainer
 from torch.utils.data import DataLoader, TensorDataset
 
 from gnn_pl import BP, BSNN, EDPM, PSA, GroupNetwork, RandomSearch, Run, TrainingModule
-from gnn_pl.data.datasets.embedded import Digits
+from gnn_pl.data.datasets.builtin import Digits
 
 MODELS = {"gnn": (GroupNetwork, RandomSearch(neurons=8)), "bsnn": (partial(BSNN, dropout=0), PSA())}
 

@@ -20,7 +20,7 @@ from gnn_pl import (
     RandomSearch,
     Run,
 )
-from gnn_pl.data.datasets.embedded import Digits
+from gnn_pl.data.datasets.builtin import Digits
 from gnn_pl.methods.baselines.pruned import PrunableMLP
 from tests.helpers import assert_same_run, read_csv
 

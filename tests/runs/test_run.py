@@ -22,8 +22,8 @@ from gnn_pl import (
     Structure,
     load_model,
 )
-from gnn_pl.data.datasets.embedded import Digits, Toy
-from gnn_pl.data.own import OwnData
+from gnn_pl.data.datasets.builtin import Digits, Toy
+from gnn_pl.data.user_data import UserData
 from gnn_pl.methods.baselines.mlp import CNN, MLP
 from gnn_pl.methods.baselines.pruned import PrunableMLP
 from gnn_pl.runs.run import Run
@@ -86,7 +86,7 @@ def test_test_rows_choose_nothing(tmp_path):
     rows, x = blobs(600, inputs=60), np.random.default_rng(1).normal(size=(600, 60))
 
     def scores(name, test):
-        class Data(OwnData):
+        class Data(UserData):
             def read(self):
                 return rows, test
 

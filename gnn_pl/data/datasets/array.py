@@ -13,7 +13,6 @@ from gnn_pl.core.errors import InputError, require, require_flag
 from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.tasks import TASKS, Task
 from gnn_pl.data.io.arrays import read_npz, read_svmlight, svmlight_columns
-from gnn_pl.data.own import OwnData
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.data.preprocessing.scaling import (
     MAX_DENSIFIED,
@@ -23,13 +22,14 @@ from gnn_pl.data.preprocessing.scaling import (
 )
 from gnn_pl.data.preprocessing.task_detection import kind_of_array
 from gnn_pl.data.rows import Rows
+from gnn_pl.data.user_data import UserData
 
 log = logging.getLogger(__name__)
 Part = tuple[Any, np.ndarray]
 
 
 @dataclass(kw_only=True, eq=False)
-class ArrayData(OwnData):
+class ArrayData(UserData):
     """Inputs are named `x0`, `x1`, ... Rows without a target are left out.
 
     Args:

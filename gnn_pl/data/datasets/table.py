@@ -13,7 +13,7 @@ from gnn_pl.core.files import can_cache_in
 from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.tasks import TASKS, Task
 from gnn_pl.core.threads import map_in_threads
-from gnn_pl.data.columnar import ColumnData, Parsed
+from gnn_pl.data.column_data import ColumnData, ParsedColumns
 from gnn_pl.data.datasets.table_roles import (
     group_numbers,
     read_times,
@@ -29,6 +29,7 @@ from gnn_pl.data.io.numbers import plain_numbers, read_weights
 from gnn_pl.data.io.options import ReadOptions, as_list
 from gnn_pl.data.io.read_request import ReadRequest
 from gnn_pl.data.io.sampling import read_sample, with_progress
+from gnn_pl.data.overflow import OverflowRows
 from gnn_pl.data.preprocessing.columns import COLUMNS, Category, Column
 from gnn_pl.data.preprocessing.grouping import group_labels
 from gnn_pl.data.preprocessing.kind_detection import (
@@ -45,7 +46,6 @@ from gnn_pl.data.preprocessing.task_detection import kind_of_columns
 from gnn_pl.data.preprocessing.text_column import EnglishWords, Words
 from gnn_pl.data.rows import Rows
 from gnn_pl.data.splits import in_periods, latest
-from gnn_pl.data.spool import Spool
 
 Names = Sequence[str] | str | None
 _FORCED: dict[str, type[Column]] = {
@@ -234,9 +234,10 @@ class TableData(ReadOptions, ColumnData):
             columns = filter(None, self._fitted.values())
             most_entries = sum(1 if isinstance(c, Category) else len(c.inputs()) for c in columns)
             rest = map(encoded, self._rest(self._sample, train))
-            self.spool = Spool(encoded(train), rest, folder, most_entries)
+            self.overflow = OverflowRows(encoded(train), rest, folder, most_entries)
             log.info(
-                "The file is long, so %s more training rows wait on disk.", f"{len(self.spool):,}"
+                "The file is long, so %s more training rows wait on disk.",
+                f"{len(self.overflow):,}",
             )
             self._sample, self._sampled = None, []
         return encoded
@@ -244,7 +245,7 @@ class TableData(ReadOptions, ColumnData):
     def for_member(self, number: int) -> Self:
         # The rows on disk keep clear of only these validation rows' groups and copies.
         bound = self._group or self.train.copies is not None
-        return super().for_member(0 if self.spool and bound else number)
+        return super().for_member(0 if self.overflow and bound else number)
 
     def _with_copies_together(self, rows: Rows, test: Rows | None) -> tuple[Rows, Rows | None]:
         # By time, an equal row at a later date is a new case, as it will be once the model is used.
@@ -332,7 +333,7 @@ class TableData(ReadOptions, ColumnData):
             if self.split == "time":
                 kept &= read_times(block, *self._time, kept) <= self._times_of(train).max()
             columns = {name: (kind, kind.parse(block, name)) for name, kind in kinds.items()}
-            rows = Rows(Parsed(columns, np.arange(len(block))), y, Inputs(()), train.task)
+            rows = Rows(ParsedColumns(columns, np.arange(len(block))), y, Inputs(()), train.task)
             these = self.identity(rows)
             for identity, is_held_out in sampled:
                 kept &= ~identity.copies_among(these, is_held_out)
@@ -432,7 +433,7 @@ class TableData(ReadOptions, ColumnData):
             )
             for n, kind in kinds.items()
         }
-        rows = Rows(Parsed.of(cells, columns), y, Inputs(()), task, lines=cells.lines)
+        rows = Rows(ParsedColumns.of(cells, columns), y, Inputs(()), task, lines=cells.lines)
         if trains and self._keeps_unlabelled and not known.all():
             self.unlabelled = rows.take(~known)
         if not self.rules.filters_and_weights_all_splits:
@@ -445,7 +446,7 @@ class TableData(ReadOptions, ColumnData):
             log.warning(message, rejected, cells.header.source)
         return self._weighted(rows, cells, known & ~np.any(molecules, axis=0))
 
-    def _repeated_identifiers(self, cells: Cells, x: Parsed) -> Iterator[str]:
+    def _repeated_identifiers(self, cells: Cells, x: ParsedColumns) -> Iterator[str]:
         coded = [n for n, (kind, v) in x.columns.items() if kind is Category and could_be_groups(v)]
         for name in (*self._ids, *coded):
             if (numbers := plain_numbers(cells, name)) is not None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from gnn_pl.core.errors import InputError, short_list
-from gnn_pl.data.columnar import Parsed
+from gnn_pl.data.column_data import ParsedColumns
 from gnn_pl.data.io.cells import Cells
 from gnn_pl.data.io.numbers import read_numbers
 from gnn_pl.data.preprocessing.columns import Column
@@ -41,7 +41,7 @@ def repeated_identifier(cells: Cells, identifiers: Sequence[str]) -> str | None:
     return max(sizes, key=sizes.__getitem__, default=None)
 
 
-def scaffold_numbers(x: Parsed) -> np.ndarray:
+def scaffold_numbers(x: ParsedColumns) -> np.ndarray:
     """Of the first column of molecules."""
     name = next((name for name, (kind, _) in x.columns.items() if kind is Molecule), None)
     if name is None:

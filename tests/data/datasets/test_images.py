@@ -9,8 +9,8 @@ from gnn_pl import InputError
 from gnn_pl.data.augmentation import ShiftAndFlip
 from gnn_pl.data.corruptions import CORRUPTIONS
 from gnn_pl.data.datasets import mnist
+from gnn_pl.data.datasets.builtin import Digits
 from gnn_pl.data.datasets.cifar10 import Cifar10
-from gnn_pl.data.datasets.embedded import Digits
 from gnn_pl.data.datasets.mnist import Mnist, MnistBgRand
 from tests.helpers import idx_bytes, write_cifar, write_mnist
 

@@ -11,7 +11,7 @@ from gnn_pl import (
     Rows,
     find_structure,
 )
-from gnn_pl.data.datasets.embedded import Toy
+from gnn_pl.data.datasets.builtin import Toy
 from gnn_pl.data.datasets.mnist import Mnist
 from tests.helpers import blobs
 

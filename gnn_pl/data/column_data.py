@@ -18,17 +18,17 @@ from gnn_pl.data.io import read_request as request
 from gnn_pl.data.io.cells import Cells, is_text
 from gnn_pl.data.io.numbers import plain_numbers
 from gnn_pl.data.io.options import as_list
-from gnn_pl.data.own import OwnData
 from gnn_pl.data.preprocessing.columns import Category, Column
 from gnn_pl.data.preprocessing.molecule_column import Molecule
 from gnn_pl.data.preprocessing.numeric_columns import Clock, Date, Flag, Number
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.data.preprocessing.text_column import Words
 from gnn_pl.data.rows import Rows
+from gnn_pl.data.user_data import UserData
 
 
 @dataclass(frozen=True)
-class Parsed:
+class ParsedColumns:
     """Each column's kind and values. It stands in for `x` until the training rows are known.
 
     Args:
@@ -45,7 +45,7 @@ class Parsed:
     units: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, cells: Cells, columns: Mapping[str, tuple[type[Column], Any]]) -> "Parsed":
+    def of(cls, cells: Cells, columns: Mapping[str, tuple[type[Column], Any]]) -> "ParsedColumns":
         worded = (
             name
             for name, (kind, _) in columns.items()
@@ -55,7 +55,7 @@ class Parsed:
         texts = {name: cells.distinct(name) for name in worded}
         return cls(columns, np.arange(len(cells)), texts, cells.file.formats, cells.file.units)
 
-    def __getitem__(self, index: np.ndarray | slice) -> "Parsed":
+    def __getitem__(self, index: np.ndarray | slice) -> "ParsedColumns":
         return replace(self, index=self.index[index])
 
     def values(self, name: str) -> Any:
@@ -63,8 +63,8 @@ class Parsed:
 
 
 @dataclass(kw_only=True, eq=False)
-class ColumnData(OwnData):
-    """A data set whose `read` gives `Parsed` columns, which are then fitted and encoded."""
+class ColumnData(UserData):
+    """A data set whose `read` gives `ParsedColumns` columns, which are then fitted and encoded."""
 
     def fit_inputs(self, train: Rows) -> Callable[[Rows], Rows]:
         self._usual, self._units = dict(train.x.usual), dict(train.x.units)
@@ -160,9 +160,9 @@ class ColumnData(OwnData):
         )
 
 
-def _counted_once(rows: Rows, name: str) -> Parsed:
+def _counted_once(rows: Rows, name: str) -> ParsedColumns:
     """The rows, less those whose value in one column is that of an earlier copy."""
     if rows.copies is None:
-        return cast(Parsed, rows.x)
+        return cast(ParsedColumns, rows.x)
     pairs = np.c_[rows.copies.astype(np.uint64), hashes(rows.x.values(name))]
-    return cast(Parsed, rows.x[np.sort(np.unique(pairs, return_index=True, axis=0)[1])])
+    return cast(ParsedColumns, rows.x[np.sort(np.unique(pairs, return_index=True, axis=0)[1])])

@@ -44,7 +44,7 @@ def _gap_codes(known: np.ndarray) -> list[float]:
     return _stand_ins(known) or [-code for code in _stand_ins(-known, sign=-1)]
 
 
-def odd_values(
+def outlier_warnings(
     train: Rows, columns: Mapping[str, Any], dates: Collection[str], real: Collection[str]
 ) -> Iterator[str]:
     """A sentence for each column with a likely stand-in for a gap, or with a few far values."""

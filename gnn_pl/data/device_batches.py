@@ -20,7 +20,7 @@ _CHUNK = 4096
 
 
 @dataclass
-class ResidentBatches(Batches):
+class DeviceBatches(Batches):
     """The same batches as `Batches`. Only an epoch's order and shifts are sent from the host."""
 
     device: Any = "cpu"
@@ -28,21 +28,21 @@ class ResidentBatches(Batches):
     @classmethod
     def of(cls, batches: Batches, device: Any) -> Batches:
         """`batches` themselves if they come from disk, or have a user's own augmentation."""
-        ours = isinstance(batches.change, ShiftAndFlip) and type(batches.scaling) is PixelScaling
-        fits = type(batches) is Batches and (ours or not batches.change)
+        ours = isinstance(batches.transform, ShiftAndFlip) and type(batches.scaling) is PixelScaling
+        fits = type(batches) is Batches and (ours or not batches.transform)
         return cls(**vars(batches), device=device) if fits else batches
 
     def __iter__(self) -> Iterator[tuple[Any, Tensor]]:
-        random, indices = self.plan()
+        random, indices = self.plan_epoch()
         shares = [index[self.share] for index in indices]
         order, edges = np.concatenate(shares), np.cumsum([0, *map(len, shares)])
         sent = self._send(order)
         y = self._targets[sent]
         if sparse.issparse(self.rows.x):
             inputs = self._sparse_inputs(order, edges)
-        elif isinstance(self.change, ShiftAndFlip):
-            draws = np.hstack([self.change.draw(len(i), random)[:, self.share] for i in indices])
-            moves, move = self._send(draws), self.change.on_device
+        elif isinstance(self.transform, ShiftAndFlip):
+            draws = np.hstack([self.transform.draw(len(i), random)[:, self.share] for i in indices])
+            moves, move = self._send(draws), self.transform.on_device
             images = (move(self._images[sent[a:b]], moves[:, a:b]) for a, b in pairwise(edges))
             inputs = map(self.scaling, images)
         else:

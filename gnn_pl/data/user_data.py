@@ -12,7 +12,7 @@ from gnn_pl.core.privacy import rounded_span
 from gnn_pl.data.audit import audit
 from gnn_pl.data.io.options import as_list
 from gnn_pl.data.module import DataModule
-from gnn_pl.data.odd_values import require_real_targets
+from gnn_pl.data.outliers import require_real_targets
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.data.rows import Rows
 
@@ -20,8 +20,8 @@ _STEPS = 400, 20_000  # The fewest and the most that training takes.
 
 
 @dataclass(kw_only=True, eq=False)
-class OwnData(DataModule):
-    own: ClassVar[bool] = True
+class UserData(DataModule):
+    is_user_data: ClassVar[bool] = True
 
     batch_size: int | None = None
     not_missing: Sequence[Any] | str | None = None
@@ -50,7 +50,7 @@ class OwnData(DataModule):
     def suited_batch_size(self) -> int:
         rows = self.training_rows
         size = 32 if rows < 2000 else 128 if rows < 200_000 else 512
-        return self.batch_size or (2048 if self.spool and rows >= 2_000_000 else size)
+        return self.batch_size or (2048 if self.overflow and rows >= 2_000_000 else size)
 
     def suited_weight_decay(self) -> float:
         # Decay acts at each step, so a short training needs more of it.

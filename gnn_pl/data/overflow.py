@@ -18,7 +18,7 @@ from gnn_pl.data.rows import Rows
 _PIECES, _WINDOW_BYTES = 256, 64_000_000
 
 
-class Spool:
+class OverflowRows:
     """Rows in a file that goes when the process does, however that ends.
 
     It is read in pieces, and never mapped: the pages of a mapped file count as memory in use.
@@ -77,7 +77,7 @@ def _padded(x: sparse.csr_array, width: int) -> dict[str, np.ndarray]:
 
 
 @dataclass(kw_only=True)
-class SpooledBatches(Batches):
+class OverflowBatches(Batches):
     """Shuffled batches of `rows` and of the spool's. They are cut from one window at a time.
 
     A window is many pieces from all over the file, so a sorted file trains like a shuffled one.
@@ -86,34 +86,35 @@ class SpooledBatches(Batches):
         kept: The places of the inputs that a screen has kept.
     """
 
-    spool: Spool
+    overflow: OverflowRows
     kept: np.ndarray | None = None
 
     def __len__(self) -> int:
-        return max((len(self.rows) + len(self.spool)) // self.batch_size, 1)
+        return max((len(self.rows) + len(self.overflow)) // self.batch_size, 1)
 
     def __iter__(self) -> Iterator[tuple[Any, Tensor]]:
-        random, count = np.random.default_rng([self.seed, self.epoch]), len(self.spool.masses)
+        random, count = np.random.default_rng([self.seed, self.epoch]), len(self.overflow.masses)
         windows = -(-count // _PIECES)
         pieces = np.array_split(random.permutation(count), windows)
         own = np.array_split(random.permutation(len(self.rows)), windows)
         weights = np.ones(len(self.rows)) if self.rows.weights is None else self.rows.weights
         masses = [
-            self.spool.masses[p].sum() + weights[o].sum() for p, o in zip(pieces, own, strict=True)
+            self.overflow.masses[p].sum() + weights[o].sum()
+            for p, o in zip(pieces, own, strict=True)
         ]
         ends = np.round(np.cumsum(masses) / sum(masses) * len(self)).astype(int)
         for numbers, index, left in zip(pieces, own, np.diff(ends, prepend=0), strict=True):
             window = self._window(numbers).joined(self.rows.take(index))
-            order = np.resize(window.order(random), (left, self.batch_size))
-            yield from (self.cut(window, rows, random) for rows in order)
+            order = np.resize(window.epoch_order(random), (left, self.batch_size))
+            yield from (self.make_batch(window, rows, random) for rows in order)
         self.epoch += 1
 
     def _window(self, numbers: np.ndarray) -> Rows:
-        records = np.concatenate([self.spool.read(number) for number in numbers])
+        records = np.concatenate([self.overflow.read(number) for number in numbers])
         x = records["x"]
         if sparse.issparse(self.rows.x):
             entries = x[x != 0], records["columns"][x != 0], np.r_[0, (x != 0).sum(1).cumsum()]
-            x = sparse.csr_array(entries, (len(x), self.spool.width))
+            x = sparse.csr_array(entries, (len(x), self.overflow.width))
         x = x if self.kept is None else x[:, self.kept]
         weights = None if self.rows.weights is None else records["weights"]
         return Rows(x, records["y"], self.rows.inputs, self.rows.task, weights=weights)

@@ -8,8 +8,8 @@ from scipy import sparse
 from gnn_pl import Rows
 from gnn_pl.data.augmentation import ShiftAndFlip
 from gnn_pl.data.batches import Batches
+from gnn_pl.data.device_batches import DeviceBatches
 from gnn_pl.data.preprocessing.scaling import CountScaling, PixelScaling, StandardScaling
-from gnn_pl.data.resident import ResidentBatches
 
 
 def batches(kind, rows=23):
@@ -28,15 +28,15 @@ def batches(kind, rows=23):
 @pytest.mark.parametrize("kind", ["images", "table", "sparse"])
 def test_resident_batches_equal_the_hosts(kind, ranks):
     host = replace(batches(kind), rank=ranks - 1, ranks=ranks)
-    resident = ResidentBatches.of(host, "cpu")
-    assert isinstance(resident, ResidentBatches)
+    resident = DeviceBatches.of(host, "cpu")
+    assert isinstance(resident, DeviceBatches)
     for _ in range(2):
         torch.testing.assert_close(list(resident), list(host))
 
 
 @pytest.mark.parametrize("kind", ["images", "table"])
 def test_batches_are_made_on_the_device(kind):
-    assert all(x.is_meta and y.is_meta for x, y in ResidentBatches.of(batches(kind), "meta"))
+    assert all(x.is_meta and y.is_meta for x, y in DeviceBatches.of(batches(kind), "meta"))
 
 
 @pytest.mark.parametrize(("rows", "used"), [(23, 23), (22, 20), (20, 20)])
