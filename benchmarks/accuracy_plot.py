@@ -1,4 +1,4 @@
-"""Test accuracy against time, with lines through each model's runs in a folder.
+"""Plot test accuracy against time, with a line through each model's runs in a folder.
 
 python -m benchmarks.accuracy_plot RUNS docs/images/accuracy.png
 """
@@ -19,6 +19,7 @@ PANELS = {"test/accuracy": "Clean", "test/salt_pepper/accuracy": "Salt and peppe
 
 
 def minutes(scores: dict[str, float]) -> float:
+    """Return a run's minutes of search and training."""
     return (scores.get("search/seconds", 0) + scores["train/seconds"]) / 60
 
 

@@ -1,6 +1,6 @@
-"""The time of reasons and of the raw graph, beside shap and LightGBM.
+"""The time to explain rows, against shap, and to run the raw ONNX graph, against LightGBM.
 
-It takes a folder of `<name>_train.csv` and `<name>_test.csv`, whose target is called `target`.
+It reads a folder of `<name>_train.csv` and `<name>_test.csv`, whose target is called `target`.
 """
 
 import argparse
@@ -22,8 +22,8 @@ from gnn_pl import BSNN, Run, TableData, TrainedModel, export_onnx, predict_file
 EXPLAINED = 1000
 
 
-def boosted(data: TableData) -> Any:
-    """On the network's own inputs, and stopped on the same validation rows."""
+def fit_lightgbm(data: TableData) -> Any:
+    """Fit LightGBM on the network's inputs, with early stopping on the same validation rows."""
     kind = lightgbm.LGBMClassifier if data.train.task.has_classes else lightgbm.LGBMRegressor
     return kind(n_estimators=1000, learning_rate=0.05, verbose=-1).fit(
         data.train.x,
@@ -33,8 +33,8 @@ def boosted(data: TableData) -> Any:
     )
 
 
-def raw_graph(model: TrainedModel, test: Path) -> tuple[float, Any]:
-    """Its largest difference from `predict_file` over the outputs' deviation, and a row's call."""
+def check_raw_graph(model: TrainedModel, test: Path) -> tuple[float, Any]:
+    """Return the graph's largest error, in standard deviations, and a call of it on one row."""
     with TemporaryDirectory() as folder:
         export_onnx(model, f"{folder}/raw.onnx", raw=True)
         predict_file(model, test, f"{folder}/out.parquet")
@@ -43,9 +43,9 @@ def raw_graph(model: TrainedModel, test: Path) -> tuple[float, Any]:
         session = onnxruntime.InferenceSession(f"{folder}/raw.onnx", options)
         expected = pd.read_parquet(f"{folder}/out.parquet").select_dtypes("float").to_numpy()
     frame, columns = pd.read_csv(test, dtype=str), {}
-    for given in session.get_inputs():
-        values, is_text = frame[[given.name]], given.type == "tensor(string)"
-        columns[given.name] = (
+    for graph_input in session.get_inputs():
+        values, is_text = frame[[graph_input.name]], graph_input.type == "tensor(string)"
+        columns[graph_input.name] = (
             values.fillna("").to_numpy(object) if is_text else values.to_numpy(float)
         )
     name = [session.get_outputs()[1].name]
@@ -55,11 +55,12 @@ def raw_graph(model: TrainedModel, test: Path) -> tuple[float, Any]:
 
 
 def measure(train: Path) -> tuple[dict[str, float], TrainedModel, TableData]:
+    """Train on one table. Return the raw graph's error and times, the model and the data."""
     test = train.with_name(train.name.replace("_train", "_test"))
     data = TableData(path=train, test_path=test, target="target")
     model = Run(data=data, progress=False).fit(BSNN)
-    found, peer = {}, boosted(data)
-    found["raw graph's error"], one_row = raw_graph(model, test)
+    found, peer = {}, fit_lightgbm(data)
+    found["raw graph's error"], one_row = check_raw_graph(model, test)
     ours, wrapper, booster = race(
         one_row,
         lambda: peer.predict(data.test.x[:1], num_threads=1),
@@ -71,7 +72,7 @@ def measure(train: Path) -> tuple[dict[str, float], TrainedModel, TableData]:
 
 
 def against_shap(model: TrainedModel, data: TableData) -> None:
-    """shap's default for a function, with 100 background rows. It is spared the encoding."""
+    """Time `explain` against shap's default, with 100 background rows that are already encoded."""
     rows = pd.read_csv(data.test_path)[:EXPLAINED]
     x = model.encode(rows)
     explainer = shap.Explainer(
@@ -80,14 +81,14 @@ def against_shap(model: TrainedModel, data: TableData) -> None:
     )
     explainer(x[:2], silent=True)  # Compiles its kernels.
     (ours,) = race(lambda: model.explain(rows), rounds=3)
-    theirs = seconds(lambda: explainer(x, silent=True))
-    compare(f"Explaining {len(rows):,} rows of {data.title}: shap over ours", theirs, ours)
+    shap_seconds = seconds(lambda: explainer(x, silent=True))
+    compare(f"Explaining {len(rows):,} rows of {data.title}: shap over ours", shap_seconds, ours)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--explain", default="credit", help="the table to explain beside shap")
+    parser.add_argument("--explain", default="credit", help="the table to explain, against shap")
     arguments, results = parser.parse_args(), {}
     warnings.simplefilter("ignore")
     for train in sorted(arguments.folder.glob("*_train.csv")):

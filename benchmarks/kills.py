@@ -1,7 +1,7 @@
-"""Kill a run at random moments, resume it, and compare it with an unbroken one.
+"""Kill a run at random moments, resume it, and compare it with an uninterrupted run.
 
-The search that a kill costs is the time since its last checkpoint, and the epochs are those that
-start twice. It exits with 1 if any try ends differently, or loses over 30 seconds or one epoch.
+A kill loses the search time since the last checkpoint, and any epoch that then starts twice. The
+exit code is 1 if any try ends differently, or loses over 30 seconds or more than one epoch.
 """
 
 import argparse
@@ -35,8 +35,8 @@ class PacedSwarm(MSBPSO):
         return super().step(index)
 
 
-class Epochs(Callback):
-    """Notes each epoch as it starts."""
+class EpochLog(Callback):
+    """Appends each epoch's number to a file as the epoch starts."""
 
     def __init__(self, path: str) -> None:
         self.path = Path(path)
@@ -47,9 +47,9 @@ class Epochs(Callback):
 
 
 def start(folder: Path, *more: str) -> subprocess.Popen[bytes]:
-    """Returns once the run has a folder, since there is nothing to resume before that."""
-    noting = f"+callbacks.epochs={{_target_: benchmarks.kills.Epochs, path: {folder}/epochs}}"
-    line = [sys.executable, TRAIN, *RUN, noting, "report=false", f"hydra.run.dir={folder}", *more]
+    """Start a run, and return once it has written run.json, before which it cannot be resumed."""
+    callback = f"+callbacks.epochs={{_target_: benchmarks.kills.EpochLog, path: {folder}/epochs}}"
+    line = [sys.executable, TRAIN, *RUN, callback, "report=false", f"hydra.run.dir={folder}", *more]
     folder.mkdir(exist_ok=True)
     process = subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while not (folder / "run.json").exists() and process.poll() is None:
@@ -57,34 +57,41 @@ def start(folder: Path, *more: str) -> subprocess.Popen[bytes]:
     return process
 
 
-def same(first: Path, second: Path) -> bool:
+def same_result(first: Path, second: Path) -> bool:
+    """Check whether two runs have the same structure and weights."""
     masks = [Structure.load(folder / "structure.npz").mask for folder in (first, second)]
-    ours, theirs = (torch.load(folder / "model.ckpt")["state_dict"] for folder in (first, second))
-    return not (masks[0] != masks[1]).nnz and all(ours[key].equal(theirs[key]) for key in ours)
+    weights, expected = (
+        torch.load(folder / "model.ckpt")["state_dict"] for folder in (first, second)
+    )
+    return not (masks[0] != masks[1]).nnz and all(
+        weights[key].equal(expected[key]) for key in weights
+    )
 
 
-def kill_and_resume(folder: Path, whole: Path, moment: float, stop: signal.Signals) -> bool:
+def kill_and_resume(folder: Path, reference: Path, moment: float, stop: signal.Signals) -> bool:
+    """Stop a run after `moment` seconds, resume it, and return whether the try passed."""
     process = start(folder)
     time.sleep(moment)
     process.send_signal(stop)
     process.wait()
     if (folder / "metrics.json").exists():  # The signal came too late to test anything.
         shutil.rmtree(folder)
-        return kill_and_resume(folder, whole, 0.8 * moment, stop)
+        return kill_and_resume(folder, reference, 0.8 * moment, stop)
     searching = not (folder / "structure.npz").exists()
-    # The record is written again just before the search starts.
+    # run.json is written again just before the search starts.
     saved = max(f.stat().st_mtime for f in (folder / "run.json", *folder.glob("search.ckpt")))
     search = time.time() - saved if searching else 0
     status = start(folder, f"resume={folder}").wait()
     epochs = (folder / "epochs").read_text().split()
-    twice = len(epochs) - len(set(epochs))
-    equal = status == 0 and same(folder, whole)
+    rerun = len(epochs) - len(set(epochs))
+    equal = status == 0 and same_result(folder, reference)
+    verdict = "same" if equal else "DIFFERENT"
     print(
         f"{stop.name:<8} at {moment:4.1f} s, {'before' if searching else ' after'} the structure: "
-        f"lost {search:4.1f} s of search and {twice} epochs, {'same' if equal else 'DIFFERENT'}",
+        f"lost {search:4.1f} s of search and {rerun} epochs, {verdict}",
         flush=True,
     )
-    return equal and search <= 30 and twice <= 1
+    return equal and search <= 30 and rerun <= 1
 
 
 def main() -> None:
@@ -93,10 +100,10 @@ def main() -> None:
     tries = parser.parse_args().tries
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background shell ignores it.
     with TemporaryDirectory() as scratch, ThreadPoolExecutor(3) as pool:
-        whole = Path(scratch, "whole")
-        moments = np.random.default_rng(0).uniform(0, seconds(start(whole).wait), tries)
+        reference = Path(scratch, "whole")
+        moments = np.random.default_rng(0).uniform(0, seconds(start(reference).wait), tries)
         outcomes = [
-            pool.submit(kill_and_resume, Path(scratch, str(i)), whole, moment, SIGNALS[i % 4])
+            pool.submit(kill_and_resume, Path(scratch, str(i)), reference, moment, SIGNALS[i % 4])
             for i, moment in enumerate(moments)
         ]
         passed = sum(outcome.result() for outcome in outcomes)

@@ -1,4 +1,4 @@
-"""Time and peak memory to train on, and to predict, a table that is too long to hold.
+"""Time and peak memory to train on, and to predict, a table that is too long for memory.
 
 python -m benchmarks.long_table --rows 20000000 --suffix parquet
 """
@@ -18,7 +18,7 @@ BLOCK = 100_000
 
 
 def block(seed: int) -> pa.Table:
-    """18 numbers and two categories. The best possible R² is 0.8."""
+    """Generate rows of 18 numbers and two categories. The best possible R² is 0.8."""
     random = np.random.default_rng(seed)
     x, shop = random.normal(size=(18, BLOCK)).round(3), random.integers(4, size=BLOCK)
     y = x[0] * x[1] + x[2] * (2 * (shop < 2) - 1) + x[3] + x[4] + random.normal(size=BLOCK)
@@ -27,6 +27,7 @@ def block(seed: int) -> pa.Table:
 
 
 def train(path: Path) -> str:
+    """Train on the table, and describe the time, the memory and the score."""
     run = Run(
         data=TableData(path=path, target="y", cache_dir=path.parent), folder=path.parent / "run"
     )
@@ -36,6 +37,7 @@ def train(path: Path) -> str:
 
 
 def predict(path: Path) -> str:
+    """Predict the table, and describe the time and the memory."""
     model = load_model(path.parent / "run")
     taken = seconds(lambda: predict_file(model, path, path.parent / "out.parquet"))
     return f"Predicting: {taken:.0f} s and {peak_gb():.2f} GB"
@@ -45,9 +47,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, default=20_000_000)
     parser.add_argument("--suffix", choices=("parquet", "csv"), default="parquet")
-    asked = parser.parse_args()
+    arguments = parser.parse_args()
     with TemporaryDirectory() as folder:
-        table = Path(folder, f"long.{asked.suffix}")
-        write_table(table, map(block, range(asked.rows // BLOCK)))
+        table = Path(folder, f"long.{arguments.suffix}")
+        write_table(table, map(block, range(arguments.rows // BLOCK)))
         for stage in (train, predict):
             print(in_new_process(stage, table), flush=True)

@@ -1,9 +1,9 @@
-"""Accuracy on noisy CIFAR-10 test images, behind the mender and behind its peers.
+"""Accuracy on noisy CIFAR-10 test images, after the mender and after other denoisers.
 
     python -m benchmarks.mending FOLDER --plots docs/images
 
 It first trains the default network for each seed, and a CNN, on clean images. Runs that FOLDER
-already holds are reused. The median filter and the classical peer know where each pixel lies.
+already holds are reused. The median filter and non-local means use the pixels' positions.
 """
 
 import argparse
@@ -30,11 +30,12 @@ Filter = Callable[[np.ndarray], np.ndarray]
 
 
 def median(images: np.ndarray) -> np.ndarray:
+    """Apply a 3 by 3 median filter."""
     return ndimage.median_filter(images, (1, 1, 3, 3))
 
 
 def classical(images: np.ndarray, h: float = 0.6, patch: int = 3, distance: int = 4) -> np.ndarray:
-    """A median for the values that are stuck at 0 or 1, and then non-local means."""
+    """Replace values that are stuck at 0 or 1 by the median, and then apply non-local means."""
     medians = median(images)
     are_stuck = ((images == 0) | (images == 1)) & (abs(images - medians) > 0.15)
     filtered = np.where(are_stuck, medians, images).transpose(0, 2, 3, 1)
@@ -45,7 +46,7 @@ def classical(images: np.ndarray, h: float = 0.6, patch: int = 3, distance: int 
 
 
 def shuffled_mender(rows: np.ndarray) -> Mender:
-    """The control: fitted as usual, but with each input's neighbours and fields drawn at random."""
+    """Fit a control mender, in which each input's neighbours and fields are drawn at random."""
 
     def at_random(signals: torch.Tensor, count: int) -> torch.Tensor:
         scores = torch.rand(len(signals), len(signals), generator=torch.Generator().manual_seed(0))
@@ -55,7 +56,8 @@ def shuffled_mender(rows: np.ndarray) -> Mender:
     return mender
 
 
-def trained(folder: Path, network: type, seed: int, **settings: object) -> TrainedModel:
+def train_or_load(folder: Path, network: type, seed: int, **settings: object) -> TrainedModel:
+    """Return the model in `folder`, after training it if it has not finished."""
     if not (folder / "metrics.json").exists():
         run = Run(data=Cifar10(), folder=folder, seed=seed, report=False, resume=True)
         run.train(network, **settings)
@@ -63,13 +65,14 @@ def trained(folder: Path, network: type, seed: int, **settings: object) -> Train
 
 
 def accuracy(models: list[TrainedModel], images: np.ndarray, y: np.ndarray) -> float:
-    """The models' mean accuracy in percent, without their own menders."""
+    """Return the models' mean accuracy in percent, without their own menders."""
     x = without_mender(models[0].preprocessor.scaling)(images.reshape(len(images), -1))
     return 100 * float(np.mean([model.apply(x).argmax(1).numpy() == y for model in models]))
 
 
 @picture
-def severities(figure: Figure, table: pd.DataFrame) -> None:
+def plot_severities(figure: Figure, table: pd.DataFrame) -> None:
+    """Plot accuracy against severity for each kind of noise in CIFAR-10-C."""
     figure.set_size_inches(10, 2.9)
     grid = figure.subplots(1, len(CIFAR_10_C), sharey=True)
     for axes, name in zip(grid, CIFAR_10_C, strict=True):
@@ -82,7 +85,7 @@ def severities(figure: Figure, table: pd.DataFrame) -> None:
     figure.legend(*grid[0].get_legend_handles_labels(), loc="outside right center")
 
 
-def examples(mender: Mender) -> bytes:
+def draw_examples(mender: Mender) -> bytes:
     """Draw scikit-image's public-domain photographs, at CIFAR-10's size, noisy and mended."""
     shown = {
         "salt and pepper": "Salt and pepper 0.3",
@@ -94,8 +97,13 @@ def examples(mender: Mender) -> bytes:
         "speckle": "Speckle 0.2",
         "a patch": "A random patch of 8 by 8",
     }
-    whole = [photos.astronaut()[:256, 100:356], photos.chelsea(), photos.coffee(), photos.rocket()]
-    small = [ImageOps.fit(Image.fromarray(photo), (32, 32), Image.BILINEAR) for photo in whole]
+    originals = [
+        photos.astronaut()[:256, 100:356],
+        photos.chelsea(),
+        photos.coffee(),
+        photos.rocket(),
+    ]
+    small = [ImageOps.fit(Image.fromarray(photo), (32, 32), Image.BILINEAR) for photo in originals]
     clean, pairs = np.array(small).transpose(0, 3, 1, 2) / np.float32(255), {}
     for number, (label, kind) in enumerate(shown.items()):
         noisy = corrupted(clean[[number % 4]], (TUNED | HELD_OUT)[kind])
@@ -108,16 +116,19 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--rows", type=int, default=10_000, help="test rows, for thirteen kinds")
-    parser.add_argument("--severity-rows", type=int, default=2000, help="and for CIFAR-10-C")
+    parser.add_argument("--severity-rows", type=int, default=2000, help="test rows, for CIFAR-10-C")
     parser.add_argument("--plots", type=Path, help="a folder for mending.png and severities.png")
-    asked = parser.parse_args()
-    ours = [trained(asked.folder / f"seed_{s}", GroupNetwork, s) for s in range(asked.seeds)]
-    cnn = [trained(asked.folder / "cnn", CNN, 0, optimizer="muon", max_epochs=5)]
+    arguments = parser.parse_args()
+    networks = [
+        train_or_load(arguments.folder / f"seed_{s}", GroupNetwork, s)
+        for s in range(arguments.seeds)
+    ]
+    cnn = [train_or_load(arguments.folder / "cnn", CNN, 0, optimizer="muon", max_epochs=5)]
     (data := Cifar10()).setup()
     clean, y = (data.test.x / np.float32(255)).reshape(-1, 3, 32, 32), data.test.y
-    mender = ours[0].preprocessor.mender
+    mender = networks[0].preprocessor.mender
     filters: dict[str, Filter] = {
-        "As it is": np.asarray,
+        "Unfiltered": np.asarray,
         "Mender": mender,
         "Fields shuffled": shuffled_mender(data.train.x[:MOST_FITTED] / np.float32(255)),
         "Median filter": median,
@@ -125,38 +136,38 @@ def main() -> None:
     }
 
     def scores(images: np.ndarray, with_cnn: bool) -> dict[str, float]:
-        filtered, truth = {name: f(images) for name, f in filters.items()}, y[: len(images)]
-        found = {name: accuracy(ours, each, truth) for name, each in filtered.items()}
+        filtered, labels = {name: f(images) for name, f in filters.items()}, y[: len(images)]
+        found = {name: accuracy(networks, each, labels) for name, each in filtered.items()}
         if with_cnn:
-            found["CNN"] = accuracy(cnn, images, truth)
-            found["CNN behind the mender"] = accuracy(cnn, filtered["Mender"], truth)
+            found["CNN"] = accuracy(cnn, images, labels)
+            found["CNN behind the mender"] = accuracy(cnn, filtered["Mender"], labels)
         return found
 
     kinds = {"Clean": lambda x, _: x} | TUNED | HELD_OUT
     table = pd.DataFrame(
         {
-            name: scores(corrupted(clean[: asked.rows], noise), False)
+            name: scores(corrupted(clean[: arguments.rows], noise), False)
             for name, noise in kinds.items()
         }
     ).T
     table.loc["Mean"] = table.loc[[*TUNED, *HELD_OUT]].mean()
     for label, names in (("tuned", list(TUNED)), ("held-out", list(HELD_OUT))):
         means = table.loc[names].mean()
-        lost = table.loc["Clean", "As it is"] - means["As it is"]
-        table.loc[f"Percent regained on {label} kinds"] = 100 * (means - means["As it is"]) / lost
+        lost = table.loc["Clean", "Unfiltered"] - means["Unfiltered"]
+        table.loc[f"Percent regained on {label} kinds"] = 100 * (means - means["Unfiltered"]) / lost
     print(table.round(2).to_string(), flush=True)
 
-    some = clean[: asked.severity_rows]
-    by_severity = {("Clean", 0): scores(some, True)} | {
-        (name, severity): scores(corrupted(some, noise), True)
+    subset = clean[: arguments.severity_rows]
+    by_severity = {("Clean", 0): scores(subset, True)} | {
+        (name, severity): scores(corrupted(subset, noise), True)
         for name, levels in CIFAR_10_C.items()
         for severity, noise in enumerate(levels, 1)
     }
     table = pd.DataFrame(by_severity).T
     print(table.round(1).to_string(), table.groupby(level=0).mean().round(1).to_string(), sep="\n")
-    if asked.plots:
-        (asked.plots / "mending.png").write_bytes(examples(mender))
-        (asked.plots / "severities.png").write_bytes(severities(table))
+    if arguments.plots:
+        (arguments.plots / "mending.png").write_bytes(draw_examples(mender))
+        (arguments.plots / "severities.png").write_bytes(plot_severities(table))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The mender's time beside the default network's, and how its fit grows with the inputs."""
+"""The mender's time relative to the default network's, and how its fit scales with the inputs."""
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from gnn_pl.mending.fitting import MOST_FITTED
 
 
 def fit_cost(side: int) -> tuple[float, float]:
-    """Seconds, and gigabytes beyond the rows, to fit on mosaics of CIFAR-10 images of this side."""
+    """Return the seconds and extra gigabytes to fit on CIFAR-10 mosaics, `side` pixels wide."""
     (data := Cifar10()).setup()
     Mender().fit(data.train.x[:200])
     tiles = torch.from_numpy(data.train.x).view(-1, 3072)

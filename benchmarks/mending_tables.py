@@ -19,14 +19,15 @@ from gnn_pl import Mender
 
 
 def spectra(rows: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Made-up spectra of 600 channels with 20 peaks. The class is the highest of the first four."""
+    """Generate spectra of 600 channels with 20 peaks. The class is the highest of the first 4."""
     heights, centres = random.gamma(4, size=(rows, 20)), np.random.default_rng(0).random(20)
     peaks = np.exp(-(((np.linspace(0, 1, 600) - centres[:, None]) / 0.02) ** 2))
     return heights @ peaks + 0.05 * random.normal(size=(rows, 600)), heights[:, :4].argmax(1)
 
 
 def tables(folder: Path, names: list[str]) -> Iterator[tuple[str, list[tuple[np.ndarray, ...]]]]:
-    yield "made-up spectra", [spectra(3000, np.random.default_rng(seed)) for seed in (1, 2)]
+    """Yield each table's name, with its training and test `(x, y)`."""
+    yield "synthetic spectra", [spectra(3000, np.random.default_rng(seed)) for seed in (1, 2)]
     for name in names:
         frames = [pd.read_csv(folder / f"{name}_{part}.csv") for part in ("train", "test")]
         yield name, [(f.select_dtypes("number").to_numpy(), f["target"].to_numpy()) for f in frames]
@@ -36,17 +37,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--tables", nargs="+", default=["satellite", "cells", "speech"])
-    asked, results = parser.parse_args(), {}
-    for name, ((x, y), (test, truth)) in tables(asked.folder, asked.tables):
+    arguments, results = parser.parse_args(), {}
+    for name, ((x, y), (test, y_test)) in tables(arguments.folder, arguments.tables):
         scaler, random = StandardScaler().fit(x), np.random.default_rng(0)
         x, test = scaler.transform(x), scaler.transform(test)
         model, mender = LogisticRegression(max_iter=2000).fit(x, y), Mender().fit(x)
-        noise, is_hit = random.normal(size=test.shape), random.random(test.shape) < 0.1
-        kinds = {"clean": test, "noise": test + noise, "spikes": test + 5 * noise * is_hit}
+        noise, is_spike = random.normal(size=test.shape), random.random(test.shape) < 0.1
+        kinds = {"clean": test, "noise": test + noise, "spikes": test + 5 * noise * is_spike}
         results[f"{name} ({x.shape[1]} columns)"] = {
-            (kind, way): 100 * model.score(rows, truth)
+            (kind, way): 100 * model.score(rows, y_test)
             for kind, noisy in kinds.items()
-            for way, rows in (("as it is", noisy), ("mended", mender(noisy)))
+            for way, rows in (("unmended", noisy), ("mended", mender(noisy)))
         }
     print(pd.DataFrame(results).T.round(1).to_string())
 

@@ -1,4 +1,4 @@
-"""Other ways to thin a trained model in one shot."""
+"""Other libraries' and papers' ways to prune a trained model in one shot."""
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
@@ -50,15 +50,15 @@ def torch_pruning(
 
 @torch.no_grad()
 def wanda(dense: nn.Module, batches: Sequence[Any], part: str, keep: float) -> nn.Module:
-    """Sun et al. (2024): each unit keeps its largest weights times their inputs' norms."""
+    """Prune by Wanda (Sun et al. 2024): keep each unit's largest weights times input norms."""
     model = deepcopy(dense)
     layers = [m for key, m in model.named_modules() if isinstance(m, nn.Linear) and part in key]
     squares = {layer: torch.zeros(layer.in_features) for layer in layers}
 
-    def note(layer: nn.Module, given: tuple[Tensor]) -> None:
-        squares[layer] += given[0][batch["attention_mask"].bool()].square().sum(0)
+    def record(layer: nn.Module, args: tuple[Tensor]) -> None:
+        squares[layer] += args[0][batch["attention_mask"].bool()].square().sum(0)
 
-    hooks = [layer.register_forward_pre_hook(note) for layer in layers]
+    hooks = [layer.register_forward_pre_hook(record) for layer in layers]
     for batch in batches:
         model(**batch)
     for layer, hook in zip(layers, hooks, strict=True):

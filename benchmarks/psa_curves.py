@@ -1,4 +1,4 @@
-"""Does PSA's wiring matter? Its score against labels and against connections, beside its controls.
+"""PSA's test score against the number of labels or of connections, with controls for its wiring.
 
     python -m benchmarks.psa_curves labels --plot labels.png
     python -m benchmarks.psa_curves connections --molecules moleculenet.csv --plot connections.png
@@ -23,18 +23,19 @@ from gnn_pl import BSNN, PSA, DataModule, PrunableMLP, Run, TableData, TextData
 from gnn_pl.core.sparse_batch import as_matrix
 from gnn_pl.data.module import default_data_dir
 
-Point = tuple[str, int, float]  # A model, a place on the axis, and a test score.
+Point = tuple[str, int, float]  # A model, its number of labels or connections, and a test score.
 CACHE = default_data_dir() / "cache"
 
 
-def scored(data: DataModule, network: Any, settings: dict[str, Any], **wiring: Any) -> Any:
+def train_and_score(data: DataModule, network: Any, settings: dict[str, Any], **wiring: Any) -> Any:
+    """Train a network, and return its test score and its number of connections."""
     run = Run(data=data, cache_dir=CACHE, report=False, progress=False, **wiring)
     metrics = run.train(network, **settings)
     return metrics[f"test/{data.train.task.score_name}"], metrics["connections"]
 
 
-def linear(data: DataModule) -> float:
-    """An SVM, with the penalty that is best on validation rows."""
+def linear_score(data: DataModule) -> float:
+    """Return the test accuracy of a linear SVM, with the penalty chosen on validation rows."""
     train, val, test = (
         (as_matrix(data.preprocessor.scaling(rows.x)), rows.y)
         for rows in (data.train, data.val, data.test)
@@ -49,39 +50,42 @@ def linear(data: DataModule) -> float:
 
 
 def against_labels(repeats: int) -> Iterator[Point]:
+    """Yield each model's accuracy on AG News, for several numbers of labelled rows."""
     for labels in (1000, 300, 5000):
         for seed in range(repeats):
             data = TextData(labels=labels, split_seed=seed)
-            psa, connections = scored(data, BSNN, {})
+            psa, connections = train_and_score(data, BSNN, {})
             yield "PSA", labels, psa
-            yield "Shuffled", labels, scored(data, BSNN, {}, shuffle_structure=True)[0]
-            yield "Linear", labels, linear(data)
+            yield "Shuffled", labels, train_and_score(data, BSNN, {}, shuffle_structure=True)[0]
+            yield "Linear", labels, linear_score(data)
             if not seed:
                 yield (
                     "PSA, random start",
                     labels,
-                    scored(data, partial(BSNN, start="random"), {})[0],
+                    train_and_score(data, partial(BSNN, start="random"), {})[0],
                 )
                 pruned = partial(PrunableMLP, hidden=[128], connections=connections // 2)
-                yield "Pruned MLP", labels, scored(data, pruned, {})[0]
+                yield "Pruned MLP", labels, train_and_score(data, pruned, {})[0]
 
 
 def against_connections(path: Path) -> Iterator[Point]:
-    """One sparse layer that feeds the outputs, which was the best use of few connections."""
+    """Yield each model's AUC on Tox21, with one sparse layer that feeds the outputs directly."""
     targets = [name for name in path.read_text().partition("\n")[0].split(",") if name[2:3] == "-"]
     small, training = partial(BSNN, skip_paths=False, head_width=0, dropout=0.3), {"lr": 0.005}
     columns = {"smiles": "smiles", "ignore": "mol_id", "target": targets}
     folds = [TableData(path=path, folds=5, fold=i, cache_dir=CACHE, **columns) for i in range(5)]
     for sources in (2, 16, 100):
         search = PSA(top=2000, max_sources=sources)
-        found = [scored(data, small, training, search=search) for data in folds]
-        place = round(np.mean([connections for _, connections in found]))  # The folds differ.
+        found = [train_and_score(data, small, training, search=search) for data in folds]
+        size = round(np.mean([connections for _, connections in found]))  # The folds differ.
         for data, (psa, connections) in zip(folds, found, strict=True):
-            yield "PSA", place, psa
-            shuffled = scored(data, small, training, search=search, shuffle_structure=True)[0]
-            yield "Shuffled", place, shuffled
+            yield "PSA", size, psa
+            shuffled = train_and_score(
+                data, small, training, search=search, shuffle_structure=True
+            )[0]
+            yield "Shuffled", size, shuffled
             pruned = partial(PrunableMLP, hidden=[128], dropout=0.3, connections=connections)
-            yield "Pruned MLP", place, scored(data, pruned, {"max_epochs": 10})[0]
+            yield "Pruned MLP", size, train_and_score(data, pruned, {"max_epochs": 10})[0]
 
 
 def main() -> None:
@@ -90,14 +94,14 @@ def main() -> None:
     parser.add_argument("--molecules", type=Path)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--plot", type=Path)
-    asked, scores = parser.parse_args(), defaultdict(lambda: defaultdict(list))
+    arguments, scores = parser.parse_args(), defaultdict(lambda: defaultdict(list))
     logging.disable(logging.WARNING)
-    labels = asked.axis == "labels"
-    for model, place, score in (
-        against_labels(asked.repeats) if labels else against_connections(asked.molecules)
+    labels = arguments.axis == "labels"
+    for model, size, score in (
+        against_labels(arguments.repeats) if labels else against_connections(arguments.molecules)
     ):
-        scores[model][place].append(score)
-        print(f"{model:<20}{place:>9,}{score:9.4f}", flush=True)
+        scores[model][size].append(score)
+        print(f"{model:<20}{size:>9,}{score:9.4f}", flush=True)
     axes = (figure := Figure((5, 3.4), dpi=130, layout="constrained")).subplots()
     for model, curve in scores.items():
         curve = dict(sorted(curve.items()))
@@ -110,12 +114,12 @@ def main() -> None:
             ),
             sep="\t",
         )
-    axes.set_xticks(list(curve), [f"{place:,}" for place in curve])
+    axes.set_xticks(list(curve), [f"{size:,}" for size in curve])
     axes.minorticks_off()
-    axes.set(xlabel=asked.axis, ylabel="accuracy on AG News" if labels else "mean AUC on Tox21")
+    axes.set(xlabel=arguments.axis, ylabel="accuracy on AG News" if labels else "mean AUC on Tox21")
     axes.legend(frameon=False)
-    if asked.plot:
-        figure.savefig(asked.plot)
+    if arguments.plot:
+        figure.savefig(arguments.plot)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""PSA and the BSNN on AG News, beside dense layers. Rows are resampled, for timing only."""
+"""The speed of PSA and the BSNN on AG News, against dense layers. Rows are resampled."""
 
 import time
 
@@ -34,21 +34,24 @@ class MaskedBSNN(nn.Module):
 
 
 def psa(rows: Rows) -> Structure:
+    """Run PSA with its defaults."""
     return find_structure(PSA(), rows, progress=False)
 
 
 def resampled(rows: Rows, count: int) -> Rows:
+    """Draw `count` rows with replacement."""
     return rows.take(np.random.default_rng(0).integers(len(rows), size=count))
 
 
 def time_and_memory(rows: Rows, count: int) -> tuple[float, float]:
-    """Seconds, and the peak of the whole process in GB."""
+    """Return PSA's seconds on `count` rows, and the process's peak memory in GB."""
     rows = resampled(rows, count)
     psa(rows.take(slice(1000)).select(np.arange(100)))  # Loads the compiled kernels.
     return seconds(lambda: psa(rows)), peak_gb()
 
 
 def dense_epoch(rows: Rows) -> None:
+    """Train a dense MLP for one epoch, as a yardstick."""
     network = nn.Sequential(nn.Linear(len(rows.inputs), 512), nn.ReLU(), nn.Linear(512, 4))
     optimizer = torch.optim.AdamW(network.parameters(), fused=True)
     for start in range(0, len(rows), BATCH):
@@ -59,7 +62,8 @@ def dense_epoch(rows: Rows) -> None:
         optimizer.step()
 
 
-def test_file() -> None:
+def time_on_test_file() -> None:
+    """Print PSA's CPU time on the test file's 1,000 most frequent words."""
     rows = TextData().read()[1]
     documents = np.bincount(rows.x.indices, minlength=len(rows.inputs))
     rows = rows.select(np.argsort(-documents, kind="stable")[:1000])
@@ -75,7 +79,7 @@ def main() -> None:
     compare("PSA on 120,000 x 10,000 over an epoch of a 10,000-512-4 MLP", small[0], epoch)
     compare("PSA on 1,200,000 rows over 120,000", large[0], small[0])
     print(f"PSA's peak memory: {small[1]:.2f} GB at 120,000 rows, {large[1]:.2f} GB at 1,200,000")
-    test_file()
+    time_on_test_file()
     structure, (x, y) = psa(data.train), next(iter(data.train_dataloader()))
     masked = training_step(MaskedBSNN(structure), x.to_dense(), y)
     times = race(masked, training_step(BSNN(structure), x, y), calls=5)

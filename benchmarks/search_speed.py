@@ -1,4 +1,4 @@
-"""The swarm on MNIST, beside pyswarms."""
+"""The swarm's speed on MNIST, against pyswarms."""
 
 import itertools
 from contextlib import chdir
@@ -16,6 +16,7 @@ GENERATIONS = 10_000
 
 
 def generation(rows: Rows) -> Work:
+    """Return a function that runs one generation of BPSO on the rows."""
     swarm, steps = BPSO(neurons=256, bins=256, generations=GENERATIONS), itertools.count()
     swarm.start(rows, seed=0)
     assert swarm.allowed().sum() == BITS
@@ -23,7 +24,7 @@ def generation(rows: Rows) -> Work:
 
 
 def against_pyswarms(rows: Rows) -> None:
-    """Its objective costs nothing, and ours is J."""
+    """Time a generation against pyswarms', which gets a free objective while ours computes J."""
     from pyswarms.discrete import BinaryPSO  # Importing it writes report.log.
 
     peer = BinaryPSO(20, BITS, {"c1": 2, "c2": 2, "w": 1, "k": 19, "p": 1})
@@ -46,11 +47,11 @@ def main() -> None:
     compare("A generation: all rows over a tenth", *times)
     times = race(lambda: measure_relevance(rows, 256), lambda: measure_relevance(tenth, 256))
     compare("Relevance: all rows over a tenth", *times)
-    staged, plain = (
+    multi_stage, single_stage = (
         seconds(lambda swarm=swarm: find_structure(swarm, rows, progress=False))
         for swarm in (MSBPSO(generations=GENERATIONS), BPSO(generations=GENERATIONS))
     )
-    compare(f"{GENERATIONS:,} generations: MS-BPSO over BPSO", staged, plain)
+    compare(f"{GENERATIONS:,} generations: MS-BPSO over BPSO", multi_stage, single_stage)
 
 
 if __name__ == "__main__":

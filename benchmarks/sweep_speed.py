@@ -1,4 +1,4 @@
-"""A sweep of eight MNIST jobs under two joblib workers, beside the serial launcher."""
+"""A sweep of eight MNIST jobs under two joblib workers, against the serial launcher."""
 
 import json
 import subprocess
@@ -14,7 +14,7 @@ SWEEP = "data=mnist seed=0,1,2,3 search.neurons=32,64 search.generations=500 tra
 
 
 def sweep(*launcher: str) -> tuple[float, list[float]]:
-    """The seconds that it takes from an empty cache, and each job's accuracy."""
+    """Run the sweep from an empty cache, and return its seconds and each job's accuracy."""
     with TemporaryDirectory() as folder:
         line = [sys.executable, TRAIN, "-m", *SWEEP.split(), *launcher, "report=false"]
         line += [f"cache_dir={folder}/cache", f"hydra.sweep.dir={folder}"]
@@ -24,14 +24,13 @@ def sweep(*launcher: str) -> tuple[float, list[float]]:
 
 
 def main() -> None:
-    serial, alone = sweep()
-    parallel, shared = sweep("hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
+    serial, serial_scores = sweep()
+    parallel, parallel_scores = sweep("hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
     compare("Eight MNIST jobs: two joblib workers over the serial launcher", parallel, serial)
-    gap = max(abs(a - b) for a, b in zip(alone, shared, strict=True))
-    spread = max(alone[::2]) - min(alone[::2])
-    print(
-        f"Accuracy differs by at most {100 * gap:.2f} points, and over seeds by {100 * spread:.2f}."
-    )
+    difference = max(abs(a - b) for a, b in zip(serial_scores, parallel_scores, strict=True))
+    spread = max(serial_scores[::2]) - min(serial_scores[::2])
+    print(f"Accuracy differs by at most {100 * difference:.2f} points between the launchers.")
+    print(f"It differs by {100 * spread:.2f} points over seeds.")
 
 
 if __name__ == "__main__":

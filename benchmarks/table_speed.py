@@ -16,7 +16,7 @@ SIZES = 100_000, 1_000_000
 
 
 def write(path: Path, rows: int) -> pd.DataFrame:
-    """An identifier, 16 numbers with gaps, two categories, a date, and the target."""
+    """Write a table: an id, 16 numbers with missing values, two categories, a date, a target."""
     random = np.random.default_rng(0)
     x = random.normal(size=(rows, 16)).round(4)
     frame = pd.DataFrame(np.where(random.random(x.shape) < 0.02, np.nan, x)).add_prefix("x")
@@ -30,6 +30,7 @@ def write(path: Path, rows: int) -> pd.DataFrame:
 
 
 def predict(folder: Path, path: Path) -> tuple[float, float]:
+    """Return the seconds to predict a file, and the peak memory in GB."""
     model = load_model(folder)
     predict_file(model, folder / "small.csv", folder / "out.csv")  # Loads the compiled kernels.
     return seconds(lambda: predict_file(model, path, folder / "out.csv")), peak_gb()

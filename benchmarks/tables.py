@@ -1,4 +1,4 @@
-"""Test loss and time on a folder of tables, beside the models that a user would pick instead.
+"""Test loss and time on a folder of tables, against the models that a user would pick instead.
 
     python -m benchmarks.tables FOLDER
     python -m benchmarks.tables FOLDER --models lightgbm additive shuffled --tables churn ames
@@ -29,34 +29,39 @@ from gnn_pl import AdditiveNetwork, GroupNetwork, InteractionSearch, Run, TableD
 
 
 class Table:
-    """`x` and `y` are for training, and classes are numbered."""
+    """A table's training rows `x` and `y`, and test rows `x_test` and `y_test`, for the peers."""
 
     def __init__(self, folder: Path, name: str) -> None:
         self.seed = 0
         self.paths = [folder / f"{name}_{part}.csv" for part in ("train", "test")]
         train, self.test = map(pd.read_csv, self.paths)
-        whole = pd.concat([train, self.test], ignore_index=True)
-        self.numeric = (y := whole.pop("target")).dtype.kind in "if"
+        all_rows = pd.concat([train, self.test], ignore_index=True)
+        self.numeric = (y := all_rows.pop("target")).dtype.kind in "if"
         self.classes, codes = np.unique(y.astype(str), return_inverse=True)
-        self.y, self.truth = np.split(y.to_numpy(float) if self.numeric else codes, [len(train)])
-        whole = whole.astype(dict.fromkeys(whole.select_dtypes(exclude="number"), "category"))
-        self.x, self.new = whole[: len(train)], whole[len(train) :]
+        self.y, self.y_test = np.split(y.to_numpy(float) if self.numeric else codes, [len(train)])
+        all_rows = all_rows.astype(
+            dict.fromkeys(all_rows.select_dtypes(exclude="number"), "category")
+        )
+        self.x, self.x_test = all_rows[: len(train)], all_rows[len(train) :]
 
     def split(self, seed: int) -> list[np.ndarray]:
-        """Validation and training rows."""
+        """Return the indices of the validation rows and of the training rows."""
         order = np.random.default_rng(seed + 100 * self.seed).permutation(len(self.y))
         return np.split(order, [round(0.15 * len(order))])
 
     def predicted(self, model: Any) -> np.ndarray:
-        return model.predict(self.new) if self.numeric else model.predict_proba(self.new)
+        """Return a scikit-learn model's predictions or probabilities for the test rows."""
+        return model.predict(self.x_test) if self.numeric else model.predict_proba(self.x_test)
 
     def loss(self, predicted: np.ndarray) -> float:
+        """Return the RMSE or the log loss on the test rows."""
         if self.numeric:
-            return root_mean_squared_error(self.truth, predicted)
-        return log_loss(self.truth, predicted, labels=range(len(self.classes)))
+            return root_mean_squared_error(self.y_test, predicted)
+        return log_loss(self.y_test, predicted, labels=range(len(self.classes)))
 
 
-def trained(table: Table, network: Any = AdditiveNetwork, **settings: Any) -> TrainedModel:
+def train_model(table: Table, network: Any = AdditiveNetwork, **settings: Any) -> TrainedModel:
+    """Train one of our networks on the table's files."""
     data = TableData(
         path=table.paths[0],
         test_path=table.paths[1],
@@ -67,18 +72,21 @@ def trained(table: Table, network: Any = AdditiveNetwork, **settings: Any) -> Tr
     return Run(data=data, seed=table.seed, progress=False, **settings).fit(network)
 
 
-def predicted_by(model: TrainedModel, table: Table) -> np.ndarray:
+def predict_test_rows(model: TrainedModel, table: Table) -> np.ndarray:
+    """Return our model's predictions, or its probabilities in the order of `table.classes`."""
     if table.numeric:
         return model.predict(table.test)
-    places = [list(map(str.lower, model.task.outputs)).index(c.lower()) for c in table.classes]
-    return model.predict_proba(table.test)[:, places]
+    columns = [list(map(str.lower, model.task.outputs)).index(c.lower()) for c in table.classes]
+    return model.predict_proba(table.test)[:, columns]
 
 
-def ours(table: Table, network: Any = AdditiveNetwork, **settings: Any) -> np.ndarray:
-    return predicted_by(trained(table, network, **settings), table)
+def our_network(table: Table, network: Any = AdditiveNetwork, **settings: Any) -> np.ndarray:
+    """Train one of our networks, and predict the test rows."""
+    return predict_test_rows(train_model(table, network, **settings), table)
 
 
 def boosting(table: Table, bags: int = 1, **others: Any) -> np.ndarray:
+    """Predict the test rows with LightGBM, averaged over `bags` validation splits."""
     kind, each = lightgbm.LGBMRegressor if table.numeric else lightgbm.LGBMClassifier, []
     for val, train in map(table.split, range(bags)):
         settings = {"learning_rate": 0.04, "colsample_bytree": 0.7, "verbose": -1} | others
@@ -93,7 +101,7 @@ def boosting(table: Table, bags: int = 1, **others: Any) -> np.ndarray:
 
 
 def ebm(table: Table) -> np.ndarray:
-    """With as many bags as our network has members. Its default of 14 would take longer."""
+    """Predict with an EBM that has as many bags as our network has members, not the default 14."""
     from interpret import glassbox
 
     regressor, classifier = (
@@ -107,16 +115,16 @@ def ebm(table: Table) -> np.ndarray:
 
 
 def tabm(table: Table) -> np.ndarray:
-    """With piecewise-linear embeddings, and a quarter of its usual members at half their width.
+    """Predict with TabM: piecewise-linear embeddings, and a quarter of its members at half width.
 
-    At its own size it takes over five minutes on one core for a table of 2,000 rows.
+    At its default size it takes over five minutes on one core for a table of 2,000 rows.
     """
     from rtdl_num_embeddings import PiecewiseLinearEmbeddings, compute_bins
     from tabm import TabM
 
     torch.manual_seed(table.seed)
-    whole, (val, train) = pd.concat([table.x, table.new]), table.split(0)
-    numbers, levels = whole.select_dtypes("number"), whole.select_dtypes("category")
+    all_rows, (val, train) = pd.concat([table.x, table.x_test]), table.split(0)
+    numbers, levels = all_rows.select_dtypes("number"), all_rows.select_dtypes("category")
     numbers = numbers.fillna(numbers.iloc[train].median())
     x, embeddings = [None, None], None
     if numbers.shape[1]:
@@ -152,7 +160,7 @@ def tabm(table: Table) -> np.ndarray:
     @torch.no_grad()
     def predicted(rows: np.ndarray) -> torch.Tensor:
         network.eval()
-        each = torch.cat([outputs(some) for some in torch.tensor(rows).split(512)])
+        each = torch.cat([outputs(batch) for batch in torch.tensor(rows).split(512)])
         return each.mean(1) if table.numeric else each.softmax(2).mean(1).log()
 
     optimizer = torch.optim.AdamW(network.parameters(), 0.002, weight_decay=0.0003)
@@ -168,17 +176,17 @@ def tabm(table: Table) -> np.ndarray:
         if epoch - best[1] >= 16:
             break
     network.load_state_dict(best[2])
-    found = predicted(np.arange(len(table.x), len(whole))).double().numpy()
+    found = predicted(np.arange(len(table.x), len(all_rows))).double().numpy()
     return found * scale + mean if table.numeric else np.exp(found)
 
 
 MODELS: dict[str, Callable[[Table], np.ndarray]] = {
     "lightgbm": boosting,
     "bagged": partial(boosting, bags=InteractionSearch.members),
-    "additive": ours,
-    "shuffled": partial(ours, shuffle_structure=True),
-    "single": partial(ours, ensemble=1),
-    "gnn": partial(ours, network=GroupNetwork),
+    "additive": our_network,
+    "shuffled": partial(our_network, shuffle_structure=True),
+    "single": partial(our_network, ensemble=1),
+    "gnn": partial(our_network, network=GroupNetwork),
     "ebm": ebm,
     "tabm": tabm,
 }
@@ -190,31 +198,31 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--tables", nargs="+")
     parser.add_argument("--seeds", type=int, default=1, help="each has other validation rows")
-    asked = parser.parse_args()
+    arguments = parser.parse_args()
     found = sorted(
-        path.name.removesuffix("_train.csv") for path in asked.folder.glob("*_train.csv")
+        path.name.removesuffix("_train.csv") for path in arguments.folder.glob("*_train.csv")
     )
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
     results = []
-    for name in asked.tables or found:
-        table = Table(asked.folder, name)
-        for model in asked.models:
+    for name in arguments.tables or found:
+        table = Table(arguments.folder, name)
+        for model in arguments.models:
             began = time.perf_counter()
             losses = []
-            for seed in range(asked.seeds):
+            for seed in range(arguments.seeds):
                 table.seed = seed
                 losses.append(table.loss(MODELS[model](table)))
             results.append(
-                (name, model, np.mean(losses), (time.perf_counter() - began) / asked.seeds)
+                (name, model, np.mean(losses), (time.perf_counter() - began) / arguments.seeds)
             )
             print("{:<12}{:<10}{:12.4f}{:8.1f} s".format(*results[-1]), flush=True)
     frame = pd.DataFrame(results, columns=["table", "model", "loss", "seconds"])
     for measure in ("loss", "seconds"):
-        ratios = frame.pivot(index="table", columns="model", values=measure)[asked.models]
-        ratios = ratios.div(ratios[asked.models[0]], axis=0)
+        ratios = frame.pivot(index="table", columns="model", values=measure)[arguments.models]
+        ratios = ratios.div(ratios[arguments.models[0]], axis=0)
         ratios.loc["geometric mean"] = np.exp(np.log(ratios).mean())
-        print(f"\n{measure} over {asked.models[0]}'s\n{ratios.round(3)}")
+        print(f"\n{measure} over {arguments.models[0]}'s\n{ratios.round(3)}")
 
 
 if __name__ == "__main__":

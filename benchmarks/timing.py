@@ -1,4 +1,4 @@
-"""Timing things side by side, so that a machine's moods cancel out of their ratio."""
+"""Timing functions in turns, so that changes in the machine's load cancel out of their ratio."""
 
 import statistics
 import time
@@ -18,13 +18,14 @@ Work = Callable[[], object]
 
 
 def seconds(work: Work, clock: Callable[[], float] = time.perf_counter) -> float:
+    """Return the time that one call takes."""
     began = clock()
     work()
     return clock() - began
 
 
 def race(*contenders: Work, rounds: int = 15, calls: int = 1) -> list[float]:
-    """Each one's median seconds for a call. They take turns, after a round that warms them up."""
+    """Return each function's median seconds per call. They take turns, after a warm-up round."""
 
     def turn(work: Work) -> float:
         return sum(seconds(work) for _ in range(calls)) / calls
@@ -34,17 +35,19 @@ def race(*contenders: Work, rounds: int = 15, calls: int = 1) -> list[float]:
 
 
 def peak_gb() -> float:
-    """This process's own peak of memory. `ru_maxrss` would start at its parent's."""
+    """Return this process's peak memory in GB. `ru_maxrss` would start at its parent's."""
     status = Path("/proc/self/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function in a new process, so that its peak memory is its own."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
 
 def compare(name: str, first: float, second: float) -> None:
+    """Print the ratio of two times, and the times."""
     print(f"{name:<68}{first / second:8.2f}   ({_time(first)} / {_time(second)})", flush=True)
 
 
@@ -53,7 +56,7 @@ def _time(value: float) -> str:
 
 
 def training_step(network: nn.Module, x: Tensor, y: Tensor, rule: Rule | None = None) -> Work:
-    """Forward, backward and AdamW. The rate is tiny, or the one batch would soon be memorised."""
+    """Return a function that takes one AdamW step, at a rate too low to memorise the batch."""
     optimizer, rule = torch.optim.AdamW(network.parameters(), 1e-6, fused=True), rule or BP()
 
     def step() -> None:

@@ -1,4 +1,4 @@
-"""Accuracy against measured latency, for trained models that `wire` and its peers have thinned.
+"""Accuracy against measured latency, for trained models that `wire` and its peers have pruned.
 
     python -m benchmarks.trained_models sst2 FOLDER        # with train.csv and dev.csv
     python -m benchmarks.trained_models wikitext FOLDER    # with valid.txt and test.txt
@@ -34,10 +34,12 @@ SST2, GPT2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english", "dist
 
 
 def report(name: str, **figures: float) -> None:
+    """Print one line of figures."""
     print(f"{name:<44}", *(f"{key} {value:.4g} " for key, value in figures.items()), flush=True)
 
 
 def wired(dense: nn.Module, batches: Any, *arguments: Any, **settings: Any) -> nn.Module:
+    """Return a wired copy of the model, and print the time that wiring took."""
     model = deepcopy(dense)
     time = seconds(lambda: wire(model, batches, *arguments, **settings, progress=False))
     report("(wiring)", seconds=time, peak_gb=peak_gb())
@@ -46,7 +48,7 @@ def wired(dense: nn.Module, batches: Any, *arguments: Any, **settings: Any) -> n
 
 @torch.no_grad()
 def speed(dense: Callable[..., Any], other: Callable[..., Any], batch: Any) -> float:
-    """The dense model's time over the other's, on keywords or on one tensor."""
+    """Return the dense model's time over the other's, on a dictionary or on one tensor."""
     calls = [
         partial(f, batch) if torch.is_tensor(batch) else partial(f, **batch) for f in (dense, other)
     ]
@@ -54,8 +56,8 @@ def speed(dense: Callable[..., Any], other: Callable[..., Any], batch: Any) -> f
     return before / after
 
 
-def served(model: nn.Module, example: Any, int8: bool = False) -> Callable[..., Any]:
-    """The model in ONNX Runtime, as a function that gives the logits."""
+def in_onnx_runtime(model: nn.Module, example: Any, int8: bool = False) -> Callable[..., Any]:
+    """Export the model, and return a function that gives its logits from ONNX Runtime."""
     options, shape = onnxruntime.SessionOptions(), {0: "rows", 1: "tokens"}
     options.intra_op_num_threads = torch.get_num_threads()
     with TemporaryDirectory() as folder:
@@ -70,8 +72,8 @@ def served(model: nn.Module, example: Any, int8: bool = False) -> Callable[..., 
     return lambda **x: torch.from_numpy(session.run(None, {k: v.numpy() for k, v in x.items()})[0])
 
 
-def tuned(model: Any, batches: list[Any]) -> Any:
-    """One epoch of AdamW with a falling rate. The embeddings stay as they are."""
+def fine_tune(model: Any, batches: list[Any]) -> Any:
+    """Train for one epoch of AdamW with a decaying rate, and with frozen embeddings."""
     model.get_input_embeddings().requires_grad_(False)
     optimizer = torch.optim.AdamW(
         [p for p in model.train().parameters() if p.requires_grad], 5e-5, fused=True
@@ -86,6 +88,7 @@ def tuned(model: Any, batches: list[Any]) -> Any:
 
 
 def sst2(folder: Path) -> None:
+    """Compare ways to prune DistilBERT on SST-2."""
     tokenizer = hf.AutoTokenizer.from_pretrained(SST2)
     dense = hf.AutoModelForSequenceClassification.from_pretrained(SST2)
 
@@ -99,17 +102,17 @@ def sst2(folder: Path) -> None:
 
     train, dev = (pd.read_csv(folder / name) for name in ("train.csv", "dev.csv"))
     train = train.sample(frac=1, random_state=0)
-    seen = [batched(train[start : start + 32], False)[0] for start in range(0, 640, 32)]
-    tests, many = batched(dev), batched(dev, False)[len(dev) // 64]
+    calibration = [batched(train[start : start + 32], False)[0] for start in range(0, 640, 32)]
+    test_batches, many = batched(dev), batched(dev, False)[len(dev) // 64]
     one = {key: value[:1] for key, value in many.items()}
 
     @torch.no_grad()
     def accuracy(model: Callable[..., Any]) -> float:
-        right = 0
-        for batch in tests:
+        correct = 0
+        for batch in test_batches:
             found = model(input_ids=batch["input_ids"], attention_mask=batch["attention_mask"])
-            right += int((getattr(found, "logits", found).argmax(1) == batch["labels"]).sum())
-        return 100 * right / len(dev)
+            correct += int((getattr(found, "logits", found).argmax(1) == batch["labels"]).sum())
+        return 100 * correct / len(dev)
 
     def show(name: str, model: Any, base: Any = dense) -> None:
         report(
@@ -119,8 +122,8 @@ def sst2(folder: Path) -> None:
             many=speed(base, model, many),
         )
 
-    def show_served(model: Any) -> None:
-        session = served(model, many)
+    def show_onnx(model: Any) -> None:
+        session = in_onnx_runtime(model, many)
         report(
             "  in ONNX Runtime",
             one=speed(runtime, session, one),
@@ -128,17 +131,20 @@ def sst2(folder: Path) -> None:
         )
 
     report("Dense", accuracy=accuracy(dense), peak_gb=peak_gb())
-    show("A tenth of the feed-forward units", ours := wired(dense, seen, "*.ffn.*", 0.1, "units"))
-    runtime = served(dense, many)
-    show_served(ours)
-    show("  in ONNX Runtime, with int8", served(ours, many, int8=True), runtime)
-    show("  after one epoch", tuned(ours, batched(train)))
-    ours = wired(dense, seen, "*.transformer.*", 0.2, "units")
+    show(
+        "A tenth of the feed-forward units",
+        ours := wired(dense, calibration, "*.ffn.*", 0.1, "units"),
+    )
+    runtime = in_onnx_runtime(dense, many)
+    show_onnx(ours)
+    show("  in ONNX Runtime, with int8", in_onnx_runtime(ours, many, int8=True), runtime)
+    show("  after one epoch", fine_tune(ours, batched(train)))
+    ours = wired(dense, calibration, "*.transformer.*", 0.2, "units")
     show("A fifth of the units and heads", ours)
-    show_served(ours)
-    show("  after one epoch", tuned(ours, batched(train)))
-    show("Dense, in ONNX Runtime with int8", served(dense, many, int8=True), runtime)
-    show("Wanda", wanda(dense, seen[:8], ".ffn.", 0.1))
+    show_onnx(ours)
+    show("  after one epoch", fine_tune(ours, batched(train)))
+    show("Dense, in ONNX Runtime with int8", in_onnx_runtime(dense, many, int8=True), runtime)
+    show("Wanda", wanda(dense, calibration[:8], ".ffn.", 0.1))
     labelled = batched(train[:320])
     for name, model in torch_pruning(
         dense, one, labelled, lambda m, b: m(**b).loss, ("lin1",), 0.1
@@ -147,33 +153,35 @@ def sst2(folder: Path) -> None:
 
 
 def wikitext(folder: Path) -> None:
+    """Measure DistilGPT2's perplexity and speed with half of its feed-forward units."""
     tokenizer, dense = (
         hf.AutoTokenizer.from_pretrained(GPT2),
         hf.AutoModelForCausalLM.from_pretrained(GPT2),
     )
 
     def windows(name: str, count: int) -> list[dict[str, Any]]:
-        """Of 128 tokens, spread evenly over the file, in batches of four."""
+        """Return windows of 128 tokens, spread evenly over the file, in batches of four."""
         ids = torch.tensor(tokenizer((folder / name).read_text()).input_ids).unfold(0, 128, 128)
         return [{"input_ids": part} for part in ids[:: len(ids) // count][:count].split(4)]
 
     @torch.no_grad()
     def perplexity(model: Any) -> float:
-        losses = [model(**batch, labels=batch["input_ids"]).loss for batch in tests]
+        losses = [model(**batch, labels=batch["input_ids"]).loss for batch in test_batches]
         return math.exp(torch.stack(losses).mean())
 
-    tests = windows("test.txt", 100)
+    test_batches = windows("test.txt", 100)
     report("Dense", perplexity=(before := perplexity(dense)))
     after = perplexity(ours := wired(dense, windows("valid.txt", 160), "*.mlp.*", 0.5, "units"))
     report(
         "Half of the feed-forward units",
         perplexity=after,
         ratio=after / before,
-        speed=speed(dense, ours, tests[0]),
+        speed=speed(dense, ours, test_batches[0]),
     )
 
 
 def cnn(run: Path) -> None:
+    """Compare ways to narrow a trained CIFAR-10 CNN."""
     dense = load_model(run).network
     for name, layer in list(dense.named_modules()):
         if isinstance(layer, DenseLinear):  # Torch-Pruning knows only torch's own layers.
@@ -181,21 +189,27 @@ def cnn(run: Path) -> None:
             linear.load_state_dict({"weight": layer.weight.T, "bias": layer.bias})
     names = [name for name, m in dense.named_modules() if isinstance(m, nn.Linear | nn.Conv2d)]
     (data := Cifar10()).setup()
-    seen = [batch for batch, _ in zip(data.train_dataloader(), range(32), strict=False)]
-    tests = list(data.evaluation("test")[""])
+    calibration = [batch for batch, _ in zip(data.train_dataloader(), range(32), strict=False)]
+    test_batches = list(data.evaluation("test")[""])
 
     @torch.no_grad()
     def show(name: str, model: nn.Module) -> None:
-        right = torch.cat([model(x).argmax(1) == y for x, y in tests])
-        report(name, accuracy=100 * right.float().mean(), speed=speed(dense, model, seen[0][0]))
+        correct = torch.cat([model(x).argmax(1) == y for x, y in test_batches])
+        report(
+            name,
+            accuracy=100 * correct.float().mean(),
+            speed=speed(dense, model, calibration[0][0]),
+        )
 
     def loss(model: nn.Module, batch: Any) -> torch.Tensor:
         return F.cross_entropy(model(batch[0]), batch[1])
 
     show("Dense", dense)
-    show("Half of each layer's units", wired(dense, seen, density=0.5, evenly=True))
-    show("Half, as one budget", wired(dense, seen, density=0.5))
-    for name, model in torch_pruning(dense, seen[0][0], seen, loss, tuple(names[:-1]), 0.5):
+    show("Half of each layer's units", wired(dense, calibration, density=0.5, evenly=True))
+    show("Half, as one budget", wired(dense, calibration, density=0.5))
+    for name, model in torch_pruning(
+        dense, calibration[0][0], calibration, loss, tuple(names[:-1]), 0.5
+    ):
         show(name, model)
 
 
@@ -203,7 +217,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("task", choices=["sst2", "wikitext", "cnn"])
     parser.add_argument("folder", type=Path)
-    asked = parser.parse_args()
+    arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
-    {"sst2": sst2, "wikitext": wikitext, "cnn": cnn}[asked.task](asked.folder)
+    {"sst2": sst2, "wikitext": wikitext, "cnn": cnn}[arguments.task](arguments.folder)

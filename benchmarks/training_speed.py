@@ -1,4 +1,4 @@
-"""The group network's training step, beside a dense MLP's, and what Lightning adds to it."""
+"""The group network's training step, against a dense MLP's, and what Lightning adds to it."""
 
 from functools import partial
 
@@ -31,7 +31,7 @@ BATCH, OUTPUTS = 128, 10
 
 
 def steps(inputs: int, neurons: int) -> None:
-    """A swarm keeps about half of the connections, so that is the case to read first."""
+    """Time a step of a half-wired group, as a swarm leaves it, and of a fully wired one."""
     allowed = np.tri(neurons + OUTPUTS, inputs + neurons, inputs - 1, dtype=bool)
     half = allowed & (np.random.default_rng(0).random(allowed.shape) < 0.5)
     width = round(allowed.sum() / (inputs + OUTPUTS))
@@ -50,7 +50,7 @@ def steps(inputs: int, neurons: int) -> None:
 
 
 def sparse_steps(inputs: int, neurons: int, density: float) -> None:
-    """Connections drawn at random, which is the worst order for the caches."""
+    """Time a step with few connections, drawn at random, which is the worst case for the caches."""
     allowed = np.tri(neurons + OUTPUTS, inputs + neurons, inputs - 1, dtype=bool)
     few = allowed & (np.random.default_rng(0).random(allowed.shape) < density)
     x, y = 0.3 * torch.randn(BATCH, inputs), torch.randint(OUTPUTS, (BATCH,))
@@ -62,7 +62,7 @@ def sparse_steps(inputs: int, neurons: int, density: float) -> None:
 def lightning_over_bare(
     data: DataModule, structure: Structure, rule: Rule, rounds: int = 7
 ) -> None:
-    """Both sides cut, shift and standardise the same batches, and follow the same schedule."""
+    """Time an epoch under Lightning against a bare loop, with the same batches and schedule."""
 
     def under_lightning() -> None:
         Trainer(

@@ -18,6 +18,7 @@ TRAIN = Path(__file__).parents[1] / "train.py"
 
 
 def measure(overrides: list[str]) -> dict[str, float]:
+    """Run `train.py` once, and return its metrics with its time and peak memory."""
     with TemporaryDirectory() as folder:
         began = time.perf_counter()
         command = [sys.executable, TRAIN, *overrides, f"hydra.run.dir={folder}"]

@@ -1,4 +1,4 @@
-"""A wired layer's time and bytes over the dense layer's, and its training step beside pruning.
+"""A wired layer's time and bytes over the dense layer's, and its training step against pruning.
 
 python -m benchmarks.wire_speed
 """
@@ -19,7 +19,7 @@ WIDTH = 4096
 
 @torch.no_grad()
 def inference_ratios(density: float, dtype: torch.dtype, all_rows: tuple[int, ...]) -> dict:
-    """For a feed-forward block of BERT's size, with both of its layers wired."""
+    """Return wired over dense bytes and times, for a feed-forward block of BERT's size."""
     dense = nn.Sequential(nn.Linear(768, 3072), nn.Linear(3072, 768)).to(dtype)
     wired = nn.Sequential(
         *(SparseLinear.from_linear(each, torch.rand(each.weight.shape) < density) for each in dense)
@@ -29,12 +29,13 @@ def inference_ratios(density: float, dtype: torch.dtype, all_rows: tuple[int, ..
     for rows in all_rows:
         x = torch.randn(rows, 768, dtype=dtype)
         calls = {"rounds": 3 if rows > 64 else 9, "calls": max(16 // rows, 1)}
-        ours, theirs = race(partial(wired, x), partial(dense, x), **calls)
-        ratios[f"{rows} rows"] = ours / theirs
+        wired_seconds, dense_seconds = race(partial(wired, x), partial(dense, x), **calls)
+        ratios[f"{rows} rows"] = wired_seconds / dense_seconds
     return ratios
 
 
 def time_steps(density: float, rows: int) -> None:
+    """Time a training step of `SparseLinear` against torch's pruning masks."""
     layers = [nn.Linear(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH), nn.ReLU()]
     pruned = nn.Sequential(*layers, nn.Linear(WIDTH, 10))
     wired = copy.deepcopy(pruned)
