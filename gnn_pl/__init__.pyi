@@ -27,10 +27,10 @@ from .estimators import BSNNClassifier as BSNNClassifier
 from .estimators import BSNNRegressor as BSNNRegressor
 from .estimators import GroupNetworkClassifier as GroupNetworkClassifier
 from .estimators import GroupNetworkRegressor as GroupNetworkRegressor
+from .inference.evaluate import evaluate_file as evaluate_file
 from .inference.export import export_onnx as export_onnx
 from .inference.model import TrainedModel as TrainedModel
 from .inference.model import load_model as load_model
-from .inference.predict import evaluate_file as evaluate_file
 from .inference.predict import predict_file as predict_file
 from .inference.reasons import Explanation as Explanation
 from .lightning.find import find_structure as find_structure

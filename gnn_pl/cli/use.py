@@ -10,8 +10,9 @@ from gnn_pl.cli.settings import build, check_keys, import_own, plain, require_kn
 from gnn_pl.core.errors import InputError, require, require_extra
 from gnn_pl.core.files import as_json
 from gnn_pl.core.overwrite_guard import require_replaceable, write_output
+from gnn_pl.inference.evaluate import evaluate_data, evaluate_file
 from gnn_pl.inference.model import TrainedModel, load_model
-from gnn_pl.inference.predict import evaluate_data, evaluate_file, predict_file
+from gnn_pl.inference.predict import predict_file
 from gnn_pl.methods.catalog import NetworkFactory
 from gnn_pl.report.table import print_evaluation
 from gnn_pl.runs.folder import require_not_of_a_run

@@ -77,7 +77,7 @@ def export_onnx(
     if threshold is not None:
         found = find_thresholds(task, model.held_out, threshold, positive)
         about["thresholds"] = {name: each.value for name, each in found.items()}
-        places = [each.place for each in found.values()] if task.has_classes else range(len(found))
+        places = [each.index for each in found.values()] if task.has_classes else range(len(found))
         chances = graph.cast(graph.add("Gather", final, list(places), axis=1), np.float64)
         least = list(about["thresholds"].values())
         widths[graph.add("GreaterOrEqual", chances, least, name="decision")] = len(found)

@@ -1,4 +1,4 @@
-"""A trained network with its preprocessor and task, read back from a checkpoint."""
+"""A trained network with its preprocessor and task, and loading one from a checkpoint."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor, nn
 
 from gnn_pl.core.alerts import alert
@@ -17,10 +16,9 @@ from gnn_pl.core.errors import InputError
 from gnn_pl.core.serialization import from_stored
 from gnn_pl.core.sparse_batch import row_slices
 from gnn_pl.core.tasks import Task
-from gnn_pl.data.io.cells import Cells
-from gnn_pl.data.preprocessing.molecule_column import REJECTED
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.data.preprocessing.row_checks import DoubtCounter
+from gnn_pl.inference.batches import BATCH_ROWS, Batch, as_rows, encode_batch, encode_batches
 from gnn_pl.inference.checkpoint import (
     checkpoint_errors,
     model_description,
@@ -29,7 +27,7 @@ from gnn_pl.inference.checkpoint import (
 )
 from gnn_pl.inference.explainer import Explainer
 from gnn_pl.inference.held_out_summary import HeldOutSummary
-from gnn_pl.inference.intervals import Intervals
+from gnn_pl.inference.predictor import Predictions, Predictor
 from gnn_pl.inference.reasons import Explanation
 from gnn_pl.inference.run_folder import load_molecules, why_unfinished
 from gnn_pl.inference.thresholds import find_thresholds
@@ -37,24 +35,22 @@ from gnn_pl.methods.catalog import NETWORKS, NetworkFactory, build_network
 from gnn_pl.nn.ensemble import Ensemble
 from gnn_pl.wiring.forms import accept_wiring
 
-_BATCH = 512
-
 
 @dataclass
 class TrainedModel:
-    """A network with all that it needs to predict from raw rows.
+    """A network with everything that it needs to predict from raw rows.
 
     Its methods take a table: a DataFrame, an Arrow table, a dictionary of columns, or a list of
     rows as dictionaries. A model that was not trained on a table also takes an array of rows as its
-    data set stores them: for images, bytes or floats from 0 to 1. Rows that are unlike
-    the training rows draw a `DataWarning`. A molecule that RDKit rejects gets no prediction: its
-    numbers are NaN, its class is `None`, and its set of classes is empty.
+    data set stores them: for images, bytes or floats from 0 to 1. Rows that are unlike the training
+    rows cause a `DataWarning`. A molecule that RDKit rejects gets no prediction: its numbers are
+    NaN, its class is `None`, and its set of classes is empty.
 
     Args:
-        network: In evaluation mode.
+        network: The trained network, in evaluation mode.
         task: Turns the network's outputs into predictions.
         preprocessor: Turns rows into the network's inputs.
-        held_out: What a `Run` keeps of its validation rows, for goals and intervals.
+        held_out: A `Run`'s summary of its validation rows, for thresholds and intervals.
 
     >>> from gnn_pl import MLP, Run, Toy
     >>> model = Run(data=Toy(), progress=False).fit(MLP, max_epochs=1)
@@ -70,77 +66,66 @@ class TrainedModel:
     def predict(
         self, x: Any, threshold: float | str | None = None, positive: str | None = None
     ) -> np.ndarray:
-        """`(rows,)` of class names, or `(rows, outputs)` of labels as 0 or 1, or of numbers.
+        """Predict `(rows,)` class names, `(rows, labels)` of 0 or 1, or `(rows, outputs)` numbers.
 
         Args:
             x: A table, or an array of `(rows, inputs)`.
             threshold, positive: As for `thresholds`. By default the likeliest class is predicted,
-                or with class weights, the one that they favour.
+                after any class weights are applied.
         """
-        outputs, rejected = self._outputs(x)
         if threshold is None:
-            return _blanked(self.task.predict(outputs), rejected)
-        found = find_thresholds(self.task, self.held_out, threshold, positive, outputs.shape[1])
-        each = [
-            t.applied(c)
-            for t, c in zip(found.values(), self.task.class_probabilities(outputs), strict=True)
-        ]
-        if self.task.has_classes:
-            return _blanked(np.array(each[0].classes)[each[0].chosen], rejected)
-        return _blanked(np.column_stack([chances.chosen for chances in each]), rejected)
+            return self._predict(x, lambda p: self.task.predict(p.outputs))
+
+        def decide(predictions: Predictions) -> np.ndarray:
+            if self.task.has_classes:
+                return predictions.decisions[0].chosen_names()
+            return np.column_stack([label.chosen for label in predictions.decisions])
+
+        return self._predict(x, decide, threshold=threshold, positive=positive)
 
     def thresholds(self, threshold: float | str, positive: str | None = None) -> dict[str, float]:
-        """The probability from which the positive class, or each label, is predicted, by its name.
+        """Return the lowest probability at which the positive class, or each label, is predicted.
 
         Args:
             threshold: A number, or a goal to meet on validation rows: `f1`, `recall:0.8`,
-                `precision:0.9`, or `costs:5:1` if a miss costs five times a false alarm.
-            positive: The class that it is for. Of two it is by default a yes, or else the rarer.
+                `precision:0.9`, or `costs:5:1` if a false negative costs five false positives.
+            positive: The positive class. Of two classes, the default is the one that means yes, or
+                else the rarer one.
         """
-        found = find_thresholds(self.task, self.held_out, threshold, positive)
-        return {name: each.value for name, each in found.items()}
+        thresholds = find_thresholds(self.task, self.held_out, threshold, positive)
+        return {name: each.value for name, each in thresholds.items()}
 
     def interval(self, x: Any, level: float = 0.9) -> np.ndarray:
-        """What holds the truth for that share of the rows, if they are like the validation rows.
+        """Compute conformal prediction intervals for numbers, or prediction sets for classes.
 
         Args:
             x: A table, or an array of `(rows, inputs)`.
-            level: Above 0 and below 1.
+            level: The share of rows whose true target is covered, if they are like the validation
+                rows. It is above 0 and below 1.
 
         Returns:
             For numbers `(rows, targets, 2)`, the lower and the upper bound. For classes
             `(rows, classes)`, true for those in the set. For labels `(rows, labels, 2)`, likewise
             for no and for yes.
         """
-        intervals = Intervals(self.task, self.held_out, level)
-        if intervals.spread:
-            bounds = [
-                _blanked(np.stack(intervals.bounds(batch, self.apply(batch)), -1), rejected)
-                for batch, _, rejected in self._batches(x)
-            ]
-            return np.concatenate(bounds)
-        outputs, rejected = self._outputs(x)
-        sets = [
-            held & ~rejected[:, None]
-            for held in intervals.sets(self.task.class_probabilities(outputs))
-        ]
-        return sets[0] if self.task.has_classes else np.stack(sets, 1)
+        intervals = self._predict(x, lambda p: p.intervals, interval=level or 0)
+        return intervals[:, 0] if self.task.has_classes else intervals
 
     def explain(self, x: Any, output: str | None = None) -> Explanation:
-        """Say what each column adds to each row's probability or number.
+        """Compute how much each column adds to each row's probability or predicted number.
 
         For an additive network these are exact Shapley values, and otherwise integrated gradients.
 
         Args:
             x: A table, or an array of `(rows, inputs)`.
-            output: The class, label or target to explain. Of two classes it is by default the
-                positive one, as for `thresholds`, and of more each row's predicted one.
+            output: The class, label or target to explain. Of two classes the default is the
+                positive one, as for `thresholds`. Of more, it is each row's predicted class.
         """
         explainer = Explainer(**vars(self))
-        return self._explained(x, lambda batch, given: explainer(batch, given, output))
+        return self._explain(x, lambda batch: explainer(batch.x, batch.raw, output))
 
     def terms(self, x: Any, output: str | None = None) -> Explanation:
-        """Take an additive network's prediction apart into a term for each column and each field.
+        """Split an additive network's prediction into one term for each column and each field.
 
         Each term has a mean of 0 on training rows. With `base_values`, they add up to the log odds,
         to the predicted number, or for a target with a link to its logarithm. Among more than two
@@ -150,96 +135,86 @@ class TrainedModel:
             x, output: As for `explain`.
         """
         explainer = Explainer(**vars(self))
-        return self._explained(x, lambda batch, _: explainer.terms(batch, output))
+        return self._explain(x, lambda batch: explainer.terms(batch.x, output))
 
     def warnings(self, x: Any) -> np.ndarray:
-        """Give `(rows,)` of text: what is unlike training in each row, or an empty string.
+        """Return `(rows,)` of text that says how each row is unlike training. Most are empty.
 
         Args:
             x: A table, or an array of `(rows, inputs)`.
         """
-        if Cells.is_table(x):
-            return self.preprocessor.from_cells(Cells.of(x), DoubtCounter())[1]["warning"]
-        x = sparse.csr_array(x) if sparse.issparse(x) else np.atleast_1d(x)
-        return self.preprocessor.checked_array(x, DoubtCounter())[1]["warning"]
+        return np.asarray(
+            encode_batch(self.preprocessor, as_rows(x), DoubtCounter()).notes["warning"]
+        )
 
     def predict_proba(self, x: Any) -> np.ndarray:
-        """`(rows, outputs)`, the probability of each class or label, in `task.outputs`' order.
+        """Predict `(rows, outputs)` class or label probabilities, in the order of `task.outputs`.
 
         Args:
             x: A table, or an array of `(rows, inputs)`.
         """
-        outputs, rejected = self._outputs(x)
-        return _blanked(self.task.probabilities(outputs), rejected)
+        return self._predict(x, lambda p: self.task.probabilities(p.outputs))
 
     def encode(self, x: Any) -> np.ndarray:
-        """`(rows, inputs)` of float32: what the network and its ONNX graph read.
+        """Return the `(rows, inputs)` of float32 that the network and its ONNX graph read.
 
         Args:
             x: A table, or an array of `(rows, inputs)`.
         """
-        return torch.cat([batch.to_dense() for batch, *_ in self._batches(x)]).numpy()
+        return torch.cat([batch.x.to_dense() for batch in self._batches(x)]).numpy()
 
     def outputs(self, x: Any) -> Tensor:
-        """`(rows, outputs)`, the network's own values: logits, or standardised targets.
+        """Return the network's raw `(rows, outputs)`: logits, or standardised targets.
 
         Args:
             x: A table, or an array of `(rows, inputs)`.
         """
-        outputs, rejected = self._outputs(x)
-        return outputs.masked_fill(torch.from_numpy(rejected)[:, None], torch.nan)
+        parts = [
+            outputs.masked_fill(torch.from_numpy(batch.skipped)[:, None], torch.nan)
+            for batch, outputs, *_ in Predictor(self).predict(self._batches(x))
+        ]
+        return torch.cat(parts)
 
     @torch.no_grad()
     def apply(self, encoded: Tensor) -> Tensor:
-        """As `outputs`, for rows that have been through the preprocessor.
+        """Return the network's raw `(rows, outputs)` for rows that are already encoded.
 
         Args:
             encoded: `(rows, inputs)`, dense or torch sparse.
         """
         dtype = next(self.network.parameters()).dtype
-        return torch.cat([self.network(batch.to(dtype)) for batch in row_slices(encoded, _BATCH)])
+        return torch.cat([self.network(x.to(dtype)) for x in row_slices(encoded, BATCH_ROWS)])
 
-    def _explained(self, x: Any, explain: Callable[[Tensor, Any], Explanation]) -> Explanation:
+    def _predict(self, x: Any, select: Callable[[Predictions], Any], **settings: Any) -> np.ndarray:
+        """Run a `Predictor` with `settings`, and join the arrays that `select` takes from it."""
+        parts = Predictor(self, **settings).predict(self._batches(x))
+        return np.concatenate([_blank(select(part), part.batch.skipped) for part in parts])
+
+    def _explain(self, x: Any, explain: Callable[[Batch], Explanation]) -> Explanation:
         parts = []
-        for batch, given, rejected in self._batches(x):
-            parts.append(why := explain(batch, given))
-            why.values, why.base_values = (
-                _blanked(v, rejected) for v in (why.values, why.base_values)
-            )
+        for batch in self._batches(x):
+            parts.append(why := explain(batch))
+            why.values = _blank(why.values, batch.skipped)
+            why.base_values = _blank(why.base_values, batch.skipped)
         names = "values", "base_values", "data", "explained"
         joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
         return Explanation(feature_names=parts[0].feature_names, **joined)
 
-    def _outputs(self, x: Any) -> tuple[Tensor, np.ndarray]:
-        parts = [(self.apply(batch), rejected) for batch, _, rejected in self._batches(x)]
-        return torch.cat([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
-
-    def _batches(self, x: Any) -> Iterator[tuple[Tensor, Any, np.ndarray]]:
-        """Each encoded and as it was given, with `(rows,)` that is true for a rejected molecule."""
-        tally = DoubtCounter()
-        if Cells.is_table(x):
-            encoded, notes = self.preprocessor.from_cells(cells := Cells.of(x), tally)
-            rejected = notes.get(REJECTED, np.zeros(len(cells), bool))
-            rejected = rejected & self.preprocessor.rules.skips_rejected_molecules
-            for number, batch in enumerate(row_slices(encoded, _BATCH)):
-                rows = slice(number * _BATCH, (number + 1) * _BATCH)
-                yield batch, cells if len(cells) <= _BATCH else cells.take(rows), rejected[rows]
-        else:
-            x = sparse.csr_array(x) if sparse.issparse(x) else np.atleast_1d(x)
-            for start in range(0, max(x.shape[0], 1), _BATCH):
-                batch = self.preprocessor.from_array(given := x[start : start + _BATCH], tally)
-                yield batch, given, np.zeros(len(batch), bool)
-        for message in tally.messages("the input"):
+    def _batches(self, x: Any) -> Iterator[Batch]:
+        yield from encode_batches(self.preprocessor, as_rows(x), doubts := DoubtCounter())
+        for message in doubts.messages("the input"):
             alert(message)
 
 
-def _blanked(values: np.ndarray, rejected: np.ndarray) -> np.ndarray:
-    """With NaN, or `None` among names, in the rows that get no prediction."""
-    if not rejected.any():
+def _blank(values: np.ndarray, skipped: np.ndarray) -> np.ndarray:
+    """Fill the rows that get no prediction: names with `None`, sets with false, others with NaN."""
+    if not skipped.any():
         return values
+    if values.dtype == bool and values.ndim == 3:
+        return values & ~skipped[:, None, None]
     are_names = values.dtype.kind == "U"
     values = values.astype(object if are_names else np.result_type(values, np.float32))
-    values[rejected] = None if are_names else np.nan
+    values[skipped] = None if are_names else np.nan
     return values
 
 
@@ -249,14 +224,14 @@ def load_model(path: Path | str, network: nn.Module | NetworkFactory | None = No
     Args:
         path: A run's folder, or a checkpoint of a `TrainingModule`.
         network: Only for a network of your own, which a checkpoint cannot name. Give its class,
-            which gets the settings that a `Run` stored, or a network that you have built.
+            which is called with the settings that a `Run` stored, or an instance of it.
 
     Returns:
         The model, on the CPU.
 
     Raises:
         InputError: If `path` is the folder of a run that has not finished. Name its checkpoint to
-            open that all the same.
+            open it anyway.
 
     >>> from gnn_pl import MLP, Run, Toy
     >>> _ = Run(data=Toy(), folder="my_run", progress=False).fit(MLP, max_epochs=1)
@@ -299,7 +274,7 @@ def load_model(path: Path | str, network: nn.Module | NetworkFactory | None = No
 
 
 def as_trained_model(model: Any) -> TrainedModel:
-    """The model itself, or that of a fitted estimator."""
+    """Return a `TrainedModel` unchanged, or the one inside a fitted estimator."""
     if not isinstance(model := getattr(model, "model_", model), TrainedModel):
         raise InputError(
             f"A {type(model).__name__} is no trained model. Fit it, or use load_model."
@@ -308,31 +283,38 @@ def as_trained_model(model: Any) -> TrainedModel:
 
 
 def build_untrained_model(
-    about: dict[str, Any], network: nn.Module | NetworkFactory | None
+    description: dict[str, Any], network: nn.Module | NetworkFactory | None
 ) -> TrainedModel:
-    """The model that a checkpoint describes, before its weights are loaded."""
-    task, preprocessor = (
-        Task(**from_stored(about["task"])),
-        Preprocessor.from_description(about["preprocessor"]),
-    )
+    """Build the model that a checkpoint describes, without loading its weights."""
+    task = Task(**from_stored(description["task"]))
+    preprocessor = Preprocessor.from_description(description["preprocessor"])
     if not isinstance(network, nn.Module):
-        name, settings = about["network"]["name"], from_stored(about["network"]["settings"])
+        name, settings = (
+            description["network"]["name"],
+            from_stored(description["network"]["settings"]),
+        )
         if network is None and name is None:
             raise InputError(
                 "It holds a network of your own. Build that and pass it as network, or give a "
                 "command network=MODULE.CLASS."
             )
-        # What a `partial` of the user's sets comes before what was stored.
+        # The keywords of a user's `partial` override the stored settings.
         settings |= getattr(network, "keywords", {})
         factory = partial(network or NETWORKS[name], **settings)
         try:
-            network = build_network(factory, preprocessor.inputs, task, stored_structure(about))
+            network = build_network(
+                factory, preprocessor.inputs, task, stored_structure(description)
+            )
         except (TypeError, ValueError) as error:
             if name is not None:
                 raise
             raise InputError(f"The given network cannot be built from it: {error}") from error
-        network = network if name is None else network.float()  # Whatever torch's default is.
-    if (members := about["network"].get("ensemble")) and not isinstance(network, Ensemble):
+        network = network if name is None else network.float()  # Ignore torch's default dtype.
+    if (members := description["network"].get("ensemble")) and not isinstance(network, Ensemble):
         network = Ensemble([network, *(copy.deepcopy(network) for _ in range(members - 1))])
-    held_out = HeldOutSummary.described(about["held_out"], task) if "held_out" in about else None
+    held_out = (
+        HeldOutSummary.described(description["held_out"], task)
+        if "held_out" in description
+        else None
+    )
     return TrainedModel(accept_wiring(network), task, preprocessor, held_out)

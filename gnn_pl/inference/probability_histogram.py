@@ -54,7 +54,7 @@ class ProbabilityHistogram:
         )
         return cls(edges, members, others, (int(is_member.sum()), int((~is_member).sum())))
 
-    def from_each_edge(self) -> tuple[np.ndarray, np.ndarray]:
+    def counts_above_edges(self) -> tuple[np.ndarray, np.ndarray]:
         """`(bins + 1,)` each: the hits and the false alarms, with that edge as the threshold."""
         hits, alarms = (np.r_[v[::-1].cumsum()[::-1], 0] for v in (self.members, self.others))
         return hits, alarms

@@ -1,4 +1,4 @@
-"""Why a row gets its prediction: integrated gradients, summed over each of the user's columns."""
+"""Explanations: integrated gradients, summed by feature, and their columns in a file."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ NO_REASON = "none: a typical row gets the same decision"
 
 @dataclass
 class Explanation:
-    """What each column adds to each row's prediction, beside that of a typical training row.
+    """How much each column adds to each row's prediction, compared with a typical training row.
 
     A row's `base_values` and `values` add up to its probability, or to its predicted number. From
     `TrainedModel.terms`, the features are terms, and they add up to the sum before the link.
@@ -44,7 +44,7 @@ class Explanation:
     explained: np.ndarray
 
     def to_shap(self) -> Any:
-        """The same as a `shap.Explanation`, for its plots. It needs `pip install shap`."""
+        """Convert to a `shap.Explanation`, for shap's plots. This needs `pip install shap`."""
         import shap
 
         return shap.Explanation(
@@ -55,10 +55,10 @@ class Explanation:
 def integrated_gradients(
     predict: Callable[[Tensor], Tensor], x: Tensor, start: Tensor
 ) -> tuple[Any, np.ndarray]:
-    """`(rows, inputs)` of effects, sparse if `x` is, and `(rows,)` of predictions at the start.
+    """Compute `(rows, inputs)` effects, sparse if `x` is, and the `(rows,)` start predictions.
 
     Args:
-        predict: From a batch to `(rows,)`.
+        predict: Maps a batch to `(rows,)` predictions.
         start: Where each row's path starts, in the shape of `x` or of its stored entries.
     """
     end = x.values() if x.is_sparse else x
@@ -66,22 +66,22 @@ def integrated_gradients(
     def at(values: Tensor) -> Tensor:
         return predict(with_values(x, values) if x.is_sparse else values)
 
-    slopes = torch.zeros_like(end)
+    gradients = torch.zeros_like(end)
     with torch.enable_grad():
         for step in range(STEPS):
             point = torch.lerp(start, end, (step + 0.5) / STEPS).requires_grad_()
-            slopes += torch.autograd.grad(at(point).sum(), point)[0]
+            gradients += torch.autograd.grad(at(point).sum(), point)[0]
     with torch.no_grad():
-        base, whole = at(start).double().numpy(), at(end).double().numpy()
-    effects = (slopes * (end - start) / STEPS).double()
+        base, final = at(start).double().numpy(), at(end).double().numpy()
+    effects = (gradients * (end - start) / STEPS).double()
     effects = as_matrix(with_values(x, effects) if x.is_sparse else effects.flatten(1))
-    # Steps miss a little at each ReLU's bend. That is shared out by size, so that the sum is exact.
-    missed = (whole - base - effects.sum(1)) / abs(effects).sum(1).clip(min=1e-300)
-    return effects + abs(effects) * missed[:, None], base
+    # Finite steps leave an error at each ReLU's kink. Spread it by size, so that the sum is exact.
+    residual = (final - base - effects.sum(1)) / abs(effects).sum(1).clip(min=1e-300)
+    return effects + abs(effects) * residual[:, None], base
 
 
 def rebased(effects: np.ndarray, old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Move `(rows,)` of baselines, and share the difference among each row's effects by size.
+    """Move `(rows,)` baselines, and spread the difference over each row's effects by their size.
 
     A row without any effect keeps its baseline.
     """
@@ -91,7 +91,7 @@ def rebased(effects: np.ndarray, old: np.ndarray, new: np.ndarray) -> tuple[np.n
 
 
 def summed(effects: Any, owners: np.ndarray, count: int) -> np.ndarray:
-    """`(rows, count)`, from the effects of inputs and the feature that each belongs to."""
+    """Sum the inputs' effects into `(rows, count)`. `owners` holds each input's feature."""
     inputs = np.arange(len(owners))
     total = effects @ sparse.csr_array(
         (np.ones(len(owners)), (inputs, owners)), (len(owners), count)
@@ -99,36 +99,35 @@ def summed(effects: Any, owners: np.ndarray, count: int) -> np.ndarray:
     return np.asarray(total.toarray() if sparse.issparse(total) else total)
 
 
-def strongest(
-    why: Explanation,
-    count: int,
-    named_alone: Sequence[bool] | np.ndarray,
-    towards: np.ndarray | None = None,
+def reason_columns(
+    why: Explanation, count: int, name_only: Sequence[bool], signs: np.ndarray | None
 ) -> dict[str, np.ndarray]:
-    """`reason_1`, `effect_1` and so on, and what else it takes to add up to the prediction.
+    """Return the largest effects as `reason_1`, `effect_1` and so on, with the rest and baseline.
 
     Args:
-        named_alone: For each feature, whether its value would tell a reader nothing.
-        towards: `(rows,)` of 1 or -1. If given, only effects of that sign are reasons.
+        name_only: For each feature, whether to leave out its value, as for a word.
+        signs: `(rows,)` of 1 or -1. If given, only effects of that sign are reasons.
     """
     columns, rows = dict[str, np.ndarray](), np.arange(len(why.values))
-    listed = why.values if towards is None else why.values * (why.values * towards[:, None] > 0)
-    order = np.argsort(-np.abs(listed), axis=1, kind="stable")[:, :count]
+    eligible = why.values if signs is None else why.values * (why.values * signs[:, None] > 0)
+    order = np.argsort(-np.abs(eligible), axis=1, kind="stable")[:, :count]
     for rank, features in enumerate(order.T, 1):
-        effects, values = listed[rows, features], why.data[rows, features]
+        effects, values = eligible[rows, features], why.data[rows, features]
         reasons = [
-            "" if not effect else _said(why.feature_names[feature], value, named_alone[feature])
+            ""
+            if not effect
+            else _reason_text(why.feature_names[feature], value, name_only[feature])
             for feature, value, effect in zip(features, values, effects, strict=True)
         ]
-        if rank == 1 and towards is not None:
+        if rank == 1 and signs is not None:
             reasons = [reason or NO_REASON for reason in reasons]
         columns |= {f"reason_{rank}": np.array(reasons, str), f"effect_{rank}": effects}
-    rest = why.values.sum(1) - np.take_along_axis(listed, order, 1).sum(1)
+    rest = why.values.sum(1) - np.take_along_axis(eligible, order, 1).sum(1)
     return columns | {"other_effects": rest, "baseline": why.base_values}
 
 
-def _said(name: str, value: Any, alone: bool) -> str:
-    if alone:
+def _reason_text(name: str, value: Any, name_only: bool) -> str:
+    if name_only:
         return name
     missing = value is None or value != value or not str(value).strip()
     return f"{name} is missing" if missing else f"{name} = {str(value).strip()[:60]}"

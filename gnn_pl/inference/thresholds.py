@@ -1,4 +1,4 @@
-"""Deciding for a class once its probability is high enough, and finding how high that is."""
+"""Decision thresholds: finding one that meets a goal on validation rows, and applying it."""
 
 import re
 from collections.abc import Sequence
@@ -19,61 +19,60 @@ from gnn_pl.inference.probability_histogram import ProbabilityHistogram
 
 _NUMBER = r"\s*(\d+\.?\d*|\.\d+)\s*"
 _GOAL = re.compile(rf"f1|(?:recall|precision)[:=]{_NUMBER}|costs[:=]{_NUMBER}:{_NUMBER}")
-_FEWEST = 3  # Validation rows of the class, for a goal.
+_MIN_ROWS = 3  # A goal needs this many positive, and negative, validation rows.
 
 
 @dataclass(frozen=True)
 class Threshold:
-    """The class at `place` is chosen if its probability is at least `value`."""
+    """The class at `index` is chosen if its probability is at least `value`."""
 
-    place: int
+    index: int
     value: float
 
-    def applied(self, chances: ClassProbabilities) -> ClassProbabilities:
-        """Where it falls short, the likeliest of the others is chosen."""
-        others = np.where(np.arange(len(chances.classes)) == self.place, -1, chances.p).argmax(1)
-        reached = chances.p[:, self.place].astype(float) >= self.value
-        return replace(chances, chosen=np.where(reached, self.place, others))
+    def apply(self, target: ClassProbabilities) -> ClassProbabilities:
+        """Choose the class where it reaches the threshold, and elsewhere the likeliest other."""
+        others = np.where(np.arange(len(target.classes)) == self.index, -1, target.p).argmax(1)
+        reached = target.p[:, self.index].astype(float) >= self.value
+        return replace(target, chosen=np.where(reached, self.index, others))
 
 
 def find_thresholds(
     task: Task, held_out: HeldOutSummary | None, goal: object, positive: str | None, width: int = 0
 ) -> dict[str, Threshold]:
-    """One for each of the task's choices, under the name of the class or the label that it is for.
+    """Return the threshold of the positive class, or of each label, under its name.
 
     Args:
         width: The number of outputs, in case the task does not name them.
     """
-    each = task.class_probabilities(torch.zeros(0, len(task.outputs) or width or 2))
-    if not each:
+    targets = task.class_probabilities(torch.zeros(0, len(task.outputs) or width or 2))
+    if not targets:
         raise InputError(f"A {task.kind} model takes no threshold. Try interval=0.9.")
-    places = [positive_index(chances, held_out, positive) for chances in each]
-    if (place := places[0]) is None:
-        classes = short_list(each[0].classes)
+    if (index := positive_index(targets[0], held_out, positive)) is None:
+        classes = short_list(targets[0].classes)
         raise InputError(f"A threshold is for one class. Name it with positive=, from: {classes}.")
-    names = [chances.name or chances.classes[place] for chances in each]
+    names = [target.name or target.classes[index] for target in targets]
     text = str(goal).lower().strip()
     if isinstance(goal, Real) or re.fullmatch(_NUMBER, text):
         is_share = not isinstance(goal, bool) and 0 <= float(text) <= 1
         require(is_share, "threshold", goal, "from 0 to 1")
-        return dict.fromkeys(names, Threshold(place, float(text)))
+        return dict.fromkeys(names, Threshold(index, float(text)))
     rule = "a number, f1, recall:0.8, precision:0.9, or costs:5:1 for a miss and a false alarm"
     require(bool(_GOAL.fullmatch(text)), "threshold", goal, rule)
-    seen = require_held_out(held_out, f"threshold={goal}")
-    pairs = zip(names, seen.counts, strict=True)
-    return {name: Threshold(place, _meeting(text, own[place], name)) for name, own in pairs}
+    pairs = zip(names, require_held_out(held_out, f"threshold={goal}").counts, strict=True)
+    return {name: Threshold(index, _meet_goal(text, counts[index], name)) for name, counts in pairs}
 
 
 def positive_index(
-    chances: ClassProbabilities, held_out: HeldOutSummary | None, asked: str | None
+    target: ClassProbabilities, held_out: HeldOutSummary | None, requested: str | None
 ) -> int | None:
-    """The class that is sought: the one asked for, or a yes, or the rarer of two."""
-    if chances.is_label:
-        require(asked is None, "positive", asked, "left out for labels, where it is each one's yes")
+    """Find the positive class: the one requested, one that means yes, or the rarer of two."""
+    if target.is_label:
+        rule = "left out for labels, where it is each one's yes"
+        require(requested is None, "positive", requested, rule)
         return 1
-    names = list(chances.classes)
-    if asked is not None:
-        return class_index(names, asked)
+    names = list(target.classes)
+    if requested is not None:
+        return class_index(names, requested)
     if held_out and held_out.positive is not None:
         return held_out.positive
     if len(names) == 2 and are_flags(names):
@@ -84,26 +83,27 @@ def positive_index(
     return None
 
 
-def class_index(classes: Sequence[str], asked: object) -> int:
-    """Find the place of the class that `positive` names, whatever its letter case."""
-    names, name = list(classes), str(asked)
+def class_index(classes: Sequence[str], requested: object) -> int:
+    """Find the index of the class that `positive` names, whatever its letter case."""
+    names, name = list(classes), str(requested)
     if name not in names:
         names, name = list(map(normalize_label, names)), normalize_label(name)
     if name not in names:
-        hint = suggestion(str(asked), classes)
-        raise InputError(f'positive="{asked}" is not one of the classes. {hint}')
+        hint = suggestion(str(requested), classes)
+        raise InputError(f'positive="{requested}" is not one of the classes. {hint}')
     return names.index(name)
 
 
-def _meeting(goal: str, counts: ProbabilityHistogram, called: str) -> float:
-    if min(counts.rows) < _FEWEST:
+def _meet_goal(goal: str, counts: ProbabilityHistogram, name: str) -> float:
+    """Return the bin edge that best meets a goal. `name` is the positive class, for messages."""
+    if min(counts.rows) < _MIN_ROWS:
         raise InputError(
-            f'{counts.rows[0]} of the {sum(counts.rows)} validation rows are "{called}", too few '
+            f'{counts.rows[0]} of the {sum(counts.rows)} validation rows are "{name}", too few '
             "to meet a goal. Give the threshold as a number, or train with a larger "
             "data.val_fraction."
         )
-    hits, alarms = counts.from_each_edge()
-    precision, recall = hits[:-1] / (hits + alarms)[:-1], hits[:-1] / hits[0]
+    hits, false_alarms = counts.counts_above_edges()
+    precision, recall = hits[:-1] / (hits + false_alarms)[:-1], hits[:-1] / hits[0]
     kind, *texts = re.split("[:=]", goal)
     numbers = [float(text) for text in texts]
     if kind in ("recall", "precision"):
@@ -115,54 +115,56 @@ def _meeting(goal: str, counts: ProbabilityHistogram, called: str) -> float:
     elif kind == "precision":
         if not (enough := precision >= numbers[0]).any():
             raise InputError(
-                f'No threshold gives "{called}" a precision of {numbers[0]:g} on validation rows. '
+                f'No threshold gives "{name}" a precision of {numbers[0]:g} on validation rows. '
                 f"The most is {precision.max():.2f}."
             )
         best = np.flatnonzero(enough & (recall == recall[enough].max()))[-1]
-    else:  # The last edge is never to choose it.
-        best = (numbers[0] * (hits[0] - hits) + numbers[1] * alarms).argmin()
+    else:  # Only costs can favour the last edge, at which no row is positive.
+        best = (numbers[0] * (hits[0] - hits) + numbers[1] * false_alarms).argmin()
     return float(counts.edges[best])
 
 
 def threshold_scores(
-    chosen: np.ndarray, truth: np.ndarray, place: int, weights: Weights = None
+    chosen: np.ndarray, truth: np.ndarray, index: int, weights: Weights = None
 ) -> dict[str, float]:
-    """
+    """Compute the recall, precision and F1 of the class at `index`.
+
     >>> threshold_scores(np.array([1, 1, 0, 0]), np.array([1, 0, 0, 0]), 1)["precision"]
     0.5
     """
-    said, sought = chosen == place, truth == place
+    predicted, actual = chosen == index, truth == index
     counts = np.ones(len(truth)) if weights is None else weights
-    hits, claims, cases = (float(counts[rows].sum()) for rows in (said & sought, said, sought))
+    hits = float(counts[predicted & actual].sum())
+    flagged, positives = float(counts[predicted].sum()), float(counts[actual].sum())
     return {
-        "recall": hits / (cases or 1),
-        "precision": hits / (claims or 1),
-        "f1": 2 * hits / (claims + cases or 1),
+        "recall": hits / (positives or 1),
+        "precision": hits / (flagged or 1),
+        "f1": 2 * hits / (flagged + positives or 1),
     }
 
 
 def rare_class_advice(task: Task, held_out: HeldOutSummary, val: PredictedRows) -> list[str]:
-    """A sentence for each rare class that is mostly missed, and that a threshold would find."""
+    """Suggest a threshold for each rare class whose recall is below 50% and could be higher."""
     found = []
-    for chances, truth in with_known_targets(
+    for target, truth in with_known_targets(
         task.class_probabilities(val.outputs), val.y, val.weights
     ):
-        scores = partial(threshold_scores, truth=truth, weights=chances.weights)
-        counts = np.bincount(truth, minlength=len(chances.classes))
+        scores = partial(threshold_scores, truth=truth, weights=target.weights)
+        counts = np.bincount(truth, minlength=len(target.classes))
         rare = (counts >= 5) & (counts < 0.7 * len(truth) / len(counts))
-        for place in np.flatnonzero(rare)[int(chances.is_label and rare[0]) :]:
-            if (now := scores(chances.chosen, place=place))["recall"] >= 0.5:
+        for index in np.flatnonzero(rare)[int(target.is_label and rare[0]) :]:
+            if (before := scores(target.chosen, index=index))["recall"] >= 0.5:
                 continue
-            exact = ProbabilityHistogram.exact(chances.p[:, place], truth == place, chances.weights)
-            better = Threshold(place, float(f"{_meeting('f1', exact, ''):.2g}"))
-            then = scores(better.applied(chances).chosen, place=place)
-            if then["recall"] > now["recall"]:
-                name = chances.classes[place]
-                usual = positive_index(chances, held_out, None) == place
+            exact = ProbabilityHistogram.exact(target.p[:, index], truth == index, target.weights)
+            better = Threshold(index, float(f"{_meet_goal('f1', exact, ''):.2g}"))
+            after = scores(better.apply(target).chosen, index=index)
+            if after["recall"] > before["recall"]:
+                name = target.classes[index]
+                is_default = positive_index(target, held_out, None) == index
+                option = "" if is_default else f" positive={name}"
                 found.append(
-                    f'"{chances.name or name}" is rare, and the model finds {now["recall"]:.0%} of '
-                    f"it on validation rows. With threshold={better.value:g}"
-                    f"{'' if usual else f' positive={name}'} it finds {then['recall']:.0%}, at a "
-                    f"precision of {then['precision']:.0%}."
+                    f'"{target.name or name}" is rare, and the model finds {before["recall"]:.0%} '
+                    f"of it on validation rows. With threshold={better.value:g}{option} it finds "
+                    f"{after['recall']:.0%}, at a precision of {after['precision']:.0%}."
                 )
     return found

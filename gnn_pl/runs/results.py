@@ -22,7 +22,8 @@ from gnn_pl.core.tasks.scoring import systematic_sample
 from gnn_pl.data.images import ImageData
 from gnn_pl.data.io.writing import write_table
 from gnn_pl.data.module import DataModule
-from gnn_pl.inference.labelled_predictions import Batch, LabelledPredictions, quintiles
+from gnn_pl.inference.batches import Batch
+from gnn_pl.inference.labelled_predictions import LabelledPredictions, quintiles
 from gnn_pl.inference.model import TrainedModel
 from gnn_pl.inference.predictor import Predictor
 from gnn_pl.inference.thresholds import rare_class_advice

@@ -36,6 +36,10 @@ class ClassProbabilities:
     is_label: bool = False
     weights: Weights = None
 
+    def chosen_names(self) -> np.ndarray:
+        """Return `(rows,)`, the name of each row's predicted class."""
+        return np.asarray(np.array(self.classes)[self.chosen])
+
     def known(self, truth: np.ndarray, weights: Weights) -> tuple["ClassProbabilities", np.ndarray]:
         """Without the rows whose `truth` is NaN, and the others' as places."""
         rows = ~np.isnan(truth)
