@@ -1,1 +1,1 @@
-"""Rows in memory, their splits and batches, and the `DataModule` that data sets extend."""
+"""Reading data, splitting it and batching it, and the `DataModule` that data sets extend."""

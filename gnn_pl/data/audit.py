@@ -1,4 +1,4 @@
-"""Looking in a user's training table for what would make its scores false."""
+"""Auditing a user's training table for problems that would make its scores misleading."""
 
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -9,13 +9,13 @@ import pyarrow.compute as pc
 from scipy import sparse, stats
 
 from gnn_pl.core.errors import short_list
-from gnn_pl.data.outliers import outlier_warnings
+from gnn_pl.data.outliers import Finding, outlier_warnings
 from gnn_pl.data.preprocessing.count_matrix import CountMatrix
 from gnn_pl.data.rows import Rows
 
-_MOST_ROWS, _MOST_CELLS = 5000, 10_000_000  # Of the sample in which a column may give y away.
+_MOST_ROWS, _MOST_CELLS = 5000, 10_000_000  # The size of the sample that is checked for leaks.
 _NEAR_SHARE = 0.3
-_MOST_COMPARED = 20_000, 60  # Rows and columns, among which near copies are sought.
+_MOST_COMPARED = 20_000, 60  # The rows and columns that are checked for near copies.
 
 
 def audit(
@@ -25,28 +25,27 @@ def audit(
     columns: Mapping[str, Any],
     dates: Collection[str] = (),
     real: Collection[str] = (),
-) -> list[str]:
-    """What is wrong, in a sentence or two each.
+) -> list[Finding]:
+    """Return each problem that is found, with advice on the settings that would fix it.
 
     Args:
-        train, val, test: Encoded.
-        columns: The training rows' values before that: numbers, text or counts, by name.
-        dates: Those whose numbers are days.
-        real: Values that look like a code for a gap, and are known not to be.
+        train, val, test: The encoded rows.
+        columns: The training rows' values before encoding: numbers, text or counts, by name.
+        dates: The names of the columns whose numbers are days.
+        real: Values that look like codes for a missing value, and are known to be real.
     """
-    repeats = [*_repeats(train, test if len(test) else val, columns)] or [
-        *_near_copies(train, columns)
-    ]
+    repeats = list(_repeats(train, test if len(test) else val, columns))
+    repeats = repeats or list(_near_copies(train, columns))
     return [
-        *_giveaways(train, columns, groups=not repeats and train.groups is train.copies is None),
+        *_leaks(train, columns, groups=not repeats and train.groups is train.copies is None),
         *repeats,
         *outlier_warnings(train, columns, dates, real),
         *_untrained_classes(train, test),
     ]
 
 
-def _giveaways(train: Rows, columns: Mapping[str, Any], groups: bool) -> Iterator[str]:
-    """Sorted by such a column, nearly every row has the same target as its neighbour."""
+def _leaks(train: Rows, columns: Mapping[str, Any], groups: bool) -> Iterator[Finding]:
+    """Find columns that leak the target: sorted by one, neighbouring rows share their target."""
     count = min(_MOST_ROWS, max(_MOST_CELLS // max(len(columns), 1), 200))
     rows = np.random.default_rng(0).permutation(len(train))[:count]
     keys = {name: _codes(values[rows]) for name, values in columns.items()}
@@ -56,11 +55,11 @@ def _giveaways(train: Rows, columns: Mapping[str, Any], groups: bool) -> Iterato
         levels, codes, counts = np.unique(values[known], return_inverse=True, return_counts=True)
         unordered = train.task.has_classes or len(levels) == 2
         if unordered:  # Changes of class, less those that no order avoids.
-            usual, least = len(codes) * (1 - ((counts / len(codes)) ** 2).sum()), len(levels) - 1
+            expected, least = len(codes) * (1 - ((counts / len(codes)) ** 2).sum()), len(levels) - 1
         else:
             codes = stats.rankdata(codes)
-            usual, least = 2 * len(codes) * codes.var() if len(codes) else 0, 0
-        found, shared, spare = [], [], usual - least
+            expected, least = 2 * len(codes) * codes.var() if len(codes) else 0, 0
+        found, shared, spare = [], [], expected - least
         for name, key in keys.items() if len(codes) >= 40 else ():
             order = np.argsort(key := key[known], kind="stable")
             steps, tied = np.diff(codes[order]), np.diff(key[order]) == 0
@@ -69,26 +68,31 @@ def _giveaways(train: Rows, columns: Mapping[str, Any], groups: bool) -> Iterato
             close = spare >= 25 and changes.sum() - least < (0.03 if unordered else 0.005) * spare
             if close or (unordered and _is_pure(np.r_[0, np.cumsum(~tied)], codes[order])):
                 found.append(f'"{name}"')
-            elif groups and tied.mean() > 0.4 and (~tied).sum() >= 15 and usual * tied.mean() >= 25:
-                shared += [f'"{name}"'] * bool(changes[tied].sum() < 0.01 * usual * tied.mean())
+            elif (
+                groups
+                and tied.mean() > 0.4
+                and (~tied).sum() >= 15
+                and expected * tied.mean() >= 25
+            ):
+                shared += [f'"{name}"'] * bool(changes[tied].sum() < 0.01 * expected * tied.mean())
         named = f'"{target}"' if train.task.columns else "the target"
         if shared and not found:
             yield (
                 f"Rows with the same {short_list(shared, 3)} have the same "
                 f"{named.removeprefix('the ')}. "
-                "If they belong together, as a patient's do, the scores are too high: set "
-                "data.group."
+                "If they belong together, as a patient's do, the scores are too high.",
+                "Then set data.group.",
             )
         if found:
             yield (
-                f"{short_list(found, 5)} alone all but gives {named}. If it is known only "
-                "afterwards, or follows the order of the rows, the scores are false. Add it to "
-                "data.ignore."
+                f"{short_list(found, 5)} alone predicts {named} almost perfectly. If it is known "
+                "only afterwards, or follows the order of the rows, the scores are false.",
+                "Then add it to data.ignore.",
             )
 
 
 def _is_pure(levels: np.ndarray, classes: np.ndarray) -> bool:
-    """Whether a few levels mend nearly all the errors of guessing the commonest class."""
+    """Return whether a few levels remove 95% of the errors of guessing the commonest class."""
     if levels[-1] >= min(20, len(levels) / 20):
         return False
     counts = sparse.coo_array((np.ones(len(levels)), (levels, classes))).toarray()
@@ -96,8 +100,8 @@ def _is_pure(levels: np.ndarray, classes: np.ndarray) -> bool:
     return bool(before >= 8 and after < 0.05 * before)
 
 
-def _near_copies(train: Rows, columns: Mapping[str, Any]) -> Iterator[str]:
-    """Rows that are equal but for one column, such as a replicate's number or a time stamp."""
+def _near_copies(train: Rows, columns: Mapping[str, Any]) -> Iterator[Finding]:
+    """Find rows that differ in only one column, such as a replicate's number or a time stamp."""
     if not (train.y.size and train.groups is None and 2 < len(columns) <= _MOST_COMPARED[1]):
         return
     if train.copies is not None:
@@ -110,24 +114,25 @@ def _near_copies(train: Rows, columns: Mapping[str, Any]) -> Iterator[str]:
         return  # Whichever column is left out, another tells the rows apart.
     parts = codes * random.integers(2**63, size=(len(codes), 1), dtype=np.int64)
     apart = random.permuted(parts, axis=1)
-    for place, name in enumerate(columns):
+    for number, name in enumerate(columns):
         share, chance = (
-            np.mean(np.diff(np.sort(p.sum(0) - p[place])) == 0) for p in (parts, apart)
+            np.mean(np.diff(np.sort(p.sum(0) - p[number])) == 0) for p in (parts, apart)
         )
         if share > _NEAR_SHARE and chance < share / 10:
             yield (
-                f'{share:.0%} of the rows repeat another but for "{name}", so the scores may be '
-                "too high. Drop the copies, or keep them together with data.group."
+                f'{share:.0%} of the rows repeat another except for "{name}", so the scores may '
+                "be too high.",
+                "Drop the copies, or keep them together with data.group.",
             )
             return
 
 
-def _repeats(train: Rows, held_out: Rows, columns: Mapping[str, Any]) -> Iterator[str]:
+def _repeats(train: Rows, held_out: Rows, columns: Mapping[str, Any]) -> Iterator[Finding]:
     if not (len(held_out) and train.y.size):
         return
-    asked = _row_keys(held_out.take(slice(None, None, -(-len(held_out) // _MOST_ROWS))))
+    sampled = _row_keys(held_out.take(slice(None, None, -(-len(held_out) // _MOST_ROWS))))
     known = pa.array(_row_keys(train))
-    seen = np.isin(asked, known.filter(pc.is_in(known, pa.array(asked))))
+    seen = np.isin(sampled, known.filter(pc.is_in(known, pa.array(sampled))))
     if (share := seen.mean()) < 0.05 or seen.sum() < 3:
         return
     # A few columns of a few levels give equal rows by chance, as they do when shuffled apart.
@@ -139,12 +144,13 @@ def _repeats(train: Rows, held_out: Rows, columns: Mapping[str, Any]) -> Iterato
     if 1 - len(np.unique(keys)) / len(keys) < share / 4:
         yield (
             f"{share:.0%} of the held-out rows repeat a training row, and were taken for common "
-            "cases. If they are copies, the scores are too high: drop them, or set data.group."
+            "cases. If they are copies, the scores are too high.",
+            "Drop them, or set data.group.",
         )
 
 
 def _row_keys(rows: Rows) -> np.ndarray:
-    """Equal for equal rows. Sums of whole numbers wrap around exactly, whatever their order."""
+    """Hash each row. Integer sums wrap around exactly, so their order does not matter."""
     random, x = np.random.default_rng(0), rows.x
     weights = random.integers(2**63, size=x.shape[1], dtype=np.int64)
     if sparse.issparse(x):
@@ -161,7 +167,7 @@ def _bits(values: np.ndarray) -> np.ndarray:
 
 
 def _codes(values: Any) -> np.ndarray:
-    """One number for each row, equal for equal values. Numbers keep their order."""
+    """Return one number for each row, equal for equal values. Numbers keep their order."""
     values = values.x if isinstance(values, CountMatrix) else values
     if sparse.issparse(values) or np.ndim(values) > 1:
         return np.asarray(np.nan_to_num(values @ np.random.default_rng(0).random(values.shape[1])))
@@ -170,10 +176,11 @@ def _codes(values: Any) -> np.ndarray:
     return np.asarray(pa.array(map(str, values), pa.string()).dictionary_encode().indices)
 
 
-def _untrained_classes(train: Rows, test: Rows) -> Iterator[str]:
+def _untrained_classes(train: Rows, test: Rows) -> Iterator[Finding]:
     if train.task.has_classes and len(unseen := np.setdiff1d(test.y, train.y)):
         yield (
             "No training row has the classes "
             f"{short_list([train.task.outputs[i] for i in unseen])}, "
-            f"so the {np.isin(test.y, unseen).sum():,} test rows that do will be wrong."
+            f"so the {np.isin(test.y, unseen).sum():,} test rows that do will be wrong.",
+            "",
         )

@@ -1,4 +1,4 @@
-"""Shifting, mirroring and disturbing training images, on the host or on a device."""
+"""Shifting, mirroring and adding noise to training images, on the CPU or on a device."""
 
 import math
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ from gnn_pl.kernels import images as kernels
 from gnn_pl.kernels.compiling import share_threads
 
 # Drawing a number for each pixel would take a third of a training step. Each image takes its noise
-# from a place of its own in one fixed sequence.
-_PLACES, _LEVELS = 2**18, 2**10
+# from a random offset in one fixed sequence.
+_OFFSETS, _LEVELS = 2**18, 2**10
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,13 @@ class ShiftAndFlip:
     noise: float = 0.0
 
     def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
-        """`(5, count)`: the steps down and right, 1 to mirror, and the noise's place and level."""
+        """Draw `(5, count)`: shifts down and right, 1 to mirror, the noise's offset and level."""
         draws = np.zeros((5, count), np.int64)
         draws[:2] = random.integers(2 * self.shift + 1, size=(2, count)) - self.shift
         if self.flip:
             draws[2] = random.random(count) < 0.5
         if self.noise:
-            draws[3:] = random.integers([[_PLACES], [_LEVELS]], size=(2, count))
+            draws[3:] = random.integers([[_OFFSETS], [_LEVELS]], size=(2, count))
         return draws
 
     def __call__(self, x: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -55,12 +55,13 @@ class ShiftAndFlip:
         return noisy
 
     def on_device(self, x: Tensor, draws: Tensor) -> Tensor:
+        """Apply the result of `draw` to images that are tensors."""
         (planes, height, width), (top, left, mirrored, start, level) = self.shape, draws[..., None]
         down, across = (torch.arange(side, device=x.device) for side in (height, width))
         rows = (top + down).clamp_(0, height - 1)
         columns = (left + torch.where(mirrored > 0, across.flip(0), across)).clamp_(0, width - 1)
-        places = (rows[:, :, None] * width + columns[:, None]).view(len(x), 1, -1)
-        moved = x.view(len(x), planes, -1).gather(2, places.expand(-1, planes, -1)).flatten(1)
+        indices = (rows[:, :, None] * width + columns[:, None]).view(len(x), 1, -1)
+        moved = x.view(len(x), planes, -1).gather(2, indices.expand(-1, planes, -1)).flatten(1)
         if not self.noise:
             return moved
         noise = _normals(x.shape[1], x.device).unfold(0, x.shape[1], 1)[start[:, 0]]
@@ -70,5 +71,5 @@ class ShiftAndFlip:
 
 @cache
 def _normals(inputs: int, device: torch.device) -> Tensor:
-    drawn = np.random.default_rng(0).standard_normal(_PLACES + inputs, np.float32)
+    drawn = np.random.default_rng(0).standard_normal(_OFFSETS + inputs, np.float32)
     return torch.from_numpy(drawn).to(device)

@@ -1,4 +1,4 @@
-"""Batches cut from rows in memory, by index."""
+"""Making batches from rows by index, without a `DataLoader`."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -19,8 +19,8 @@ class Batches:
 
     Args:
         transform: An augmentation or a corruption, applied before `scaling`.
-        shuffle: Draw a new order and new changes in each epoch. Otherwise every pass is the same.
-        rank, ranks: This process's number, and how many share each batch of `batch_size`.
+        shuffle: Draw a new order and new transforms in each epoch. Otherwise each pass is alike.
+        rank, ranks: This process's rank, and the number of processes that share each batch.
     """
 
     rows: Rows
@@ -39,10 +39,11 @@ class Batches:
 
     @property
     def share(self) -> slice:
+        """This process's rows within each batch."""
         return slice(self.rank, None, self.ranks)
 
     def plan_epoch(self) -> tuple[np.random.Generator, list[np.ndarray]]:
-        """This epoch's generator for the changes, and the rows of each whole batch."""
+        """Return this epoch's generator for `transform`, and the row indices of each batch."""
         random = np.random.default_rng([self.seed, self.epoch if self.shuffle else 0])
         order = self.rows.epoch_order(random) if self.shuffle else np.arange(len(self.rows))
         return random, [order[i * self.batch_size :][: self.batch_size] for i in range(len(self))]
@@ -53,15 +54,15 @@ class Batches:
         self.epoch += 1
 
     def with_weights(self) -> Iterator[tuple[Any, torch.Tensor, np.ndarray | None]]:
-        """Each batch, with its rows' weights if they have any."""
+        """Yield each batch with its sample weights, or with `None` if there are none."""
         weights = self.rows.weights
         for index, (x, y) in zip(self.plan_epoch()[1], self, strict=True):
             yield x, y, None if weights is None else weights[index[self.share]]
 
     def make_batch(self, rows: Rows, index: np.ndarray, random: Any) -> tuple[Any, torch.Tensor]:
-        """This process's share of one batch."""
+        """Return this process's share of the batch that has these row indices."""
         own = index[self.share]
-        # The whole batch is changed, so that the number of processes makes no difference.
+        # The whole batch is transformed, so that the number of processes makes no difference.
         x = self.transform(rows.x[index], random)[self.share] if self.transform else rows.x[own]
         return self.scaling(x), torch.from_numpy(rows.task.encode(rows.y[own]))
 
@@ -73,4 +74,5 @@ class Batches:
     batch_sampler = sampler
 
     def set_epoch(self, epoch: int) -> None:
+        """Set the epoch that seeds the next pass."""
         self.epoch = epoch

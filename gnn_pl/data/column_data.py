@@ -11,8 +11,8 @@ import numpy as np
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.privacy import MIN_ROWS_PER_NAME
+from gnn_pl.core.tasks import Task
 from gnn_pl.core.threads import map_in_threads
-from gnn_pl.data.audit import audit
 from gnn_pl.data.copies import RowIdentity, hashes
 from gnn_pl.data.io import read_request as request
 from gnn_pl.data.io.cells import Cells, is_text
@@ -29,37 +29,48 @@ from gnn_pl.data.user_data import UserData
 
 @dataclass(frozen=True)
 class ParsedColumns:
-    """Each column's kind and values. It stands in for `x` until the training rows are known.
+    """Each column's kind and parsed values. It stands in for `x` until the columns are fitted.
 
     Args:
-        index: The numbers of these rows, among the columns' values.
-        texts: For columns of labels, the different cells, and each row's place among them.
-        usual, units: What the table has shown of each column's decimal mark or order of dates,
-            and of its unit.
+        index: The indices of these rows in the columns' values.
+        texts: For columns of labels, the distinct cells, and each row's index among them.
+        formats, units: Each column's decimal mark or date order, and its unit, as detected.
     """
 
     columns: Mapping[str, tuple[type[Column], Any]]
     index: np.ndarray
     texts: Mapping[str, tuple[list[str], np.ndarray]] = field(default_factory=dict)
-    usual: Mapping[str, Any] = field(default_factory=dict)
+    formats: Mapping[str, Any] = field(default_factory=dict)
     units: Mapping[str, str] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, cells: Cells, columns: Mapping[str, tuple[type[Column], Any]]) -> "ParsedColumns":
-        worded = (
-            name
-            for name, (kind, _) in columns.items()
-            if kind is Category
-            or (kind is Flag and is_text(cells[name]) and plain_numbers(cells, name) is None)
-        )
-        texts = {name: cells.distinct(name) for name in worded}
-        return cls(columns, np.arange(len(cells)), texts, cells.file.formats, cells.file.units)
 
     def __getitem__(self, index: np.ndarray | slice) -> "ParsedColumns":
         return replace(self, index=self.index[index])
 
     def values(self, name: str) -> Any:
+        """Return one column's values for these rows."""
         return self.columns[name][1][self.index]
+
+
+def parse_rows(
+    cells: Cells,
+    kinds: Mapping[str, type[Column]],
+    y: np.ndarray,
+    task: Task,
+    parse: Callable[[type[Column], str], Any] | None = None,
+) -> Rows:
+    """Parse each column as its kind, and return rows that a `ColumnData` can fit and encode.
+
+    Args:
+        parse: Takes a kind and a column's name, and replaces `kind.parse`.
+    """
+    columns, texts = {}, {}
+    for name, kind in kinds.items():
+        columns[name] = kind, parse(kind, name) if parse else kind.parse(cells, name)
+        in_words = kind is Flag and is_text(cells[name]) and plain_numbers(cells, name) is None
+        if kind is Category or in_words:
+            texts[name] = cells.distinct(name)
+    x = ParsedColumns(columns, np.arange(len(cells)), texts, cells.file.formats, cells.file.units)
+    return Rows(x, y, Inputs(()), task)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -67,9 +78,10 @@ class ColumnData(UserData):
     """A data set whose `read` gives `ParsedColumns` columns, which are then fitted and encoded."""
 
     def fit_inputs(self, train: Rows) -> Callable[[Rows], Rows]:
-        self._usual, self._units = dict(train.x.usual), dict(train.x.units)
+        self._formats, self._units = dict(train.x.formats), dict(train.x.units)
         kinds = {name: kind for name, (kind, _) in train.x.columns.items()}
-        threaded = set(kinds.values()) <= {Number, Flag, Date, Clock, Category}  # Others may mind.
+        # Other kinds may not be thread-safe.
+        threaded = set(kinds.values()) <= {Number, Flag, Date, Clock, Category}
         fitted = map_in_threads(
             lambda name: self._fit_column(kinds[name], name, train),
             kinds,
@@ -77,11 +89,11 @@ class ColumnData(UserData):
         )
         self._fitted = dict(zip(kinds, fitted, strict=True))
         self._spellings = {name: self._shared_spellings(name, train) for name in train.x.texts}
-        whole = self._whole_preprocessor()
-        if not (columns := whole.columns):
+        preprocessor = self._unscreened_preprocessor()
+        if not (columns := preprocessor.columns):
             raise InputError(
-                "No column is left to learn from: each is a target, an identifier or constant. "
-                "Name text in data.text, and molecules in data.smiles."
+                "No column is left to learn from: each is a target, an identifier or constant.",
+                advice="Name text in data.text, and molecules in data.smiles.",
             )
         names = tuple(name for column in columns for name in column.inputs())
         owners = tuple(column.name for column in columns for _ in column.inputs())
@@ -93,22 +105,23 @@ class ColumnData(UserData):
             raise InputError(
                 f"{rows:,} rows of {dense:,} inputs are over {request.MAX_CELLS:,} values, "
                 f'the limit. Each level of a category is an input, and "{widest.name}" alone has '
-                f"{len(widest.inputs())}. Keep fewer rows, or add such columns to data.ignore."
+                f"{len(widest.inputs())}. Keep fewer rows.",
+                advice="Or add such columns to data.ignore.",
             )
         if len(self._fitted) == 1 and isinstance(columns[0], Words):
             inputs = Inputs(tuple(columns[0].words), "words", columns=owners)
 
         def encoded(rows: Rows) -> Rows:
-            x = whole.encode_columns(len(rows), lambda column: rows.x.values(column.name))
+            x = preprocessor.encode_columns(len(rows), lambda column: rows.x.values(column.name))
             molecules = (rows.x.values(c.name) for c in columns if isinstance(c, Molecule))
-            prints = next((values.fingerprints for values in molecules), None)
-            return replace(rows, x=x, inputs=inputs, fingerprints=prints)
+            fingerprints = next((values.fingerprints for values in molecules), None)
+            return replace(rows, x=x, inputs=inputs, fingerprints=fingerprints)
 
         return encoded
 
     def fit_preprocessor(self, train: Rows) -> Preprocessor:
-        whole = self._whole_preprocessor()
-        return whole if self.kept is None else whole.keeping(self.kept)
+        preprocessor = self._unscreened_preprocessor()
+        return preprocessor if self.kept is None else preprocessor.keeping(self.kept)
 
     def identity(self, rows: Rows) -> RowIdentity:
         return RowIdentity([rows.x.values(name) for name in rows.x.columns], rows.y)
@@ -117,7 +130,7 @@ class ColumnData(UserData):
         used = [name for name, column in self._fitted.items() if column]
         dates = [name for name in used if isinstance(self._fitted[name], Date)]
         values = dict(zip(used, map_in_threads(train.x.values, used, len(train)), strict=True))
-        return audit(self.train, self.val, self.test, values, dates, as_list(self.not_missing))
+        return self._audit(values, dates)
 
     def column_notes(self) -> dict[str, list[str]]:
         notes = defaultdict(list)
@@ -126,42 +139,42 @@ class ColumnData(UserData):
         return notes
 
     def _fit_column(self, kind: type[Column], name: str, train: Rows) -> Column | None:
-        # Copies of a row must not pass for several rows that share a level or a word.
-        own = _counted_once(train, name) if kind in (Category, Words, Molecule) else train.x
-        index = np.r_[own.index, self.unlabelled.x.index] if self.unlabelled else own.index
-        values, fit = replace(own, index=index).values(name), cast(Any, kind.fit)
+        # Duplicates of one row must not count as several rows that share a level or a word.
+        rows = _without_repeats(train, name) if kind in (Category, Words, Molecule) else train.x
+        index = np.r_[rows.index, self.unlabelled.x.index] if self.unlabelled else rows.index
+        values, fit = replace(rows, index=index).values(name), cast(Any, kind.fit)
         if "rules" in inspect.signature(fit).parameters:
             column = fit(name, values, rules=self.rules)
         else:
             column = fit(name, values)
         if isinstance(column, Molecule) and self.rules.names_fragments:
-            column.fit_fragments(values, len(own.index))
+            column.fit_fragments(values, len(rows.index))
         if isinstance(column, Date) and self.rules.encodes_date_cycles:
             column.find_cycles(values)
         return cast(Column | None, column)
 
     def _shared_spellings(self, name: str, train: Rows) -> list[str]:
-        """The ways in which several training rows write a level, or yes or no."""
-        rows, (texts, places) = _counted_once(train, name), train.x.texts[name]
+        """Return the spellings of a category's levels, or of yes and no, that several rows use."""
+        rows, (texts, places) = _without_repeats(train, name), train.x.texts[name]
         found, firsts, counts = np.unique(places[rows.index], True, return_counts=True)
         shared = (found >= 0) & (counts >= MIN_ROWS_PER_NAME)
         if isinstance(column := self._fitted[name], Category):
             shared &= column.places(rows.values(name)[firsts]) >= 0
         return [texts[place] for place in found[shared]] if column else []
 
-    def _whole_preprocessor(self) -> Preprocessor:
+    def _unscreened_preprocessor(self) -> Preprocessor:
         columns = [column for column in self._fitted.values() if column]
         return Preprocessor(
             columns=columns,
             spellings=self._spellings,
-            usual=self._usual,
+            usual=self._formats,
             units=self._units,
             not_missing=as_list(self.not_missing),
         )
 
 
-def _counted_once(rows: Rows, name: str) -> ParsedColumns:
-    """The rows, less those whose value in one column is that of an earlier copy."""
+def _without_repeats(rows: Rows, name: str) -> ParsedColumns:
+    """Drop each duplicate row that has the same value in this column as an earlier one."""
     if rows.copies is None:
         return cast(ParsedColumns, rows.x)
     pairs = np.c_[rows.copies.astype(np.uint64), hashes(rows.x.values(name))]

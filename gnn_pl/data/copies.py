@@ -1,4 +1,4 @@
-"""Finding the rows that are copies of each other, which must stay on one side of every split.
+"""Finding duplicate rows ("copies"), which must stay on one side of every split.
 
 Equal rows are not always copies. In a table of three yes-or-no columns every row has many equals,
 and so will every new row. So rows count as copies only if chance would seldom have made them equal.
@@ -15,22 +15,23 @@ from scipy import sparse
 from gnn_pl.data.preprocessing.count_matrix import FRAGMENT, STEREO, CountMatrix
 from gnn_pl.data.preprocessing.similarity import MoleculeFeatures
 
-_BY_CHANCE = 0.25  # Rows are no copies if chance would give that many with the same values.
-_MOST_COPIES = 10  # More equal rows are a common case, if they are also this share of all rows:
-_COMMON_SHARES = 0.02, 0.05  # for equal inputs, and for equal inputs and targets.
+_BY_CHANCE = 0.25  # Equal rows are not copies if chance alone would give this many of them.
+# Equal rows are a common case, and not copies, if they exceed both this number and this share of
+# all rows. The shares are for equal inputs, and for equal inputs and targets.
+_MOST_COPIES, _COMMON_SHARES = 10, (0.02, 0.05)
 _FEWEST_DISTINCT = 10
-_SENTENCE = 5  # Different words. A shorter text beside other columns is more like a category.
+_SENTENCE = 5  # A text with fewer distinct words is more like a category than like a sentence.
 _COLUMNS_WEIGHED = 64
 
 
 @dataclass
 class RowIdentity:
-    """Tells which rows are equal, and whether that can be chance.
+    """Finds which rows are equal, and whether that could be chance.
 
     Args:
         columns: The rows' inputs. Each is `(rows,)` of numbers or text, a dense or sparse
             `(rows, inputs)`, the `CountMatrix` words of texts, or `MoleculeFeatures` molecules.
-        y: Their targets.
+        y: The rows' targets.
         never_by_chance: Whether equal inputs are always copies, as images are.
     """
 
@@ -42,13 +43,13 @@ class RowIdentity:
     def keys(self) -> np.ndarray:
         """`(rows, 2)` of hashes: of the inputs, and of the inputs with the targets.
 
-        Where a row has a molecule or a sentence, the first is of that alone.
+        If a row has a molecule or a sentence, the first hash covers only that.
         """
         inputs, content = np.zeros((2, len(self.y)), np.uint64)
         for column in self.columns:
-            inputs = _mixed(inputs + (own := hashes(column)))
-            if (whole := _is_content(column)) is not None:
-                content = np.where(whole, _mixed(content + own), content)
+            inputs = _mixed(inputs + (hashed := hashes(column)))
+            if (identifies := _is_content(column)) is not None:
+                content = np.where(identifies, _mixed(content + hashed), content)
         return np.c_[np.where(self._has_content, content, inputs), _mixed(inputs + hashes(self.y))]
 
     @cached_property
@@ -66,7 +67,7 @@ class RowIdentity:
         return np.asarray(unlikely & ~common & (distinct >= _FEWEST_DISTINCT))
 
     def copies(self) -> np.ndarray | None:
-        """`(rows,)`, the number of each row's first copy, or `None` if no row has a copy."""
+        """Return `(rows,)`, the index of each row's first copy, or `None` if no row has a copy."""
         rows = np.arange(len(self.y))
         if len(np.unique(self.keys[:, 0])) == len(rows):
             return None
@@ -77,12 +78,12 @@ class RowIdentity:
         return None if (firsts == rows).all() else firsts
 
     def copied_in(self, other: "RowIdentity") -> np.ndarray:
-        """`(rows,)`, true for each of these rows of which `other` has a copy."""
+        """Return a mask of the rows here that have a copy in `other`."""
         shared = np.column_stack([np.isin(self.keys[:, k], other.keys[:, k]) for k in (0, 1)])
         return np.asarray((shared & self.distinctive if shared.any() else shared).any(1))
 
     def copies_among(self, other: "RowIdentity", of: np.ndarray) -> np.ndarray:
-        """`(other's rows,)`, true for each that copies one of the rows that `of` marks here."""
+        """Return a mask of the rows of `other` that copy a row here for which `of` is true."""
         keys, distinctive = self.keys[of], self.distinctive[of]
         return np.asarray(
             np.any([np.isin(other.keys[:, k], keys[distinctive[:, k], k]) for k in (0, 1)], axis=0)
@@ -90,12 +91,14 @@ class RowIdentity:
 
     @cached_property
     def _has_content(self) -> np.ndarray:
-        each = [whole for whole in map(_is_content, self.columns) if whole is not None]
+        each = [
+            identifies for identifies in map(_is_content, self.columns) if identifies is not None
+        ]
         return np.asarray(np.any([np.zeros(len(self.y), bool), *each], axis=0))
 
 
 def hashes(column: Any) -> np.ndarray:
-    """`(rows,)`, equal for equal values, also in another file. They hold in this process only."""
+    """Hash each row's values. Hashes can be compared across files, but not across processes."""
     if isinstance(column, CountMatrix):
         return _sparse_hashes(column.x, _name_hashes(column))
     if sparse.issparse(column):
@@ -108,7 +111,7 @@ def hashes(column: Any) -> np.ndarray:
 
 
 def _name_hashes(column: CountMatrix) -> np.ndarray:
-    """0 for what may differ between copies: rounded descriptors, and which pairs a file keeps."""
+    """Hash the names, with 0 for descriptors and word pairs, which may differ between copies."""
     if isinstance(column, MoleculeFeatures):
         exact = [bool(FRAGMENT.fullmatch(name)) or name in STEREO for name in column.names]
     else:
@@ -122,7 +125,7 @@ def _sparse_hashes(x: sparse.csr_array, names: np.ndarray) -> np.ndarray:
 
 
 def _is_content(column: Any) -> np.ndarray | None:
-    """For texts and molecules, `(rows,)` that is true where one alone makes equal rows copies."""
+    """Return a mask of the texts or molecules that identify a row by themselves, or `None`."""
     if isinstance(column, MoleculeFeatures):
         return ~column.empty
     if not isinstance(column, CountMatrix):
@@ -132,7 +135,7 @@ def _is_content(column: Any) -> np.ndarray | None:
 
 
 def _log_chance(column: Any) -> np.ndarray:
-    """`(rows,)`, the log chance that a row has the same values, if inputs are independent."""
+    """Return the log probability of each row's values, if the inputs were independent."""
     column = column.x if isinstance(column, CountMatrix) else column
     if sparse.issparse(column):
         shares = np.bincount(column.indices, minlength=column.shape[1]) / column.shape[0]
@@ -165,7 +168,7 @@ def _bits(numbers: np.ndarray) -> np.ndarray:
 
 
 def _mixed(keys: np.ndarray) -> np.ndarray:
-    """SplitMix64's finaliser, after which every bit depends on all of the others."""
+    """Apply SplitMix64's finaliser, after which every bit depends on all of the others."""
     keys = keys + np.uint64(0x9E3779B97F4A7C15)
     keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

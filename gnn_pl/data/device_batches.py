@@ -1,4 +1,4 @@
-"""Batches cut on a device from rows that stay there, so that a GPU never waits for the host."""
+"""Making batches on a device from rows that stay there, so that a GPU never waits for the CPU."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -27,9 +27,11 @@ class DeviceBatches(Batches):
 
     @classmethod
     def of(cls, batches: Batches, device: Any) -> Batches:
-        """`batches` themselves if they come from disk, or have a user's own augmentation."""
-        ours = isinstance(batches.transform, ShiftAndFlip) and type(batches.scaling) is PixelScaling
-        fits = type(batches) is Batches and (ours or not batches.transform)
+        """Move batches to a device, unless they have an overflow or a custom augmentation."""
+        built_in = (
+            isinstance(batches.transform, ShiftAndFlip) and type(batches.scaling) is PixelScaling
+        )
+        fits = type(batches) is Batches and (built_in or not batches.transform)
         return cls(**vars(batches), device=device) if fits else batches
 
     def __iter__(self) -> Iterator[tuple[Any, Tensor]]:
@@ -51,7 +53,7 @@ class DeviceBatches(Batches):
         self.epoch += 1
 
     def _sparse_inputs(self, order: np.ndarray, edges: np.ndarray) -> Iterator[Tensor]:
-        """Put the entries in the epoch's order once. A batch is then a slice of them."""
+        """Put the entries in the epoch's order once, so that each batch is a slice of them."""
         starts, columns, values = self._entries
         lengths = np.diff(starts)[order]
         ends = np.r_[0, lengths.cumsum()]

@@ -1,4 +1,4 @@
-"""What image data sets share: standardising, flips and shifts, and tests under noise."""
+"""The base of image data sets: standardising, flips and shifts, and tests under noise."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,11 +24,11 @@ class ImageData(DataModule):
     """A data set of images, stored as bytes or as floats from 0 to 1.
 
     Args:
-        standardize: Standardise each image by its own mean and deviation.
+        standardize: Standardise each image by its own mean and standard deviation.
         shift: Move each training image by up to this many pixels along each axis.
         flip: Mirror half of the training images.
-        train_noise: The most Gaussian noise on a training image, as a deviation of pixels from 0
-            to 1. Each image gets this times the square of a uniform number.
+        train_noise: The largest standard deviation of Gaussian noise on a training image, for
+            pixels from 0 to 1. Each image gets this times the square of a uniform number.
         corruptions: The level of each kind of noise under which to test, or `None` to skip it.
         data_dir, val_fraction, test_fraction, split_seed: As for `DataModule`.
         batch_size, folds, fold, class_weights: Likewise.
@@ -91,7 +91,7 @@ class ImageData(DataModule):
 
 
 def image_rows(images: np.ndarray, labels: np.ndarray, classes: tuple[str, ...]) -> Rows:
-    """Rows from `(rows, channels, height, width)`, with inputs named by their place."""
+    """Make rows from `(rows, channels, height, width)`, with inputs named by their position."""
     shape = images.shape[1:]
     planes = ("r", "g", "b") if shape[0] == 3 else ("pixel",)
     names = tuple(f"{planes[c]}_{row}_{column}" for c, row, column in np.ndindex(shape))
@@ -102,4 +102,5 @@ def image_rows(images: np.ndarray, labels: np.ndarray, classes: tuple[str, ...])
 
 
 def corrupt(x: np.ndarray, random: np.random.Generator, name: str, level: float) -> np.ndarray:
+    """Scale pixels to the range from 0 to 1, and add the named kind of noise."""
     return CORRUPTIONS[name](unit_pixels(x), random, level)

@@ -1,4 +1,4 @@
-"""What all data sets share: a seeded split, a preprocessor fitted on training rows, and batches."""
+"""The base of all data sets: a seeded split, a fitted preprocessor, and batches."""
 
 import copy
 import logging
@@ -32,7 +32,7 @@ from gnn_pl.data.preprocessing.scaling import (
     are_counts,
 )
 from gnn_pl.data.rows import Rows, require_variety, weighted_targets
-from gnn_pl.data.splits import in_fold, set_aside
+from gnn_pl.data.splits import fold_mask, held_out_mask
 from gnn_pl.formats.rules import CURRENT_RULES, Rules
 from gnn_pl.mending.mender import Mender
 
@@ -41,6 +41,7 @@ log = logging.getLogger(__name__)
 
 
 def default_data_dir() -> Path:
+    """Return the folder that holds the downloaded data sets, unless `data_dir` names another."""
     return Path(os.environ.get("GNN_PL_DATA") or "~/.cache/gnn_pl")
 
 
@@ -48,25 +49,25 @@ def default_data_dir() -> Path:
 class DataModule(Given, LightningDataModule, ABC):
     """A data set. Subclass it and write `read`.
 
-    After `setup()`, `train`, `val` and `test` hold the rows, and `preprocessor` what was fitted on
-    the first.
+    After `setup()`, `train`, `val` and `test` hold the rows, and `preprocessor` holds what was
+    fitted on the training rows.
 
     Args:
         data_dir: Holds a folder for each data set. Default: `$GNN_PL_DATA` or `~/.cache/gnn_pl`.
         val_fraction: The share of the training rows set aside for validation.
         test_fraction: The share set aside for testing, where the data set has no test rows.
-        split_seed: Fixes the split. It is apart from the run's seed, so that runs share a split.
+        split_seed: The seed of the split. It is not the run's seed, so that runs share a split.
         folds, fold: For cross-validation, test on part number `fold`, from 0, of `folds` parts.
         class_weights: Weigh the loss so that rare classes and labels count as much as common ones.
         batch_size: The rows in a training step, over all processes.
 
     Attributes:
-        epochs: How many suit this data set, where that has been measured.
-        unlabelled: More rows, whose `y` means nothing, if `read` sets it. They are encoded like the
-            others, and a search that reads no target gets them too.
-        is_user_data: Whether it is a user's own data, which is audited and screened.
-        order_seed: Of the training batches' order and augmentation. A `Run` gives its own.
-            In a Trainer of your own it is torch's, as for a `DataLoader`.
+        epochs: The default number of epochs, if it has been tuned for this data set.
+        unlabelled: Rows without targets, if `read` sets it. They are encoded like the others,
+            and a search that reads no target gets them too.
+        is_user_data: Whether the user supplied the data, which is then audited and screened.
+        order_seed: The seed of the training batches' order and augmentation. A `Run` sets it.
+            Otherwise it is torch's seed, as for a `DataLoader`.
 
     >>> class Parity(DataModule):
     ...     def read(self):
@@ -81,9 +82,7 @@ class DataModule(Given, LightningDataModule, ABC):
     epochs: ClassVar[int | None] = None
     is_user_data: ClassVar[bool] = False
     rules = CURRENT_RULES  # How the data is read and split. A resumed run keeps its own rules.
-    overflow = cast(
-        OverflowRows | None, None
-    )  # More training rows, if the data is too long to hold.
+    overflow = cast(OverflowRows | None, None)  # Training rows beyond `max_rows`, on disk.
     unlabelled = cast(Rows | None, None)
 
     data_dir: Path | str | None = None
@@ -105,9 +104,11 @@ class DataModule(Given, LightningDataModule, ABC):
             require_count("batch_size", self.batch_size)
         if self.folds is not None or self.fold is not None:
             require_count("folds", self.folds, least=2)
-            rule = f"from 0 to folds - 1. To run all: -m 'data.fold=range({self.folds})'. It"
             if not (type(self.fold) is int and self.fold in range(self.folds or 0)):
-                raise InputError(f"fold must be {rule} is {self.fold}.")
+                raise InputError(
+                    f"fold must be from 0 to folds - 1, but is {self.fold}. To run all folds: "
+                    f"-m 'data.fold=range({self.folds})'"
+                )
         require_flag("class_weights", self.class_weights)
         self.kept: np.ndarray | None = None
         self.order_seed: int | None = None
@@ -115,21 +116,23 @@ class DataModule(Given, LightningDataModule, ABC):
 
     @abstractmethod
     def read(self) -> tuple[Rows, Rows | None]:
-        """The training rows, and the test rows if the data set names any."""
+        """Return the training rows, and the test rows or `None` if they are to be split off."""
 
     def fit_inputs(self, train: Rows) -> Callable[[Rows], Rows]:
-        """Choose columns or fill gaps. Returns what does so to any rows, which searches then see.
+        """Fit any choice of columns or filling of missing values, and return what applies it.
+
+        The function that is returned takes any rows. Searches see its result.
 
         Args:
-            train: The training rows, as `read` gave them.
+            train: The training rows, as `read` returned them.
         """
         return lambda rows: rows
 
     def fit_preprocessor(self, train: Rows) -> Preprocessor:
-        """How the network's batches are made, and new rows are read. `inputs` is filled in later.
+        """Fit what scales the network's batches and reads new rows. `inputs` is filled in later.
 
-        By default dense columns are standardised, sparse counts get TF-IDF, and other sparse
-        values are divided by their size.
+        By default, dense columns are standardised, sparse counts get TF-IDF, and each column of
+        other sparse values is divided by its typical size.
 
         Args:
             train: The training rows, after `fit_inputs` and any screen.
@@ -144,11 +147,11 @@ class DataModule(Given, LightningDataModule, ABC):
         return Preprocessor(scaling=SparseScaling.fit(train.x, self.rules))
 
     def augmentation(self) -> Transform | None:
-        """What alters each training batch before its scaling: `(x, generator)` to a new `x`."""
+        """Return a function `(x, generator) -> x` for training batches, applied before scaling."""
         return None
 
     def variants(self, split: str) -> dict[str, Batches]:
-        """Altered copies of the `val` or `test` rows, on which robustness is measured.
+        """Return batches of corrupted `val` or `test` rows by name, to measure robustness on.
 
         Args:
             split: `val` or `test`.
@@ -156,15 +159,15 @@ class DataModule(Given, LightningDataModule, ABC):
         return {}
 
     def find_warnings(self, train: Rows) -> list[str]:
-        """What may make the scores false. It goes to the log, the report and Python's warnings.
+        """Return a message for each problem that may make the scores misleading.
 
         Args:
-            train: The training rows, as `read` gave them.
+            train: The training rows, as `read` returned them.
         """
         return []
 
     def row_names(self, rows: Rows) -> dict[str, Any]:
-        """Columns of `(rows,)` by which a reader of `test_predictions.csv` finds each row.
+        """Return columns of `(rows,)` that identify each row in `test_predictions.csv`.
 
         Args:
             rows: The test rows.
@@ -172,30 +175,29 @@ class DataModule(Given, LightningDataModule, ABC):
         return {} if rows.lines is None else {"row": rows.lines}
 
     def test_labels(self, column: str) -> np.ndarray:
-        """Give `(rows,)` of text, by which `gnn-evaluate` groups the test rows.
+        """Return `(rows,)` of text, by which `gnn-evaluate` groups the test rows.
 
         Args:
             column: Any column of a table's file.
         """
-        raise InputError(f"by={column} names a column, and {self.title} is no table. Leave it out.")
+        raise InputError(
+            f"by={column} names a column, and {self.title} is not a table. Leave it out."
+        )
 
     def split_summary(self) -> str:
         """Say in a sentence how the rows were split, for the report."""
         how = f"Fold {self.fold} of {self.folds}" if self.folds else "Rows were set aside"
-        how = (
-            "The test rows are from a file of their own"
-            if getattr(self, "test_path", None)
-            else how
-        )
+        if getattr(self, "test_path", None):
+            how = "The test rows are from a file of their own"
         return f"{how}, with split_seed={self.split_seed}."
 
     def column_notes(self) -> dict[str, list[str]]:
-        """For the log and the report: a table's columns, by how they were read."""
+        """Return a table's column names, grouped by how they were read, for the log and report."""
         return {}
 
     @property
     def title(self) -> str:
-        """What the log and the report call it."""
+        """The data set's name in the log and the report."""
         return Path(getattr(self, "path", None) or self.name or type(self).__name__).name
 
     @property
@@ -210,7 +212,7 @@ class DataModule(Given, LightningDataModule, ABC):
 
     @property
     def training_rows(self) -> int:
-        """Their number, with any that wait on disk."""
+        """The number of training rows, including the `overflow`."""
         return len(self.train) + len(self.overflow or ())
 
     @property
@@ -237,10 +239,10 @@ class DataModule(Given, LightningDataModule, ABC):
         return self.epochs or min(max(2000 // self.steps_per_epoch, 20), 100)
 
     def folder(self, name: str) -> Path:
-        """Where a data set's files are.
+        """Return the folder of a data set's files.
 
         Args:
-            name: That of its folder in `data_dir`.
+            name: The folder's name in `data_dir`.
         """
         return Path(self.data_dir or default_data_dir()).expanduser() / name
 
@@ -253,7 +255,7 @@ class DataModule(Given, LightningDataModule, ABC):
         if self.rules.refuses_missing_codes:
             self.check_targets([rows] if test is None else [rows, test])
         if self.rules.keeps_copies_together:
-            rows, test = self._with_copies_together(rows, test)
+            rows, test = self._group_copies(rows, test)
         if self.folds is not None and self.fold is not None:
             if test is not None:
                 raise InputError("folds cannot be used with test rows of their own. Leave one out.")
@@ -263,8 +265,8 @@ class DataModule(Given, LightningDataModule, ABC):
         train, val = self.split_rows(rows, "val_fraction")
         if train.task.outputs:
             require_variety(train.y)
-        counted = weighted_targets(train) if self.class_weights else train.y
-        prepare, task = self.fit_inputs(train), train.task.fitted(counted, self.class_weights)
+        targets = weighted_targets(train) if self.class_weights else train.y
+        prepare, task = self.fit_inputs(train), train.task.fitted(targets, self.class_weights)
         self.train, self.val, self.test = (
             replace(prepare(part), task=task) for part in (train, val, test)
         )
@@ -280,24 +282,24 @@ class DataModule(Given, LightningDataModule, ABC):
             self._hide_rare_classes()
 
     def check_targets(self, parts: Sequence[Rows]) -> None:
-        """Refuse targets that would make every score false.
+        """Raise an `InputError` if the targets would make every score meaningless.
 
         Args:
-            parts: What `read` gave.
+            parts: The rows that `read` returned.
         """
 
     def identity(self, rows: Rows) -> RowIdentity:
-        """What tells whether rows are copies of each other. By default, all of their inputs.
+        """Return what finds duplicates among rows. By default it compares all of their inputs.
 
         Args:
-            rows: As `read` gave them.
+            rows: Rows that `read` returned.
         """
         words = rows.inputs.kind == "words"
         x = CountMatrix(rows.x, rows.inputs.names) if words else rows.x
         return RowIdentity([x], rows.y, never_by_chance=bool(rows.inputs.image_shape))
 
-    def _with_copies_together(self, rows: Rows, test: Rows | None) -> tuple[Rows, Rows | None]:
-        """Mark the copies among `rows`, and leave out those of the given `test` rows."""
+    def _group_copies(self, rows: Rows, test: Rows | None) -> tuple[Rows, Rows | None]:
+        """Mark the duplicates among `rows`, and drop the rows that duplicate a `test` row."""
         identity = self.identity(rows)
         rows = replace(rows, copies=identity.copies())
         if rows.copies is not None:
@@ -315,7 +317,7 @@ class DataModule(Given, LightningDataModule, ABC):
         return rows.take(~copied), test
 
     def _hide_rare_classes(self) -> None:
-        """The model stores a class's name only if several rows outside the test rows have it."""
+        """Replace the name of each class that too few training and validation rows have."""
         task, y = self.train.task, np.r_[self.train.without_copies().y, self.val.without_copies().y]
         rows = np.bincount(y, minlength=len(task.outputs))
         if self.overflow:
@@ -327,28 +329,28 @@ class DataModule(Given, LightningDataModule, ABC):
         self.unlabelled = self.unlabelled and replace(self.unlabelled, task=task)
 
     def split_rows(self, rows: Rows, setting: str) -> tuple[Rows, Rows]:
-        """The rows that stay, and those set aside evenly from each class.
+        """Split rows, stratified by class, and return those that remain and those held out.
 
         Args:
-            rows: Those to divide.
-            setting: `val_fraction` or `test_fraction`.
+            rows: The rows to split.
+            setting: The setting that gives the held-out share: `val_fraction` or `test_fraction`.
         """
-        aside = self._set_aside(rows, setting)
-        return rows.take(~aside), rows.take(aside)
+        held_out = self._held_out_mask(rows, setting)
+        return rows.take(~held_out), rows.take(held_out)
 
     def _split_for_fold(self, rows: Rows, folds: int, fold: int) -> tuple[Rows, Rows]:
-        aside = in_fold(rows, folds, fold, self.split_seed, self.rules)
-        return rows.take(~aside), rows.take(aside)
+        held_out = fold_mask(rows, folds, fold, self.split_seed, self.rules)
+        return rows.take(~held_out), rows.take(held_out)
 
-    def _set_aside(self, rows: Rows, setting: str) -> np.ndarray:
+    def _held_out_mask(self, rows: Rows, setting: str) -> np.ndarray:
         fraction = getattr(self, setting)
-        return set_aside(rows, fraction, self.split_seed, setting, self.rules)
+        return held_out_mask(rows, fraction, self.split_seed, setting, self.rules)
 
     def select_inputs(self, kept: np.ndarray) -> Self:
-        """A copy with only some of the inputs.
+        """Return a copy with only some of the inputs.
 
         Args:
-            kept: Their places, in rising order.
+            kept: The indices of the inputs to keep, in ascending order.
         """
         data, data_parts = copy.copy(self), (self.train, self.val, self.test)
         data.train, data.val, data.test = (part.select(kept) for part in data_parts)
@@ -357,25 +359,25 @@ class DataModule(Given, LightningDataModule, ABC):
         return data
 
     def select_named_inputs(self, names: tuple[str, ...]) -> Self:
-        """A copy with only some of the inputs.
+        """Return a copy with only some of the inputs.
 
         Args:
-            names: Theirs.
+            names: The names of the inputs to keep.
         """
         return self.select_inputs(np.flatnonzero(np.isin(self.train.inputs.names, names)))
 
     def fingerprint(self) -> str:
-        """A hash of the training, validation and test rows."""
+        """Return a hash of the training, validation and test rows."""
         each = self.train, self.val, self.test, *filter(None, [self.unlabelled])
         parts = [part.fingerprint()[:16] for part in each]
         return "-".join(parts + ([f"{self.overflow.checksum:x}"] if self.overflow else []))
 
     def follow_rules(self, rules: Rules, rows: str | None = None) -> None:
-        """Read and split by an earlier release's rules, as a run that was begun then must.
+        """Read and split by the rules of an earlier release, to resume a run that it started.
 
         Args:
-            rules: Those of the run's `run.json`. If they differ, `setup` will read again.
-            rows: The run's `fingerprint`. Rows that already have it stay, as the user left them.
+            rules: The rules in the run's `run.json`. If they differ, `setup` will read again.
+            rows: The run's `fingerprint`. If the current rows match it, they are not read again.
         """
         if rules != self.rules:
             self.rules = rules
@@ -383,17 +385,17 @@ class DataModule(Given, LightningDataModule, ABC):
                 self._fit_preprocessor()
 
     def with_seed(self, seed: int) -> Self:
-        """A copy whose batches come in another order.
+        """Return a copy whose training batches come in another order.
 
         Args:
-            seed: Of the order, and of the augmentation.
+            seed: The seed of the order and of the augmentation.
         """
         data = copy.copy(self)
         data.order_seed = seed
         return data
 
     def with_mender(self, mender: Mender | None) -> Self:
-        """Make a copy whose batches are mended.
+        """Return a copy whose batches pass through a mender.
 
         Args:
             mender: A fitted `Mender`, or `None` to take one away.
@@ -404,15 +406,15 @@ class DataModule(Given, LightningDataModule, ABC):
         return data
 
     def train_and_unlabelled(self) -> Rows:
-        """The training rows and the `unlabelled` ones, for what never looks at `y`."""
+        """Return the training rows and the `unlabelled` ones, for a search that ignores `y`."""
         train = replace(self.train.resampled(), groups=None)
         return train.joined(self.unlabelled) if self.unlabelled else train
 
     def for_member(self, number: int) -> Self:
-        """A copy with other validation rows, for a member of an ensemble.
+        """Return a copy with other validation rows, for one member of an ensemble.
 
         Args:
-            number: The member's. The first, 0, has this data's own.
+            number: The member's number. Member 0 keeps the current validation rows.
         """
         data = copy.copy(self)
         if number:
@@ -437,16 +439,16 @@ class DataModule(Given, LightningDataModule, ABC):
             batches.rank, batches.ranks = trainer.global_rank, trainer.world_size
             rule = f"at least the number of processes, {batches.ranks}, which share each batch"
             require(min(size, len(self.train)) >= batches.ranks, "data.batch_size", size, rule)
-        return self._placed(batches)
+        return self._on_device(batches)
 
     def val_dataloader(self) -> Batches:
-        """Clean rows only: noise must play no part in choosing the epoch."""
-        return self._placed(Batches(self.val, self.preprocessor.scaling, EVALUATION_BATCH))
+        """Return the validation batches, without noise, so that noise cannot choose the epoch."""
+        return self._on_device(Batches(self.val, self.preprocessor.scaling, EVALUATION_BATCH))
 
     def _running_trainer(self) -> Trainer | None:
         return self.trainer if self.trainer and self.trainer.state.status == "running" else None
 
-    def _placed(self, batches: Batches) -> Batches:
+    def _on_device(self, batches: Batches) -> Batches:
         trainer = self._running_trainer()
         if trainer is None or trainer.strategy.root_device.type == "cpu":
             return batches
@@ -456,7 +458,7 @@ class DataModule(Given, LightningDataModule, ABC):
         return self.evaluation("test")
 
     def evaluation(self, split: str) -> dict[str, Batches]:
-        """The `val` or `test` rows under the name `""`, and their variants under theirs.
+        """Return the `val` or `test` batches under the key `""`, and their `variants` by name.
 
         Args:
             split: `val` or `test`.

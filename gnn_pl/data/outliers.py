@@ -1,4 +1,4 @@
-"""Values in a training table that are likely no measurements: stand-ins for gaps, and slips."""
+"""Finding outliers in a training table, and codes such as -999 that stand for a missing value."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -12,68 +12,74 @@ from gnn_pl.core.tasks import Task
 from gnn_pl.data.preprocessing.ranges import inlier_span, subsample
 from gnn_pl.data.rows import Rows
 
+Finding = tuple[str, str]  # What is wrong, and advice that needs config keys.
 _MOST_COLUMNS = 2000
-_WIDTHS = 50  # Of the other values' span. Short of that, a far value is likely a true one.
+_FAR_SPANS = 50  # An outlier is reported if it lies this many spans away from the other values.
 _MOST_CODES = 4  # Surveys have several: refused, not known, not asked.
 _CODE = re.compile(r"-[1-9]|9|-?9+[5-9](\.9+)?|-?(7{2,}|8{2,})|32767|-32768|65535")
 
 
 def require_real_targets(y: np.ndarray, task: Task, real: Collection[str]) -> None:
-    """Refuse numeric targets that hold a code such as -999, unless it is among the `real` ones."""
+    """Raise if numeric targets hold a code such as -999, unless it is listed in `real`."""
     if task.has_classes or y.dtype != np.float64:
         return
     for name, values in zip(task.target_columns, y.reshape(len(y), -1).T, strict=False):
         known = values[~np.isnan(values)]
-        found = (f"{code:.15g}" for code in (_gap_codes(known) if len(known) >= 20 else ()))
-        if codes := [code for code in found if _CODE.fullmatch(code) and code not in _spelt(real)]:
+        found = (f"{code:.15g}" for code in (_missing_codes(known) if len(known) >= 20 else ()))
+        if codes := [
+            code
+            for code in found
+            if _CODE.fullmatch(code) and code not in _without_zero_decimal(real)
+        ]:
             rows, listed = np.isin(known, list(map(float, codes))).sum(), ",".join(codes)
             target = f'The target "{name}"' if task.columns else "The target"
-            cure = f"set data.missing=[{listed}]" if task.columns else "leave those rows out"
+            fix = f"set data.missing=[{listed}]" if task.columns else "leave those rows out"
             raise InputError(
-                f"{target} is {listed} in {rows:,} rows, far from its other values, as a code for "
-                f"a gap would be. If it is one, {cure}. If it is real, set "
+                f"{target} is {listed} in {rows:,} rows, far from its other values, like a code "
+                f"for a missing value. If it is one, {fix}. If it is real, set "
                 f"data.not_missing=[{listed}]."
             )
 
 
-def _spelt(values: Collection[str]) -> set[str]:
+def _without_zero_decimal(values: Collection[str]) -> set[str]:
     return {value.removesuffix(".0") for value in values}
 
 
-def _gap_codes(known: np.ndarray) -> list[float]:
-    return _stand_ins(known) or [-code for code in _stand_ins(-known, sign=-1)]
+def _missing_codes(known: np.ndarray) -> list[float]:
+    return _high_codes(known) or [-code for code in _high_codes(-known, sign=-1)]
 
 
 def outlier_warnings(
     train: Rows, columns: Mapping[str, Any], dates: Collection[str], real: Collection[str]
-) -> Iterator[str]:
-    """A sentence for each column with a likely stand-in for a gap, or with a few far values."""
-    stand_ins: dict[str, list[str]] = {}
+) -> Iterator[Finding]:
+    """Yield a finding for each likely code for a missing value, and each column with outliers."""
+    columns_of_code: dict[str, list[str]] = {}
     for name, values in _numbers(train, columns).items():
         if len(known := values[~np.isnan(values)].astype(np.float64, copy=False)) < 20:
             continue
-        spelt = _as_date if name in dates else "{:.15g}".format
-        if codes := _gap_codes(known):
-            if set(map(spelt, codes)) <= _spelt(real):
+        as_text = _as_date if name in dates else "{:.15g}".format
+        if codes := _missing_codes(known):
+            if set(map(as_text, codes)) <= _without_zero_decimal(real):
                 continue
-            stand_ins.setdefault(",".join(map(spelt, codes)), []).append(f'"{name}"')
+            columns_of_code.setdefault(",".join(map(as_text, codes)), []).append(f'"{name}"')
         elif span := inlier_span(known):
             far = known[(known < span[0]) | (known > span[1])]
-            if np.abs(far - span[0]).max() >= _WIDTHS * (span[1] - span[0]):
+            if np.abs(far - span[0]).max() >= _FAR_SPANS * (span[1] - span[0]):
                 yield (
-                    f'"{name}" lies from {spelt(span[0])} to {spelt(span[1])}, but for '
-                    f"{len(far):,} far values, such as {spelt(far[0])}. Mend them, or add them to "
-                    "data.missing if they are gaps."
+                    f'"{name}" lies from {as_text(span[0])} to {as_text(span[1])}, except for '
+                    f"{len(far):,} far values, such as {as_text(far[0])}.",
+                    "Correct them, or add them to data.missing if they mean a missing value.",
                 )
-    for value, names in stand_ins.items():
+    for value, names in columns_of_code.items():
         yield (
             f"In {short_list(names, 5)}, {value} {'lie' if ',' in value else 'lies'} far from the "
-            f"other values, and may stand for a gap. If so, set data.missing=[{value}]."
+            f"other values, and may stand for a missing value.",
+            f"If so, set data.missing=[{value}].",
         )
 
 
 def _numbers(train: Rows, columns: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """The columns of numbers, and the targets if they are numbers too."""
+    """Return the numeric columns, and the targets if they are numeric too."""
     numbers = [
         (name, values)
         for name, values in columns.items()
@@ -91,13 +97,13 @@ def _as_date(days: float) -> str:
     return str(np.datetime64(int(days // 1), "D"))
 
 
-def _stand_ins(known: np.ndarray, sign: int = 1) -> list[float]:
-    """The highest values, if they lie apart and are codes such as 998 and 999, or one is common.
+def _high_codes(known: np.ndarray, sign: int = 1) -> list[float]:
+    """Return the highest values, if they lie apart and either look like codes or are frequent.
 
     Args:
         sign: -1 if `known` has been negated, to look at the lowest.
 
-    >>> _stand_ins(np.array([1, 2, 3, 998, 999] * 5)), _stand_ins(np.array([9, 19, 29, 99] * 5))
+    >>> _high_codes(np.array([1, 2, 3, 998, 999] * 5)), _high_codes(np.array([9, 19, 29, 99] * 5))
     ([998.0, 999.0], [])
     """
     distinct = np.unique(np.r_[subsample(known), known.max()]).astype(float)

@@ -1,4 +1,4 @@
-"""Encoded training rows that wait on disk, and batches that mix them with those in memory."""
+"""The training rows of a long table beyond `max_rows`, which are encoded and kept on disk."""
 
 import tempfile
 import weakref
@@ -19,19 +19,19 @@ _PIECES, _WINDOW_BYTES = 256, 64_000_000
 
 
 class OverflowRows:
-    """Rows in a file that goes when the process does, however that ends.
+    """Rows in a temporary file, which cannot outlive the process.
 
     It is read in pieces, and never mapped: the pages of a mapped file count as memory in use.
 
     Args:
-        like: Rows of the same inputs and task.
-        parts: What it is to hold.
-        folder: For the file. By default the system's.
-        most_entries: For sparse rows, the most inputs that one can set.
+        like: Rows with the same inputs and task.
+        parts: The rows to write.
+        folder: Where to put the file. `None` is the system's temporary folder.
+        most_entries: For sparse rows, the most entries that a row can have.
 
     Attributes:
-        piece: The rows that are read at a time.
-        masses: The weight of each piece, which without weights is its number of rows.
+        piece: The number of rows that are read at a time.
+        piece_weights: Each piece's total sample weight, or its number of rows.
         class_counts: For classes, how many rows each has.
     """
 
@@ -45,7 +45,7 @@ class OverflowRows:
         self.piece = max(min(_WINDOW_BYTES // self.record.itemsize, len(like)) // _PIECES, 1)
         self.file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         weakref.finalize(self, self.file.close)
-        self.rows, self.checksum, self.masses = 0, 0, np.zeros(0)
+        self.rows, self.checksum, self.piece_weights = 0, 0, np.zeros(0)
         self.class_counts = np.zeros(len(like.task.outputs), int)
         self.width = like.x.shape[1]
         for part in filter(len, parts):
@@ -56,20 +56,26 @@ class OverflowRows:
             if like.task.has_classes:
                 self.class_counts += np.bincount(part.y, minlength=len(self.class_counts))
             self.file.write(content := records.tobytes())
-            masses = np.bincount((self.rows + np.arange(len(part))) // self.piece, part.weights)
-            self.masses = np.pad(self.masses, (0, len(masses) - len(self.masses))) + masses
+            piece_weights = np.bincount(
+                (self.rows + np.arange(len(part))) // self.piece, part.weights
+            )
+            self.piece_weights = (
+                np.pad(self.piece_weights, (0, len(piece_weights) - len(self.piece_weights)))
+                + piece_weights
+            )
             self.rows, self.checksum = self.rows + len(part), zlib.crc32(content, self.checksum)
 
     def __len__(self) -> int:
         return self.rows
 
     def read(self, number: int) -> np.ndarray:
+        """Return the records of one piece."""
         self.file.seek(number * self.piece * self.record.itemsize)
         return np.frombuffer(self.file.read(self.piece * self.record.itemsize), self.record)
 
 
 def _padded(x: sparse.csr_array, width: int) -> dict[str, np.ndarray]:
-    """Each row's entries and their columns, as `(rows, width)` with zeros at the end."""
+    """Return each row's entries and their columns, as `(rows, width)` padded with zeros."""
     filled = np.arange(width) < np.diff(x.indptr)[:, None]
     entries, columns = np.zeros(filled.shape, np.float32), np.zeros(filled.shape, np.int32)
     entries[filled], columns[filled] = x.data, x.indices
@@ -78,12 +84,12 @@ def _padded(x: sparse.csr_array, width: int) -> dict[str, np.ndarray]:
 
 @dataclass(kw_only=True)
 class OverflowBatches(Batches):
-    """Shuffled batches of `rows` and of the spool's. They are cut from one window at a time.
+    """Shuffled batches of `rows` and of the overflow, which is loaded one window at a time.
 
     A window is many pieces from all over the file, so a sorted file trains like a shuffled one.
 
     Args:
-        kept: The places of the inputs that a screen has kept.
+        kept: The indices of the inputs that a screen has kept.
     """
 
     overflow: OverflowRows
@@ -93,19 +99,24 @@ class OverflowBatches(Batches):
         return max((len(self.rows) + len(self.overflow)) // self.batch_size, 1)
 
     def __iter__(self) -> Iterator[tuple[Any, Tensor]]:
-        random, count = np.random.default_rng([self.seed, self.epoch]), len(self.overflow.masses)
+        random, count = (
+            np.random.default_rng([self.seed, self.epoch]),
+            len(self.overflow.piece_weights),
+        )
         windows = -(-count // _PIECES)
         pieces = np.array_split(random.permutation(count), windows)
-        own = np.array_split(random.permutation(len(self.rows)), windows)
+        in_memory = np.array_split(random.permutation(len(self.rows)), windows)
         weights = np.ones(len(self.rows)) if self.rows.weights is None else self.rows.weights
-        masses = [
-            self.overflow.masses[p].sum() + weights[o].sum()
-            for p, o in zip(pieces, own, strict=True)
+        piece_weights = [
+            self.overflow.piece_weights[p].sum() + weights[o].sum()
+            for p, o in zip(pieces, in_memory, strict=True)
         ]
-        ends = np.round(np.cumsum(masses) / sum(masses) * len(self)).astype(int)
-        for numbers, index, left in zip(pieces, own, np.diff(ends, prepend=0), strict=True):
+        ends = np.round(np.cumsum(piece_weights) / sum(piece_weights) * len(self)).astype(int)
+        for numbers, index, batches in zip(
+            pieces, in_memory, np.diff(ends, prepend=0), strict=True
+        ):
             window = self._window(numbers).joined(self.rows.take(index))
-            order = np.resize(window.epoch_order(random), (left, self.batch_size))
+            order = np.resize(window.epoch_order(random), (batches, self.batch_size))
             yield from (self.make_batch(window, rows, random) for rows in order)
         self.epoch += 1
 

@@ -1,4 +1,4 @@
-"""Examples in memory, in their compact form."""
+"""`Rows`: the examples of a data set, before scaling."""
 
 import hashlib
 import json
@@ -21,7 +21,7 @@ from gnn_pl.core.tasks.scoring import systematic_sample
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Examples in memory. `from_arrays` is the easy way to make them.
+    """A set of examples: their inputs, targets and sample weights. `from_arrays` makes one.
 
     Args:
         x: `(rows, inputs)`, a NumPy array or a SciPy CSR array, not yet standardised.
@@ -29,10 +29,10 @@ class Rows:
         inputs: The names and the kind of `x`'s columns.
         task: What `y` holds.
         groups: `(rows,)`. Rows with the same number stay together in every split.
-        weights: `(rows,)`, how much each counts in training and in scores.
-        lines: `(rows,)`, each one's number in its file.
+        weights: `(rows,)` of sample weights, for training and for scores.
+        lines: `(rows,)`, each row's number in its file.
         fingerprints: For molecules, `(rows, 256)` of packed bits, which a baseline reads.
-        copies: `(rows,)`, equal for rows that are copies of each other. A data set finds them.
+        copies: `(rows,)`, the same number for duplicate rows. A `DataModule` fills it in.
 
     >>> rows = Rows.from_arrays(np.eye(4), [0, 1, 0, 1])
     >>> len(rows), rows.inputs.names, rows.task.kind
@@ -53,49 +53,49 @@ class Rows:
         return len(self.y)
 
     def take(self, index: np.ndarray | slice) -> "Rows":
-        """Some of the rows.
+        """Return some of the rows.
 
         Args:
-            index: Their numbers, a mask of `(rows,)`, or a slice.
+            index: Row indices, a mask of `(rows,)`, or a slice.
         """
         return replace(self, **{name: values[index] for name, values in self._by_row().items()})
 
     def joined(self, other: "Rows") -> "Rows":
-        """These rows, and then some more.
+        """Return these rows followed by others.
 
         Args:
-            other: With the same inputs and task.
+            other: Rows with the same inputs and task.
         """
         pairs = {name: [values, vars(other)[name]] for name, values in self._by_row().items()}
         both: Any = {name: None if p[1] is None else _stacked(p) for name, p in pairs.items()}
         return replace(self, **both)
 
     def sample(self, most: int, random: np.random.Generator) -> "Rows":
-        """Rows in their order, each drawn as often as its weight deserves, and then without one.
+        """Draw rows in proportion to their sample weights, and return them without weights.
 
         Args:
-            most: How many, unless there are fewer.
-            random: Draws them.
+            most: The largest number of rows to return. They keep their order.
+            random: The generator to draw with.
         """
         if self.weights is None and len(self) <= most:
             return self
         return replace(self.take(np.sort(self.epoch_order(random)[:most])), weights=None)
 
     def without_copies(self) -> "Rows":
-        """The first of each row's `copies`."""
+        """Return the first row of each set of duplicates."""
         if self.copies is None:
             return self
         return self.take(np.sort(np.unique(self.copies, return_index=True)[1]))
 
     def resampled(self) -> "Rows":
-        """As many rows without weights, that count as these do. It is always the same draw."""
+        """Return as many rows without sample weights, drawn by weight with a fixed seed."""
         return self.sample(len(self), np.random.default_rng(0))
 
     def epoch_order(self, random: np.random.Generator) -> np.ndarray:
-        """`(rows,)`, an epoch's shuffled row numbers. With weights, some come often and some not.
+        """Return `(rows,)` of shuffled row indices, in which rows repeat by their sample weight.
 
         Args:
-            random: Draws them.
+            random: The generator to draw with.
         """
         order = random.permutation(len(self))
         if self.weights is None:
@@ -109,10 +109,10 @@ class Rows:
         return {name: vars(self)[name] for name in names if vars(self)[name] is not None}
 
     def select(self, columns: np.ndarray) -> "Rows":
-        """All rows, with some of the inputs.
+        """Return all the rows, with some of the inputs.
 
         Args:
-            columns: Their numbers.
+            columns: The indices of the inputs to keep.
         """
         names = tuple(self.inputs.names[column] for column in columns)
         owners = tuple(self.inputs.columns[i] for i in columns) if self.inputs.columns else ()
@@ -120,7 +120,7 @@ class Rows:
         return replace(self, x=self.x[:, columns], inputs=inputs)
 
     def fingerprint(self) -> str:
-        """A hash of the names and values, which no library's version changes."""
+        """Return a hash of the names and values that does not depend on library versions."""
         digest = hashlib.sha256(json.dumps([self.inputs.names, self.task.outputs]).encode())
         x = self.x
         stored = (
@@ -132,11 +132,11 @@ class Rows:
 
     @classmethod
     def from_loader(cls, loader: Iterable[Any], task: str | None = None) -> "Rows":
-        """All the rows of a `DataLoader` of `(x, y)`.
+        """Collect all the rows of a `DataLoader` of `(x, y)`.
 
         Args:
             loader: Yields pairs as `from_arrays` takes them, of tensors or arrays.
-            task: A task's kind. It follows from `y` unless given.
+            task: `classes`, `labels` or `regression`. By default it is inferred from `y`.
         """
         batches = list(loader)
         if not batches or any(not isinstance(b, list | tuple) or len(b) != 2 for b in batches):
@@ -146,12 +146,12 @@ class Rows:
 
     @classmethod
     def from_arrays(cls, x: Any, y: Any, task: str | None = None) -> "Rows":
-        """Rows with numbered inputs and outputs.
+        """Make rows from arrays, with numbered names for the inputs and outputs.
 
         Args:
             x: `(rows, inputs)`, dense or SciPy sparse, or `(rows, channels, height, width)`.
             y: Class numbers from 0, a column of 0 or 1 for each label, or numeric targets.
-            task: Follows from `y` unless given.
+            task: `classes`, `labels` or `regression`. By default it is inferred from `y`.
         """
         x, y = _array(x), _array(y)
         if x.ndim < 2 or y.ndim not in (1, 2) or x.shape[0] != len(y) or 0 in x.shape + y.shape:
@@ -176,9 +176,9 @@ class Rows:
             raise InputError(
                 f"Input {names[bad[0]]} holds NaN or infinity. Fill or drop those values."
             )
-        described, y = TASKS[task or _guess_task(y)].for_array(y)
+        fitted, y = TASKS[task or _guess_task(y)].for_array(y)
         require_variety(y)
-        return cls(x, y, inputs, described)
+        return cls(x, y, inputs, fitted)
 
 
 def _stacked(parts: list[Any]) -> Any:
@@ -186,7 +186,7 @@ def _stacked(parts: list[Any]) -> Any:
 
 
 def _array(values: Any) -> Any:
-    """A NumPy array, or a CSR array without duplicates or stored zeros."""
+    """Convert to a NumPy array, or to a CSR array without duplicates or stored zeros."""
     if isinstance(values, torch.Tensor):
         if not is_sparse(values):
             return values.numpy(force=True)
@@ -207,6 +207,7 @@ def _guess_task(y: np.ndarray) -> str:
 
 
 def require_variety(y: np.ndarray) -> None:
+    """Raise if all rows have the same targets."""
     columns = y.reshape(len(y), -1).T
     if all(len(np.unique(column[~np.isnan(column)])) < 2 for column in columns):
         raise InputError(
@@ -216,7 +217,7 @@ def require_variety(y: np.ndarray) -> None:
 
 
 def weighted_targets(rows: Rows) -> np.ndarray:
-    """As many targets, among which each class has its share of the rows' weights."""
+    """Resample the targets, so that each class is as frequent as its total sample weight."""
     if rows.weights is None:
         return rows.y
     order = np.lexsort(rows.y.reshape(len(rows), -1).T)

@@ -1,4 +1,4 @@
-"""Setting rows aside: evenly from each class, with each group and each row's copies together."""
+"""Splitting rows, stratified by class, with each group and each set of duplicates on one side."""
 
 import numpy as np
 from scipy import sparse
@@ -11,31 +11,33 @@ from gnn_pl.formats.rules import Rules
 _FEWEST = 5
 
 
-def set_aside(rows: Rows, fraction: float, seed: int, setting: str, rules: Rules) -> np.ndarray:
-    """Which rows to set aside. A class's only row, or only group, stays for training."""
-    unit_of_row, order, labels = _units(rows, seed)
+def held_out_mask(rows: Rows, fraction: float, seed: int, setting: str, rules: Rules) -> np.ndarray:
+    """Return a mask of the rows to hold out. A class's only row or group stays for training."""
+    unit_of_row, order, labels = _shuffled_units(rows, seed)
     count = max(round(len(order) * fraction), 1)
-    spare = order[np.bincount(labels)[labels[order]] > 1]
-    if count > len(spare) or count >= len(order) - 1:
-        if len(order) < _FEWEST or len(spare) == 0:
+    candidates = order[np.bincount(labels)[labels[order]] > 1]
+    if count > len(candidates) or count >= len(order) - 1:
+        if len(order) < _FEWEST or len(candidates) == 0:
             raise InputError(
-                f"There are too few {_called(rows)} to train, validate and test on. It takes at "
-                f"least {_FEWEST}, and some class must have several."
+                f"There are too few {_unit_name(rows)} to train, validate and test on. It takes "
+                f"at least {_FEWEST}, and some class must have several."
             )
         raise InputError(
-            f"{setting}={fraction} sets aside {count} of {len(order)} {_called(rows)}, and too few "
-            "are left to train on. Lower it, or give more of each class."
+            f"{setting}={fraction} sets aside {count} of {len(order)} {_unit_name(rows)}, and too "
+            "few are left to train on. Lower it, or give more of each class."
         )
-    chosen = spare[((np.arange(count) + 0.5) * len(spare) / count).astype(int)]
+    chosen = candidates[((np.arange(count) + 0.5) * len(candidates) / count).astype(int)]
     if np.ptp(sizes := np.bincount(unit_of_row)) and rules.balances_group_sizes:
-        chosen = _by_rows(spare, labels, sizes, fraction * len(rows))
+        chosen = _choose_by_size(candidates, labels, sizes, fraction * len(rows))
     return np.isin(unit_of_row, chosen, kind="table")
 
 
-def _by_rows(spare: np.ndarray, labels: np.ndarray, sizes: np.ndarray, wanted: float) -> np.ndarray:
-    """Groups of unequal size. Each is taken if it brings its class nearer to its share of rows."""
-    chosen, owed, share = [], 0.0, wanted / sizes[spare].sum()
-    for units in np.split(spare, np.flatnonzero(np.diff(labels[spare])) + 1):
+def _choose_by_size(
+    candidates: np.ndarray, labels: np.ndarray, sizes: np.ndarray, wanted: float
+) -> np.ndarray:
+    """Choose groups of unequal size. Each is taken if it brings its class nearer to its share."""
+    chosen, owed, share = [], 0.0, wanted / sizes[candidates].sum()
+    for units in np.split(candidates, np.flatnonzero(np.diff(labels[candidates])) + 1):
         owed, left = owed + share * sizes[units].sum(), len(units)
         # First those that fit, so that a large group cannot overshoot while small ones wait.
         for slack in (1, 2):
@@ -47,11 +49,11 @@ def _by_rows(spare: np.ndarray, labels: np.ndarray, sizes: np.ndarray, wanted: f
                 else:
                     waiting.append(unit)
             units = np.array(sorted(waiting, key=sizes.__getitem__))
-    return np.array(chosen or [spare[sizes[spare].argmin()]])
+    return np.array(chosen or [candidates[sizes[candidates].argmin()]])
 
 
-def latest(times: np.ndarray, fraction: float, setting: str) -> np.ndarray:
-    """Which rows are the latest, as near to that share as keeping equal times together allows."""
+def latest_mask(times: np.ndarray, fraction: float, setting: str) -> np.ndarray:
+    """Return a mask of about this share of the latest rows, keeping equal times together."""
     values, counts = np.unique(times, return_counts=True)
     if len(values) < 2:
         raise InputError(f"data.time has too few different values to set {setting} aside.")
@@ -59,10 +61,10 @@ def latest(times: np.ndarray, fraction: float, setting: str) -> np.ndarray:
     return np.asarray(times > values[np.abs(later - fraction * len(times)).argmin()])
 
 
-def in_periods(times: np.ndarray, count: int) -> np.ndarray:
+def period_numbers(times: np.ndarray, count: int) -> np.ndarray:
     """Number the rows by `count` consecutive periods of about equal size. Equal times share one.
 
-    >>> in_periods(np.array([5, 1, 1, 9, 7, 3]), 3).tolist()
+    >>> period_numbers(np.array([5, 1, 1, 9, 7, 3]), 3).tolist()
     [1, 0, 0, 2, 2, 1]
     """
     values, places, sizes = np.unique(times, return_inverse=True, return_counts=True)
@@ -75,11 +77,13 @@ def in_periods(times: np.ndarray, count: int) -> np.ndarray:
     return np.asarray(periods[places])
 
 
-def in_fold(rows: Rows, folds: int, fold: int, seed: int, rules: Rules) -> np.ndarray:
-    """Which rows are in one of `folds` parts. Each row is in exactly one."""
-    unit_of_row, order, labels = _units(rows, seed)
+def fold_mask(rows: Rows, folds: int, fold: int, seed: int, rules: Rules) -> np.ndarray:
+    """Return a mask of the rows in one fold. Each row is in exactly one of the `folds`."""
+    unit_of_row, order, labels = _shuffled_units(rows, seed)
     if folds > len(order):
-        raise InputError(f"folds={folds} is more than the {len(order)} {_called(rows)}. Lower it.")
+        raise InputError(
+            f"folds={folds} is more than the {len(order)} {_unit_name(rows)}. Lower it."
+        )
     if not np.ptp(sizes := np.bincount(unit_of_row)) or not rules.balances_group_sizes:
         return np.isin(unit_of_row, order[fold::folds])
     # The largest groups first, each to the part with the fewest rows, counting its class's twice.
@@ -92,8 +96,8 @@ def in_fold(rows: Rows, folds: int, fold: int, seed: int, rules: Rules) -> np.nd
     return np.asarray(part[unit_of_row] == fold)
 
 
-def _units(rows: Rows, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's group or own number, those units shuffled within each class, and their classes."""
+def _shuffled_units(rows: Rows, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each row's split unit, the units shuffled within each class, and their classes."""
     first_rows = unit_of_row = np.arange(len(rows))
     if (joined := split_units(rows)) is not None:
         _, first_rows, unit_of_row = np.unique(joined, return_index=True, return_inverse=True)
@@ -104,7 +108,7 @@ def _units(rows: Rows, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def split_units(rows: Rows) -> np.ndarray | None:
-    """A number for each row, equal for rows that a chain of groups and copies joins."""
+    """Number the units that no split may divide: rows linked by shared groups or duplicates."""
     if rows.groups is None or rows.copies is None:
         return rows.copies if rows.groups is None else rows.groups
     groups, copies = (np.unique(v, return_inverse=True)[1] for v in (rows.groups, rows.copies))
@@ -116,7 +120,7 @@ def split_units(rows: Rows) -> np.ndarray | None:
     return rows.groups if is_chained else np.asarray(joined)
 
 
-def _called(rows: Rows) -> str:
+def _unit_name(rows: Rows) -> str:
     if rows.groups is None:
         return "rows" if rows.copies is None else "different rows"
     return "groups"

@@ -1,6 +1,6 @@
-"""What users' own data shares: no one has tuned for it, so its sizes follow from its shape."""
+"""The base of the data sets that a user supplies as a table or as arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -21,7 +21,10 @@ _STEPS = 400, 20_000  # The fewest and the most that training takes.
 
 @dataclass(kw_only=True, eq=False)
 class UserData(DataModule):
+    """A data set that is audited for problems, and whose defaults follow from its shape."""
+
     is_user_data: ClassVar[bool] = True
+    has_config_keys: ClassVar[bool] = True  # Whether warnings may advise settings of `TableData`.
 
     batch_size: int | None = None
     not_missing: Sequence[Any] | str | None = None
@@ -33,7 +36,11 @@ class UserData(DataModule):
     def find_warnings(self, train: Rows) -> list[str]:
         names = () if sparse.issparse(train.x) else train.inputs.names
         columns = dict(zip(names, train.x.T, strict=False)) if names else {}
-        return audit(self.train, self.val, self.test, columns, real=as_list(self.not_missing))
+        return self._audit(columns)
+
+    def _audit(self, columns: Mapping[str, Any], dates: Sequence[str] = ()) -> list[str]:
+        found = audit(self.train, self.val, self.test, columns, dates, as_list(self.not_missing))
+        return [f"{cause} {advice * self.has_config_keys}".strip() for cause, advice in found]
 
     def fit_preprocessor(self, train: Rows) -> Preprocessor:
         fitted = replace(super().fit_preprocessor(train), not_missing=as_list(self.not_missing))

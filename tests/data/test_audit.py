@@ -11,7 +11,7 @@ from gnn_pl import MLP, DataWarning, InputError, Rows, Run, TableData
 from gnn_pl.data.io.files import read_table
 from gnn_pl.data.io.read_request import ReadRequest
 from gnn_pl.data.preprocessing.row_checks import DoubtCounter
-from gnn_pl.data.splits import in_fold, set_aside
+from gnn_pl.data.splits import fold_mask, held_out_mask
 from gnn_pl.formats.rules import Rules
 from tests.helpers import table, table_data, write_csv
 
@@ -37,7 +37,7 @@ def said(**columns):
     ],
 )
 def test_a_column_that_gives_the_target_away_is_named(leak, y):
-    assert said(a=A, leak=leak, y=y).startswith('"leak" alone all but gives "y"')
+    assert said(a=A, leak=leak, y=y).startswith('"leak" alone predicts "y" almost perfectly')
 
 
 def test_a_strong_input_and_chance_repeats_are_no_fault():
@@ -81,7 +81,7 @@ def test_a_flag_that_gives_a_rare_target_away_is_named():
 
 def test_replicates_and_subjects_are_named():
     a, b, y, animal = (np.tile(values[:75], 4) for values in (A, B, Y, np.arange(300)))
-    assert 'repeat another but for "run"' in said(a=a, b=b, run=np.arange(300) // 75, y=y)
+    assert 'repeat another except for "run"' in said(a=a, b=b, run=np.arange(300) // 75, y=y)
     assert 'same "animal" have the same "y"' in said(a=A, b=B, animal=animal, y=y)
 
 
@@ -107,10 +107,10 @@ def test_groups_of_any_size_are_split_by_their_rows(seed):
     groups = np.repeat(np.arange(40), sizes)
     rows = Rows.from_arrays(np.ones((len(groups), 1)), groups % 2)
     rows = Rows(rows.x, rows.y, rows.inputs, rows.task, groups)
-    aside = set_aside(rows, 0.2, seed, "test_fraction", Rules())
+    aside = held_out_mask(rows, 0.2, seed, "test_fraction", Rules())
     assert aside.mean() == pytest.approx(0.2, abs=0.02)
     assert not set(groups[aside]) & set(groups[~aside])
-    folds = np.array([in_fold(rows, 4, fold, seed, Rules()) for fold in range(4)])
+    folds = np.array([fold_mask(rows, 4, fold, seed, Rules()) for fold in range(4)])
     assert (folds.sum(0) == 1).all()
     assert folds.mean(1).max() <= max(0.25, sizes.max() / len(groups)) + 0.05
 

@@ -1,1 +1,1 @@
-"""The data sets: the published ones with their downloads, and a user's table or arrays."""
+"""The data sets: published ones with their downloads, and a user's table, arrays or images."""

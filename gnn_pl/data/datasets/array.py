@@ -30,15 +30,15 @@ Part = tuple[Any, np.ndarray]
 
 @dataclass(kw_only=True, eq=False)
 class ArrayData(UserData):
-    """Inputs are named `x0`, `x1`, ... Rows without a target are left out.
+    """Your own arrays. Inputs are named `x0`, `x1`, ... Rows without a target are left out.
 
     Args:
         path: An `.npz` with arrays `x` and `y`. Any other file is read as svmlight.
         test_path: Test rows in the same format. Without it they are split off.
         task: `classes`, `labels` or `regression`. By default it follows from `y`.
         counts: Whether an svmlight file's values are counts, which get TF-IDF. By default they
-            are if all are whole numbers from 0, most are absent, and they look like no table.
-        not_missing: Targets such as -999 that look like a code for a gap, and are real.
+            are if all are whole numbers from 0, most are absent, and they are unlike a table.
+        not_missing: Real target values, such as -999, that look like codes for a missing value.
         data_dir, val_fraction, test_fraction, split_seed: As for `DataModule`.
         batch_size, folds, fold, class_weights: Likewise.
 
@@ -99,7 +99,7 @@ class ArrayData(UserData):
         return replace(fitted, scaling=SparseScaling.fit(train.x, self.rules))
 
     def _read_svmlight(self, paths: list[Path]) -> list[Part]:
-        """Both files get the same width, and the same first index."""
+        """Read the files, and give them the same width and the same first index."""
         parts = [read_svmlight(path) for path in paths]
         if not parts[0][0].nnz:
             raise InputError(f"{paths[0]} has no index:value pairs, so it is not an svmlight file.")

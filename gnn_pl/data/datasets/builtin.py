@@ -36,7 +36,7 @@ class Digits(ImageData):
 
 @dataclass(kw_only=True, eq=False)
 class Toy(DataModule):
-    """The paper's example: two Gaussian classes, and a third attribute that tells nothing.
+    """The paper's example: two Gaussian classes, and a third attribute that is pure noise.
 
     Args:
         data_dir, val_fraction, test_fraction, split_seed: As for `DataModule`.

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from gnn_pl.core.errors import InputError
-from gnn_pl.data.datasets.download import download_members
+from gnn_pl.data.datasets.download import DOWNLOAD_AGAIN, download_members
 from gnn_pl.data.images import ImageData, image_rows
 from gnn_pl.data.rows import Rows
 
@@ -15,7 +15,6 @@ CHECKSUM = "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"
 FILES = (*(f"data_batch_{i}.bin" for i in range(1, 6)), "test_batch.bin")
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 RECORD = 1 + 3 * 32 * 32
-CURE = "Replace it, or delete it to download it again."
 
 
 @dataclass(kw_only=True, eq=False)
@@ -44,7 +43,7 @@ class Cifar10(ImageData):
         for name, part in zip(FILES, parts, strict=True):
             if len(part) < full and (name != FILES[-1] or full == 10_000):
                 raise InputError(
-                    f"{folder / name} is cut off at {len(part)} of {full} images. {CURE}"
+                    f"{folder / name} is cut off at {len(part)} of {full} images. {DOWNLOAD_AGAIN}"
                 )
         return _rows(np.concatenate(parts[:-1])), _rows(parts[-1])
 
@@ -52,10 +51,14 @@ class Cifar10(ImageData):
 def _read_records(path: Path) -> np.ndarray:
     content = np.fromfile(path, np.uint8)
     if not content.size or content.size % RECORD:
-        raise InputError(f"{path} is cut off, or is not in CIFAR-10's binary format. {CURE}")
+        raise InputError(
+            f"{path} is cut off, or is not in CIFAR-10's binary format. {DOWNLOAD_AGAIN}"
+        )
     records = content.reshape(-1, RECORD)
     if records[:, 0].max() >= len(CLASSES):
-        raise InputError(f"{path} holds the label {records[:, 0].max()}, not 0 to 9. {CURE}")
+        raise InputError(
+            f"{path} holds the label {records[:, 0].max()}, not 0 to 9. {DOWNLOAD_AGAIN}"
+        )
     return records
 
 

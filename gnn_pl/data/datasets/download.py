@@ -5,7 +5,8 @@ import logging
 import shutil
 import tarfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from time import sleep
 
@@ -17,7 +18,8 @@ from gnn_pl.core.files import atomic_write
 from gnn_pl.core.progress import progress_bar
 
 RETRIES = 2
-_PATIENCE = 60  # Seconds without a byte.
+DOWNLOAD_AGAIN = "Replace the file, or delete it to download it again."
+_TIMEOUT_SECONDS = 60
 log = logging.getLogger(__name__)
 
 
@@ -28,19 +30,19 @@ def download(path: Path, mirrors: Sequence[str], sha256: str | None) -> Path:
         mirrors: Addresses of folders that hold a file of that name, tried in order.
     """
     if not path.exists():
-        with _alone_in(path.parent):
+        with _folder_lock(path.parent):
             if not path.exists():
-                _fetch(path, mirrors, sha256, cure=f"put the file in {path.parent} yourself")
+                _fetch(path, mirrors, sha256, alternative=f"put the file in {path.parent} yourself")
     return path
 
 
 def download_members(
     folder: Path, names: Sequence[str], url: str, sha256: str | None, optional: Sequence[str] = ()
 ) -> None:
-    """Take the files that `folder` lacks out of the tar archive at `url`, or of a copy there.
+    """Extract the files that `folder` lacks from the tar archive at `url`, or a local copy.
 
     Args:
-        optional: Files that are taken too if they are there, but are not worth a download.
+        optional: Files that are extracted too, but whose absence starts no download.
     """
 
     def lacking(names: Sequence[str]) -> set[str]:
@@ -49,19 +51,30 @@ def download_members(
     if not lacking(names):
         return
     mirror, name = url.rsplit("/", 1)
-    with _alone_in(folder):
+    with _folder_lock(folder):
         if not lacking(names):
             return
-        own = next((path for path in (folder / name, folder.parent / name) if path.exists()), None)
-        if not own:
+        local = next(
+            (path for path in (folder / name, folder.parent / name) if path.exists()), None
+        )
+        if not local:
             _fetch(folder / name, [mirror + "/"], sha256, f"put it in {folder} yourself")
-        _extract(own or folder / name, lacking([*names, *optional]), folder)
-        if not own:
+        _extract(local or folder / name, lacking([*names, *optional]), folder)
+        if not local:
             (folder / name).unlink()
 
 
-def _alone_in(folder: Path) -> FileLock:
-    """The jobs of a sweep wait for the first to download."""
+@contextmanager
+def reading_published_file() -> Iterator[None]:
+    """Advise a new download in place of the table settings, which a published data set lacks."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(error.cause, DOWNLOAD_AGAIN) from error
+
+
+def _folder_lock(folder: Path) -> FileLock:
+    """Return a lock, so that the other jobs of a sweep wait while the first downloads."""
     folder.mkdir(parents=True, exist_ok=True)
     return FileLock(folder.parent / f".{folder.name}.lock")
 
@@ -79,8 +92,8 @@ def _extract(archive: Path, names: set[str], folder: Path) -> None:
         raise InputError(f"{archive} is cut off, or is not a tar archive. Delete it.") from error
 
 
-def _fetch(path: Path, mirrors: Sequence[str], sha256: str | None, cure: str) -> None:
-    """What has arrived stays in a `.part` file, from which the next try or run carries on."""
+def _fetch(path: Path, mirrors: Sequence[str], sha256: str | None, alternative: str) -> None:
+    """Download a file. A `.part` file keeps what has arrived, so that a retry can resume."""
     part = path.with_name(f"{path.name}.part")
     for mirror in mirrors:
         log.info("Downloading %s%s", mirror, path.name)
@@ -90,7 +103,7 @@ def _fetch(path: Path, mirrors: Sequence[str], sha256: str | None, cure: str) ->
             before = _size(part)
             try:
                 _append(mirror + path.name, part)
-                if not (cause := _fault(part, sha256)):
+                if not (cause := _problem(part, sha256)):
                     part.replace(path)
                     return
                 part.unlink()
@@ -100,28 +113,29 @@ def _fetch(path: Path, mirrors: Sequence[str], sha256: str | None, cure: str) ->
                 cause = f"the connection failed ({type(error).__name__})"
             failures += _size(part) <= before
     raise InputError(
-        f"{mirrors[-1]}{path.name} could not be downloaded: {cause}. Try again later, or {cure}."
+        f"{mirrors[-1]}{path.name} could not be downloaded: {cause}. Try again later, or "
+        f"{alternative}."
     )
 
 
 def _append(url: str, part: Path) -> None:
     headers = {"Accept-Encoding": "identity"}
     headers |= {"Range": f"bytes={_size(part)}-"} if _size(part) else {}
-    with requests.get(url, headers=headers, stream=True, timeout=_PATIENCE) as answer:
-        if answer.status_code == 416:  # There is nothing beyond what we have.
+    with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
+        if response.status_code == 416:  # There is nothing beyond what we have.
             return
-        answer.raise_for_status()
-        done = _size(part) if answer.status_code == 206 else 0
-        total = int(answer.headers.get("Content-Length", 0)) + done or None
+        response.raise_for_status()
+        done = _size(part) if response.status_code == 206 else 0
+        total = int(response.headers.get("Content-Length", 0)) + done or None
         with (
             part.open("ab" if done else "wb") as file,
             progress_bar(part.stem, total, done, unit="B") as bar,
         ):
-            for chunk in answer.iter_content(2**16):
+            for chunk in response.iter_content(2**16):
                 bar.update(file.write(chunk))
 
 
-def _fault(part: Path, sha256: str | None) -> str | None:
+def _problem(part: Path, sha256: str | None) -> str | None:
     with part.open("rb") as file:
         if file.read(512).lstrip().lower().startswith((b"<!doctype", b"<html", b"<?xml")):
             return "a web page arrived in its place"

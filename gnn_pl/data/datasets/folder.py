@@ -25,7 +25,7 @@ from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.data.rows import Rows
 
 LARGEST = 128
-_USUAL, _MOST_KEPT = 32, 64 * 64
+_DEFAULT_SIDE, _MOST_UNSCALED_PIXELS = 32, 64 * 64
 _SPLITS = {
     "train": ("train", "training", "training_set"),
     "val": ("val", "valid", "validation"),
@@ -36,11 +36,11 @@ log = logging.getLogger(__name__)
 
 @dataclass(kw_only=True, eq=False)
 class ImageFolder(ImageData):
-    """Image files, with a subfolder for each class. Damaged ones are named and left out.
+    """Image files, with a subfolder for each class. Damaged files are reported and left out.
 
-    Each is turned as its EXIF data says, laid on white if it is transparent, and scaled to one
-    size. Those of more than 8 bits share one scale of brightness. They have one channel
-    if all are grey, and otherwise three.
+    Each image is rotated as its EXIF data says, laid on white if it is transparent, and resized.
+    Images of more than 8 bits share one scale of brightness. The images have one channel if all
+    are grey, and otherwise three.
 
     Args:
         path: The folder of the classes' folders, or of `train` and `test` folders that hold them.
@@ -79,8 +79,10 @@ class ImageFolder(ImageData):
     def read(self) -> tuple[Rows, Rows | None]:
         given = [Path(p).expanduser() for p in (self.path, self.test_path) if p is not None]
         training, testing = _splits(given[0])
-        parts = [{path: name for folder in training for path, name in _labelled(folder).items()}]
-        parts += map(_labelled, given[1:] or testing)
+        parts = [
+            {path: name for folder in training for path, name in _classes_of_images(folder).items()}
+        ]
+        parts += map(_classes_of_images, given[1:] or testing)
         classes = tuple(sorted(set(parts[0].values())))
         if len(classes) < 2:
             raise InputError(
@@ -145,11 +147,15 @@ class ImageFolder(ImageData):
         if self.size:
             return self.size, self.size
         sizes = Counter(filter(None, map(image_size, paths[:: -(-len(paths) // 50)])))
-        height, width = max(sizes, key=sizes.__getitem__, default=(_USUAL, _USUAL))
-        return (height, width) if height * width <= _MOST_KEPT else (_USUAL, _USUAL)
+        height, width = max(sizes, key=sizes.__getitem__, default=(_DEFAULT_SIDE, _DEFAULT_SIDE))
+        return (
+            (height, width)
+            if height * width <= _MOST_UNSCALED_PIXELS
+            else (_DEFAULT_SIDE, _DEFAULT_SIDE)
+        )
 
 
-def _labelled(folder: Path) -> dict[Path, str]:
+def _classes_of_images(folder: Path) -> dict[Path, str]:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Check data.path and data.test_path.")
     paths = find_images(folder)
@@ -161,7 +167,7 @@ def _labelled(folder: Path) -> dict[Path, str]:
 
 
 def _splits(folder: Path) -> tuple[list[Path], list[Path]]:
-    """The folders of training images, and any of test images. Each holds the classes' folders."""
+    """Return the folders of training images and of test images, which hold the class folders."""
     inner = sorted(folder.iterdir()) if folder.is_dir() else []
     found = {role: [p for p in inner if p.name.lower() in names] for role, names in _SPLITS.items()}
     # A class may well be called "train", but not beside one called "test".

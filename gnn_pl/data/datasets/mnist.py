@@ -12,7 +12,7 @@ from gnn_pl.core.errors import InputError
 from gnn_pl.core.inputs import numbered
 from gnn_pl.data.batches import Batches
 from gnn_pl.data.corruptions import CORRUPTION_SEED
-from gnn_pl.data.datasets.download import download
+from gnn_pl.data.datasets.download import DOWNLOAD_AGAIN, download
 from gnn_pl.data.images import ImageData, image_rows
 from gnn_pl.data.module import EVALUATION_BATCH
 from gnn_pl.data.rows import Rows
@@ -27,7 +27,6 @@ CHECKSUMS = {
     "t10k-images": "8d422c7b0a1c1c79245a5bcf07fe86e33eeafee792b84584aec276f5a2dbc4e6",
     "t10k-labels": "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",
 }
-CURE = "Replace it, or delete it to download it again."
 
 
 @dataclass(kw_only=True, eq=False)
@@ -50,8 +49,8 @@ class Mnist(ImageData):
         train, test = self._read_part("train"), self._read_part("t10k")
         if train.inputs != test.inputs:
             raise InputError(
-                f"The training and test images in {self.folder('mnist')} differ in size. Replace "
-                "the wrong file, or delete it to download it again."
+                f"The training and test images in {self.folder('mnist')} differ in size. "
+                + DOWNLOAD_AGAIN
             )
         return train, test
 
@@ -65,10 +64,12 @@ class Mnist(ImageData):
         if len(images) != len(labels):
             raise InputError(
                 f"{paths[1]} has {len(labels)} labels, but {names[0]} has {len(images)} images. "
-                "Replace the wrong file, or delete it to download it again."
+                + DOWNLOAD_AGAIN
             )
         if labels.max() > 9:
-            raise InputError(f"{paths[1]} holds the label {labels.max()}, not 0 to 9. {CURE}")
+            raise InputError(
+                f"{paths[1]} holds the label {labels.max()}, not 0 to 9. {DOWNLOAD_AGAIN}"
+            )
         return image_rows(images[:, None], labels, numbered("", 10))
 
 
@@ -110,19 +111,19 @@ class MnistBgRand(Mnist):
 
 
 def read_idx(path: Path, dimensions: int) -> np.ndarray:
-    """A gzipped IDX file of bytes."""
+    """Read a gzipped IDX file of bytes."""
     try:
         content = gzip.decompress(path.read_bytes())
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{path} is cut off, or is not a gzip file. {CURE}") from error
+        raise InputError(f"{path} is cut off, or is not a gzip file. {DOWNLOAD_AGAIN}") from error
     start = 4 + 4 * dimensions
     if len(content) <= start or content[:4] != bytes([0, 0, 8, dimensions]):
         holds = "labels" if dimensions == 1 else "images"
-        raise InputError(f"{path} is not an IDX file of {holds}. {CURE}")
+        raise InputError(f"{path} is not an IDX file of {holds}. {DOWNLOAD_AGAIN}")
     shape = np.frombuffer(content, ">u4", dimensions, offset=4).tolist()
     if len(content) - start != math.prod(shape):
         raise InputError(
             f"{path} holds {len(content) - start:,} values, but its header promises "
-            f"{math.prod(shape):,}. {CURE}"
+            f"{math.prod(shape):,}. {DOWNLOAD_AGAIN}"
         )
     return np.frombuffer(content, np.uint8, offset=start).reshape(shape)

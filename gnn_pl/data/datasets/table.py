@@ -10,10 +10,9 @@ import numpy as np
 
 from gnn_pl.core.errors import InputError, require, require_choice, require_count, short_list
 from gnn_pl.core.files import can_cache_in
-from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.tasks import TASKS, Task
 from gnn_pl.core.threads import map_in_threads
-from gnn_pl.data.column_data import ColumnData, ParsedColumns
+from gnn_pl.data.column_data import ColumnData, ParsedColumns, parse_rows
 from gnn_pl.data.datasets.table_roles import (
     group_numbers,
     read_times,
@@ -45,10 +44,10 @@ from gnn_pl.data.preprocessing.row_checks import DoubtCounter
 from gnn_pl.data.preprocessing.task_detection import kind_of_columns
 from gnn_pl.data.preprocessing.text_column import EnglishWords, Words
 from gnn_pl.data.rows import Rows
-from gnn_pl.data.splits import in_periods, latest
+from gnn_pl.data.splits import latest_mask, period_numbers
 
 Names = Sequence[str] | str | None
-_FORCED: dict[str, type[Column]] = {
+_KIND_OF_SETTING: dict[str, type[Column]] = {
     "text": Words,
     "smiles": Molecule,
     "categorical": Category,
@@ -71,26 +70,25 @@ class TableData(ReadOptions, ColumnData):
         task: `classes`, `labels` or `regression`. By default it follows from the target.
         text, smiles: Columns of free text, and of molecules.
         categorical, numeric: Columns to read that way, whatever they look like.
-        kinds: Columns by the `Column.kind` to read them as, for kinds of your own.
+        kinds: For your own kinds of `Column`, each `kind` with the columns to read that way.
         ignore: Columns to leave out.
         group: A column, such as the patient, whose rows stay on one side of every split. By
             default, one that is named like an identifier and repeats.
-        weight: A column that says how much each row counts, in training and in every score.
+        weight: A column of sample weights, for training and for every score.
         split: `random`, `time` to validate and test on the latest rows (with `folds`, a rolling
-            backtest), or `scaffold` to keep
-            the molecules of each scaffold on one side.
+            backtest), or `scaffold` to keep the molecules of each scaffold on one side.
         time: For a split by time, the column of dates or numbers. By default the only one of dates.
         max_rows: The most rows that are held in memory. Of a longer file they are a sample, and
             the other rows train from disk. By default a table of up to 25 million cells is held
             whole, and of a longer one 250,000 rows.
-        cache_dir: Where molecules' features are kept, and the rows that wait on disk.
-        separator: `comma`, `semicolon`, `tab`, `pipe` or `space`. By default, as the file has.
-        decimal: `point` or `comma`, where the file leaves that open.
-        day_first: Whether 01/02/2024 is in February, where the file leaves that open.
-        encoding: Of a text file.
-        missing: More spellings of a gap, such as `unknown` or -999.
-        not_missing: Targets such as -999 that look like a code for a gap, and are real.
-        verbatim: Columns in which letter case matters, and `NA` is not a gap.
+        cache_dir: Where molecules' features are kept, and the rows that do not fit in memory.
+        separator: `comma`, `semicolon`, `tab`, `pipe` or `space`. By default it is detected.
+        decimal: `point` or `comma`, if the file is ambiguous.
+        day_first: Whether 01/02/2024 is in February, if the file is ambiguous.
+        encoding: The encoding of a text file.
+        missing: More ways in which a missing value is written, such as `unknown` or -999.
+        not_missing: Real target values, such as -999, that look like codes for a missing value.
+        verbatim: Columns in which letter case matters, and `NA` is not a missing value.
         quotes: False if a quotation mark is only ever part of the text.
         sheet: The name of a workbook's sheet.
         header: False if there is none, which names the columns `c1`, `c2`, ... Or true, or the
@@ -211,15 +209,17 @@ class TableData(ReadOptions, ColumnData):
         found = [*super().find_warnings(train), *self._column_warnings]
         if self.split == "time":
             log.info(self.split_summary())
-        if self._test:  # A file of test rows may be spelt otherwise, as new rows may.
-            (cells, parsed), tally, self._test = self._test, DoubtCounter(), None
+        if self._test:  # A test file is checked like new rows, as its format may differ.
+            (cells, parsed), counter, self._test = self._test, DoubtCounter(), None
             doubts = (
                 (column.name, doubt)
                 for column in self.preprocessor.columns
                 for doubt in column.doubts(parsed.values(column.name))
             )
-            tally.add(doubts, len(parsed.index), lambda n, row: cells[n][parsed.index[row]].as_py())
-            found += tally.messages(cells.header.source)
+            counter.add(
+                doubts, len(parsed.index), lambda n, row: cells[n][parsed.index[row]].as_py()
+            )
+            found += counter.messages(cells.header.source)
         return found
 
     def fit_inputs(self, train: Rows) -> Callable[[Rows], Rows]:
@@ -233,7 +233,7 @@ class TableData(ReadOptions, ColumnData):
             folder = folder if folder and can_cache_in(folder) else None
             columns = filter(None, self._fitted.values())
             most_entries = sum(1 if isinstance(c, Category) else len(c.inputs()) for c in columns)
-            rest = map(encoded, self._rest(self._sample, train))
+            rest = map(encoded, self._overflow_rows(self._sample, train))
             self.overflow = OverflowRows(encoded(train), rest, folder, most_entries)
             log.info(
                 "The file is long, so %s more training rows wait on disk.",
@@ -243,28 +243,28 @@ class TableData(ReadOptions, ColumnData):
         return encoded
 
     def for_member(self, number: int) -> Self:
-        # The rows on disk keep clear of only these validation rows' groups and copies.
-        bound = self._group or self.train.copies is not None
-        return super().for_member(0 if self.overflow and bound else number)
+        # The overflow excludes the groups and duplicates of only the current validation rows.
+        is_grouped = self._group or self.train.copies is not None
+        return super().for_member(0 if self.overflow and is_grouped else number)
 
-    def _with_copies_together(self, rows: Rows, test: Rows | None) -> tuple[Rows, Rows | None]:
+    def _group_copies(self, rows: Rows, test: Rows | None) -> tuple[Rows, Rows | None]:
         # By time, an equal row at a later date is a new case, as it will be once the model is used.
         if self.split == "time":
             return rows, test
-        rows, kept_test = super()._with_copies_together(rows, test)
+        rows, kept_test = super()._group_copies(rows, test)
         if kept_test is not test:
             self._test, self._identifiers, self._ignores_test_file = None, (np.zeros(0), {}), True
         return rows, kept_test
 
-    def _set_aside(self, rows: Rows, setting: str) -> np.ndarray:
+    def _held_out_mask(self, rows: Rows, setting: str) -> np.ndarray:
         if self.split != "time":
-            return super()._set_aside(rows, setting)
-        return latest(self._times_of(rows), getattr(self, setting), setting)
+            return super()._held_out_mask(rows, setting)
+        return latest_mask(self._times_of(rows), getattr(self, setting), setting)
 
     def _split_for_fold(self, rows: Rows, folds: int, fold: int) -> tuple[Rows, Rows]:
         if self.split != "time":
             return super()._split_for_fold(rows, folds, fold)
-        periods = in_periods(self._times_of(rows), folds + 1)
+        periods = period_numbers(self._times_of(rows), folds + 1)
         return rows.take(periods <= fold), rows.take(periods == fold + 1)
 
     def split_summary(self) -> str:
@@ -287,7 +287,9 @@ class TableData(ReadOptions, ColumnData):
         if not columns:
             return super().row_names(rows)
         places = np.searchsorted(np.asarray(lines), np.asarray(rows.lines))
-        return super().row_names(rows) | {name: own.take(places) for name, own in columns.items()}
+        return super().row_names(rows) | {
+            name: column.take(places) for name, column in columns.items()
+        }
 
     def test_labels(self, column: str) -> np.ndarray:
         path = self.path if self._ignores_test_file else self.test_path or self.path
@@ -303,17 +305,17 @@ class TableData(ReadOptions, ColumnData):
         return np.asarray(self._times[np.searchsorted(self._lines, np.asarray(rows.lines))])
 
     def _request(self, path: Any) -> ReadRequest:
-        spelling = ReadOptions(
+        options = ReadOptions(
             **{field.name: getattr(self, field.name) for field in fields(ReadOptions)}
         )
-        request = ReadRequest(Path(path), as_list(self.target), spelling, rules=self.rules)
+        request = ReadRequest(Path(path), as_list(self.target), options, rules=self.rules)
         return replace(request, molecule=next(iter(self._smiles()), request.molecule))
 
     def _smiles(self) -> list[str]:
         return as_list(self.smiles) or ["smiles"] * bool(chemical_format(Path(self.path or "")))
 
-    def _rest(self, sample: Cells, train: Rows) -> Iterator[Rows]:
-        """The file's other rows, but for those of a held-out group or time, and held-out copies."""
+    def _overflow_rows(self, sample: Cells, train: Rows) -> Iterator[Rows]:
+        """Yield the rows outside the sample, except held-out groups, times and duplicates."""
         kinds = {name: kind for name, (kind, _) in train.x.columns.items()}
         groups, held_out = as_list(self._group), set[str]()
         guarded = self.rules.keeps_copies_together and self.split != "time"
@@ -325,22 +327,21 @@ class TableData(ReadOptions, ColumnData):
             held_out = {*sample.labels(name)} - {*sample.labels(name)[train.x.index], ""}
         request = replace(self._request(self.path), quiet=True, choose=lambda header: header.names)
         for block in with_progress("Encoding", request, self._total):
-            block = replace(block, training_formats=self._usual, units=self._units)
+            block = replace(block, training_formats=self._formats, units=self._units)
             y, kept = train.task.read(TableTargets([block]))
             kept &= ~np.isin(block.lines, sample.lines)
             for name in groups:
                 kept &= [label not in held_out for label in block.labels(name)]
             if self.split == "time":
                 kept &= read_times(block, *self._time, kept) <= self._times_of(train).max()
-            columns = {name: (kind, kind.parse(block, name)) for name, kind in kinds.items()}
-            rows = Rows(ParsedColumns(columns, np.arange(len(block))), y, Inputs(()), train.task)
+            rows = parse_rows(block, kinds, y, train.task)
             these = self.identity(rows)
             for identity, is_held_out in sampled:
                 kept &= ~identity.copies_among(these, is_held_out)
             yield self._weighted(rows, block, kept)
 
     def _weighted(self, rows: Rows, cells: Cells, kept: np.ndarray) -> Rows:
-        """The rows that are `kept`, but for those that count for nothing."""
+        """Return the `kept` rows with their sample weights, without those of weight 0."""
         if (weights := read_weights(cells, next(iter(as_list(self.weight)), None), kept)) is None:
             return rows.take(kept)
         return replace(rows, weights=weights).take(kept & (weights > 0))
@@ -368,7 +369,9 @@ class TableData(ReadOptions, ColumnData):
         roles: dict[str, str] = {}
         for name in as_list(self.verbatim):
             cells.header.find(name, "data.verbatim")
-        named = {role: getattr(self, role) for role in ("target", *_FORCED, "ignore", "weight")}
+        named = {
+            role: getattr(self, role) for role in ("target", *_KIND_OF_SETTING, "ignore", "weight")
+        }
         named["smiles"] = self._smiles() if self.rules.detects_molecule_files else self.smiles
         named |= {f"kinds.{kind}": names for kind, names in (self.kinds or {}).items()}
         for role, names in (named | {"group": self.group}).items():
@@ -382,11 +385,11 @@ class TableData(ReadOptions, ColumnData):
 
     def _kinds(self, cells: Cells, roles: dict[str, str]) -> dict[str, type[Column]]:
         kinds, self._ids = dict[str, type[Column]](), []
-        forced = _FORCED | {f"kinds.{kind}": COLUMNS[kind] for kind in self.kinds or ()}
+        forced = _KIND_OF_SETTING | {f"kinds.{kind}": COLUMNS[kind] for kind in self.kinds or ()}
         if not self.rules.reads_any_script:
             forced["text"] = EnglishWords
 
-        def parse_ahead(name: str) -> None:  # The cells remember what is found.
+        def parse_ahead(name: str) -> None:  # The cells cache the results.
             if plain_numbers(cells, name) is None and is_text(cells[name]):
                 cells.distinct(name)
 
@@ -423,24 +426,20 @@ class TableData(ReadOptions, ColumnData):
                     "They have %s. If that is a label, set data.verbatim.", short_list(words)
                 )
         cache = Path(self.cache_dir).expanduser() if self.cache_dir else None
-        columns = {
-            # A file of test rows must keep the pairs of words that are rare in it.
-            n: (
-                kind,
-                kind.parse(cells, n)
-                if kind is Words and not trains
-                else kind.parse_for_training(cells, n, cache),
-            )
-            for n, kind in kinds.items()
-        }
-        rows = Rows(ParsedColumns.of(cells, columns), y, Inputs(()), task, lines=cells.lines)
+
+        def parse(kind: type[Column], name: str) -> Any:
+            if kind is Words and not trains:  # A test file must keep the pairs that are rare in it.
+                return kind.parse(cells, name)
+            return kind.parse_for_training(cells, name, cache)
+
+        rows = replace(parse_rows(cells, kinds, y, task, parse), lines=cells.lines)
         if trains and self._keeps_unlabelled and not known.all():
             self.unlabelled = rows.take(~known)
         if not self.rules.filters_and_weights_all_splits:
             return self._weighted(rows, cells, known) if trains else rows.take(known)
         if self.weight is not None and not cells.header.get(weight := as_list(self.weight)[0]):
             log.warning('%s has no "%s", so each row counts once.', cells.header.source, weight)
-        molecules = [values.empty for kind, values in columns.values() if kind is Molecule]
+        molecules = [values.empty for kind, values in rows.x.columns.values() if kind is Molecule]
         if rejected := np.count_nonzero(known & np.any(molecules, axis=0)):
             message = "RDKit rejected the molecules of %d rows of %s, which are left out."
             log.warning(message, rejected, cells.header.source)
@@ -453,10 +452,10 @@ class TableData(ReadOptions, ColumnData):
                 repeats = len(np.unique(known := numbers[~np.isnan(numbers)])) < len(known)
             else:
                 texts, places = cells.distinct(name)
-                # Long texts and names may meet now and then, without being one person's.
+                # Different people may now and then share a name or a long text.
                 allowed = 1 if named_like_identifier(name) else 0.95
                 repeats = len(texts) < allowed * int(np.sum(places >= 0))
-            # Joined frames repeat their index.
+            # Concatenated DataFrames repeat their index.
             if repeats and name != self._group and not name.startswith("Unnamed: "):
                 yield (
                     f'"{name}" looks like an identifier, and repeats. If such rows belong '

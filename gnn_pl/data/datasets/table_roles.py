@@ -1,4 +1,4 @@
-"""A table's columns that say how rows count and are split: groups, weights and times."""
+"""Reading the columns of a table that decide how its rows are split: groups and times."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ _FEWEST_GROUPS = 20
 
 
 def group_numbers(name: str, parts: Sequence[Cells], index: np.ndarray) -> np.ndarray:
-    """Of these rows of the first part. A row with a gap is a group of its own."""
+    """Number the groups of these rows of `parts[0]`. A row without a group forms its own."""
     labels = parts[0].labels(name)[index]
     for cells in parts[1:]:
         if cells.header.get(name) and (both := set(labels) & set(cells.labels(name)) - {""}):
@@ -31,18 +31,18 @@ def group_numbers(name: str, parts: Sequence[Cells], index: np.ndarray) -> np.nd
 
 
 def repeated_identifier(cells: Cells, identifiers: Sequence[str]) -> str | None:
-    """Of the columns that are named like identifiers and repeat, the one with the most values."""
+    """Return the identifier column with the most distinct values, among those that repeat."""
     sizes = {}
     for name in filter(named_like_identifier, identifiers):
         values, places = cells.distinct(name)
-        is_index = re.match(r"unnamed|index|row", name, re.IGNORECASE)  # Joined frames repeat it.
+        is_index = re.match(r"unnamed|index|row", name, re.IGNORECASE)
         if _FEWEST_GROUPS <= len(values) < np.count_nonzero(places >= 0) and not is_index:
             sizes[name] = len(values)
     return max(sizes, key=sizes.__getitem__, default=None)
 
 
 def scaffold_numbers(x: ParsedColumns) -> np.ndarray:
-    """Of the first column of molecules."""
+    """Number the scaffolds of the first column of molecules."""
     name = next((name for name, (kind, _) in x.columns.items() if kind is Molecule), None)
     if name is None:
         raise InputError("data.split=scaffold needs molecules. Name their column in data.smiles.")
@@ -53,7 +53,7 @@ def scaffold_numbers(x: ParsedColumns) -> np.ndarray:
 
 
 def time_column(cells: Cells, asked: str | None, kinds: Mapping[str, type[Column]]) -> str:
-    """The one that was asked for, or else the only one of dates."""
+    """Return the name of the time column: `asked`, or else the only column of dates."""
     if asked is None:
         if len(dates := [name for name, kind in kinds.items() if kind is Date]) != 1:
             found = f"several: {short_list(dates)}" if dates else "none"
@@ -74,9 +74,10 @@ def time_column(cells: Cells, asked: str | None, kinds: Mapping[str, type[Column
 
 
 def read_times(cells: Cells, name: str, kind: type[Column], needed: np.ndarray) -> np.ndarray:
+    """Parse the time column, and raise if a `needed` row has no time."""
     times = np.asarray(kind.parse(cells, name))
     if (bad := needed & np.isnan(times)).any():
         raise cells.cell_error(
-            name, bad.argmax(), "and data.split=time needs every row's. Mend it."
+            name, bad.argmax(), "and data.split=time needs a time for every row."
         )
     return times

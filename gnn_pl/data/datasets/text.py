@@ -1,6 +1,5 @@
 """The five text sets of Zhang, Zhao and LeCun (2015), as bags of words."""
 
-import csv
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -13,7 +12,10 @@ import numpy as np
 from gnn_pl.core.errors import InputError, require_choice, require_count
 from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.tasks import Task
-from gnn_pl.data.datasets.download import download_members
+from gnn_pl.data.datasets.download import DOWNLOAD_AGAIN, download_members, reading_published_file
+from gnn_pl.data.io.delimited import all_rows
+from gnn_pl.data.io.options import ReadOptions
+from gnn_pl.data.io.read_request import ReadRequest
 from gnn_pl.data.module import DataModule
 from gnn_pl.data.preprocessing.count_matrix import MIN_TERM_ROWS, CountMatrix, count_english_words
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
@@ -30,7 +32,6 @@ CHECKSUMS = {
     "sogou_news": "6b77fc935561d339b82aa552d7e31ea59eff492a494920579b3ce70604efb5c2",
 }
 FILES = ("train.csv", "test.csv")
-CURE = "Mend the file, or delete it to download it again."
 
 
 @dataclass(kw_only=True, eq=False)
@@ -39,10 +40,10 @@ class TextData(DataModule):
 
     Args:
         name: The data set, and its folder in `data_dir`.
-        words: How many to keep: those in the most training documents, after English stop words.
+        words: How many words to keep: those in the most training documents, without stop words.
         extra: How many pairs of neighbouring words, and rarer words, to keep beside those. By
             default 40,000, or none if `words` is below 10,000.
-        labels: Use only so many training documents' labels, those for validation among them. The
+        labels: Use the labels of only this many documents, for training and validation. The
             other documents are `unlabelled`.
         data_dir, val_fraction, test_fraction, split_seed: As for `DataModule`.
         batch_size, folds, fold, class_weights: Likewise.
@@ -77,18 +78,18 @@ class TextData(DataModule):
         return max(self.epochs, min(400 // self.steps_per_epoch, 100) if self.labels else 0)
 
     def _extra(self) -> int:
-        usual = MAX_EXTRA_TERMS * (self.words >= MAX_WORDS and self.rules.counts_word_pairs)
-        return usual if self.extra is None else self.extra
+        default = MAX_EXTRA_TERMS * (self.words >= MAX_WORDS and self.rules.counts_word_pairs)
+        return default if self.extra is None else self.extra
 
     def read(self) -> tuple[Rows, Rows]:
         folder, url = self.folder(self.name), f"{MIRROR}{self.name}_csv.tgz"
         download_members(folder, FILES, url, CHECKSUMS[self.name], optional=["classes.txt"])
         labels: dict[str, list[int]] = {name: [] for name in FILES}
         documents = chain(*(self._documents(folder / name, labels[name]) for name in FILES))
-        counted = count_english_words(documents, MIN_TERM_ROWS * bool(self._extra()))
+        counts = count_english_words(documents, MIN_TERM_ROWS * bool(self._extra()))
         y = np.concatenate(list(labels.values())) - 1
-        inputs = Inputs(tuple(counted.names), "words")
-        rows = Rows(counted.x, y, inputs, Task("classes", _class_names(folder, y)))
+        inputs = Inputs(tuple(counts.names), "words")
+        rows = Rows(counts.x, y, inputs, Task("classes", _class_names(folder, y)))
         cut = len(labels[FILES[0]])
         train = rows.take(slice(cut))
         if self.labels and self.labels < cut:
@@ -99,8 +100,8 @@ class TextData(DataModule):
     def fit_inputs(self, train: Rows) -> Callable[[Rows], Rows]:
         seen = train.without_copies()
         seen = seen.joined(self.unlabelled) if self.unlabelled else seen
-        counted = CountMatrix(seen.x, seen.inputs.names)
-        words = tuple(counted.vocabulary(self.words, self._extra(), self.rules))
+        counts = CountMatrix(seen.x, seen.inputs.names)
+        words = tuple(counts.vocabulary(self.words, self._extra(), self.rules))
         if not words:
             raise InputError(
                 f"The vocabulary is empty: the training documents in {self.folder(self.name)} hold "
@@ -125,29 +126,20 @@ class TextData(DataModule):
 
 
 def read_documents(path: Path) -> Iterator[tuple[int, str]]:
-    """Each row's class number and text. Blank rows are skipped."""
-    csv.field_size_limit(2**31 - 1)
-    found = False
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        reader = csv.reader(file, strict=True, skipinitialspace=True)
-        try:
-            for label, *text in (row for row in reader if "".join(row).strip()):
-                if not (text and re.fullmatch(r"0*[1-9][0-9]{0,3}", label.strip())):
-                    raise InputError(
-                        f"Line {reader.line_num} of {path} starts with {label[:30]!r}. A row is a "
-                        f"class number from 1, a comma, and text. There is no header. {CURE}"
-                    )
-                found = True
-                yield int(label), " ".join(text)
-        except UnicodeDecodeError as error:
-            raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-        except csv.Error as error:
-            raise InputError(
-                f"Line {reader.line_num} of {path} is cut off, or is not comma-separated "
-                f"({error}). {CURE}"
-            ) from error
-    if not found:
-        raise InputError(f"{path} has no rows. {CURE}")
+    """Yield each row's class number and text. Blank rows are skipped."""
+    line = 0
+    with reading_published_file():
+        for line, (label, *text) in all_rows(
+            ReadRequest(path, options=ReadOptions(separator="comma"))
+        ):
+            if not (text and re.fullmatch(r"0*[1-9][0-9]{0,3}", label.strip())):
+                raise InputError(
+                    f"Line {line} of {path} starts with {label[:30]!r}. A row is a class number "
+                    "from 1, a comma, and text. There is no header."
+                )
+            yield int(label), " ".join(text)
+        if not line:
+            raise InputError(f"{path} has no rows.")
 
 
 def _class_names(folder: Path, y: np.ndarray) -> tuple[str, ...]:
@@ -158,6 +150,6 @@ def _class_names(folder: Path, y: np.ndarray) -> tuple[str, ...]:
     names = tuple(line.strip() for line in lines if line.strip())
     if len(names) < classes:
         raise InputError(
-            f"{path} names {len(names)} classes, but a row has class {classes}. {CURE}"
+            f"{path} names {len(names)} classes, but a row has class {classes}. {DOWNLOAD_AGAIN}"
         )
     return names

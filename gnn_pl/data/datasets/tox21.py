@@ -1,6 +1,5 @@
 """The Tox21 challenge: 12 assays of toxicity, with the challenge's own test set."""
 
-import csv
 import gzip
 import logging
 import zlib
@@ -20,7 +19,12 @@ from gnn_pl.core.errors import InputError, require_choice, require_extra, requir
 from gnn_pl.core.inputs import Inputs, numbered
 from gnn_pl.core.tasks import Task
 from gnn_pl.data.copies import RowIdentity
-from gnn_pl.data.datasets.download import download
+from gnn_pl.data.datasets.download import DOWNLOAD_AGAIN, download, reading_published_file
+from gnn_pl.data.io.cells import Cells
+from gnn_pl.data.io.files import read_table
+from gnn_pl.data.io.numbers import read_numbers
+from gnn_pl.data.io.options import ReadOptions
+from gnn_pl.data.io.read_request import ReadRequest
 from gnn_pl.data.module import DataModule
 from gnn_pl.data.preprocessing.count_matrix import CountMatrix
 from gnn_pl.data.preprocessing.molecule_column import Molecule
@@ -38,14 +42,12 @@ ASSAYS = (
     *(f"NR.{name}" for name in ("AhR", "AR", "AR.LBD", "Aromatase", "ER", "ER.LBD", "PPAR.gamma")),
     *(f"SR.{name}" for name in ("ARE", "ATAD5", "HSE", "MMP", "p53")),
 )
-CURE = "Replace it, or delete it to download it again."
-_LABELS = {"0": 0, "1": 1, "na": np.nan, "": np.nan}
 log = logging.getLogger(__name__)
 
 
 @dataclass(kw_only=True, eq=False)
 class Tox21Data(DataModule):
-    """What both sets of features share. The challenge's leaderboard rows count as training rows.
+    """The base of both Tox21 data sets. The challenge's leaderboard rows are training rows.
 
     Args:
         target: One assay, such as `NR.AhR`. By default all 12.
@@ -65,10 +67,10 @@ class Tox21Data(DataModule):
             require_choice("target", self.target, ASSAYS)
 
     def fit_inputs(self, train: Rows) -> Callable[[Rows], Rows]:
-        """Keep descriptors and common fragments, and fill gaps with the training rows' mean."""
-        counted = CountMatrix(train.x, train.inputs.names)
-        kept = tuple(counted.descriptors_and_common_fragments(self.min_share, self.rules))
-        filler = SimpleImputer(keep_empty_features=True).fit(counted.dense(kept))
+        """Keep descriptors and common fragments, and fill missing values with training means."""
+        counts = CountMatrix(train.x, train.inputs.names)
+        kept = tuple(counts.descriptors_and_common_fragments(self.min_share, self.rules))
+        filler = SimpleImputer(keep_empty_features=True).fit(counts.dense(kept))
 
         def filled(rows: Rows) -> Rows:
             x = filler.transform(CountMatrix(rows.x, rows.inputs.names).dense(kept))
@@ -77,11 +79,11 @@ class Tox21Data(DataModule):
         return filled
 
     def fit_preprocessor(self, train: Rows) -> Preprocessor:
-        # Rare fragments standardise to huge values, which tanh holds in.
+        # Rare fragments standardise to huge values, which tanh bounds.
         return Preprocessor(scaling=replace(StandardScaling.fit(train.x), squash=True))
 
     def compounds(self, x: sparse.csr_array, names: tuple[str, ...], y: np.ndarray) -> Rows:
-        """Rows for the chosen assays. Descriptors span many powers of ten, so take their logs.
+        """Make rows for the chosen assays, with the log of each feature, as their sizes vary.
 
         Args:
             x, names: `(compounds, features)`, and the features' names.
@@ -95,10 +97,10 @@ class Tox21Data(DataModule):
         return replace(rows, y=y, task=Task("labels", (self.target,))).take(~np.isnan(y[:, 0]))
 
     def file(self, name: str) -> Path:
-        """The path of one of the files, which is downloaded if it is missing.
+        """Return the path of one of the files, after downloading it if it is missing.
 
         Args:
-            name: The published one.
+            name: The file's published name.
         """
         return download(self.folder("tox21") / name, MIRRORS, CHECKSUMS.get(name))
 
@@ -126,10 +128,10 @@ class Tox21(Tox21Data):
         features = list(filled(train.take(slice(1))).inputs.names)
         self._molecule = Molecule("smiles", features, torch.zeros(0), torch.zeros(0))
         if self.rules.names_fragments:
-            described = MoleculeFeatures(
+            molecules = MoleculeFeatures(
                 train.x, train.inputs.names, self._records[train.lines], self.rules
             )
-            self._molecule.fit_fragments(described, len(train))
+            self._molecule.fit_fragments(molecules, len(train))
         inputs = Inputs(self._molecule.labels or tuple(features))
         return lambda rows: replace(filled(rows), inputs=inputs)
 
@@ -152,17 +154,18 @@ class Tox21(Tox21Data):
         from gnn_pl.data.preprocessing.descriptors import describe_molecules
 
         table, structures = self.file("tox21_compoundData.csv"), self.file("tox21.sdf.gz")
-        columns = read_columns(table, ("set", *ASSAYS))
-        y, sets = read_labels(table, columns), columns["set"]
-        if strange := set(sets) - {"training", "validation", "test"}:
-            raise InputError(f"{table} has the set {min(strange)!r}. {CURE}")
+        cells = read_published_table(table, ("set", *ASSAYS))
+        y, sets = read_labels(cells), cells.labels("set")
+        if unknown := set(sets) - {"training", "validation", "test"}:
+            raise InputError(f"{table} has the set {min(unknown)!r}. {DOWNLOAD_AGAIN}")
         with open_text(structures) as file:
             records = file.read().split("$$$$\n")[:-1]
-        in_test = np.array(sets) == "test"
+        in_test = sets == "test"
         if len(records) != len(y) or in_test.all() or not in_test.any():
             raise InputError(
                 f"{table} has {len(y):,} rows, {in_test.sum():,} of them for testing, and "
-                f"{structures.name} has {len(records):,} molecules. One of them is cut off. {CURE}"
+                f"{structures.name} has {len(records):,} molecules. One of them is cut off.",
+                DOWNLOAD_AGAIN,
             )
         cache = Path(self.cache_dir).expanduser() if self.cache_dir else None
         x, names = describe_molecules(records, cache, self.rules.strips_salts, self.rules)
@@ -198,22 +201,22 @@ class Tox21DeepTox(Tox21Data):
         if train.inputs != test.inputs:
             raise InputError(
                 f"The training and test files in {self.folder('tox21')} differ in "
-                f"their columns. {CURE}"
+                f"their columns. {DOWNLOAD_AGAIN}"
             )
         return train, test
 
     def _read_part(self, part: str) -> Rows:
         labels, dense = (self.file(f"tox21_{kind}_{part}.csv.gz") for kind in ("labels", "dense"))
-        y = read_labels(labels, read_columns(labels, ASSAYS))
-        with open_text(dense) as file:
-            names = next(csv.reader(file), [])[1:]
-            columns = range(1, len(names) + 1)
-            descriptors = np.loadtxt(file, delimiter=",", quotechar='"', usecols=columns, ndmin=2)
+        y, cells = read_labels(read_published_table(labels, ASSAYS)), read_published_table(dense)
+        names = list(cells.columns)[1:]  # The first column names the compounds.
+        with reading_published_file():
+            descriptors = np.column_stack([read_numbers(cells, name) for name in names])
         with open_text(self.file(f"tox21_sparse_{part}.mtx.gz")) as file:
             fragments = io.mmread(StringIO(file.read()), spmatrix=False)
         if not len(y) == len(descriptors) == fragments.shape[0]:
             raise InputError(
-                f"{labels} and the two files of features beside it differ in length. {CURE}"
+                f"{labels} and the two files of features beside it differ in length.",
+                DOWNLOAD_AGAIN,
             )
         x = sparse.hstack([sparse.csr_array(descriptors), fragments], format="csr")
         return self.compounds(x, (*names, *numbered("sparse_", fragments.shape[1])), y)
@@ -221,35 +224,30 @@ class Tox21DeepTox(Tox21Data):
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
-    """Open a file that may be gzipped. What cannot be parsed in the block is blamed on it."""
+    """Open a gzipped text file. A parsing error in the block becomes one that names the file."""
     try:
-        with (gzip.open if path.suffix == ".gz" else open)(
-            path, "rt", encoding="utf-8-sig"
-        ) as file:
+        with gzip.open(path, "rt", encoding="utf-8-sig") as file:
             yield file
-    except (gzip.BadGzipFile, EOFError, zlib.error, csv.Error, ValueError) as error:
-        raise InputError(f"{path} is cut off, or is not the published file. {CURE}") from error
+    except (gzip.BadGzipFile, EOFError, zlib.error, ValueError) as error:
+        raise InputError(
+            f"{path} is cut off, or is not the published file. {DOWNLOAD_AGAIN}"
+        ) from error
 
 
-def read_columns(path: Path, names: Sequence[str]) -> dict[str, list[str]]:
-    """Columns of a CSV file by name, in lower case. Blank rows are skipped."""
-    with open_text(path) as file:
-        rows = [
-            [cell.strip().lower() for cell in row]
-            for row in csv.reader(file)
-            if "".join(row).strip()
-        ]
-        columns = {name: values for name, *values in zip(*rows, strict=True)}
-    for name in names:
-        if not columns.get(name.lower()):
-            raise InputError(
-                f'{path} has no comma-separated column "{name}" under a header. {CURE}'
-            )
-    return {name: columns[name.lower()] for name in names}
+def read_published_table(path: Path, names: Sequence[str] = ()) -> Cells:
+    """Read one of the CSV files, and check that it has these columns."""
+    options = ReadOptions(separator="comma", decimal="point", header=1)
+    with reading_published_file():
+        cells = read_table(ReadRequest(path, names, options))
+        if absent := [name for name in names if not cells.header.get(name)]:
+            raise InputError(f'{path} has no comma-separated column "{absent[0]}" under a header.')
+    return cells
 
 
-def read_labels(path: Path, columns: dict[str, list[str]]) -> np.ndarray:
-    try:
-        return np.array([[_LABELS[cell] for cell in columns[name]] for name in ASSAYS], "f4").T
-    except KeyError as error:
-        raise InputError(f"{path} holds the label {error}, not 0, 1 or NA. {CURE}") from error
+def read_labels(cells: Cells) -> np.ndarray:
+    """Return `(compounds, 12)` of 0, 1 and NaN."""
+    with reading_published_file():
+        y = np.array([read_numbers(cells, name) for name in ASSAYS], np.float32).T
+        for row, assay in np.argwhere((y != 0) & (y != 1) & ~np.isnan(y))[:1]:
+            raise cells.cell_error(ASSAYS[assay], row, "and a label must be 0, 1 or NA.")
+    return y

@@ -65,9 +65,9 @@ def test_each_sets_spelling(tmp_path, name, field, words):
     [
         ("label,text\n" + CLEAN, "Line 1 of .* starts with 'label'"),
         (CLEAN + '"0","zero"\n', "Line 3 of .* starts with '0'"),
-        (CLEAN.replace('","', '";"'), "Line 1 of .* not comma-separated"),
-        (CLEAN[:-4], "Line 2 of .* is cut off"),
-        (CLEAN.encode("latin-1"), "not UTF-8"),
+        (CLEAN.replace('","', '";"'), "Row 1 of .* stray quotation mark"),
+        (CLEAN[:-4], "Row 2 of .* is cut off"),
+        (CLEAN.encode("latin-1"), "not utf-8"),
         ("", "has no rows"),
     ],
 )

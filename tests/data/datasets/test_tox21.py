@@ -8,7 +8,13 @@ from rdkit import Chem
 from scipy import io, sparse
 
 from gnn_pl import InputError
-from gnn_pl.data.datasets.tox21 import ASSAYS, Tox21, Tox21DeepTox, read_columns, read_labels
+from gnn_pl.data.datasets.tox21 import (
+    ASSAYS,
+    Tox21,
+    Tox21DeepTox,
+    read_labels,
+    read_published_table,
+)
 from gnn_pl.data.preprocessing import descriptors as molecules
 
 SMILES = ["CCO", "c1ccccc1O", "CC(=O)N", "ClCCl", "[Na+].[Cl-]"] * 5 + ["C(C)(C)(C)(C)C", "BrCBr"]
@@ -75,14 +81,18 @@ def test_several_processes_give_the_same_features(one_thread_then_two, monkeypat
     ("name", "damage", "message"),
     [
         ("tox21.sdf.gz", lambda old: old[:200], "is cut off"),
-        ("tox21_compoundData.csv", lambda old: old[:-9], "is cut off"),
+        ("tox21_compoundData.csv", lambda old: old[:-9], "cells, and the header has 13"),
         ("tox21_compoundData.csv", lambda old: old[: old.rindex(b"test")], "26 rows.*27 molecules"),
         (
             "tox21_compoundData.csv",
             lambda old: old.replace(b",", b";"),
             "no comma-separated column",
         ),
-        ("tox21_compoundData.csv", lambda old: old.replace(b",NA", b",2"), "label '2'"),
+        (
+            "tox21_compoundData.csv",
+            lambda old: old.replace(b",NA", b",2"),
+            "holds '2' in row 2, and a label",
+        ),
     ],
 )
 def test_a_bad_file_is_named(folder, name, damage, message):
@@ -121,7 +131,5 @@ def test_real_files(real_data, tmp_path):
             shutil.copy(path, tmp_path / "tox21" / path.name.replace("_test", part))
     _, test = Tox21DeepTox(data_dir=tmp_path).read()
     assert test.x.shape == (647, 801 + 272_776)
-    columns = read_columns(source / "tox21_compoundData.csv", ("set", *ASSAYS))
-    np.testing.assert_array_equal(
-        read_labels(source, columns)[np.array(columns["set"]) == "test"], test.y
-    )
+    cells = read_published_table(source / "tox21_compoundData.csv")
+    np.testing.assert_array_equal(read_labels(cells)[cells.labels("set") == "test"], test.y)
