@@ -24,7 +24,9 @@ from benchmarks.timing import Work, compare, race, training_step
 from gnn_pl import (
     BP,
     BSNN,
+    CNN,
     EDPM,
+    MLP,
     PSA,
     BundleNetwork,
     BundleSearch,
@@ -38,7 +40,6 @@ from gnn_pl import (
 )
 from gnn_pl.core.tasks.losses import cross_entropy
 from gnn_pl.data.images import ImageData, image_rows
-from gnn_pl.methods.baselines.mlp import CNN, MLP
 from gnn_pl.methods.baselines.pruned import PrunableMLP
 
 # Inputs, neurons, outputs and rows, on both sides of the kernels' tiles.

@@ -21,9 +21,9 @@ from skimage.restoration import denoise_nl_means, estimate_sigma
 
 from benchmarks.noise_kinds import CIFAR_10_C, HELD_OUT, TUNED, corrupted
 from gnn_pl import CNN, Cifar10, GroupNetwork, Mender, Run, TrainedModel, load_model
+from gnn_pl.core.figures import picture
 from gnn_pl.data.preprocessing.mender_scaling import without_mender
 from gnn_pl.mending.fitting import MOST_FITTED, fit_clean_model
-from gnn_pl.report.figures import picture
 from gnn_pl.report.photos import strip
 
 Filter = Callable[[np.ndarray], np.ndarray]

@@ -1,5 +1,6 @@
 from .core.alerts import DataWarning as DataWarning
 from .core.errors import InputError as InputError
+from .core.figures import Picture as Picture
 from .core.inputs import Inputs as Inputs
 from .core.structure import Structure as Structure
 from .core.tasks import Task as Task
@@ -40,7 +41,8 @@ from .lightning.wire import Wire as Wire
 from .mending.mender import Mender as Mender
 from .methods.additive.network import AdditiveNetwork as AdditiveNetwork
 from .methods.additive.search import InteractionSearch as InteractionSearch
-from .methods.baselines.mlp import CNN as CNN
+from .methods.base import Method as Method
+from .methods.baselines.cnn import CNN as CNN
 from .methods.baselines.mlp import MLP as MLP
 from .methods.baselines.pruned import PrunableMLP as PrunableMLP
 from .methods.baselines.resnet import ResNet as ResNet

@@ -1,7 +1,7 @@
 """A user's own scaling, task, column, network and search, through to predictions."""
 
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -137,17 +137,11 @@ def test_a_task_with_two_outputs_for_its_target_goes_through_every_stage():
     export_onnx(model, "model.onnx")
 
 
-def test_a_search_keeps_its_settings_and_a_subclass_may_read_those_chosen():
+def test_a_search_keeps_its_settings_and_records_those_that_it_chose():
     search = MSBPSO()
     search.start(blobs(), seed=0)
     assert (search.neurons, search.generations, search.chosen_["neurons"]) == (None, None, 32)
-
-    @dataclass(kw_only=True, eq=False)
-    class Mine(DenseSearch):
-        def mask(self):
-            return self.allowed(self.neurons + 0)
-
-    assert find_structure(Mine(), blobs()).settings["neurons"] == 32
+    assert find_structure(DenseSearch(), blobs()).settings["neurons"] == 32
 
 
 def test_lightnings_own_loading_gives_the_whole_module():

@@ -14,6 +14,7 @@ from gnn_pl.core.tasks.losses import Energy
 from gnn_pl.data.batches import Batches
 from gnn_pl.data.module import DataModule
 from gnn_pl.inference.explainer import Explainer
+from gnn_pl.nn.network import Network
 
 MOST_PERMUTED, _ALWAYS_PERMUTED = 1000, 100
 _MOST_WORK = 20_000_000  # For a table, features times weights.
@@ -75,7 +76,7 @@ def rank_used_inputs(
     else:
         estimates = np.bincount(owners, _by_gradient(network, energy, data))
         found, method = [Importance(value) for value in estimates.tolist()], "a gradient estimate"
-    used = np.unique(owners[getattr(network, "connected_inputs", lambda: slice(None))()])
+    used = np.unique(owners[network.connected_inputs()] if isinstance(network, Network) else owners)
     order = sorted(used, key=lambda i: (found[i].is_noise, -found[i].value))
     return {names[i]: found[i] for i in order}, method
 

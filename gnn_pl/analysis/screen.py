@@ -14,6 +14,7 @@ from gnn_pl.data.module import DataModule
 from gnn_pl.data.preprocessing.text_column import MAX_WORDS, Words
 from gnn_pl.data.rows import Rows
 from gnn_pl.methods.baselines.mlp import MLP
+from gnn_pl.methods.defaults import default_lr
 
 _MOST_VALUES, _FEWEST_ROWS = 20_000_000, 2000  # Rows are sampled down to the first, if they can be.
 _PERMUTATIONS, _ROUNDS = 15, 3
@@ -139,7 +140,7 @@ def _trial_losses(data: DataModule, blind: bool = False) -> np.ndarray:
     with torch.random.fork_rng([]), torch.enable_grad():
         torch.manual_seed(0)
         network: nn.Module = MLP(data.train.inputs, data.train.task, [64], dropout=0.3)
-        optimizer = torch.optim.AdamW(network.parameters(), data.suited_lr(), fused=True)
+        optimizer = torch.optim.AdamW(network.parameters(), default_lr(data), fused=True)
         batches = chain.from_iterable(repeat(data.with_seed(0).train_dataloader()))
         for _ in range(_TRIAL_CHECKS):
             for x, y in islice(batches, _TRIAL_STEPS):

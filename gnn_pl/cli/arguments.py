@@ -1,9 +1,15 @@
-"""The command line before Hydra reads it: its overrides, with names kept as they were typed."""
+"""Parsing the command line, and preparing its overrides for Hydra."""
 
 import re
+from argparse import ArgumentParser
 from collections.abc import Sequence
+from functools import partial
 
-# Their values are names of files, columns or labels, whatever they look like.
+import hydra
+
+from gnn_pl.runs.config import read_file
+
+# The values of these keys are names of files, columns or labels, whatever they look like.
 _NAMES = re.compile(
     r"run|runs|input|output|keep|positive|structure|resume|data_dir|cache_dir|hydra\.(run|sweep)\.dir"
     r"|interpret\.embeddings|logger\.(name|group|project|entity|tags)"
@@ -19,8 +25,29 @@ _HYDRAS_OWN = re.compile(rf"{_CALL}|\{{.*\}}|{_QUOTED}", re.DOTALL)
 _KEYWORD = re.compile(r"null|.*\$\{.*\}.*|.*\\[][(){}=, ].*", re.IGNORECASE)
 
 
+def argument_parser() -> ArgumentParser:
+    """Build a parser of Hydra's flags and overrides."""
+    parser = ArgumentParser(add_help=False)
+    add, flag = parser.add_argument, partial(parser.add_argument, action="store_true")
+    add("overrides", nargs="*", help="Choices and settings, as key=value")
+    flag("--help", "-h", help="List the settings")
+    flag("--hydra-help", help="Show Hydra's help")
+    add("--version", action="version", version=f"Hydra {hydra.__version__}")
+    flag("--run", "-r", help="Run one job")
+    flag("--multirun", "-m", help="Run a job for each combination of the listed values")
+    add("--cfg", "-c", choices=["job", "hydra", "all"], help="Show the config, and do not run")
+    flag("--resolve", help="With --cfg, resolve the interpolations")
+    add("--package", "-p", help="With --cfg, show only this part of the config")
+    add("--config-dir", "-cd", help="Also look for configs in this folder")
+    add("--config-path", "-cp", help="Look for configs only in this folder")
+    add("--config-name", "-cn", help="Start from another config")
+    add("--info", "-i", nargs="?", const="all", help="Show how Hydra composes the config")
+    flag("--shell-completion", "-sc", help="Install or uninstall shell completion")
+    return parser
+
+
 def as_typed(argument: str) -> str:
-    r"""An argument with the quotes that Hydra needs to leave its names alone.
+    r"""Add the quotes that Hydra needs to read a file or column name exactly as it was typed.
 
     >>> for argument in ("data.target=Größe (cm)", "data.ignore=[año,b]", "data.sheet=2024.10"):
     ...     print(as_typed(argument))
@@ -31,7 +58,7 @@ def as_typed(argument: str) -> str:
     ('seed=0,1', "data.path='a.csv','b.csv'", 'data.group=null')
     """
     key, equals, value = argument.partition("=")
-    if not equals or key.startswith("-") or _HYDRAS_OWN.fullmatch(value):
+    if not equals or _HYDRAS_OWN.fullmatch(value):
         return argument
     if key == "resume" and value.lower() in ("true", "false"):
         return argument
@@ -50,7 +77,7 @@ def _item_as_typed(item: str, is_name: bool) -> str:
 
 
 def _items(text: str) -> list[str]:
-    """The parts between the commas that are outside quotes and brackets."""
+    """Split the text at the commas that are outside quotes and brackets."""
     items, depth = [""], 0
     for piece in _PIECE.findall(text):
         depth += (piece in ("[", "{")) - (piece in ("]", "}"))
@@ -62,53 +89,38 @@ def _items(text: str) -> list[str]:
 
 
 def quoted(text: str) -> str:
-    """Hydra takes backslashes as they are, except before a quotation mark."""
+    """Quote a text for Hydra, which keeps backslashes unless they precede a quotation mark."""
     return "'" + re.sub(r"(\\*)('|$)", lambda m: 2 * m[1] + (m[2] and "\\'"), text) + "'"
 
 
 def unquoted(value: str) -> str | None:
-    """The opposite of `quoted`, or `None` for anything but one text in quotes."""
+    """Undo `quoted`. Returns `None` for anything but one text in quotes."""
     if not re.fullmatch(_QUOTED, value):
         return None
     ends = rf"((?:\\\\)*)(?:\\({value[0]})|$)"
     return re.sub(ends, lambda m: m[1][::2] + (m[2] or ""), value[1:-1])
 
 
-def overrides(arguments: Sequence[str]) -> list[str]:
-    return [a for a in arguments if ("=" in a or a.startswith("~")) and not a.startswith("-")]
-
-
 def key_of(override: str) -> str:
+    """Give an override's key, without its prefix or package."""
     return override.partition("=")[0].lstrip("+~").partition("@")[0]
 
 
-def typed_keys(arguments: Sequence[str]) -> list[str]:
-    keys = map(key_of, overrides(arguments))
-    return [key for key in keys if not key.startswith(("hydra.", "hydra/"))]
+def with_keys_of_jobs(overrides: Sequence[str]) -> list[str]:
+    """Add `++` to the keys that only a job's config will have. Each job still checks its own.
 
+    Hydra first composes the config without a sweep's choices and without the default search, and
+    would refuse such keys there.
 
-def with_later_keys(arguments: Sequence[str]) -> list[str]:
-    """Let a sweep set keys that only its jobs' models have. Each job still checks its own.
-
-    Hydra first composes the config without the sweep's choices, and would refuse them there.
-
-    >>> with_later_keys(["experiment=bsnn_text", "model.head_width=50", "seed=0"])
+    >>> with_keys_of_jobs(["experiment=bsnn_text", "model.head_width=50", "seed=0"])
     ['experiment=bsnn_text', '++model.head_width=50', 'seed=0']
     """
-    chosen = [o.partition("=") for o in overrides(arguments)]
-    swept = ("model", "search", "rule", "data", "contender")
-    if not any(key == "experiment" or (key in swept and "," in value) for key, _, value in chosen):
-        # These are keys of bundles, which the job may yet choose.
-        later = "search.connections", "search.field_size", "search.relevance"
-        if "search" in (key for key, _, _ in chosen):
-            return list(arguments)
-        return ["++" + a if a.partition("=")[0] in later else a for a in arguments]
-    return ["++" + a if re.match(r"(model|search|rule|data)\.\w+=", a) else a for a in arguments]
-
-
-def with_overrides(
-    arguments: Sequence[str], last: Sequence[str], first: Sequence[str] = ()
-) -> list[str]:
-    """Hydra wants all overrides side by side, wherever its flags are."""
-    own = overrides(arguments)
-    return [*first, *own, *last, *(a for a in arguments if a not in own)]
+    chosen = dict(override.partition("=")[::2] for override in overrides)
+    groups = ("model", "search", "rule", "data", "contender")
+    if "experiment" in chosen or any("," in chosen.get(group, "") for group in groups):
+        return [
+            "++" + o if re.match(r"(model|search|rule|data)\.\w+=", o) else o for o in overrides
+        ]
+    searches = () if "search" in chosen else read_file("default_search")
+    keys = {f"search.{key}" for entry in searches for key in read_file(f"search/{entry['search']}")}
+    return ["++" + o if o.partition("=")[0] in keys else o for o in overrides]

@@ -6,7 +6,7 @@ from omegaconf.errors import ConfigAttributeError, OmegaConfBaseException
 
 from gnn_pl.core.errors import InputError, in_short, missing_extra, suggestion
 
-CURABLE = InputError, CompactHydraException, OmegaConfBaseException, OSError
+USER_ERRORS = InputError, CompactHydraException, OmegaConfBaseException, OSError
 _LAUNCHERS = ("joblib", "submitit_local", "submitit_slurm", "slurm")
 
 

@@ -18,14 +18,14 @@ from lightning_fabric.plugins.environments.lightning import find_free_network_po
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 from torch.multiprocessing.spawn import ProcessException, spawn
 
-from gnn_pl.cli.messages import CURABLE, explain
-from gnn_pl.cli.start import Job
+from gnn_pl.cli.messages import USER_ERRORS, explain
+from gnn_pl.cli.start import JobRequest
 from gnn_pl.core.alerts import DataWarning
 from gnn_pl.core.errors import InputError
 
 
-def run_processes(work: Callable[[Job], float], job: Job, count: int) -> float:
-    """Returns the first rank's result. If any rank fails, all are stopped."""
+def run_processes(work: Callable[[JobRequest], float], job: JobRequest, count: int) -> float:
+    """Run `work` on `count` ranks, and return rank 0's result. If any rank fails, all stop."""
     # A joblib worker's own start method is unknown to the processes that it would start.
     multiprocessing.set_start_method("spawn", force=True)
     variables = {
@@ -61,8 +61,8 @@ def _terminated(*_: Any) -> None:
 
 def _rank(
     rank: int,
-    work: Callable[[Job], float],
-    job: Job,
+    work: Callable[[JobRequest], float],
+    job: JobRequest,
     variables: dict[str, str],
     threads: int,
     outcomes: Any,
@@ -76,8 +76,8 @@ def _rank(
     warnings.simplefilter("ignore", DataWarning)  # The log has them.
     try:
         result = work(job)
-    except (*CURABLE, SIGTERMException) as error:
-        outcomes.put(InputError(explain(error)) if isinstance(error, CURABLE) else error)
+    except (*USER_ERRORS, SIGTERMException) as error:
+        outcomes.put(InputError(explain(error)) if isinstance(error, USER_ERRORS) else error)
         sys.exit(1)
     if rank == 0:
         outcomes.put(result)

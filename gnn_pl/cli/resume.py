@@ -7,24 +7,26 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from gnn_pl.cli.arguments import key_of, overrides, quoted, typed_keys, unquoted, with_overrides
+from gnn_pl.cli.arguments import key_of, quoted, unquoted
 from gnn_pl.core.errors import InputError
-from gnn_pl.runs.defaults import defaults, merged, options
+from gnn_pl.runs.config import merged, options, top_level_defaults
 from gnn_pl.runs.folder import RunFolder
 from gnn_pl.runs.spec import RunSpec
 
 
-def with_resume(arguments: Sequence[str]) -> list[str]:
-    """The command line, with what makes Hydra use the folder that `resume` names, if any."""
-    named = [o.partition("=")[2] for o in overrides(arguments) if key_of(o) == "resume"]
+def with_resume(overrides: Sequence[str], is_sweep: bool) -> list[str]:
+    """Add the overrides that make Hydra use the folder that `resume=RUN` names, if there is one."""
+    named = [o.partition("=")[2] for o in overrides if key_of(o) == "resume"]
     if not named or named[-1].lower() in ("true", "false", "null"):
-        return list(arguments)
-    if (text := unquoted(named[-1])) is None or {"-m", "--multirun"} & set(arguments):
-        raise InputError(f"resume=RUN takes one run, without -m. {_sweep_cure('SWEEP')}")
+        return list(overrides)
+    if (text := unquoted(named[-1])) is None or is_sweep:
+        raise InputError(f"resume=RUN takes one run, without -m. {_how_to_resume_a_sweep('SWEEP')}")
     folder = Path(text).expanduser().absolute()
     if (folder / "multirun.yaml").exists():
-        raise InputError(f"{folder} holds a sweep, and not one run. {_sweep_cure(str(folder))}")
-    spec, typed = RunFolder(folder).latest(), typed_keys(arguments)
+        raise InputError(
+            f"{folder} holds a sweep, and not one run. {_how_to_resume_a_sweep(str(folder))}"
+        )
+    spec, typed = RunFolder(folder).latest(), set(map(key_of, overrides))
     if not spec.settings:
         raise InputError(f"{folder} records no settings. Resume it from Python, as it was begun.")
     # With the run's own choices, Hydra knows the keys that the user may repeat.
@@ -35,19 +37,19 @@ def with_resume(arguments: Sequence[str]) -> list[str]:
     ]
     path = quoted(str(folder))
     fixed = f"resume={path}", f"hydra.run.dir={path}", "hydra.mode=RUN"
-    return with_overrides(arguments, fixed, first=choices)
+    return [*choices, *overrides, *fixed]
 
 
-def _sweep_cure(folder: str) -> str:
+def _how_to_resume_a_sweep(folder: str) -> str:
     return f"To resume a sweep, repeat its command with hydra.sweep.dir={folder} resume=true."
 
 
-def resumed(asked: RunSpec) -> RunSpec:
-    """The run's own spec. What the user has typed must agree with it, or be incidental."""
+def resumed_spec(asked: RunSpec) -> RunSpec:
+    """Give the stored run's spec. Raise if the user has typed a setting that would change it."""
     folder = Path(asked.settings["resume"])
     found = RunFolder(folder).latest()
-    # With the keys that are newer than the run. What to import is never the folder's to say.
-    stored: Any = merged(defaults({}), found.settings) | {"imports": []}
+    # Add the keys that are newer than the run. A folder must never choose what is imported.
+    stored: Any = merged(top_level_defaults(), found.settings) | {"imports": []}
     config, choices = OmegaConf.create(stored), dict(found.choices)
     for key in asked.typed:
         value: Any = asked.settings

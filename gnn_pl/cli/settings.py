@@ -10,7 +10,7 @@ from hydra.utils import get_object, instantiate
 from omegaconf import OmegaConf
 
 from gnn_pl.core.errors import InputError, suggestion
-from gnn_pl.runs.defaults import CONF
+from gnn_pl.runs.config import CONF
 
 
 def plain(config: Any) -> dict[str, Any]:
@@ -56,7 +56,7 @@ def check_keys(keys: Iterable[str], known: Collection[str], prefix: str = "") ->
             raise InputError(f"{prefix}{key} is not a setting. {suggestion(key, known)}")
 
 
-def require_known_classes(stored: Any, cure: str, asked: Any = None) -> None:
+def require_known_classes(stored: Any, remedy: str, asked: Any = None) -> None:
     """A run's folder must not choose what code runs.
 
     Its classes must be those of our own configs, or of the settings that the user has `asked` for.
@@ -65,7 +65,7 @@ def require_known_classes(stored: Any, cure: str, asked: Any = None) -> None:
     known = list(_targets([ours, asked]))
     for target in _targets(stored):
         if target not in known:
-            raise InputError(f"The run uses {target}, which gnn_pl will not import. {cure}")
+            raise InputError(f"The run uses {target}, which gnn_pl will not import. {remedy}")
 
 
 def _targets(settings: Any) -> Iterator[Any]:

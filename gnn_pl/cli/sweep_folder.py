@@ -9,7 +9,7 @@ import yaml
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
-from gnn_pl.cli.messages import CURABLE, explain
+from gnn_pl.cli.messages import USER_ERRORS, explain
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.overwrite_guard import holds_something, move_files
 from gnn_pl.runs.folder import RunFolder, locked, next_aside
@@ -29,7 +29,7 @@ class SweepFolder(Callback):
         try:
             LOCKS.enter_context(locked(folder))
             _make_room(folder, replaces_jobs)
-        except CURABLE as error:  # Hydra would turn anything but an exit into a warning.
+        except USER_ERRORS as error:  # Hydra would turn anything but an exit into a warning.
             sys.exit(f"Error: {explain(error)}")
 
 

@@ -3,7 +3,7 @@
 import io
 import json
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,11 +14,14 @@ from scipy import sparse
 from gnn_pl.core.errors import InputError, require_format
 from gnn_pl.core.files import atomic_write
 from gnn_pl.core.inputs import Inputs, numbered
+from gnn_pl.core.plugins import import_from_each_method
 from gnn_pl.formats.structure import STRUCTURE_VERSION, migrate_structure
-from gnn_pl.methods.bundles.structure import Bundles, from_blocks, shuffled_layers, to_blocks
 
 if TYPE_CHECKING:  # A structure can be read without torch.
     from gnn_pl.core.tasks import Task
+
+
+_SUBCLASSES: dict[str, type["Structure"]] = {}
 
 
 @dataclass(eq=False)
@@ -53,9 +56,19 @@ class Structure:
     screened_from: int | None = None
     neurons: tuple[int, ...] = ()
 
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        if kind:
+            _SUBCLASSES[kind] = cls
+
+    def __new__(cls, kind: str = "", *_: Any, **__: Any) -> "Structure":
+        # A method's folder may define a subclass for its kind, as `Path` has one for each system.
+        if cls is Structure and kind not in _SUBCLASSES:
+            list(import_from_each_method("structure"))
+        return super().__new__(_SUBCLASSES.get(kind, cls) if cls is Structure else cls)
+
     @classmethod
     def from_mask(cls, mask: Any, in_features: int) -> "Structure":
-        """A group network's structure, with numbered inputs and outputs.
+        """Build a group network's structure, with numbered inputs and outputs.
 
         Args:
             mask: `(neurons + outputs, in_features + neurons)`, 1 where a connection exists.
@@ -80,85 +93,32 @@ class Structure:
             numbered("", len(mask) - neurons),
         )
 
-    @classmethod
-    def from_layers(cls, layers: Sequence[Bundles], inputs: int, outputs: int) -> "Structure":
-        """A structure of bundles, with numbered inputs and outputs.
-
-        Args:
-            layers: From the inputs up, as `layers()` gives them.
-            inputs, outputs: Their numbers.
-        """
-        blocks, neurons = to_blocks(layers, inputs, outputs), tuple(x.neurons for x in layers)
-        return cls("bundles", blocks, numbered("x", inputs), numbered("", outputs), neurons=neurons)
-
-    @classmethod
-    def from_terms(cls, owners: np.ndarray, fields: np.ndarray, outputs: int) -> "Structure":
-        """An additive network's structure, with numbered inputs and outputs.
-
-        Args:
-            owners, fields: As `terms()` gives them.
-            outputs: Their number.
-        """
-        members, each, size = fields.shape
-        columns, terms = int(owners.max()) + 1, np.arange(members * each)
-        places = {
-            "columns": ((owners, np.arange(len(owners))), (columns, len(owners))),
-            "fields": ((terms.repeat(size), fields.ravel()), (len(terms), columns)),
-            "members": ((terms // each, terms), (members, len(terms))),
-        }
-        blocks = {
-            name: sparse.csr_array((np.ones(len(pairs[0]), bool), pairs), shape)
-            for name, (pairs, shape) in places.items()
-        }
-        return cls("terms", blocks, numbered("x", len(owners)), numbered("", outputs))
-
-    def terms(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each input's column, `(inputs,)`, and each field's, `(members, fields, field_size)`."""
-        fields, members = self.blocks["fields"], self.blocks["members"].shape[0]
-        owners = self.blocks["columns"].tocsc().indices.astype(np.int64)
-        return owners, fields.indices.astype(np.int64).reshape(
-            members, fields.shape[0] // members, -1
-        )
-
     def __post_init__(self) -> None:
         for block in self.blocks.values():
-            block.check_format()  # Kernels trust these indices.
+            block.check_format()  # The kernels do not check these indices.
             block.sum_duplicates()
-        if self.kind == "group":
-            neurons = self.mask.shape[0] - len(self.outputs)
-            if self.mask.shape[1] != len(self.inputs) + neurons:
-                raise InputError("The connections do not match the number of inputs and outputs.")
-            if sparse.triu(self.blocks["neurons_to_neurons"]).nnz:
-                raise InputError(
-                    "A neuron may read only earlier neurons, but one reads a later one."
-                )
-        else:
-            widths = [len(self.inputs), *(block.shape[0] for block in self.blocks.values())]
-            if not self.blocks or [block.shape[1] for block in self.blocks.values()] != widths[:-1]:
-                raise InputError("Each layer must read as many units as the one below it has.")
-            if self.kind == "bundles":
-                self.layers()
-            elif self.kind == "terms":
-                self.terms()
+        self._validate()
 
-    def layers(self) -> list[Bundles]:
-        """For bundles, each layer's `fields`, `neurons` and `pools`, from the inputs up."""
-        return from_blocks(self.blocks, self.neurons)
+    def _validate(self) -> None:
+        """Raise unless the blocks form a structure of this kind. By default they are layers."""
+        widths = [len(self.inputs), *(block.shape[0] for block in self.blocks.values())]
+        if not self.blocks or [block.shape[1] for block in self.blocks.values()] != widths[:-1]:
+            raise InputError("Each layer must read as many units as the one below it has.")
 
-    def require_kind(self, kind: str, user: str, cure: str) -> None:
-        """Refuse a structure of another kind.
+    def require_kind(self, kind: str, network: str, remedy: str) -> None:
+        """Raise unless the structure is of this kind.
 
         Args:
-            kind: The one that is needed.
-            user, cure: For the message: who needs it, and the setting that gives it.
+            kind: The kind that is needed.
+            network, remedy: For the message: the network that needs it, and the setting to use.
         """
         if self.kind != kind:
             raise InputError(
-                f'{user} needs a structure of kind "{kind}", not "{self.kind}". Use {cure}.'
+                f'{network} needs a structure of kind "{kind}", not "{self.kind}". Use {remedy}.'
             )
 
     def groups(self) -> list[list[list[str]]]:
-        """For each level of a tree, the names of the inputs beneath each of its units."""
+        """List, for each level of a tree, the names of the inputs beneath each of its units."""
         levels: list[list[list[str]]] = [[[name] for name in self.inputs]]
         for parents in self.parents:
             levels.append([[] for _ in range(parents.max() + 1)])
@@ -177,53 +137,48 @@ class Structure:
 
     @property
     def connections(self) -> int:
-        """Their number, over all blocks."""
+        """The number of connections in all blocks."""
         return sum(block.nnz for block in self.blocks.values())
 
     def shuffled(self, seed: int = 0) -> "Structure":
-        """The control: in each block every unit keeps its number of sources, drawn at random.
+        """Make the control experiment: each unit keeps its number of sources, drawn at random.
 
-        Bundles stay whole: it is their fields and pools that are drawn. Of terms, it is the fields.
+        Neurons that share a field still share one afterwards.
 
         Args:
-            seed: Of the draw.
+            seed: The seed of the draw.
         """
-        random = np.random.default_rng(seed)
-        if self.kind == "bundles":
-            layers = shuffled_layers(self.layers(), len(self.inputs), random)
-            blocks = to_blocks(layers, len(self.inputs), len(self.outputs))
-        elif self.kind == "terms":
-            blocks = self.blocks | {"fields": _shuffled("fields", self.blocks["fields"], random)}
-        else:
-            blocks = {name: _shuffled(name, block, random) for name, block in self.blocks.items()}
+        blocks = self._shuffled_blocks(np.random.default_rng(seed))
         settings = self.settings | {"shuffle_seed": seed}
         return replace(self, blocks=blocks, parents=[], settings=settings, findings={})
 
+    def _shuffled_blocks(self, random: np.random.Generator) -> dict[str, sparse.csr_array]:
+        return {name: shuffled_block(block, random) for name, block in self.blocks.items()}
+
     def check_fits(self, inputs: Inputs, task: "Task") -> None:
-        """Refuse data other than the kind that this structure was made for.
+        """Raise unless the data has the inputs and outputs that this structure was made for.
 
         Args:
-            inputs, task: The data's.
+            inputs, task: The inputs and the task of the data set.
         """
-        cure = "Search again on this data, or give the data that it was made for."
+        remedy = "Search again on this data, or give the data that it was made for."
         if (len(self.inputs), len(self.outputs)) != (len(inputs), len(task.outputs)):
             raise InputError(
                 f"The structure has {len(self.inputs)} inputs and {len(self.outputs)} outputs, "
-                f"but the data has {len(inputs)} and {len(task.outputs)}. {cure}"
+                f"but the data has {len(inputs)} and {len(task.outputs)}. {remedy}"
             )
-        for ours, theirs, prefix in (
+        for stored, given, prefix in (
             (self.inputs, inputs.names, "x"),
             (self.outputs, task.outputs, ""),
         ):
             # A structure found on bare arrays has no names of its own to disagree with.
-            if ours not in (theirs, numbered(prefix, len(ours))):
-                expected, found = next((a, b) for a, b in zip(ours, theirs, strict=True) if a != b)
+            if stored not in (given, numbered(prefix, len(stored))):
+                expected, found = next((a, b) for a, b in zip(stored, given, strict=True) if a != b)
                 raise InputError(
-                    f'The structure has "{expected}" where the data has "{found}". {cure}'
+                    f'The structure has "{expected}" where the data has "{found}". {remedy}'
                 )
 
     def _to_arrays(self) -> dict[str, np.ndarray]:
-        """The file's content."""
         arrays = {
             "format_version": np.array(STRUCTURE_VERSION),
             "kind": np.array(self.kind),
@@ -266,58 +221,61 @@ class Structure:
         )
 
     def to_bytes(self) -> bytes:
-        """The content of its file."""
+        """Give the content of the structure's `.npz` file."""
         buffer = io.BytesIO()
         np.savez_compressed(buffer, allow_pickle=False, **self._to_arrays())
         return buffer.getvalue()
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Structure":
-        """The opposite of `to_bytes`.
+        """Read a structure from the content of its file.
 
         Args:
-            content: What that returned.
+            content: What `to_bytes` returned.
         """
         with np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False) as arrays:
-            # NumPy may stop short of a checksum, and zipfile of a damaged list's last entries.
+            # NumPy may not read as far as a checksum, and zipfile skips damaged last entries.
             promised = int.from_bytes(content[content.rindex(b"PK\x05\x06") :][10:12], "little")
             if arrays.zip is None or arrays.zip.testzip() or len(arrays) != promised:
                 raise zipfile.BadZipFile
             return cls._from_arrays(arrays)
 
     def save(self, path: Path | str) -> None:
-        """Write it to a file, which is then whole or absent.
+        """Write the structure to a file. An interrupted write leaves no partial file.
 
         Args:
-            path: Of the `.npz` file. Missing folders are made.
+            path: The `.npz` file. Missing folders are made.
         """
         with atomic_write(path) as file:
             file.write(self.to_bytes())
 
     @classmethod
     def load(cls, path: Path | str) -> "Structure":
-        """Read it from a file. No code in the file is run.
+        """Read a structure from a file. No code in the file is run.
 
         Args:
             path: A `structure.npz` of this release or an earlier one.
         """
-        cure = "Give the structure.npz of a run, or search again."
+        remedy = "Give the structure.npz of a run, or search again."
         try:
             content = Path(path).expanduser().read_bytes()
         except OSError as error:
-            raise InputError(f"{path} cannot be read ({error.strerror}). {cure}") from error
+            raise InputError(f"{path} cannot be read ({error.strerror}). {remedy}") from error
         try:
             return cls.from_bytes(content)
         except InputError as error:
             raise InputError(f"{path} cannot be used. {error}") from error
         except Exception as error:  # A changed byte can stop zipfile or NumPy in any way.
-            raise InputError(f"{path} is damaged, or is not a structure. {cure}") from error
+            raise InputError(f"{path} is damaged, or is not a structure. {remedy}") from error
 
 
-def _shuffled(name: str, block: sparse.csr_array, random: np.random.Generator) -> sparse.csr_array:
+def shuffled_block(
+    block: sparse.csr_array, random: np.random.Generator, only_earlier: bool = False
+) -> sparse.csr_array:
+    """Draw each unit's sources at random: from all, or `only_earlier` units than itself."""
     block = block.copy()
     for unit, count in enumerate(np.diff(block.indptr)):
-        allowed = unit if name == "neurons_to_neurons" else block.shape[1]
+        allowed = unit if only_earlier else block.shape[1]
         sources = np.sort(random.choice(allowed, count, replace=False))
         block.indices[block.indptr[unit] : block.indptr[unit + 1]] = sources
     return block

@@ -16,7 +16,7 @@ from scipy import sparse
 
 from gnn_pl.core.alerts import alert
 from gnn_pl.core.errors import InputError, require, require_count, require_flag
-from gnn_pl.core.given import Given
+from gnn_pl.core.explicit_settings import TracksExplicitSettings
 from gnn_pl.core.privacy import safe_class_names
 from gnn_pl.data.batches import Batches, Transform
 from gnn_pl.data.copies import RowIdentity
@@ -46,7 +46,7 @@ def default_data_dir() -> Path:
 
 
 @dataclass(kw_only=True, eq=False)
-class DataModule(Given, LightningDataModule, ABC):
+class DataModule(TracksExplicitSettings, LightningDataModule, ABC):
     """A data set. Subclass it and write `read`.
 
     After `setup()`, `train`, `val` and `test` hold the rows, and `preprocessor` holds what was
@@ -218,25 +218,16 @@ class DataModule(Given, LightningDataModule, ABC):
     @property
     def steps_per_epoch(self) -> int:
         """The number of training batches."""
-        return -(-self.training_rows // self.suited_batch_size())
+        return -(-self.training_rows // self.training_batch_size())
 
-    def suited_batch_size(self) -> int:
-        """`batch_size`, or what suits the rows if that is `None`."""
+    def training_batch_size(self) -> int:
+        """Give `batch_size`, or if that is `None`, a size that fits the number of rows."""
         return self.batch_size or 128
 
-    def suited_lr(self) -> float:
-        """The peak learning rate, unless a recipe or the user gives one."""
-        # Adam moves every weight alike, so the more inputs a unit has, the further its sum moves.
-        return 0.003 if self.is_sparse else min(0.064 / len(self.train.inputs) ** 0.5, 0.008)
-
-    def suited_weight_decay(self) -> float:
-        """AdamW's decay, unless a recipe or the user gives one."""
-        return 0.1
-
-    def suited_epochs(self) -> int:
-        """The number of epochs, unless a recipe or the user gives one."""
-        # Few rows need many epochs: what counts is the number of steps.
-        return self.epochs or min(max(2000 // self.steps_per_epoch, 20), 100)
+    @property
+    def fewest_steps(self) -> int:
+        """The number of training steps below which a run's default adds epochs."""
+        return 0
 
     def folder(self, name: str) -> Path:
         """Return the folder of a data set's files.
@@ -430,7 +421,7 @@ class DataModule(Given, LightningDataModule, ABC):
         )
 
     def train_dataloader(self) -> Batches:
-        size, scaling = self.suited_batch_size(), self.preprocessor.scaling
+        size, scaling = self.training_batch_size(), self.preprocessor.scaling
         seed = torch.initial_seed() if self.order_seed is None else self.order_seed
         batches = Batches(self.train, scaling, size, self.augmentation(), True, seed)
         if self.overflow:

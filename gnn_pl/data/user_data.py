@@ -16,8 +16,6 @@ from gnn_pl.data.outliers import require_real_targets
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.data.rows import Rows
 
-_STEPS = 400, 20_000  # The fewest and the most that training takes.
-
 
 @dataclass(kw_only=True, eq=False)
 class UserData(DataModule):
@@ -49,25 +47,7 @@ class UserData(DataModule):
         span = rounded_span(train.x.min(0).astype(float), train.x.max(0).astype(float))
         return replace(fitted, ranges=torch.tensor(np.array(span)))
 
-    @property
-    def has_many_levels(self) -> bool:
-        """Whether it is a table of measurements, and sparse only for a category's many levels."""
-        return self.is_sparse and self.train.inputs.kind == "numbers"
-
-    def suited_batch_size(self) -> int:
+    def training_batch_size(self) -> int:
         rows = self.training_rows
         size = 32 if rows < 2000 else 128 if rows < 200_000 else 512
         return self.batch_size or (2048 if self.overflow and rows >= 2_000_000 else size)
-
-    def suited_weight_decay(self) -> float:
-        # Decay acts at each step, so a short training needs more of it.
-        steps = self.suited_epochs() * self.steps_per_epoch
-        return min(max(_STEPS[0] / steps, 0.1), 1)
-
-    def suited_epochs(self) -> int:
-        # Words are memorised within a few epochs.
-        batches, usual = (
-            self.steps_per_epoch,
-            3 if self.is_sparse and not self.has_many_levels else 20,
-        )
-        return min(max(usual, -(-_STEPS[0] // batches)), max(_STEPS[1] // batches, 2), 100)

@@ -16,12 +16,7 @@ from gnn_pl.inference.held_out_summary import HeldOutSummary
 from gnn_pl.inference.reasons import Explanation, integrated_gradients, rebased, summed
 from gnn_pl.inference.thresholds import positive_index
 from gnn_pl.inference.typical import reference_row
-from gnn_pl.methods.additive.terms import (
-    additive_parts,
-    has_shapley_values,
-    shapley_values,
-    terms_of,
-)
+from gnn_pl.methods.base import terms_of
 from gnn_pl.nn.adapted import Link
 
 AVERAGING = "(averaging the members)"
@@ -43,6 +38,7 @@ class Explainer:
     held_out: HeldOutSummary | None
 
     def __post_init__(self) -> None:
+        self._terms = terms_of(self.network)
         inputs, kept = self.preprocessor.inputs, self.preprocessor.columns_kept
         each = [
             (name, True) if column.has_parts else (column.name, False)
@@ -97,15 +93,15 @@ class Explainer:
     @torch.no_grad()
     def terms(self, x: Tensor, output: str | None) -> Explanation:
         """Take an additive network's sum for a batch apart into terms that are centred on 0."""
-        if not (parts := additive_parts(self.network)):
+        if not self._terms:
             raise InputError("Only an additive network is a sum of terms. Use explain.")
         x = x.to(next(self.network.parameters()).dtype)
         reference = reference_row(x, self.held_out.average if self.held_out else None).to(x.dtype)
-        outputs, found = self.network(x), terms_of(self.network, x, reference)
+        outputs, found = self.network(x), self._terms.values(x, reference)
         classes, rows = self.task.outputs, np.arange(len(x))
         places = self._places(outputs, classes, output)
         terms, base = torch.stack([*found.values()]), self.network(reference[None])
-        link = parts[0].link
+        link = self._terms.link
         base, whole = (self._before_link(link, part) for part in (base, outputs))
         typical = self.held_out.typical if self.held_out else None
         if typical and typical.terms is not None:
@@ -161,15 +157,17 @@ class Explainer:
         has_one_sum = type(self.task) in (Labels, Regression) or (
             type(self.task) is Classes and outputs.shape[1] == 2
         )
-        return has_one_sum and has_shapley_values(self.network) and not any(self.is_part)
+        is_exact = self._terms is not None and self._terms.has_shapley_values
+        return has_one_sum and is_exact and not any(self.is_part)
 
     def _exact_effects(self, x: Tensor, start: Tensor, places: np.ndarray) -> np.ndarray:
         """Give each column's Shapley value in the sum before the link, `(rows, features)`."""
-        effects = shapley_values(self.network, x, start).double().numpy()
+        assert self._terms
+        effects = self._terms.shapley_values(x, start).double().numpy()
         if self.task.has_classes:
             effects = effects - effects[..., ::-1]
         effects = effects[:, np.arange(len(x)), places].T
-        columns = additive_parts(self.network)[0].owners.numpy()
+        columns = self._terms.columns.numpy()
         features = self.owners[np.unique(columns, return_index=True)[1]]
         return summed(effects, features, len(self.names))
 

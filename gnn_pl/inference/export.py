@@ -14,10 +14,11 @@ from gnn_pl.core.errors import InputError, require_flag
 from gnn_pl.core.overwrite_guard import require_replaceable, write_output
 from gnn_pl.inference import mender_graph
 from gnn_pl.inference.model import TrainedModel, as_trained_model
-from gnn_pl.inference.networks import matrix_info, translate
 from gnn_pl.inference.raw import RawColumns
 from gnn_pl.inference.thresholds import find_thresholds
-from gnn_pl.nn.onnx_graph import Graph
+from gnn_pl.methods.base import method_of
+from gnn_pl.nn.ensemble import members_of
+from gnn_pl.nn.onnx_graph import Graph, matrix_info
 
 _OPSET, _IR_VERSION = 17, 8  # Old enough for most runtimes in use.
 _OPSET_FOR_TEXT = 20  # The first that can split a date.
@@ -67,7 +68,8 @@ def export_onnx(
     graph = Graph(preprocessor.needed if raw else ())
     columns = RawColumns(graph, preprocessor)
     x = columns.encoded() if raw else "x"
-    outputs = graph.add("Identity", translate(model.network, graph, x), name="outputs")
+    each = [method_of(member).to_onnx(member, graph, x) for member in members_of(model.network)]
+    outputs = graph.add("Mean" if len(each) > 1 else "Identity", *each, name="outputs")
     if not (final := task.to_onnx(graph, outputs)):
         log.warning(
             "The %s task has no to_onnx, so the graph ends at the network's own values.", task.kind

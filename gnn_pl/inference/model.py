@@ -31,7 +31,7 @@ from gnn_pl.inference.predictor import Predictions, Predictor
 from gnn_pl.inference.reasons import Explanation
 from gnn_pl.inference.run_folder import load_molecules, why_unfinished
 from gnn_pl.inference.thresholds import find_thresholds
-from gnn_pl.methods.catalog import NETWORKS, NetworkFactory, build_network
+from gnn_pl.methods.catalog import NetworkFactory, build_network, network_named
 from gnn_pl.nn.ensemble import Ensemble
 from gnn_pl.wiring.forms import accept_wiring
 
@@ -300,7 +300,7 @@ def build_untrained_model(
             )
         # The keywords of a user's `partial` override the stored settings.
         settings |= getattr(network, "keywords", {})
-        factory = partial(network or NETWORKS[name], **settings)
+        factory = partial(network or network_named(name), **settings)
         try:
             network = build_network(
                 factory, preprocessor.inputs, task, stored_structure(description)

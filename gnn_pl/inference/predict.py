@@ -19,7 +19,7 @@ from gnn_pl.inference.model import TrainedModel, as_trained_model
 from gnn_pl.inference.predictor import Predictions, Predictor
 from gnn_pl.inference.reasons import reason_columns
 from gnn_pl.inference.sources import Source, SuspiciousColumns, TableFile, open_source
-from gnn_pl.methods.additive.terms import additive_parts
+from gnn_pl.methods.base import terms_of
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ def predict_file(
     require_other_file(output, source)
     model = as_trained_model(model)
     require_flag("terms", terms)
-    if terms and not additive_parts(model.network):
+    if terms and not terms_of(model.network):
         raise InputError("terms=true needs an additive network. For others, give explain=3.")
     if explain is not None:
         require_count("explain", explain, least=0)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from gnn_pl.core.privacy import MIN_ROWS_PER_STATISTIC, rounded
 from gnn_pl.core.sparse_batch import row_slices
 from gnn_pl.core.tasks import Task
-from gnn_pl.methods.additive.terms import additive_parts, terms_of
+from gnn_pl.methods.base import terms_of
 
 _MOST_REFERENCES, _STEPS, _TERM_ROWS = 20, 12, 2048
 
@@ -23,7 +23,7 @@ class Typical:
         rows: For dense inputs and few outputs, `(outputs, inputs)`: for each output, a mean of
             many rows whose own prediction is that mean. The plain mean of all rows can be far
             from it, since it has a bit of every category and no extreme value.
-        terms: For an additive network, `(terms, outputs)`, the mean of each of `terms_of`.
+        terms: For an additive network, `(terms, outputs)`, the mean of each of its terms.
     """
 
     prediction: Tensor
@@ -45,11 +45,11 @@ class Typical:
                 misses = task.activate(network(candidates))[:, place] - found.prediction[place]
                 rows.append(candidates[misses.abs().argmin()])
             found.rows = torch.stack(rows)
-        if additive_parts(network):
+        if terms := terms_of(network):
             some = x.index_select(0, torch.arange(0, len(x), -(-len(x) // _TERM_ROWS)))
             reference = reference_row(x, average)
             each = (
-                torch.stack([*terms_of(network, batch, reference).values()]).sum(1)
+                torch.stack([*terms.values(batch, reference).values()]).sum(1)
                 for batch in row_slices(some.coalesce() if some.is_sparse else some, 128)
             )
             found.terms = torch.stack([*each]).sum(0) / len(some)

@@ -33,10 +33,11 @@ from gnn_pl.inference.checkpoint import (
 )
 from gnn_pl.inference.model import build_untrained_model
 from gnn_pl.lightning.metric import Scores
-from gnn_pl.methods.bundles.network import BundleNetwork
+from gnn_pl.methods.base import method_of
 from gnn_pl.methods.catalog import build_rule, describe_rule
 from gnn_pl.nn.ensemble import EachMember, over_members
 from gnn_pl.nn.muon import Muon, hidden_matrices
+from gnn_pl.nn.network import Network, RateFactors
 from gnn_pl.nn.rules import BP, Rule
 
 # Reading a loss makes a GPU wait, and `self.log` costs as much as a small step. Both are batched.
@@ -81,7 +82,7 @@ class TrainingModule(LightningModule):
         super().__init__()
         self.task = task if isinstance(task, Task) else Task(task, ())
         check_optimizer(lr, weight_decay, optimizer)
-        self._optimizer_name = optimizer or usual_optimizer(network)
+        self._optimizer_name = optimizer or method_of(network).optimizer
         self.network, self.rule = network, BP() if rule is None else rule
         self.lr, self.weight_decay = lr, weight_decay
         self.preprocessor = Preprocessor()
@@ -120,16 +121,17 @@ class TrainingModule(LightningModule):
         )
 
     def _groups(self) -> list[dict[str, Any]]:
-        """A module's `rate_factors` multiply the rate and the decay of its weights."""
+        """Group the parameters by the factors on their learning rate and weight decay."""
+        networks = (module for module in self.modules() if isinstance(module, Network))
         factors = {
-            weight: tuple(part.rate_factors[name] for name in ("lr", "weight_decay"))
-            for part in cast(Any, self.modules())
-            if hasattr(part, "rate_factors")
+            weight: own
+            for network in networks
+            for part, own in network.rate_factors().items()
             for weight in part.parameters()
         }
         groups = defaultdict(list)
         for weight in self.parameters():
-            groups[factors.get(weight, (1, 1))].append(weight)
+            groups[factors.get(weight, RateFactors())].append(weight)
         return [
             {"params": weights, "lr": self.lr * rate, "weight_decay": self.weight_decay * decay}
             for (rate, decay), weights in groups.items()
@@ -145,7 +147,7 @@ class TrainingModule(LightningModule):
             task, preprocessor = data.train.task, data.preprocessor
         training: dict[str, Any] = {"lr": float(self.lr), "weight_decay": float(self.weight_decay)}
         training |= {"rule": describe_rule(self.rule)}
-        if self._optimizer_name != usual_optimizer(self.network):
+        if self._optimizer_name != method_of(self.network).optimizer:
             training["optimizer"] = self._optimizer_name
         return describe_model(self.network, task, preprocessor, *self.built_from) | {
             "training": training
@@ -198,7 +200,7 @@ class TrainingModule(LightningModule):
         return cast(Self, module)
 
     def training_step(self, batch: tuple[Tensor, Tensor], batch_index: int) -> Tensor:
-        if hasattr(self.network, "each_member"):
+        if isinstance(self.network, Network) and self.network.has_members:
             loss, values = self.rule(EachMember(self.network), over_members(self.task.loss), *batch)
         else:
             loss, values = self.rule(self.network, self.task.loss, *batch)
@@ -288,10 +290,6 @@ def _own_rows(loader: Any) -> int | None:
     if not isinstance(sampler, DistributedSampler):
         return None
     return len(range(sampler.rank, len(cast(Sized, sampler.dataset)), sampler.num_replicas))
-
-
-def usual_optimizer(network: nn.Module) -> str:
-    return "muon" if isinstance(network, BundleNetwork) else "adamw"
 
 
 def check_optimizer(lr: float, weight_decay: float, name: str | None = None) -> None:

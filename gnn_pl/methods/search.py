@@ -7,12 +7,12 @@ from typing import Any
 import psutil
 
 from gnn_pl.core.errors import InputError
-from gnn_pl.core.given import Given
+from gnn_pl.core.explicit_settings import TracksExplicitSettings
 from gnn_pl.core.structure import Structure
 from gnn_pl.data.rows import Rows
 
 
-class Search(Given, ABC):
+class Search(TracksExplicitSettings, ABC):
     """Reads rows and produces a `Structure`, in steps that can be paused and resumed.
 
     The constructor only stores settings as attributes: they key the cache. A run works on a copy,
@@ -22,6 +22,8 @@ class Search(Given, ABC):
         kind: Of the structure, so that a network that cannot use it is refused at once.
         needs_targets: False if it never looks at `y`, and so can search a table without one.
         screened_from: The width from which a user's dense data is screened first.
+        reads_extra_words: False if its cost grows so fast with the number of inputs that it should
+            get only a text's commonest words, without pairs of words or rare ones.
         steps: How often `step` is called. `start` may set it.
         stage_starts: The steps before which `split` is called.
 
@@ -40,6 +42,7 @@ class Search(Given, ABC):
     kind: str | None = None
     needs_targets: bool = True
     screened_from: int = 50
+    reads_extra_words: bool = True
     steps: int = 1
     stage_starts: tuple[int, ...] = ()
 

@@ -11,6 +11,7 @@ from gnn_pl.core.indices import WithIndices
 from gnn_pl.core.privacy import rounded, rounded_knots
 from gnn_pl.core.sparse_batch import as_matrix, is_sparse
 from gnn_pl.core.tasks import Regression, Task
+from gnn_pl.nn.network import Network
 
 SOFT_LIMIT = 3.0  # In deviations.
 _SKEWED = 1.0
@@ -40,8 +41,6 @@ class Curves(WithIndices):
         self.register_buffer("middles", middles.clone())
         self.register_buffer("slopes", slopes.clone())
         self.weight = nn.Parameter(middles.new_zeros(len(places), width, middles.shape[1]))
-        if width > 1:  # Many curves of one input could fit each piece's few rows.
-            self.rate_factors = {"lr": 1 / 3, "weight_decay": 10}
 
     @classmethod
     def fit(cls, x: Tensor, places: np.ndarray, width: int) -> Self:
@@ -111,7 +110,7 @@ class Link(nn.Module):
         return (bent * self.gains).where(self.bends > 0, sums)
 
 
-class Adapted(nn.Module):
+class Adapted(Network):
     """A network that can have `curves` and a `link`. A state that holds them brings them along."""
 
     curves: Curves | None

@@ -22,6 +22,7 @@ from gnn_pl.core.tasks.losses import Energy, full_precision
 from gnn_pl.nn.adapted import Adapted
 from gnn_pl.nn.ensemble import EachMember, over_members
 from gnn_pl.nn.naming import named
+from gnn_pl.nn.network import Network
 from gnn_pl.nn.rules import Rule
 from gnn_pl.nn.sites import AtInput, AtSubmodule
 
@@ -47,7 +48,7 @@ class EDPM(Rule):
         gain: See `contrast`.
         normalize: Whether every row takes a step of the same length.
         every: The contrast applies to one batch in so many, and the others cost what BP does. By
-            default it is the network's `contrast_every` if it has one, and otherwise 1.
+            default it is 1, or 4 for large networks of bundles.
 
     >>> from gnn_pl import Task
     >>> network, x, y = nn.Linear(3, 2), torch.randn(8, 3), torch.arange(8) % 2
@@ -147,7 +148,8 @@ class EDPM(Rule):
         suited_contrast: float,
         own_loss: bool = False,
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        every, self._turn = self.every or getattr(network, "contrast_every", 1), self._turn + 1
+        every = self.every or (network.contrast_every if isinstance(network, Network) else 1)
+        self._turn += 1
         self.batches.add_(1)
         if (self._turn - 1) % every:
             observed = site.plain()

@@ -1,4 +1,4 @@
-"""Several networks as one."""
+"""Networks whose output is the mean of several members."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,10 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from gnn_pl.core.tasks.losses import Energy
+from gnn_pl.nn.network import Network
 
 
-class Ensemble(nn.Module):
-    """The mean of the outputs of `networks`, which share their structure."""
+class Ensemble(Network):
+    """Averages the outputs of `networks`, which share one structure."""
 
     def __init__(self, networks: Sequence[nn.Module]) -> None:
         super().__init__()
@@ -20,11 +21,14 @@ class Ensemble(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return torch.stack([network(x) for network in self.networks]).mean(0)
 
+    def each_member(self, x: Tensor) -> Tensor:
+        return torch.cat([member_outputs(network, x) for network in self.networks])
+
 
 class EachMember(nn.Module):
-    """For a rule: a network's members apart, so that each has a loss of its own."""
+    """Wraps a network so that a learning rule sees each member's outputs, and not their mean."""
 
-    def __init__(self, network: Any) -> None:
+    def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
 
@@ -32,15 +36,18 @@ class EachMember(nn.Module):
         return self.network.each_member(x)
 
 
-def member_outputs(network: Any, x: Tensor) -> Tensor:
-    """Give `(members, rows, outputs)`, whose mean is the network's outputs."""
-    if isinstance(network, Ensemble):
-        return torch.cat([member_outputs(each, x) for each in network.networks])
-    return network.each_member(x) if hasattr(network, "each_member") else network(x)[None]
+def members_of(network: nn.Module) -> list[Any]:
+    """List the networks of an ensemble. Any other network is its own only member."""
+    return list(network.networks) if isinstance(network, Ensemble) else [network]
+
+
+def member_outputs(network: nn.Module, x: Tensor) -> Tensor:
+    """Compute `(members, rows, outputs)` for any network."""
+    return network.each_member(x) if isinstance(network, Network) else network(x)[None]
 
 
 def over_members(energy: Energy) -> Energy:
-    """`energy`, also for outputs of `(members, rows, outputs)`, as the members' mean."""
+    """Extend a loss to outputs of `(members, rows, outputs)`, by averaging the members' losses."""
 
     def mean(outputs: Tensor, y: Tensor) -> Tensor:
         if outputs.ndim != 3:

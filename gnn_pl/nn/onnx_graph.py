@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor
 
 
@@ -82,3 +82,8 @@ class Graph:
         zeros = self.add("ConstantOfShape", [len(values)])
         filled = self.add("ScatterElements", zeros, places, values[places])
         return self.add("Reshape", filled, list(weight.shape))
+
+
+def matrix_info(name: str, width: int = 0) -> Any:
+    """Declare a value of `(rows, width)` in float32. A width of 0 is left open."""
+    return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", width or None])

@@ -1,4 +1,4 @@
-"""Pictures of a table's columns: their effects, alone and in pairs, and which share a field."""
+"""Pictures of a table's columns: their effects, alone and in pairs."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,9 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from gnn_pl.analysis.effects import Effects, Grid
-from gnn_pl.report.figures import picture, short
-
-_MOST_NODES, _MOST_EDGES = 16, 30
+from gnn_pl.core.figures import picture, short
 
 
 def _panels(figure: Figure, count: int, height: float, **shared: Any) -> list[Any]:
@@ -92,31 +90,3 @@ def pairs(figure: Figure, effects: Effects) -> None:
         ylabel, xlabel, title = short([first.name, second.name, names[output]])
         axes.set(xlabel=xlabel, ylabel=ylabel, title=title)
         figure.colorbar(image, ax=axes).ax.tick_params(labelsize=7)
-
-
-@picture
-def wired_together(figure: Figure, fields: np.ndarray, names: Sequence[str]) -> None:
-    """From `(fields, field_size)` of columns."""
-    reads = np.zeros((len(fields), len(names)))
-    np.put_along_axis(reads, fields, 1, 1)
-    shown = np.argsort(-reads.sum(0), stable=True)[: min(_MOST_NODES, reads.any(0).sum())]
-    shared = reads[:, shown].T @ reads[:, shown]
-    angles = 2 * np.pi * np.arange(len(shown)) / len(shown)
-    x, y, axes = np.sin(angles), np.cos(angles), figure.subplots()
-    edges = np.triu(shared, 1)
-    for edge in np.argsort(-edges, axis=None, stable=True)[: min(_MOST_EDGES, (edges > 0).sum())]:
-        ends, share = list(divmod(edge, len(shown))), edges.flat[edge] / edges.max()
-        axes.plot(x[ends], y[ends], color="C0", linewidth=4 * share**2, alpha=0.2 + 0.6 * share)
-    axes.scatter(x, y, 150 * shared.diagonal() / len(fields) + 5, color="C1", zorder=3)
-    for name, right, up in zip(short([names[i] for i in shown]), x, y, strict=True):
-        side = "center" if abs(right) < 0.1 else "left" if right > 0 else "right"
-        axes.text(
-            1.1 * right,
-            (1.16 if side == "center" else 1.08) * up,
-            name,
-            ha=side,
-            va="center",
-            fontsize=7,
-        )
-    axes.set(xlim=(-2, 2), ylim=(-1.25, 1.25), aspect="equal")
-    axes.set_axis_off()

@@ -1,59 +1,19 @@
 """The report's pictures, each as the bytes of a PNG."""
 
-import functools
-import io
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy import sparse
 from sklearn.metrics import precision_recall_curve, roc_curve
 
-from gnn_pl.core.inputs import Inputs
-from gnn_pl.core.structure import Structure
+from gnn_pl.core.figures import picture, short
 
 Pairs = Mapping[str, tuple[np.ndarray, np.ndarray]]
 Curves = Mapping[str, Mapping[float, float]]  # For each kind of noise, the score at each level.
-MOST_SERIES, MOST_CLASSES, TOP_INPUTS = 12, 20, 20
-_PIXELS = 600  # A larger mask is averaged down to this many along each side.
-_STYLE: Any = {
-    "text.parse_math": False,  # A $ in a user's label is a dollar.
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-}
-
-
-def picture(draw: Callable[..., None]) -> Callable[..., bytes]:
-    """Give `draw` a figure, and return what it drew."""
-
-    @functools.wraps(draw)
-    def png(*args: Any) -> bytes:
-        with rc_context(_STYLE), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")
-            figure, content = Figure((5, 3.4), dpi=130, layout="constrained"), io.BytesIO()
-            draw(figure, *args)
-            for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
-                if axis.get_scale() != "linear":  # Its own labels are TeX, which is turned off.
-                    axis.set_major_formatter("{x:g}")
-                    axis.set_minor_formatter("")
-            figure.savefig(content, format="png", metadata={"Software": None})
-        return content.getvalue()
-
-    return png
-
-
-def short(names: Sequence[str]) -> list[str]:
-    return [name if len(name) <= 24 else name[:23] + "…" for name in map(_one_line, names)]
-
-
-def _one_line(name: str) -> str:
-    return " ".join(name.split())
+MOST_SERIES, MOST_CLASSES = 12, 20
 
 
 @picture
@@ -162,53 +122,3 @@ def noise(figure: Figure, curves: Curves, unmended: Curves, score: str) -> None:
             axes.plot(*zip(*unmended[name].items(), strict=True), "--", color=line.get_color())
     axes.set(xlabel="level of noise", ylabel=score)
     axes.legend()
-
-
-@picture
-def mask(figure: Figure, structure: Structure) -> None:
-    if structure.kind == "group":
-        axes, inputs = figure.subplots(), len(structure.inputs)
-        _show_mask(axes, structure.mask)
-        axes.axvline(inputs, color="C1", linewidth=0.8)
-        axes.axhline(structure.mask.shape[1] - inputs, color="C1", linewidth=0.8)
-        axes.set(xlabel="from: inputs, then neurons", ylabel="to: neurons, then outputs")
-        return
-    blocks = list(structure.blocks.values())[:4]
-    for level, axes in enumerate(figure.subplots(1, len(blocks), squeeze=False).flat):
-        _show_mask(axes, blocks[level])
-        axes.set(title=f"layer {level + 1}", xlabel="from", ylabel="" if level else "to")
-        axes.set_xticks([0, blocks[level].shape[1]])
-
-
-def _show_mask(axes: Any, block: sparse.csr_array) -> None:
-    bins = [np.linspace(0, size, min(size, _PIXELS) + 1).round() for size in block.shape]
-    targets, sources = block.nonzero()
-    shares = np.histogram2d(targets, sources, bins)[0] / np.outer(*map(np.diff, bins))
-    extent = 0, block.shape[1], block.shape[0], 0
-    top = np.quantile(shares[shares > 0], 0.95) if block.nnz else 1
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1.2 * top, aspect="auto", extent=extent)
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(4, integer=True))
-
-
-@picture
-def relevance_and_density(figure: Figure, structure: Structure, inputs: Inputs) -> None:
-    maps = {name: structure.findings[name] for name in ("relevance", "density")}
-    if inputs.image_shape:
-        count = min(len(structure.outputs), 10)
-        figure.set_size_inches(10, 2.4)
-        grid = figure.subplots(2, count, squeeze=False)
-        for row, (name, values) in zip(grid, maps.items(), strict=True):
-            for axes, image in zip(row, values, strict=False):
-                axes.imshow(image.reshape(inputs.image_shape).mean(0), cmap="magma")
-                axes.set(xticks=[], yticks=[])
-            row[0].set_ylabel(name)
-        for axes, name in zip(grid[0], short(structure.outputs), strict=False):
-            axes.set_title(name)
-        return
-    top = np.argsort(-maps["relevance"].mean(0), stable=True)[:TOP_INPUTS]
-    for axes, (name, values) in zip(figure.subplots(1, 2, sharey=True), maps.items(), strict=True):
-        axes.barh(range(len(top)), values.mean(0)[top])
-        axes.set_yticks(range(len(top)), short([inputs.names[i] for i in top]), fontsize=7)
-        axes.set(title=name, ylim=(len(top) - 0.5, -0.5))
-        axes.xaxis.set_major_locator(MaxNLocator(3))

@@ -1,11 +1,9 @@
 """A run's report: one page that needs no other file."""
 
-import base64
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import singledispatch
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -14,6 +12,7 @@ from torch import Tensor
 from gnn_pl.analysis.effects import Effects, shown_outputs
 from gnn_pl.analysis.importance import Importance
 from gnn_pl.analysis.noise import ROWS
+from gnn_pl.core.figures import Picture, short
 from gnn_pl.core.files import atomic_write
 from gnn_pl.core.structure import Structure
 from gnn_pl.core.tasks import Classes, Labels, Task
@@ -22,27 +21,13 @@ from gnn_pl.core.tasks.ranking import log_odds
 from gnn_pl.data.images import ImageData, corrupt
 from gnn_pl.data.module import DataModule
 from gnn_pl.data.preprocessing.scaling import unit_pixels
-from gnn_pl.methods.bundles import figures as fields
-from gnn_pl.methods.bundles.network import BundleNetwork
+from gnn_pl.methods.base import method_of_structure
 from gnn_pl.report import columns, figures, photos
 from gnn_pl.report.groups import Group, drawings, tree_of
 from gnn_pl.report.review import coverage_by_fifth, lead_rows
 from gnn_pl.report.table import fact_rows, score_rows
 
 _SHOWN_INPUTS, _DRAWN_GROUPS, _DRAWN, _EXAMPLES = 20, 60, 8, 10
-
-
-@dataclass
-class Picture:
-    title: str
-    caption: str
-    png: bytes
-    wide: bool = False
-    shows_rows: bool = False  # It shows single test rows, and so goes to no logger.
-
-    @property
-    def address(self) -> str:
-        return "data:image/png;base64," + base64.b64encode(self.png).decode()
 
 
 @dataclass
@@ -99,23 +84,7 @@ class Report:
         if np.isfinite(history).sum() > 1:
             caption = "The best objective so far. It can drop where a new stage starts."
             self._add("Search", caption, figures.search_curve(history))
-        if structure.kind == "bundles" and (shape := self.data.train.inputs.image_shape):
-            caption = "How many bundles read each pixel, and what a few of each layer see. The "
-            caption += "search was not told where any pixel lies."
-            self._add("Fields", caption, fields.fields(structure.layers(), shape))
-        elif structure.kind == "terms":
-            self._add_terms(structure)
-        elif any(block.nnz < np.prod(block.shape) for block in structure.blocks.values()):
-            caption = f"Blue where the structure has its {structure.connections:,} connections."
-            self._add("Mask", caption, figures.mask(structure))
-        if {"relevance", "density"} <= structure.findings.keys():
-            self._add(
-                "Relevance and density",
-                "Relevance is what an input tells about an output in the data. Density is its "
-                "share of the wiring before training. Density is not importance.",
-                figures.relevance_and_density(structure, self.data.train.inputs),
-                wide=bool(self.data.train.inputs.image_shape),
-            )
+        self.pictures += method_of_structure(structure.kind).draw_structure(structure, self.data)
         self.tree = tree_of(structure, self.data) if structure.parents else []
 
     def add_effects(self, effects: Effects) -> None:
@@ -143,7 +112,7 @@ class Report:
         right = np.random.default_rng(0).permutation(np.flatnonzero(said == test.y))
         wrong = np.flatnonzero(said != test.y)
         rows = {"right": right[:_EXAMPLES], "wrong": wrong[np.argsort(-sure[wrong])][:_EXAMPLES]}
-        shape, names = test.inputs.image_shape or (), figures.short(task.outputs)
+        shape, names = test.inputs.image_shape or (), short(task.outputs)
         examples = {
             outcome: [
                 (
@@ -158,23 +127,6 @@ class Report:
         caption = "Test images with their predictions: some that are right, and the surest errors."
         png = photos.examples(examples, _EXAMPLES)
         self.pictures.append(Picture("Right and wrong", caption, png, wide=True, shows_rows=True))
-
-    def _add_terms(self, structure: Structure) -> None:
-        inputs, terms = self.data.train.inputs, structure.terms()[1]
-        names = list(dict.fromkeys(inputs.columns or inputs.names))
-        if 1 < terms.shape[2] < structure.blocks["columns"].shape[0]:
-            caption = "The columns that most terms read. A line is thicker, the more terms read "
-            caption += "both of its ends."
-            png = columns.wired_together(terms.reshape(-1, terms.shape[2]), names)
-            self._add("Wired together", caption, png)
-
-    def add_filters(self, network: Any) -> None:
-        if isinstance(network, BundleNetwork) and (shape := self.data.train.inputs.image_shape):
-            first: Any = network.layers[0]
-            caption = "A row for each of a few bundles: its field, and some of its neurons' "
-            caption += "weights there. Grey is zero. No weight is shared."
-            weight = first.folded()[0].numpy(force=True)
-            self._add("Filters", caption, fields.filters(first.wiring, weight, shape))
 
     def write(self, path: Path) -> None:
         templates = Environment(

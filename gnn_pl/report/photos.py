@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from gnn_pl.report.figures import picture
+from gnn_pl.core.figures import picture
 
 
 @picture

@@ -15,7 +15,7 @@ from gnn_pl.inference.error_scale import possible_range
 from gnn_pl.inference.held_out_summary import HeldOutSummary, PredictedRows
 from gnn_pl.inference.model import TrainedModel
 from gnn_pl.inference.typical import Typical
-from gnn_pl.methods.additive.terms import additive_parts
+from gnn_pl.methods.base import terms_of
 
 _ROWS = 1000, 20_000  # The fewest and the most that are looked at, if there are that many.
 _MOST_INPUTS, _MOST_OUTPUTS = 10_000_000, 1_000_000  # Values in memory.
@@ -42,9 +42,8 @@ def calibrated_model(
     # New files are counted row by row, so for drift the training rows have no weights either.
     plain = train if data.train.weights is None else _predicted(network, data, data.train, count)
     held_out.distributions = Distributions.of(plain.x, data.train.inputs)
-    for part in additive_parts(network)[:1]:
-        if part.monotone and part.positive in task.outputs:
-            held_out.positive = task.outputs.index(part.positive)
+    if (terms := terms_of(network)) and terms.positive in task.outputs:
+        held_out.positive = task.outputs.index(terms.positive)
     if held_out.spread:
         targets = np.r_[data.train.y, data.val.y].reshape(len(data.train) + len(data.val), -1)
         held_out.possible = np.array([possible_range(own) for own in targets.T]).T

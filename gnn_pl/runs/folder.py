@@ -25,12 +25,13 @@ from gnn_pl.runs.spec import RunSpec
 
 STRUCTURE, TESTED, MEMBERS = "structure.npz", "test_predictions.csv", "members"
 IMPORTANCES, PAIRS = "inputs.csv", "pairs.csv"
+SEARCH_CHECKPOINT = "search.ckpt"
 EARLIER = "earlier_runs"
 _LOCK = ".lock"
 _PATIENCE = 5  # Seconds. A process that was just killed may take a moment to go.
 _REPORTED = ("report.html", IMPORTANCES, PAIRS, TESTED)
 _LAST_STAGE = (METRICS, *_REPORTED, "units.json")
-_SEARCHED = ("search.ckpt", STRUCTURE, "groups.json")
+_SEARCHED = (SEARCH_CHECKPOINT, STRUCTURE, "groups.json")
 _RESULTS = (*_LAST_STAGE, "last.ckpt", "model.ckpt", MEMBERS, MOLECULES, *_SEARCHED)
 # Files move in this order, so that what is left at any moment never passes for a finished run.
 _OF_EVERY_RUN = (*_RESULTS, ERROR, "logs/metrics.csv", "logs/hparams.yaml", SPEC)

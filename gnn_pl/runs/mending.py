@@ -1,4 +1,4 @@
-"""Whether a run has a mender, and fitting it to the run's training rows."""
+"""Fitting a run's mender."""
 
 import logging
 import time
@@ -6,7 +6,6 @@ import time
 import numpy as np
 
 from gnn_pl.core.errors import InputError, short_list
-from gnn_pl.core.structure import Structure
 from gnn_pl.data.module import DataModule
 from gnn_pl.data.preprocessing.mender_scaling import mender_input
 from gnn_pl.data.preprocessing.numeric_columns import Number
@@ -17,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def require_mendable(data: DataModule) -> None:
-    """Refuse `mend=true` for data that is not a dense block of measurements."""
+    """Raise if the data is not a dense block of measurements."""
     others = [column.name for column in data.preprocessor.columns if type(column) is not Number]
     if data.is_sparse or others:
         found = (
@@ -26,22 +25,17 @@ def require_mendable(data: DataModule) -> None:
         raise InputError(f"mend=true needs images or dense measurements, but {found}.")
 
 
-def fit_mender(
-    data: DataModule, structure: Structure | None, asked: bool | None
-) -> tuple[Mender | None, float]:
-    """Fit a mender if it is `asked` for or is the default, and return it with its seconds.
+def fit_mender(data: DataModule, is_required: bool) -> tuple[Mender | None, float]:
+    """Fit a mender to the training rows. Returns it, and the seconds that this took.
 
-    It is the default for bundles on images, except in a run that was begun before it existed.
+    If the rows do not allow a mender and it is not required, warn and return `None` in its place.
     """
-    is_default = bool(structure and structure.kind == "bundles" and data.train.inputs.image_shape)
-    if asked is False or not (asked or (is_default and data.rules.mends_by_default)):
-        return None, 0
     began, rows = time.perf_counter(), data.train.without_copies()
     sample = rows.x[np.random.default_rng(0).permutation(len(rows))[:MOST_FITTED]]
     try:
         mender = Mender().fit(mender_input(data.preprocessor.scaling, sample))
     except InputError as error:
-        if asked:
+        if is_required:
             raise
         log.warning("This run has no mender. %s", error)
         return None, 0

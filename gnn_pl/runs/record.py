@@ -8,17 +8,17 @@ from importlib.metadata import version
 from torch import nn
 
 from gnn_pl.data.module import DataModule
-from gnn_pl.methods.additive.terms import additive_parts
-from gnn_pl.nn.ensemble import Ensemble
-from gnn_pl.runs.defaults import GROUPS, options
-from gnn_pl.runs.spec import INCIDENTAL, RunSpec, flat, under, written
+from gnn_pl.methods.base import method_of
+from gnn_pl.nn.ensemble import members_of
+from gnn_pl.runs.config import GROUPS, options
+from gnn_pl.runs.spec import INCIDENTAL, RunSpec, flat, is_under, written
 
 _PACKAGES = "gnn-pl", "torch", "pytorch-lightning", "scikit-learn", "numpy"
 
 
 def record_of(spec: RunSpec, data: DataModule, network: nn.Module) -> dict[str, str]:
     """Describe a finished training, as headings with their text."""
-    task, first = data.train.task, network.networks[0] if isinstance(network, Ensemble) else network
+    task, first = data.train.task, members_of(network)[0]
     link = "softmax" if task.has_classes else "logistic" if task.kind == "labels" else "identity"
     if getattr(first, "link", None) is not None:
         link = "logarithm, so that effects multiply"
@@ -28,11 +28,7 @@ def record_of(spec: RunSpec, data: DataModule, network: nn.Module) -> dict[str, 
         "Split": data.split_summary(),
         "Link": link,
     }
-    for part in additive_parts(network)[:1]:
-        if part.monotone:
-            what = f'The probability of "{part.positive}"' if part.positive else "The prediction"
-            moves = (f"{'rises' if s > 0 else 'falls'} with {n}" for n, s in part.monotone.items())
-            record["Constraints"] = f"{what} only {', '.join(moves)}."
+    record |= method_of(network).describe(first)
     packages = ", ".join(f"{name} {version(name)}" for name in _PACKAGES)
     return record | {
         "Command": command_of(spec),
@@ -48,6 +44,6 @@ def command_of(spec: RunSpec) -> str:
     words = [f"{group}={spec.choices[group]}" for group in chosen]
     typed = tuple(key for key in spec.typed if key not in GROUPS)
     for key, value in flat(spec.settings).items():
-        if under(key, typed) and not under(key, INCIDENTAL) and value is not None:
+        if is_under(key, typed) and not is_under(key, INCIDENTAL) and value is not None:
             words.append(f"{'++' * (key.count('.') > 1)}{key}={written(value)}")
     return shlex.join([f"gnn-{spec.command}", *words])

@@ -1,40 +1,48 @@
-"""A whole run from Python. The commands go through it too."""
+"""`Run`: a whole run from Python. It goes through the same stages as the commands."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from pytorch_lightning import Callback
 from pytorch_lightning.loggers import Logger
 
-from gnn_pl.core.errors import require, require_count, require_flag
+from gnn_pl.core.errors import require
 from gnn_pl.data.module import DataModule
 from gnn_pl.inference.model import TrainedModel
 from gnn_pl.lightning.progress import TrainingProgress
 from gnn_pl.lightning.tracking import CSVLog
-from gnn_pl.lightning.trainers import Trainers, act_as_first_rank
 from gnn_pl.methods.catalog import NetworkFactory
 from gnn_pl.methods.search import Search
 from gnn_pl.nn.rules import Rule
+from gnn_pl.runs import stages
+from gnn_pl.runs.config import merged
 from gnn_pl.runs.folder import RunFolder
-from gnn_pl.runs.plan import Plan
-from gnn_pl.runs.results import Metrics, Results
-from gnn_pl.runs.searching import Wiring
-from gnn_pl.runs.spec import WIRING, RunSpec
-from gnn_pl.runs.stages import Stages
-from gnn_pl.runs.training import Training
+from gnn_pl.runs.from_python import recipe_changes, spec_of_objects, with_recipe
+from gnn_pl.runs.job import Job, check_run_settings
+from gnn_pl.runs.results import Metrics
+
+_TOP_LEVEL = "seed", "cache_dir", "structure", "shuffle_structure", "ensemble", "mend", "report"
+# The config keys of `train`'s keyword arguments. All other keywords are the Trainer's.
+_KEYS = {
+    "optimizer": "optimizer.name",
+    "lr": "optimizer.lr",
+    "weight_decay": "optimizer.weight_decay",
+    "monitor": "monitor",
+    "interpret": "interpret",
+}
 
 
 @dataclass(kw_only=True)
 class Run:
     """A run's data, wiring and folder. Its methods are what the commands do.
 
-    What you leave out is as on the command line, with the recipes that suit the data.
+    A setting that you leave out has the same default as on the command line, recipes included.
 
     Args:
         data: The data set.
-        folder: Receives the structure, the checkpoints and the results. Without it, nothing does.
+        folder: Receives the structure, checkpoints and results. Without it, none are written.
         search: By default the model's own: `PSA` for a BSNN, `InteractionSearch` for an additive
             network, and for a group network `MSBPSO`, or `BundleSearch` to train on CIFAR-10,
             MNIST, or a folder or an array of images.
@@ -44,14 +52,12 @@ class Run:
         ensemble: How many networks to train on the structure, each with other validation rows.
             The model is their mean. By default 1, or 3 additive ones below 50,000 training rows.
         mend: Put a `Mender` in front of the model. By default, only for bundles on images.
-        seed: Of the search, the first weights and the batches.
+        seed: The seed of the search, the initial weights and the order of the batches.
         cache_dir: Where searches keep their results. Without it, each run searches.
         logger: A Lightning logger, or `False` for none. By default `logs/metrics.csv` in `folder`.
         report: Rank the inputs, score the baselines on a user's own data, and draw the page.
         progress: Show progress bars.
-        resume: Carry on from what `folder` holds of this run. Other settings or data are refused.
-        record: What to write to `run.json`, for a caller that has applied the recipes itself, as
-            the commands have. By default it follows from the other arguments.
+        resume: Continue the run in `folder`. It raises if that run had other settings or data.
 
     >>> from gnn_pl import MSBPSO, GroupNetwork, Toy
     >>> run = Run(data=Toy(), search=MSBPSO(neurons=8, generations=20), progress=False)
@@ -60,7 +66,7 @@ class Run:
     """
 
     data: DataModule
-    folder: Path | str | RunFolder | None = None
+    folder: Path | str | None = None
     search: Search | None = None
     max_inputs: int | None = None
     structure: Path | str | None = None
@@ -73,27 +79,14 @@ class Run:
     report: bool = True
     progress: bool = True
     resume: bool = False
-    record: RunSpec | None = None
 
     def __post_init__(self) -> None:
-        require_count("seed", self.seed, least=0)
-        require(self.seed < 2**32, "seed", self.seed, "below 2**32")
-        if self.max_inputs is not None:
-            require_count("search.max_inputs", self.max_inputs)
-        if self.ensemble is not None:
-            require_count("ensemble", self.ensemble)
-            require(self.ensemble <= 100, "ensemble", self.ensemble, "at most 100")
-        if self.mend is not None:
-            require_flag("mend", self.mend)
-        require_flag("shuffle_structure", self.shuffle_structure)
-        require_flag("report", self.report)
-        require_flag("resume", self.resume)
+        check_run_settings(vars(self))
         require(bool(self.folder) or not self.resume, "folder", self.folder, "given, to resume")
 
     def find(self) -> Metrics:
         """Search, and write the structure. Returns `connections` and the search's own figures."""
-        act_as_first_rank()
-        return self._stages(self._plan())[0].search()
+        return stages.search(self._job())
 
     def train(
         self,
@@ -118,108 +111,54 @@ class Run:
         Returns:
             What `metrics.json` holds. Of several processes, all but the first return `{}`.
         """
-        stages, training = self._training(network, rule, embeddings, **settings)
-        return stages.train(training, embeddings)
+        if embeddings:
+            settings["interpret"] = {"score": True, "embeddings": embeddings}
+        return stages.train(self._job(network, rule, **settings))
 
     def fit(
         self, network: NetworkFactory, rule: Rule | None = None, **settings: Any
     ) -> TrainedModel:
-        """As `train`, without testing or a report. Returns the model of the best epoch.
+        """Search and train as `train` does, without tests or a report. Returns the best model.
 
         Args:
             network, rule, settings: As for `train`.
         """
-        stages, training = self._training(network, rule, None, **settings)
-        return stages.fit(training)
+        return stages.fit(self._job(network, rule, **settings))
 
-    def earlier_results(self) -> Metrics | None:
-        """With `resume`, the results of a run that has already finished."""
-        known = tuple(key for key in WIRING if key != "search" or self.search)
-        return self._stages(self._plan())[0].finished(None if self.record else known)
-
-    def _plan(self, others: dict[str, Any] | None = None, **parts: Any) -> Plan:
-        names = "seed", "cache_dir", "structure", "shuffle_structure", "ensemble", "mend", "report"
-        others = {name: getattr(self, name) for name in names} | (others or {})
-        return Plan(
-            data=self.data, search=self.search, max_inputs=self.max_inputs, others=others, **parts
-        )
-
-    def _training(
+    def _job(
         self,
-        network: NetworkFactory,
-        rule: Rule | None,
-        embeddings: str | None,
-        monitor: str | None = None,
+        network: NetworkFactory | None = None,
+        rule: Rule | None = None,
         callbacks: Sequence[Callback] | None = None,
-        **settings: Any,
-    ) -> tuple[Stages, Training]:
-        optimizer: dict[str, Any] = {
-            name: settings.pop(name) for name in ("lr", "weight_decay") if name in settings
-        }
-        if "optimizer" in settings:
-            optimizer["name"] = settings.pop("optimizer")
-        others: dict[str, Any] = {} if monitor is None else {"monitor": monitor}
-        if embeddings:
-            others["interpret"] = {"score": True, "embeddings": embeddings}
-        stages, plan = self._stages(
-            self._plan(others, network=network, rule=rule, optimizer=optimizer, trainer=settings)
-        )
-        if callbacks is None:
-            callbacks = [TrainingProgress()] if self.progress else []
-        assert plan.network and plan.rule
-        return stages, Training(
-            network=plan.network,
-            rule=plan.rule,
-            trainers=Trainers(plan.trainer),
-            monitor=plan.others.get("monitor", "val/loss"),
-            callbacks=callbacks,
-            seed=self.seed,
-            logger=stages.results.logger,
-            optimizer=plan.optimizer.get("name"),
-            lr=plan.optimizer.get("lr"),
-            weight_decay=plan.optimizer.get("weight_decay"),
-            batching=plan.batching,
-            ensemble=self.ensemble,
-            mend=self.mend,
-        )
-
-    def _stages(self, plan: Plan) -> tuple[Stages, Plan]:
-        folder = self.folder or None
-        if isinstance(folder, Path | str):
-            folder = RunFolder(Path(folder).expanduser())
-        if self.record and self.record.settings:
-            asked = plan = replace(plan, rule=plan.rule or plan.completed().rule)
-            spec = replace(self.record, rows=None)
-        else:
-            plan = (asked := plan.completed(folder if self.resume else None)).tuned()
-            spec = plan.spec(asked)
-        if earlier := folder.started() if folder and self.resume else None:
-            spec = replace(spec, revision=earlier.revision)
-            # Release 0.1 gave no recipe to a run from Python, and recorded no settings.
-            plan = plan if earlier.settings else asked
+        **arguments: Any,
+    ) -> Job:
+        folder = RunFolder(Path(self.folder).expanduser()) if self.folder else None
+        values = {name: getattr(self, name) for name in _TOP_LEVEL}
+        values |= {_KEYS.get(name, f"trainer.{name}"): value for name, value in arguments.items()}
+        optional = {"search.max_inputs": self.max_inputs, "data_dir": self.data.data_dir}
+        values |= {key: value for key, value in optional.items() if value is not None}
+        if values.get("monitor") is None:
+            values.pop("monitor", None)
+        given = {"data": self.data, "search": self.search, "model": network, "rule": rule}
+        parts = {group: part for group, part in given.items() if part is not None}
+        spec = spec_of_objects(parts, values, folder if self.resume else None)
+        # The spec holds only what JSON can. The Trainer needs the objects themselves.
+        trainer = {name: value for name, value in arguments.items() if name not in _KEYS}
+        own = {"trainer": trainer, "resume": self.resume, "search": {"max_inputs": self.max_inputs}}
         logger = self.logger or None
         if self.logger is None and folder:
             logger = CSVLog(folder.path, name="logs", version="")
-        wiring = Wiring(
-            data=self.data,
-            search=plan.search,
-            max_inputs=self.max_inputs,
-            file=self.structure,
-            shuffle=self.shuffle_structure,
-            seed=self.seed,
-            cache_dir=self.cache_dir,
-            logger=logger,
-            progress=self.progress,
-        )
-        path = folder.path if folder else None
-        results = Results(data=self.data, folder=path, logger=logger, report=self.report)
-        stages = Stages(
+        return Job(
             spec=spec,
-            wiring=wiring,
-            results=results,
+            settings=merged(spec.settings, own),
+            data=self.data,
+            search=with_recipe(spec, "search", self.search),
+            network=network and with_recipe(spec, "model", network),
+            rule=with_recipe(spec, "rule", rule) if network else None,
+            callbacks=[TrainingProgress()] * self.progress if callbacks is None else callbacks,
+            logger=logger,
             folder=folder,
-            resume=self.resume,
-            earlier=earlier,
-            logs_settings=self.record is None,
+            progress=self.progress,
+            data_recipe=recipe_changes(spec, "data"),
+            logs_settings=True,
         )
-        return stages, plan

@@ -10,7 +10,7 @@ from gnn_pl.core.errors import InputError, require_format
 from gnn_pl.core.files import SPEC, write_json
 from gnn_pl.formats.rules import REVISION, Rules
 from gnn_pl.formats.run_spec import SPEC_VERSION, migrate_spec
-from gnn_pl.runs.defaults import GROUPS, defaults, options
+from gnn_pl.runs.config import GROUPS, defaults_without_recipes, options
 
 # These say where things are kept and shown, and change no result.
 INCIDENTAL = (
@@ -74,13 +74,13 @@ class RunSpec:
         A key that is newer than the run has its default, which is to work as before there was one.
         """
         own = flat(self.settings)
-        newer = flat(defaults(self.choices)) if own else {}
+        newer = flat(defaults_without_recipes(self.choices)) if own else {}
         values = own | {key: value for key, value in newer.items() if key not in own}
         values = self.choices | {k: v for k, v in values.items() if v is not None}
-        return {key: value for key, value in values.items() if not under(key, INCIDENTAL)}
+        return {key: value for key, value in values.items() if not is_under(key, INCIDENTAL)}
 
     def require_same(
-        self, other: "RunSpec", owner: str, cure: str, only: tuple[str, ...] | None = None
+        self, other: "RunSpec", owner: str, remedy: str, only: tuple[str, ...] | None = None
     ) -> None:
         """Refuse settings or data that differ from the `other`'s, who is called `owner`.
 
@@ -89,9 +89,9 @@ class RunSpec:
         """
         if key := self.first_difference(other, only):
             here, there = (written(spec.values().get(key)) for spec in (self, other))
-            raise InputError(f"{owner} has {key}={there}, not {here}. {cure}")
+            raise InputError(f"{owner} has {key}={there}, not {here}. {remedy}")
         if self.rows and other.rows and self.rows != other.rows:
-            raise InputError(f"{owner} read other data: the rows or their targets differ. {cure}")
+            raise InputError(f"{owner} read other data: the rows or their targets differ. {remedy}")
 
     def first_difference(self, other: "RunSpec", only: tuple[str, ...] | None = None) -> str | None:
         """The key of a setting that differs, or of the choice that brought it."""
@@ -101,12 +101,12 @@ class RunSpec:
             key
             for key in (ours | theirs if other.settings else ())
             if _compared(ours.get(key)) != _compared(theirs.get(key))
-            and (only is None or under(key, only))
+            and (only is None or is_under(key, only))
             and not self._is_new_default(key, other)
         ]
         # A choice is only a name for its settings, so alone it is no difference.
         settings = [key for key in differing if key not in self.choices | other.choices]
-        choices = [g for g in GROUPS if g in differing and any(under(s, (g,)) for s in settings)]
+        choices = [g for g in GROUPS if g in differing and any(is_under(s, (g,)) for s in settings)]
         return next(iter(choices + settings), None)
 
     def _is_new_default(self, key: str, other: "RunSpec") -> bool:
@@ -117,7 +117,7 @@ class RunSpec:
             own
             and self.choices.get(group) not in options(group)
             and key not in flat(other.settings)
-            and not under(key, tuple(typed for typed in self.typed if typed != group))
+            and not is_under(key, tuple(typed for typed in self.typed if typed != group))
         )
 
 
@@ -140,7 +140,7 @@ def flat(settings: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-def under(key: str, parents: tuple[str, ...]) -> bool:
+def is_under(key: str, parents: tuple[str, ...]) -> bool:
     return any(f"{key}.".startswith(f"{parent}.") for parent in parents)
 
 

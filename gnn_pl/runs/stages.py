@@ -1,170 +1,154 @@
-"""Data, screen, search, training, test, report: the one place that knows the order."""
+"""The order of a run's stages: read the data, search, train, calibrate, test, and report."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gnn_pl.core import ranks
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.structure import Structure
 from gnn_pl.formats.rules import Rules
-from gnn_pl.formats.structure import rules_of_structure
 from gnn_pl.inference.model import TrainedModel
-from gnn_pl.lightning.epochs import LAST
 from gnn_pl.lightning.quiet import quiet_lightning
+from gnn_pl.lightning.trainers import Trainers, act_as_first_rank
 from gnn_pl.methods.catalog import needs_structure
-from gnn_pl.runs.folder import STRUCTURE, RunFolder
-from gnn_pl.runs.results import Metrics, Results
-from gnn_pl.runs.searching import Wiring
-from gnn_pl.runs.spec import RunSpec
-from gnn_pl.runs.training import Fitted, Training
+from gnn_pl.runs import results, searching, training
+from gnn_pl.runs.folder import STRUCTURE
+from gnn_pl.runs.job import Job
+from gnn_pl.runs.results import Metrics
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(kw_only=True)
-class Stages:
-    """One go at a run, whose settings are all decided.
-
-    Args:
-        earlier: What the folder holds of this run, if it is to be resumed.
-        logs_settings: Whether the logger has yet to be told them.
-    """
-
-    spec: RunSpec
-    wiring: Wiring
-    results: Results
-    folder: RunFolder | None
-    resume: bool
-    earlier: RunSpec | None
-    logs_settings: bool
-
-    def finished(self, only: tuple[str, ...] | None = None) -> Metrics | None:
-        """The results of the `earlier` run. Other settings, of these `only`, are refused."""
-        if not (self.earlier and self.folder):
-            return None
-        self._read(only)
-        if only or self.earlier.command == self.spec.command:
-            return self.folder.metrics()
-        if self.spec.command == "search" and (saved := self.folder.existing(STRUCTURE)):
-            # A training got past its search, and its files stay as they are.
-            silent = replace(self.results, folder=None, logger=None)
-            return silent.of_search(Structure.load(saved), self.wiring.data)
-        return None
-
-    def search(self) -> Metrics:
-        with ExitStack() as held:
-            self._claim(held)
-            if metrics := self._already_finished():
-                return metrics
-            structure = self._start(wired=True)
-            assert structure
-            if self.folder:
-                self.folder.make_room_for_results()
-            return self.results.of_search(structure, self.wiring.data_for(structure))
-
-    def fit(self, training: Training) -> TrainedModel:
-        with self._joined(training):
-            fitted = self._fit(training)
-            first = fitted.module.trainer.is_global_zero
-            return training.finish(fitted, self.results.folder if first else None)
-
-    def train(self, training: Training, embeddings: str | None) -> Metrics:
-        with self._joined(training) as leave_ranks:
-            if metrics := ranks.run_on_rank_zero(self._already_finished):
-                return metrics if ranks.rank() == 0 else {}
-            self.wiring.data.setup()
-            embed = self.results.embeddings(training.network, embeddings) if embeddings else None
-            fitted = self._fit(training)
-            leave_ranks.close()
-            if not fitted.module.trainer.is_global_zero:
-                return {}
-            model = training.finish(fitted, self.results.folder)
-            scores = training.test(fitted, model)
-            if self.folder:
-                self.folder.make_room_for_results()
-            if self.folder and fitted.structure and not needs_structure(training.network):
-                self.wiring.save(fitted.structure, self.folder)  # Pruning has made one.
-            return replace(self.results, spec=self.spec).of_training(fitted, model, scores, embed)
-
-    @contextmanager
-    def _joined(self, training: Training) -> Iterator[ExitStack]:
-        """With the other processes met, and the folder in the hands of the first."""
-        self.wiring.check_suits(training.network)
-        with quiet_lightning(), ExitStack() as held, ExitStack() as together:
-            if training.trainers.distributed:
-                together.enter_context(ranks.process_group(training.trainers.gpu))
-            revision = ranks.run_on_rank_zero(lambda: self._claim(held))
-            self.wiring.data.follow_rules(Rules.of_revision(revision))
-            yield together
-
-    def _claim(self, held: ExitStack) -> int:
-        if self.folder:
-            held.enter_context(self.folder.claimed(self.spec, self.resume))
-        self._follow_revision()
-        return self.spec.revision
-
-    def _follow_revision(self) -> None:
-        rows = self.earlier.rows if self.earlier else None
-        self.wiring.data.follow_rules(self.spec.rules, rows)
-
-    def _already_finished(self) -> Metrics | None:
-        # Release 0.1 recorded no command for a run from Python, so its results may be a search's.
-        if (metrics := self.finished()) and self.earlier and self.earlier.settings:
-            log.info("This run had already finished.")
+def search(job: Job) -> Metrics:
+    """Find a structure and write it. Returns its size and the search's own figures."""
+    act_as_first_rank()
+    with ExitStack() as lock:
+        _claim_folder(job, lock)
+        if metrics := finished_metrics(job):
             return metrics
+        structure = _start(job)
+        assert structure
+        if job.folder:
+            job.folder.make_room_for_results()
+        return results.report_search(job, structure)
+
+
+def fit(job: Job) -> TrainedModel:
+    """Search, train and calibrate, without testing."""
+    with _joined_ranks(job):
+        fitted = _search_and_train(job)
+        return training.finish(fitted, job.path if fitted.module.trainer.is_global_zero else None)
+
+
+def train(job: Job) -> Metrics:
+    """Run every stage. Returns the metrics on rank 0, and `{}` on the other ranks."""
+    with _joined_ranks(job) as process_group:
+        if metrics := ranks.run_on_rank_zero(lambda: finished_metrics(job)):
+            return metrics if ranks.rank() == 0 else {}
+        job.data.setup()
+        embed = results.word_embeddings(job)  # Early, since loading them can fail.
+        fitted = _search_and_train(job)
+        process_group.close()
+        if not fitted.module.trainer.is_global_zero:
+            return {}
+        model = training.finish(fitted, job.path)
+        scores = training.test(job, fitted, model)
+        if job.folder:
+            job.folder.make_room_for_results()
+        if fitted.structure and not _needs_structure(job):  # Training made it, as pruning does.
+            searching.save(job, fitted.structure)
+        return results.report_training(job, fitted, model, scores, embed)
+
+
+def finished_metrics(job: Job) -> Metrics | None:
+    """Give the metrics of the run that the job resumes, if that run has already finished.
+
+    Raises:
+        InputError: If the job's settings or data differ from that run's.
+    """
+    if not (job.earlier and job.folder):
         return None
+    _read_data(job)
+    metrics = None
+    if not job.earlier.settings:  # Release 0.1 did not record whether a `Run` searched or trained.
+        return None
+    if job.earlier.command == job.spec.command:
+        metrics = job.folder.metrics()
+    elif job.spec.command == "search" and (saved := job.folder.existing(STRUCTURE)):
+        # A training has got past its search, and its files stay as they are.
+        metrics = results.search_metrics(Structure.load(saved))
+    if metrics:
+        log.info("This run had already finished.")
+    return metrics
 
-    def _read(self, only: tuple[str, ...] | None = None) -> None:
-        """Set up the data, and refuse to resume a run that differs in it or in a setting."""
-        data = self.wiring.data
-        if self.spec.rows is None:
-            self._follow_revision()
-            data.setup()
-            if self.wiring.file is not None:
-                structure = Structure.load(self.wiring.file)
-                try:
-                    self.wiring.data_for(structure)
-                except InputError:
-                    if rules := rules_of_structure(self.wiring.file):
-                        data.follow_rules(rules)
-                        data.setup()
-            self.spec = replace(self.spec, rows=data.fingerprint(), revision=data.rules.revision)
-        if self.earlier and self.folder:
-            owner = f"The run in {self.folder.path}"
-            cure = "To resume it, put that back. To start another run, leave out resume."
-            self.spec.require_same(self.earlier, owner, cure, only)
-            if not self.earlier.settings and self.wiring.file is None:
-                seed, saved = self.wiring.seed, self.folder.existing(STRUCTURE)
-                found = Structure.load(saved).settings.get("seed", seed) if saved else seed
-                if found != seed:
-                    raise InputError(f"{owner} has seed={found}, not {seed}. {cure}")
 
-    def _fit(self, training: Training) -> Fitted:
-        self._read()
-        self.wiring.require_targets()
-        training.check(self.wiring.data)
-        if training.trainers.distributed:
-            for rank, theirs in enumerate(ranks.all_gather(self.spec)):
-                self.spec.require_same(theirs, f"Rank {rank}", "Give all ranks the same.")
-        wired = needs_structure(training.network)
-        structure, folder = ranks.run_on_rank_zero(lambda: (self._start(wired), self.folder))
-        last = ranks.run_on_rank_zero(lambda: folder.existing(LAST) if folder else None)
-        data = self.wiring.data_for(structure)
-        return training.fit(data, structure, folder.path if folder else None, last)
+@contextmanager
+def _joined_ranks(job: Job) -> Iterator[ExitStack]:
+    """Join the process group, and lock the folder on rank 0. Close the stack to leave the group."""
+    searching.check_network_and_search(job)
+    trainers = Trainers(job.settings["trainer"])
+    with quiet_lightning(), ExitStack() as lock, ExitStack() as process_group:
+        if trainers.distributed:
+            process_group.enter_context(ranks.process_group(trainers.gpu))
+        job.data.follow_rules(ranks.run_on_rank_zero(lambda: _claim_folder(job, lock)))
+        yield process_group
 
-    def _start(self, wired: bool) -> Structure | None:
-        """Take over the folder, and get the structure if the network is `wired` by one."""
-        self._read()
-        # First, since a run whose structure is refused must leave an earlier run in place.
-        structure = self.wiring.known(self.folder if self.earlier else None) if wired else None
-        if self.folder:
-            self.folder.start(self.spec, self.earlier)
-        if self.logs_settings and (logger := self.results.logger):
-            logger.log_hyperparams(self.spec.settings | {"choices": self.spec.choices})
-        if wired and not structure:
-            structure = self.wiring.find(self.folder)
-        if self.folder and structure:
-            self.wiring.save(structure, self.folder)
-        return structure
+
+def _claim_folder(job: Job, lock: ExitStack) -> Rules:
+    """Lock the folder until `lock` closes. Returns the rules by which the data must be read."""
+    if job.folder:
+        lock.enter_context(job.folder.claimed(job.spec, job.settings["resume"]))
+    job.data.follow_rules(job.spec.rules, job.earlier.rows if job.earlier else None)
+    return job.spec.rules
+
+
+def _read_data(job: Job) -> None:
+    """Set up the data, and refuse to resume a run that has other data or other settings."""
+    data = job.data
+    if job.spec.rows is None:
+        data.follow_rules(job.spec.rules, job.earlier.rows if job.earlier else None)
+        data.setup()
+        searching.follow_rules_of_given_structure(job)
+        job.spec = replace(job.spec, rows=data.fingerprint(), revision=data.rules.revision)
+    if not (job.earlier and job.folder):
+        return
+    owner = f"The run in {job.path}"
+    remedy = "To resume it, put that back. To start another run, leave out resume."
+    job.spec.require_same(job.earlier, owner, remedy)
+    saved, seed = job.folder.existing(STRUCTURE), job.settings["seed"]
+    # Release 0.1 recorded no settings for a `Run`, but the structure that it found has the seed.
+    if saved and not job.earlier.settings and job.settings["structure"] is None:
+        stored = Structure.load(saved).settings.get("seed", seed)
+        if stored != seed:
+            raise InputError(f"{owner} has seed={stored}, not {seed}. {remedy}")
+
+
+def _search_and_train(job: Job) -> training.Fitted:
+    _read_data(job)
+    searching.require_targets(job.data)
+    training.check(job)
+    if Trainers(job.settings["trainer"]).distributed:
+        for rank, spec in enumerate(ranks.all_gather(job.spec)):
+            job.spec.require_same(spec, f"Rank {rank}", "Give all ranks the same.")
+    structure, path = ranks.run_on_rank_zero(lambda: (_start(job), job.path))
+    return training.fit(job, searching.data_for(job.data, structure), structure, path)
+
+
+def _start(job: Job) -> Structure | None:
+    """Record the run in its folder, and get the structure if the job needs one."""
+    _read_data(job)
+    # This comes first: if the structure is refused, an earlier run must stay in place.
+    structure = searching.known_structure(job) if _needs_structure(job) else None
+    if job.folder:
+        job.folder.start(job.spec, job.earlier)
+    if job.logs_settings and job.logger:
+        job.logger.log_hyperparams(job.spec.settings | {"choices": job.spec.choices})
+    if _needs_structure(job):
+        searching.save(job, structure := structure or searching.find(job))
+    return structure
+
+
+def _needs_structure(job: Job) -> bool:
+    return job.network is None or needs_structure(job.network)

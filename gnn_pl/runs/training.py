@@ -1,16 +1,15 @@
-"""Fitting a network's weights, from the start or from a run's last checkpoint."""
+"""A run's second stage: training the network, from the start or from its last checkpoint."""
 
 import copy
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Callback, seed_everything
 from pytorch_lightning.callbacks import EarlyStopping, StochasticWeightAveraging, WeightAveraging
-from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import nn
 
@@ -23,205 +22,195 @@ from gnn_pl.inference.checkpoint import (
     CORRUPTION_ERRORS,
     model_description,
     read_checkpoint,
-    stored_structure,
     write_finished,
 )
 from gnn_pl.inference.held_out_summary import PredictedRows
-from gnn_pl.inference.model import TrainedModel
+from gnn_pl.inference.model import TrainedModel, build_untrained_model
 from gnn_pl.inference.run_folder import save_molecules
 from gnn_pl.lightning.epochs import BEST, LAST, Epochs, FixedWeights
 from gnn_pl.lightning.trainers import Trainers
-from gnn_pl.lightning.training_module import TrainingModule, check_optimizer, usual_optimizer
-from gnn_pl.methods.additive.constraints import (
-    require_constraints_can_hold,
-    with_constraints_settled,
-)
-from gnn_pl.methods.baselines.pruned import PrunableMLP, SparseMLP
-from gnn_pl.methods.catalog import NetworkFactory, build_network, class_attribute
+from gnn_pl.lightning.training_module import TrainingModule, check_optimizer
+from gnn_pl.methods.base import method_of
+from gnn_pl.methods.catalog import build_network, describe_network, split_factory
 from gnn_pl.nn.ensemble import Ensemble
-from gnn_pl.nn.rules import Rule
 from gnn_pl.runs.calibration import calibrated_model
 from gnn_pl.runs.folder import MEMBERS
+from gnn_pl.runs.job import Job
 from gnn_pl.runs.mending import fit_mender, require_mendable
-from gnn_pl.runs.suited import prepare, suited, suited_ensemble
+from gnn_pl.runs.resolve import fill_nulls
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
 class Fitted:
-    """The module with the best epoch's weights, and the data with just the inputs that it reads."""
+    """The outcome of a training.
+
+    Args:
+        module: It holds the weights of the best epoch.
+        data: The data set, with only the inputs that the network reads.
+        members: For an ensemble, the outcome of each member's training.
+        val: The validation rows with their predictions, once `finish` has run.
+    """
 
     module: TrainingModule
     epochs: Epochs
     data: DataModule
     structure: Structure | None
-    members: Sequence["Fitted"] = ()  # Of an ensemble.
-    val: PredictedRows | None = (
-        None  # Once it is finished. The model keeps only a summary of these.
-    )
+    members: Sequence["Fitted"] = ()
+    val: PredictedRows | None = None
     mender_seconds: float = 0
 
 
-@dataclass(kw_only=True)
-class Training:
-    """A run's second stage. Settings left at `None` follow from the data and the structure.
+def check(job: Job) -> None:
+    """Raise for any training setting that can be refused before the search takes its time."""
+    settings, score = job.settings, job.data.train.task.score_name
+    lr, decay, name = (settings["optimizer"][key] for key in ("lr", "weight_decay", "name"))
+    check_optimizer(1 if lr is None else lr, decay or 0, name)
+    _resolve_network_arguments(job, job.data)
+    if settings["mend"]:
+        require_mendable(job.data)
+    require_choice("monitor", settings["monitor"], ("val/loss", "val/score", f"val/{score}"))
+    epochs = settings["trainer"].get("max_epochs")
+    trainers = Trainers(settings["trainer"] | {"max_epochs": 1 if epochs is None else epochs})
+    trainers.fitting(None, _new_epochs(job, None), job.callbacks)
+
+
+def fit(job: Job, data: DataModule, structure: Structure | None, folder: Path | None) -> Fitted:
+    """Train the network or the ensemble, and fit any mender. Training rows are never mended.
 
     Args:
-        batching: Settings of the data that apply to this training's copy of it.
+        data: The job's data, with only the inputs that the structure was found on.
+        folder: Rank 0's folder, which receives the checkpoints.
     """
-
-    network: NetworkFactory
-    rule: Rule
-    trainers: Trainers
-    optimizer: str | None = None
-    lr: float | None = None
-    weight_decay: float | None = None
-    batching: dict[str, Any] = field(default_factory=dict)
-    monitor: str
-    callbacks: Sequence[Callback]
-    seed: int
-    logger: Logger | None
-    ensemble: int | None = None
-    mend: bool | None = None
-
-    def check(self, data: DataModule) -> None:
-        """Refuse what can be refused before a search takes its time."""
-        check_optimizer(1 if self.lr is None else self.lr, self.weight_decay or 0, self.optimizer)
-        if (self.ensemble or 1) > 1 and class_attribute(self.network, "pruned"):
-            raise InputError("An ensemble shares one structure, so it cannot be of pruned MLPs.")
-        self.network = with_constraints_settled(self.network, data)
-        if self.mend:
-            require_mendable(data)
-        score = data.train.task.score_name
-        require_choice("monitor", self.monitor, ("val/loss", "val/score", f"val/{score}"))
-        self._trainers(1).fitting(None, self._epochs(data, None), self.callbacks)
-
-    def fit(
-        self, data: DataModule, structure: Structure | None, folder: Path | None, last: Path | None
-    ) -> Fitted:
-        """Fit the network, and any mender. The network trains on rows that are not mended.
-
-        Args:
-            folder: Receives the checkpoints.
-            last: A checkpoint to carry on from.
-        """
-        require_constraints_can_hold(self.network, data, bool(self.mend))
-        mender, seconds = fit_mender(data, structure, self.mend)
-        fitted = self._fit_network(data, structure, folder, last)
-        for part in (fitted, *fitted.members) if mender else ():
-            part.data, part.mender_seconds = part.data.with_mender(mender), seconds
-        return fitted
-
-    def _fit_network(
-        self, data: DataModule, structure: Structure | None, folder: Path | None, last: Path | None
-    ) -> Fitted:
-        """A prunable network is fitted twice."""
-        if (count := self.ensemble or suited_ensemble(self.network, data)) > 1:
-            return self._fit_members(count, data, structure, folder)
-        seed_everything(self.seed, verbose=False)
-        data = data.with_seed(self.seed)
-        vars(data).update(self.batching)
-        network = build_network(self.network, data.train.inputs, data.train.task, structure)
-        prepare(network, data)
-        if last:
-            network = _as_saved(network, last)
-        second = replace(self, callbacks=_afresh(self.callbacks))
-        module, epochs = self._fit(network, data, structure, self._epochs(data, folder), last)
-        if isinstance(network, PrunableMLP):
-            again = self._epochs(data, folder, epochs.seconds)
-            module, epochs = second._fit(network.pruned(), data, structure, again, None)
-        return Fitted(module, epochs, data, getattr(module.network, "structure", structure))
-
-    def _fit_members(
-        self, count: int, data: DataModule, structure: Structure | None, folder: Path | None
-    ) -> Fitted:
-        """One after another, each with other validation rows. The first one's epochs are logged."""
-        members, unused = [], _afresh(self.callbacks)
-        for number in range(count):
-            own = folder and folder / MEMBERS / str(number)
-            last = ranks.run_on_rank_zero(partial(_existing, own and own / LAST))
-            seed, logger = (self.seed + 7919 * number) % 2**32, None if number else self.logger
-            single = replace(self, ensemble=1, seed=seed, logger=logger)
-            single.callbacks = _afresh(unused) if number else self.callbacks
-            members.append(single._fit_network(data.for_member(number), structure, own, last))
-        first, network = members[0].module, Ensemble([m.module.network for m in members])
-        module = TrainingModule(network, first.rule, first.task)
-        module.trainer, whole = first.trainer, replace(members[0], module=module, members=members)
-        whole.epochs.seconds = sum(member.epochs.seconds for member in members)
-        return whole
-
-    def finish(self, fitted: Fitted, folder: Path | None) -> TrainedModel:
-        """Calibrate, and save the model. Of several processes, only the first has a `folder`."""
-        parts = [(member.module.network, member.data) for member in fitted.members]
-        model, fitted.val = calibrated_model(fitted.module.network, fitted.data, parts)
-        fitted.module.task = model.task
-        own = folder / MEMBERS / "0" if folder and parts else folder
-        if folder and own and (base := _existing(own / BEST) or _existing(own / LAST)):
-            assert model.held_out
-            save_molecules(folder, model.preprocessor)
-            described = model.task, model.preprocessor, model.held_out
-            write_finished(folder / BEST, base, fitted.module.state_dict(), *described, len(parts))
-        return model
-
-    def test(self, fitted: Fitted, model: TrainedModel) -> dict[str, float]:
-        """The saved model's scores on validation and test rows, and on their variants."""
-        fixed = FixedWeights(fitted.module)
-        trainer = self.trainers.scoring(self.logger, [*self.callbacks, fixed])
-        if fitted.members and (val := fitted.val):  # Each member has trained on the others' rows.
-            scores = weighted_scores(model.task, val.outputs, val.y, val.weights)
-            results: list[Any] = [{f"val/{name}": value for name, value in scores.items()}]
-            for logger in trainer.loggers:
-                logger.log_metrics(results[0])
-        else:
-            results = trainer.validate(fitted.module, fitted.data.evaluation("val"), verbose=False)
-        results += trainer.test(fitted.module, fitted.data.evaluation("test"), verbose=False)
-        if fitted.data.preprocessor.mender:
-            unmended = fitted.data.with_mender(None).evaluation("test")
-            silent = self.trainers.scoring(None, [fixed])
-            for result in silent.test(fitted.module, unmended, verbose=False):
-                results.append({f"unmended/{name}": value for name, value in result.items()})
-        fixed.restore(fitted.module)
-        return {name: value for result in results for name, value in result.items()}
-
-    def _epochs(self, data: DataModule, folder: Path | None, seconds: float = 0) -> Epochs:
-        monitor = self.monitor.replace("score", data.train.task.score_name)
-        return Epochs(monitor, self.seed, folder, seconds)
-
-    def _trainers(self, usual_epochs: int) -> Trainers:
-        trainers = copy.copy(self.trainers)
-        if trainers.settings.get("max_epochs") is None:
-            trainers.settings = trainers.settings | {"max_epochs": usual_epochs}
-        return trainers
-
-    def _fit(
-        self,
-        network: nn.Module,
-        data: DataModule,
-        structure: Structure | None,
-        epochs: Epochs,
-        last: Path | None,
-    ) -> tuple[TrainingModule, Epochs]:
-        optimizer = self.optimizer or usual_optimizer(network)
-        usual = suited(data, network, optimizer)
-        lr = usual.lr if self.lr is None else self.lr
-        decay = usual.weight_decay if self.weight_decay is None else self.weight_decay
-        rule = copy.deepcopy(self.rule)
-        module = TrainingModule(network, rule, data.train.task, lr, decay, optimizer)
-        module.built_from = structure, getattr(self.network, "keywords", {})
-        try:
-            self._trainers(usual.epochs).fitting(self.logger, epochs, self.callbacks).fit(
-                module, data, ckpt_path=last
-            )
-        except MisconfigurationException as error:
-            raise InputError(f"Lightning refuses the trainer's settings: {error}") from error
-        epochs.restore_best(module)
-        module.float()  # Whatever it was trained in, it is scored as it will be loaded.
-        return module, epochs
+    if data.kept is not None:
+        _resolve_network_arguments(job, data)
+    data, asked_to_mend = copy.copy(data), job.settings["mend"]
+    vars(data).update(job.data_recipe)
+    job = copy.copy(job)
+    job.data, network = data, _build(job, data, structure)
+    job.settings = fill_nulls(job.settings, method_of(network), network, data)
+    data.batch_size = job.settings["data"]["batch_size"]
+    mender, seconds = fit_mender(data, bool(asked_to_mend)) if job.settings["mend"] else (None, 0)
+    if job.settings["ensemble"] > 1:
+        fitted = _fit_ensemble(job, structure, folder)
+    else:
+        fitted = _fit_network(job, network, structure, folder)
+    for part in (fitted, *fitted.members) if mender else ():
+        part.data, part.mender_seconds = part.data.with_mender(mender), seconds
+    return fitted
 
 
-def _afresh(callbacks: Sequence[Callback]) -> list[Callback]:
-    """For another fit. A running average or an early stop must not carry its state into that."""
+def finish(fitted: Fitted, folder: Path | None) -> TrainedModel:
+    """Calibrate the trained network, and save the finished model if there is a `folder`."""
+    members = [(member.module.network, member.data) for member in fitted.members]
+    model, fitted.val = calibrated_model(fitted.module.network, fitted.data, members)
+    fitted.module.task = model.task
+    source = folder / MEMBERS / "0" if folder and members else folder
+    if folder and source and (base := _existing(source / BEST) or _existing(source / LAST)):
+        assert model.held_out
+        save_molecules(folder, model.preprocessor)
+        parts = fitted.module.state_dict(), model.task, model.preprocessor, model.held_out
+        write_finished(folder / BEST, base, *parts, len(members))
+    return model
+
+
+def test(job: Job, fitted: Fitted, model: TrainedModel) -> dict[str, float]:
+    """Score the saved model on the validation and test rows, clean and under each noise."""
+    fixed, trainers = FixedWeights(fitted.module), Trainers(job.settings["trainer"])
+    trainer = trainers.scoring(job.logger, [*job.callbacks, fixed])
+    if fitted.members and (val := fitted.val):  # Each member has trained on the others' rows.
+        scores = weighted_scores(model.task, val.outputs, val.y, val.weights)
+        results: list[Any] = [{f"val/{name}": value for name, value in scores.items()}]
+        for logger in trainer.loggers:
+            logger.log_metrics(results[0])
+    else:
+        results = trainer.validate(fitted.module, fitted.data.evaluation("val"), verbose=False)
+    results += trainer.test(fitted.module, fitted.data.evaluation("test"), verbose=False)
+    if fitted.data.preprocessor.mender:
+        unmended = fitted.data.with_mender(None).evaluation("test")
+        for result in trainers.scoring(None, [fixed]).test(fitted.module, unmended, verbose=False):
+            results.append({f"unmended/{name}": value for name, value in result.items()})
+    fixed.restore(fitted.module)
+    return {name: value for result in results for name, value in result.items()}
+
+
+def _resolve_network_arguments(job: Job, data: DataModule) -> None:
+    assert job.network
+    kind, arguments = split_factory(job.network)
+    resolved = method_of(kind).network_arguments(arguments, job.settings, data)
+    job.network = partial(job.network, **resolved)
+
+
+def _build(job: Job, data: DataModule, structure: Structure | None) -> nn.Module:
+    assert job.network
+    seed_everything(job.settings["seed"], verbose=False)
+    return build_network(job.network, data.train.inputs, data.train.task, structure)
+
+
+def _fit_ensemble(job: Job, structure: Structure | None, folder: Path | None) -> Fitted:
+    """Train the members in turn, each with other validation rows. Only the first is logged."""
+    members, unused_callbacks = [], _fresh_copies(job.callbacks)
+    for number in range(job.settings["ensemble"]):
+        member = copy.copy(job)
+        member.settings = job.settings | {"seed": (job.settings["seed"] + 7919 * number) % 2**32}
+        member.data = job.data.for_member(number)
+        if number:
+            member.logger, member.callbacks = None, _fresh_copies(unused_callbacks)
+        network, own = _build(member, member.data, structure), folder and folder / MEMBERS
+        members.append(_fit_network(member, network, structure, own and own / str(number)))
+    first = members[0].module
+    module = TrainingModule(Ensemble([m.module.network for m in members]), first.rule, first.task)
+    module.trainer, whole = first.trainer, replace(members[0], module=module, members=members)
+    whole.epochs.seconds = sum(member.epochs.seconds for member in members)
+    return whole
+
+
+def _fit_network(
+    job: Job, network: nn.Module, structure: Structure | None, folder: Path | None
+) -> Fitted:
+    """Train one network, and then its second stage if its method has one."""
+    data, later_callbacks = job.data.with_seed(job.settings["seed"]), _fresh_copies(job.callbacks)
+    method_of(network).prepare(network, data)
+    if last := ranks.run_on_rank_zero(lambda: _existing(folder and folder / LAST)):
+        network = _network_of_checkpoint(network, last)
+    epochs = _new_epochs(job, folder)
+    module = _run_trainer(job, network, data, structure, epochs, job.callbacks, last)
+    if (second := method_of(network).second_stage(network)) is not None:
+        epochs = _new_epochs(job, folder, epochs.seconds)
+        module = _run_trainer(job, second, data, structure, epochs, later_callbacks)
+    return Fitted(module, epochs, data, getattr(module.network, "structure", structure))
+
+
+def _run_trainer(
+    job: Job,
+    network: nn.Module,
+    data: DataModule,
+    structure: Structure | None,
+    epochs: Epochs,
+    callbacks: Sequence[Callback],
+    last: Path | None = None,
+) -> TrainingModule:
+    assert job.network
+    lr, decay, name = (job.settings["optimizer"][key] for key in ("lr", "weight_decay", "name"))
+    module = TrainingModule(network, copy.deepcopy(job.rule), data.train.task, lr, decay, name)
+    module.built_from = structure, split_factory(job.network)[1]
+    try:
+        trainer = Trainers(job.settings["trainer"]).fitting(job.logger, epochs, callbacks)
+        trainer.fit(module, data, ckpt_path=last)
+    except MisconfigurationException as error:
+        raise InputError(f"Lightning refuses the trainer's settings: {error}") from error
+    epochs.restore_best(module)
+    return module.float()  # Whatever precision it trained in, it is scored as it will be loaded.
+
+
+def _new_epochs(job: Job, folder: Path | None, seconds: float = 0) -> Epochs:
+    monitor = job.settings["monitor"].replace("score", job.data.train.task.score_name)
+    return Epochs(monitor, job.settings["seed"], folder, seconds)
+
+
+def _fresh_copies(callbacks: Sequence[Callback]) -> list[Callback]:
+    """Copy the callbacks that must not carry their state into another fit."""
     stateful = (WeightAveraging, StochasticWeightAveraging, EarlyStopping)
     return [copy.deepcopy(each) if isinstance(each, stateful) else each for each in callbacks]
 
@@ -230,12 +219,15 @@ def _existing(path: Path | None) -> Path | None:
     return path if path and path.exists() else None
 
 
-def _as_saved(network: nn.Module, last: Path) -> nn.Module:
-    """The network that the checkpoint is of, which may have been pruned."""
+def _network_of_checkpoint(network: nn.Module, last: Path) -> nn.Module:
+    """Give `network`, or the second stage's network if the checkpoint is from that stage."""
     try:
         checkpoint = read_checkpoint(last)
         log.info("Carrying on with training after epoch %d.", checkpoint["epoch"] + 1)
-        structure = stored_structure(model_description(checkpoint))
+        about = model_description(checkpoint)
+        if about["network"]["name"] in (None, describe_network(network, {})["name"]):
+            return network
+        return build_untrained_model(about, None).network
     except InputError as error:
         raise InputError(f"{last} cannot be used. {error}") from error
     except CORRUPTION_ERRORS as error:
@@ -243,8 +235,3 @@ def _as_saved(network: nn.Module, last: Path) -> nn.Module:
             f"{last} is damaged. Copy model.ckpt over it to resume from the best epoch, or delete "
             "it to train from the start."
         ) from error
-    if isinstance(network, PrunableMLP) and structure:
-        pruned = SparseMLP(structure, network.dropout)
-        pruned.curves, pruned.link = network.curves, network.link
-        return pruned
-    return network

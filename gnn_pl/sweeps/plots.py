@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from gnn_pl.report.figures import MOST_SERIES, picture
+from gnn_pl.core.figures import picture
+from gnn_pl.report.figures import MOST_SERIES
 from gnn_pl.sweeps.summary import Group, Summary
 
 _PANELS, _TICKS = 6, 10

@@ -1,6 +1,6 @@
 import pytest
 
-from gnn_pl.report.figures import picture
+from gnn_pl.core.figures import picture
 
 
 @pytest.mark.parametrize("scale", ["log", "symlog"])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gnn_pl import GroupNetwork, Mnist, Run, Structure
-from gnn_pl.cli.implied import implied
+from gnn_pl.runs.resolve import default_search, parse_overrides
 from gnn_pl.runs.spec import RunSpec
 from tests.helpers import assert_same_run, read_csv, write_cifar, write_mnist
 
@@ -43,7 +43,7 @@ def mnist():
 def test_which_commands_get_bundles(line, bundles):
     np.savez_compressed("images.npz", X=np.zeros((9, 4, 4)), y=np.zeros(9))
     np.savez("columns.npz", x=np.zeros((9, 16, 1)), y=np.zeros(9))
-    assert implied("train", line.split()) == ["search=bundles"] * bundles
+    assert default_search("train", parse_overrides(line.split())) == ["search=bundles"] * bundles
 
 
 def test_a_command_and_python_train_the_same_bundles(cli):

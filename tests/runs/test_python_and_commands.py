@@ -10,19 +10,17 @@ import pytest
 from filelock import FileLock
 from hydra import compose, initialize_config_dir
 from hydra.utils import get_object
-from omegaconf import OmegaConf
 
 import gnn_pl
 from gnn_pl import BP, CNN, EDPM, MLP, MSBPSO, PSA, FieldSearch, GroupNetwork, InputError, Run, Toy
 from gnn_pl.core.serialization import defaults_of
-from gnn_pl.runs import defaults
-from gnn_pl.runs.plan import Plan
+from gnn_pl.runs import config
 from gnn_pl.runs.spec import RunSpec, flat
 from tests.helpers import RELEASE, assert_same_run, read_csv, write_mnist
 
 QUICK = "data=toy search.generations=20 trainer.max_epochs=2"
 VARIANTS = {"edpm_paper", "dbpedia", "sogou_news", "yahoo_answers", "yelp_review_full"}
-OPTIONS = [(g, n) for g in ("data", "model", "rule", "search") for n in defaults.options(g)]
+OPTIONS = [(g, n) for g in ("data", "model", "rule", "search") for n in config.options(g)]
 
 
 def quick(folder="run", resume=False, max_epochs=2, **settings):
@@ -32,7 +30,7 @@ def quick(folder="run", resume=False, max_epochs=2, **settings):
 
 @pytest.mark.parametrize(("group", "name"), [o for o in OPTIONS if o[1] not in VARIANTS])
 def test_a_config_repeats_its_classs_defaults(group, name):
-    listed = defaults.option(group, name)
+    listed = config.defaults_without_recipes({group: name})[group]
     usual = defaults_of(get_object(listed.pop("_target_")))
     for key in listed.keys() - {"cache_dir", "max_inputs"}:
         ours, theirs = (flat({key: json.loads(json.dumps(s[key]))}) for s in (listed, usual))
@@ -41,17 +39,11 @@ def test_a_config_repeats_its_classs_defaults(group, name):
         }
 
 
-@pytest.mark.parametrize("name", defaults.options("recipe"))
-def test_python_reads_the_configs_as_hydra_does(name):
-    data = next(d for d in sorted(defaults.options("data"), key=len)[::-1] if name.endswith(d))
-    part = name.removesuffix(f"_{data}")
-    chosen = {"model": part} if part in defaults.options("model") else {"search": part}
-    choices = defaults.usual_choices(chosen.get("model", "gnn")) | chosen | {"data": data}
-    with initialize_config_dir(str(defaults.CONF), version_base="1.3"):
-        line = [f"{group}={option}" for group, option in (chosen | {"data": data}).items()]
-        expected = OmegaConf.to_container(compose("train", line))
-    del expected["callbacks"]
-    assert defaults.merged(defaults.defaults(choices), defaults.recipe(choices)) == expected
+def test_a_run_works_inside_a_hydra_app_of_the_users_and_leaves_it_alone():
+    Path("mine.yaml").write_text("size: 3\n")
+    with initialize_config_dir(str(Path.cwd()), version_base="1.3"):
+        assert quick(search=gnn_pl.RandomSearch(neurons=3))["connections"] > 0
+        assert compose("mine") == {"size": 3}
 
 
 @pytest.mark.parametrize(
@@ -74,19 +66,12 @@ def test_both_give_the_same_weights_and_record_the_same_settings(cli, line, sear
 
 
 def test_what_a_program_gives_beats_the_recipe_even_at_its_default():
-    def tuned(**parts):
-        return Plan(
-            **{"data": gnn_pl.Cifar10(), "search": None, "max_inputs": None} | parts
-        ).tuned()
-
     given = FieldSearch(jitter=0.3)
-    plan = tuned(search=given, network=GroupNetwork, optimizer={"lr": None})
-    assert (plan.search.jitter, plan.search.focus, given.focus) == (0.3, 0, 1)
-    assert (plan.optimizer, plan.trainer) == (
-        {"lr": None, "weight_decay": 0.05},
-        {"max_epochs": 90},
-    )
-    network = tuned(network=partial(CNN, hidden=[5])).network
+    job = Run(data=gnn_pl.Cifar10(), search=given)._job(GroupNetwork, lr=None)
+    assert (job.search.jitter, job.search.focus, given.focus) == (0.3, 0, 1)
+    assert job.settings["optimizer"] == {"name": None, "lr": None, "weight_decay": 0.05}
+    assert job.settings["trainer"]["max_epochs"] == 90
+    network = Run(data=gnn_pl.Cifar10())._job(partial(CNN, hidden=[5])).network
     assert network.keywords == {"channels": [64, 64], "hidden": [5]}
 
 
@@ -123,7 +108,7 @@ def test_another_seed_is_refused_for_a_run_that_recorded_no_settings():
     shutil.copytree(RELEASE, ".", dirs_exist_ok=True)
     data = gnn_pl.TableData(path="stays.csv", target="days")
     with pytest.raises(InputError, match="has seed=0, not 1"):
-        Run(data=data, folder="finished/python", seed=1, resume=True).earlier_results()
+        Run(data=data, folder="finished/python", seed=1, resume=True).train(GroupNetwork)
 
 
 def test_a_report_tells_the_seeds_of_python_runs_apart(cli):

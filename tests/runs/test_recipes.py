@@ -1,7 +1,7 @@
 import pytest
 from hydra import compose, initialize_config_dir
 
-from gnn_pl.runs.defaults import CONF
+from gnn_pl.runs.config import CONF
 
 PAIRS = {
     f"{first.stem}_{data.stem}": (f"{first.parent.name}={first.stem}", f"data={data.stem}")

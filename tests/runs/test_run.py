@@ -12,7 +12,9 @@ from torch import nn
 from gnn_pl import (
     BP,
     BSNN,
+    CNN,
     EDPM,
+    MLP,
     MSBPSO,
     PSA,
     DataModule,
@@ -24,7 +26,6 @@ from gnn_pl import (
 )
 from gnn_pl.data.datasets.builtin import Digits, Toy
 from gnn_pl.data.user_data import UserData
-from gnn_pl.methods.baselines.mlp import CNN, MLP
 from gnn_pl.methods.baselines.pruned import PrunableMLP
 from gnn_pl.runs.run import Run
 from tests.helpers import blobs, draw_hierarchy

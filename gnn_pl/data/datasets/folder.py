@@ -139,7 +139,7 @@ class ImageFolder(ImageData):
     def has_baselines(self) -> bool:
         return True
 
-    def suited_batch_size(self) -> int:
+    def training_batch_size(self) -> int:
         rows = len(self.train)
         return self.batch_size or (32 if rows < 2000 else 128 if rows < 20_000 else 256)
 

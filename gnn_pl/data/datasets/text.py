@@ -69,13 +69,13 @@ class TextData(DataModule):
             if vars(self)[name] is not None:
                 require_count(name, vars(self)[name], least)
 
-    def suited_batch_size(self) -> int:
+    def training_batch_size(self) -> int:
         few = self.labels and len(self.train) < 2000
-        return min(super().suited_batch_size(), 32) if few else super().suited_batch_size()
+        return min(super().training_batch_size(), 32) if few else super().training_batch_size()
 
-    def suited_epochs(self) -> int:
-        # Few labels need as many steps as a user's own texts get.
-        return max(self.epochs, min(400 // self.steps_per_epoch, 100) if self.labels else 0)
+    @property
+    def fewest_steps(self) -> int:
+        return 400 if self.labels else 0  # Few labels need as many steps as a user's own texts get.
 
     def _extra(self) -> int:
         default = MAX_EXTRA_TERMS * (self.words >= MAX_WORDS and self.rules.counts_word_pairs)

@@ -1,7 +1,8 @@
 """Checking a run's `monotone` against its data, and settling which class it speaks of."""
 
 import logging
-from functools import partial
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -16,20 +17,27 @@ from gnn_pl.data.preprocessing.numeric_columns import (
 )
 from gnn_pl.inference.thresholds import class_index
 from gnn_pl.methods.additive.monotone import checked_signs
-from gnn_pl.methods.additive.network import AdditiveNetwork
-from gnn_pl.methods.catalog import NetworkFactory
 
 log = logging.getLogger(__name__)
 
 
-def with_constraints_settled(network: NetworkFactory, data: DataModule) -> NetworkFactory:
-    """Give the network its constrained columns as the data spells them, and its positive class."""
-    settings = getattr(network, "keywords", {})
-    if getattr(network, "func", None) is not AdditiveNetwork or settings.get("monotone") is None:
-        return network
+def resolve_constraints(arguments: dict[str, Any], mend: bool, data: DataModule) -> dict[str, Any]:
+    """Check `monotone` against the data, and give it with the data's spelling and its `positive`.
+
+    Raises:
+        InputError: If a column is unknown or has no order, or if a mender or the screen would come
+            between a column and the network.
+    """
+    if arguments.get("monotone") is None or not (given := checked_signs(arguments["monotone"])):
+        return {}
+    if mend:
+        raise InputError("mend=true changes the inputs, and so would break monotone. Use only one.")
+    if data.kept is not None:  # This is the second call, after the screen.
+        _require_inputs_kept(given, data)
+        return {}
     columns = {column.name: column for column in data.preprocessor.columns}
     names, task, signs = [*columns] or data.train.inputs.names, data.train.task, {}
-    for asked, sign in checked_signs(settings["monotone"]).items():
+    for asked, sign in given.items():
         name = (
             asked
             if asked in names
@@ -46,30 +54,21 @@ def with_constraints_settled(network: NetworkFactory, data: DataModule) -> Netwo
                 "dates have an order to follow."
             )
         signs[name] = sign
-    if not signs:
-        return network
-    positive, what = None, "The prediction"
-    if task.has_classes:
-        positive = _positive_class(data, settings.get("positive"))
-        what = f'The probability of "{positive}"'
-    for sign, verb in ((1, "rise"), (-1, "fall")):
-        if own := [name for name in signs if signs[name] == sign]:
-            log.info("%s can only %s as these grow: %s.", what, verb, ", ".join(own))
-    return partial(AdditiveNetwork, **settings | {"monotone": signs, "positive": positive})
+    positive = _positive_class(data, arguments.get("positive")) if task.has_classes else None
+    log.info(describe_constraints(signs, positive))
+    return {"monotone": signs, "positive": positive}
 
 
-def require_constraints_can_hold(network: NetworkFactory, data: DataModule, mended: bool) -> None:
-    """Refuse what would come between a constrained column and the network.
+def describe_constraints(signs: Mapping[str, int], positive: str | None) -> str:
+    """Say in a sentence how the prediction may move with each constrained column."""
+    subject = f'The probability of "{positive}"' if positive else "The prediction"
+    moves = (f"{'rises' if sign > 0 else 'falls'} with {name}" for name, sign in signs.items())
+    return f"{subject} only {', '.join(moves)}."
 
-    Args:
-        network, data: From `with_constraints_settled`, and after any screen.
-    """
-    is_additive = getattr(network, "func", None) is AdditiveNetwork
-    signs = (getattr(network, "keywords", {}).get("monotone") if is_additive else None) or {}
-    if signs and mended:
-        raise InputError("mend=true changes the inputs, and so would break monotone. Use only one.")
+
+def _require_inputs_kept(signs: Mapping[str, int], data: DataModule) -> None:
     with_marks = {c.name for c in data.preprocessor.columns if isinstance(c, Number) and c.far}
-    for name in checked_signs(signs):
+    for name in signs:
         needed = [name, *[f"{name} {OUTLIER_SUFFIX}"] * (name in with_marks)]
         if lost := [each for each in needed if each not in data.train.inputs.names]:
             raise InputError(
@@ -79,7 +78,7 @@ def require_constraints_can_hold(network: NetworkFactory, data: DataModule, mend
 
 
 def _positive_class(data: DataModule, asked: object) -> str:
-    """As for a threshold: the class that is asked for, or a yes, or else the rarer."""
+    """Choose as a threshold does: the class that is asked for, or a yes, or else the rarer."""
     classes = data.train.task.outputs
     if len(classes) != 2:
         raise InputError(

@@ -13,8 +13,10 @@ from gnn_pl.core.sparse_batch import is_sparse
 from gnn_pl.core.structure import Structure
 from gnn_pl.core.tasks import Task
 from gnn_pl.methods.additive.monotone import Constraints, checked_signs, rising_activation
+from gnn_pl.methods.additive.structure import TermStructure
 from gnn_pl.nn.adapted import Adapted, Curves, Link, soft_clip
 from gnn_pl.nn.layers import DenseLinear, dense_product, require_room
+from gnn_pl.nn.network import RateFactors, as_rows
 from gnn_pl.nn.wired import WiredModule
 
 _WIDE = 200  # A column with more inputs is a text, a molecule or a large category.
@@ -45,7 +47,7 @@ class AdditiveNetwork(WiredModule, Adapted, WithIndices):
     torch.Size([5, 2])
     """
 
-    structure_kind = "terms"
+    has_members = True
     owners: Tensor
     reads: Tensor
 
@@ -59,6 +61,7 @@ class AdditiveNetwork(WiredModule, Adapted, WithIndices):
         task: Task | None = None,
     ) -> None:
         structure.require_kind("terms", "An additive network", "search=interactions")
+        assert isinstance(structure, TermStructure)
         super().__init__(structure.blocks["fields"])
         require_count("width", width)
         require_count("values", values)
@@ -96,18 +99,17 @@ class AdditiveNetwork(WiredModule, Adapted, WithIndices):
         self.curves = Curves.fit(x, np.flatnonzero(self._narrow), self.members * self.values)
         self.link = Link.fit(y, task)
 
+    def rate_factors(self) -> dict[nn.Module, RateFactors]:
+        if self.curves is None or self.curves.weight.shape[1] == 1:
+            return {}
+        # With many curves for one input, the few rows on each piece are easily overfitted.
+        return {self.curves: RateFactors(lr=1 / 3, weight_decay=10)}
+
     def forward(self, x: Tensor) -> Tensor:
         return self.each_member(x).mean(0)
 
     def each_member(self, x: Tensor) -> Tensor:
-        """`(members, rows, out_features)`, of which `forward` gives the mean.
-
-        Args:
-            x: `(rows, in_features)`, dense or torch sparse.
-        """
-        if x.ndim < 2 or x.shape[1:].numel() != self.in_features:
-            raise InputError(f"x must be (rows, {self.in_features}), but is {tuple(x.shape)}.")
-        x, layers = x.flatten(1), self.layer_weights()
+        x, layers = as_rows(x, self.in_features), self.layer_weights()
         values = self.column_values(x)
         hidden = self.hidden_values(self.field_values(values), layers)
         sums = torch.baddbmm(

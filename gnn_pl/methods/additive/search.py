@@ -13,6 +13,7 @@ from sklearn.tree import DecisionTreeRegressor
 from gnn_pl.core.errors import require, require_count
 from gnn_pl.core.structure import Structure
 from gnn_pl.data.rows import Rows
+from gnn_pl.methods.additive.structure import TermStructure
 from gnn_pl.methods.search import Search
 
 _ROWS, _VALUES = 20_000, 20_000_000  # The most that the trees are grown on.
@@ -99,7 +100,7 @@ class InteractionSearch(Search):
             list(_cover(paths, weights, self.fields, size, self._random))
             for _ in range(self.members)
         ]
-        found = Structure.from_terms(self._owners, np.array(fields), len(self._task.outputs))
+        found = TermStructure.from_terms(self._owners, np.array(fields), len(self._task.outputs))
         return replace(found, findings={"worth": weights @ paths})
 
 

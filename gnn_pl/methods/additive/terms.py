@@ -5,68 +5,60 @@ there. A field's interaction is what its columns add together, beyond their main
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from math import comb
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from gnn_pl.methods.additive.network import AdditiveNetwork
-from gnn_pl.nn.ensemble import Ensemble
+from gnn_pl.methods.base import Terms
 
 Columns = tuple[int, ...]
 _MOST_FOR_SHAPLEY = 8  # Columns in a field. Each subset of them costs one pass.
 
 
-def additive_parts(network: nn.Module) -> list[AdditiveNetwork]:
-    """Give the additive networks of which this is the mean, or none if it is of another kind."""
-    parts = list(network.networks) if isinstance(network, Ensemble) else [network]
-    return [part for part in parts if type(part) is AdditiveNetwork]
+class AdditiveTerms(Terms):
+    """The terms of the mean of some additive networks: one for each column and for each field."""
 
+    def __init__(self, networks: Sequence[AdditiveNetwork]) -> None:
+        self.networks, first = networks, networks[0]
+        self.link, self.columns = first.link, first.owners
+        self.positive = first.positive if first.monotone else None
+        field_size = first.first.weight.shape[2] // first.values
+        self.has_shapley_values = field_size <= _MOST_FOR_SHAPLEY and first.direct is None
 
-@torch.no_grad()
-def terms_of(network: nn.Module, x: Tensor, reference: Tensor) -> dict[Columns, Tensor]:
-    """Compute `(rows, outputs)` before any link, for each column alone and for each field.
+    @torch.no_grad()
+    def values(self, x: Tensor, reference: Tensor) -> dict[Columns, Tensor]:
+        terms: dict[Columns, Tensor] = defaultdict(int)  # type: ignore[arg-type]
+        for part in self.networks:
+            passes, share = _Passes(part, x, reference), 1 / (len(self.networks) * part.members)
+            alone = torch.stack([passes.fields(1 << slot) for slot in range(passes.size)])
+            for column, effect in enumerate(passes.by_column(alone)):
+                terms[column,] += share * effect
+            together = passes.fields(2**passes.size - 1) - alone.sum(0)
+            for field, effect in zip(passes.columns.tolist(), together, strict=True):
+                if len(field) > 1:
+                    terms[tuple(field)] += share * effect
+        return dict(terms)
 
-    Their sum is the network's sum for `x`, less that for the `(inputs,)` of `reference`.
-    """
-    terms: dict[Columns, Tensor] = defaultdict(int)  # type: ignore[arg-type]
-    for part in (parts := additive_parts(network)):
-        passes, share = _Passes(part, x, reference), 1 / (len(parts) * part.members)
-        alone = torch.stack([passes.fields(1 << slot) for slot in range(passes.size)])
-        for column, effect in enumerate(passes.by_column(alone)):
-            terms[column,] += share * effect
-        together = passes.fields(2**passes.size - 1) - alone.sum(0)
-        for field, effect in zip(passes.columns.tolist(), together, strict=True):
-            if len(field) > 1:
-                terms[tuple(field)] += share * effect
-    return dict(terms)
-
-
-def has_shapley_values(network: nn.Module) -> bool:
-    """Whether `shapley_values` suits it: it is additive, with small fields and no wide column."""
-    parts = additive_parts(network)
-    small = bool(parts) and parts[0].structure.terms()[1].shape[2] <= _MOST_FOR_SHAPLEY
-    return small and parts[0].direct is None
-
-
-@torch.no_grad()
-def shapley_values(network: nn.Module, x: Tensor, reference: Tensor) -> Tensor:
-    """Share the terms exactly among their columns. Returns `(columns, rows, outputs)`."""
-    each = []
-    for part in additive_parts(network):
-        passes = _Passes(part, x, reference)
-        size, by_slot = passes.size, torch.zeros(())
-        for moved in range(1, 2**size):
-            count = moved.bit_count()
-            joining = 1 / (size * comb(size - 1, count - 1))
-            leaving = -1 / (size * comb(size - 1, count)) if count < size else 0
-            weights = x.new_tensor(
-                [joining if moved >> slot & 1 else leaving for slot in range(size)]
-            )
-            by_slot = by_slot + weights.view(-1, 1, 1, 1) * passes.fields(moved)
-        each.append(passes.by_column(by_slot) / part.members)
-    return torch.stack(each).mean(0)
+    @torch.no_grad()
+    def shapley_values(self, x: Tensor, reference: Tensor) -> Tensor:
+        each = []
+        for part in self.networks:
+            passes = _Passes(part, x, reference)
+            size, by_slot = passes.size, torch.zeros(())
+            for moved in range(1, 2**size):
+                count = moved.bit_count()
+                joining = 1 / (size * comb(size - 1, count - 1))
+                leaving = -1 / (size * comb(size - 1, count)) if count < size else 0
+                weights = x.new_tensor(
+                    [joining if moved >> slot & 1 else leaving for slot in range(size)]
+                )
+                by_slot = by_slot + weights.view(-1, 1, 1, 1) * passes.fields(moved)
+            each.append(passes.by_column(by_slot) / part.members)
+        return torch.stack(each).mean(0)
 
 
 class _Passes:

@@ -24,7 +24,6 @@ class SparseMLP(Layered):
         self.structure = structure
 
     def connected_inputs(self) -> np.ndarray:
-        """The places of the inputs that any unit reads."""
         return np.unique(next(iter(self.structure.blocks.values())).indices)
 
 

@@ -10,9 +10,10 @@ from gnn_pl.core.errors import InputError, require_count
 from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.tasks import Task
 from gnn_pl.nn.layers import DenseLinear, require_room
+from gnn_pl.nn.network import Network
 
 
-class ResNet(nn.Module):
+class ResNet(Network):
     """Three stages of `blocks`, each twice as wide and half as large. By default, ResNet-20.
 
     It takes `(rows, inputs)` or whole images, and gives `(rows, outputs)`.

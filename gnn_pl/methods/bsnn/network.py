@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gnn_pl.core.errors import (
-    InputError,
     require_choice,
     require_count,
     require_flag,
@@ -18,12 +17,14 @@ from gnn_pl.core.errors import (
 from gnn_pl.core.structure import Structure
 from gnn_pl.nn.adapted import Adapted
 from gnn_pl.nn.layers import DenseLinear, StructureLinear, relu_dropout, require_room
+from gnn_pl.nn.network import LayeredNetwork, RateFactors, as_rows
 
 _FEW_UNITS = 16
-_BACKBONE_RATE, _PLENTY = 0.1, 40_000  # The share of the rate that it gets, from so many labels.
+# A backbone that starts from means gets this share of the learning rate, or less with fewer labels.
+_BACKBONE_RATE, _MANY_LABELS = 0.1, 40_000
 
 
-class BSNN(Adapted):
+class BSNN(Adapted, LayeredNetwork):
     """Sparse layers wired by PSA, with a narrow dense head from the input and from each layer.
 
     Args:
@@ -48,8 +49,6 @@ class BSNN(Adapted):
     >>> BSNN(structure)(torch.ones(5, 64)).shape
     torch.Size([5, 10])
     """
-
-    structure_kind = "tree"
 
     def __init__(
         self,
@@ -90,29 +89,30 @@ class BSNN(Adapted):
             require_choice("start", start, ("random", "mean")[: 2 - dense_backbone])
         if leak is not None:
             require_number("leak", leak, most=1)
-        self.start, self.leak = start, leak
+        self.start, self.leak, self._backbone_rate = start, leak, _BACKBONE_RATE
         if start == "mean":
             self._start_from_means()
 
-    def suit(self, rows: int, is_text: bool) -> None:
-        """Settle `start` and the backbone's rate, before training. A `Run` does so.
+    def prepare_backbone(self, rows: int, is_text: bool) -> None:
+        """Choose `start` and the backbone's learning rate, before training. A `Run` calls this.
 
         Args:
-            rows: How many have labels.
+            rows: The number of labelled training rows.
             is_text: Whether the inputs are words.
         """
         if self.start is None and is_text and not self.dense_backbone:
             self._start_from_means()
         if self.start == "mean":
             # Few labels would only spoil what the wiring has learned from many rows.
-            rate = _BACKBONE_RATE * min(rows / _PLENTY, 1) ** 2
-            cast(Any, self.backbone).rate_factors = {"lr": rate, "weight_decay": 1}
+            self._backbone_rate = _BACKBONE_RATE * min(rows / _MANY_LABELS, 1) ** 2
+
+    def rate_factors(self) -> dict[nn.Module, RateFactors]:
+        return {self.backbone: RateFactors(lr=self._backbone_rate)} if self.start == "mean" else {}
 
     @torch.no_grad()
     def _start_from_means(self) -> None:
         """A source that many units read counts for less in each. Units keep a bias of 0."""
         self.start, backbone = "mean", cast(Any, self.backbone)
-        backbone.rate_factors = {"lr": _BACKBONE_RATE, "weight_decay": 1}
         for layer in backbone:
             sources = layer.places // layer.out_features
             weight = sources.bincount()[sources].rsqrt()
@@ -127,11 +127,6 @@ class BSNN(Adapted):
         return self._linked(self.output(self._activate(torch.cat(heads, dim=1))))
 
     def top_units(self, x: Tensor) -> Tensor:
-        """`(rows, units)`, the values of the backbone's last layer.
-
-        Args:
-            x: `(rows, in_features)`, dense or torch sparse.
-        """
         return self._levels(x)[-1]
 
     def leak_of(self, layer: Any) -> float:
@@ -143,15 +138,12 @@ class BSNN(Adapted):
         return float(self.leak or 0) * (layer.out_features < _FEW_UNITS)
 
     def connected_inputs(self) -> np.ndarray:
-        """The places of the inputs that any unit reads."""
         if self.skip_paths or self.dense_backbone:
             return np.arange(self.in_features)
         return np.unique(next(iter(self.structure.blocks.values())).indices)
 
     def _levels(self, x: Tensor) -> list[Tensor]:
-        if x.ndim < 2 or x.shape[1:].numel() != self.in_features:
-            raise InputError(f"x must be (rows, {self.in_features}), but is {tuple(x.shape)}.")
-        levels = [self._encoded(x.flatten(1))]
+        levels = [self._encoded(as_rows(x, self.in_features))]
         for layer in self.backbone:
             sums = layer(levels[-1])
             if leak := self.leak_of(layer):

@@ -6,15 +6,34 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
+from gnn_pl.core.figures import Picture, picture
 from gnn_pl.methods.bundles.structure import Bundles
-from gnn_pl.report.figures import picture
 
 _SHOWN, _FILTERS = 5, 10
 
 
+def draw_fields(layers: list[Bundles], shape: tuple[int, ...]) -> Picture:
+    """Draw where the bundles of each layer look, in an image of this shape."""
+    caption = (
+        "How many bundles read each pixel, and what a few of each layer see. The search was not "
+        "told where any pixel lies."
+    )
+    return Picture("Fields", caption, fields(layers, shape))
+
+
+def draw_filters(layer: Any, shape: tuple[int, ...]) -> Picture:
+    """Draw the weights that the first `BundleLayer` has learned."""
+    caption = (
+        "A row for each of a few bundles: its field, and some of its neurons' weights there. Grey "
+        "is zero. No weight is shared."
+    )
+    weight = layer.folded()[0].numpy(force=True)
+    return Picture("Filters", caption, filters(layer.wiring, weight, shape))
+
+
 @picture
 def fields(figure: Figure, layers: list[Bundles], shape: tuple[int, ...]) -> None:
-    """A few bundles of each layer, with each pixel shaded by how many paths lead from it."""
+    """Show a few bundles of each layer, and shade each pixel by the paths from it to them."""
     figure.set_size_inches(5, 5 / (len(layers) + 1) + 0.4)
     first, *others = figure.subplots(1, len(layers) + 1)
     readers = np.bincount(layers[0].fields.ravel(), minlength=np.prod(shape))
@@ -31,7 +50,7 @@ def fields(figure: Figure, layers: list[Bundles], shape: tuple[int, ...]) -> Non
 
 @picture
 def filters(figure: Figure, first: Bundles, weight: np.ndarray, shape: tuple[int, ...]) -> None:
-    """A row for each of a few bundles: where its field lies, and its first neurons' weights."""
+    """Show a row for each of a few bundles: its field, and its first neurons' weights."""
     reach = next(_paths([first], shape))
     shown, count = _far_apart(reach, _SHOWN), min(first.neurons, _FILTERS)
     figure.set_size_inches(5, 0.48 * len(shown) + 0.2)
@@ -50,7 +69,7 @@ def filters(figure: Figure, first: Bundles, weight: np.ndarray, shape: tuple[int
 
 
 def _paths(layers: list[Bundles], shape: tuple[int, ...]) -> Any:
-    """For each layer, `(bundles, height, width)`."""
+    """Yield for each layer the number of paths from each pixel, `(bundles, height, width)`."""
     places, together = layers[0].fields % np.prod(shape[1:]), 1
     paths = np.array([np.bincount(field, minlength=np.prod(shape[1:])) for field in places], float)
     for layer in layers:
@@ -62,7 +81,7 @@ def _paths(layers: list[Bundles], shape: tuple[int, ...]) -> Any:
 
 
 def _far_apart(paths: np.ndarray, count: int) -> list[int]:
-    """The bundles nearest to the image's centre and to the middles of its quarters."""
+    """Pick the bundles nearest to the image's centre and to the middles of its quarters."""
     places = np.indices(paths.shape[1:]) / np.reshape(paths.shape[1:], (2, 1, 1))
     centres = np.einsum("bhw,ahw->ba", paths, places) / paths.sum((1, 2))[:, None]
     aims = [(0.25, 0.25), (0.75, 0.75), (0.25, 0.75), (0.75, 0.25), (0.5, 0.5)][:count]

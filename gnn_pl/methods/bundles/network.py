@@ -1,19 +1,21 @@
 """The group network on a structure of bundles."""
 
+from typing import Any, cast
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gnn_pl.core.errors import InputError, require_choice, require_number
-from gnn_pl.core.structure import Structure
+from gnn_pl.core.errors import InputError, require_number
 from gnn_pl.methods.bundles.layer import BundleLayer, transposed
-from gnn_pl.methods.group.kernels.passes import ACTIVATIONS
-from gnn_pl.nn.wired import WiredModule
+from gnn_pl.methods.bundles.structure import BundleStructure
+from gnn_pl.methods.group.network import GroupNetwork
+from gnn_pl.nn.network import as_rows
 
 _LARGE = 400_000  # Connections.
 
 
-class BundleNetwork(WiredModule):
+class BundleNetwork(GroupNetwork):
     """Layers of bundles, whose neurons share a field but no weight. The outputs read the top layer.
 
     `GroupNetwork` gives one of these for a structure of bundles. In training, each neuron's sums
@@ -23,6 +25,7 @@ class BundleNetwork(WiredModule):
         structure: The wiring, of kind `bundles`.
         activation: `relu`, `tanh` or `sigmoid`.
         compiled: Use the CPU's kernels for ReLU in float32. Turn it off for second derivatives.
+        triton: Has no effect, since bundles use plain torch on a GPU.
         smoothing: How far the first layer ignores patterns that are faint in the training rows, as
             most of noise is. Those with less than this many times the inputs' variance are muted.
         fading: Each training row is scaled down by a random share, up to this. A noisy image is
@@ -37,46 +40,46 @@ class BundleNetwork(WiredModule):
     torch.Size([5, 10])
     """
 
-    structure_kind = "bundles"
+    structure: BundleStructure
 
-    def __init__(
-        self,
-        structure: Structure,
-        activation: str = "relu",
-        compiled: bool = True,
-        smoothing: float = 0.0,
-        fading: float = 0.0,
-    ) -> None:
+    @staticmethod
+    def _wiring_of(structure: Any) -> Any:
         structure.require_kind("bundles", "A bundle network", "search=bundles")
-        wiring = structure.layers()
-        listed = [a.ravel() for w in wiring for a in (w.fields, w.pools) if a is not None]
-        super().__init__(np.concatenate(listed))
-        require_choice("activation", activation, ACTIVATIONS)
-        require_number("smoothing", smoothing, 0)
-        require_number("fading", fading, 0, most=1)
-        self.smoothing, self.fading = smoothing, fading
-        self.structure, self.activation, self.compiled = structure, activation, compiled
-        self.in_features, self.out_features = len(structure.inputs), len(structure.outputs)
-        # Where a step is dear, EDPM on each batch would take more time than all the rest.
-        self.contrast_every = 4 if structure.connections > _LARGE else 1
-        self.layers = nn.Sequential(
-            *(
-                BundleLayer(w, activation, compiled, smoothing if w is wiring[0] else None)
-                for w in wiring
-            )
-        )
-        self.output = nn.Linear(wiring[-1].width, self.out_features)
+        arrays = (part for layer in structure.layers() for part in (layer.fields, layer.pools))
+        return np.concatenate([part.ravel() for part in arrays if part is not None])
+
+    def _build(self) -> None:
+        require_number("smoothing", self.smoothing, 0)
+        require_number("fading", self.fading, 0, most=1)
+        # In a large network, EDPM on every batch would double the time of training.
+        self.contrast_every = 4 if self.structure.connections > _LARGE else 1
+        self.layers = nn.Sequential()
+        for number, wiring in enumerate(self.structure.layers()):
+            smoothing = None if number else self.smoothing
+            self.layers.append(BundleLayer(wiring, self.activation, self.compiled, smoothing))
+        self.output = nn.Linear(wiring.width, self.out_features)
         with torch.no_grad():
-            self.output.weight.mul_(0.1)  # The top layer is wide, and would start out too sure.
+            self.output.weight.mul_(0.1)  # The top layer is wide, and would start overconfident.
+
+    def reset_parameters(self) -> None:
+        for layer in cast(Any, [*self.layers, self.output]):
+            layer.reset_parameters()
+
+    def adapt(self, *_: Any, **__: Any) -> None:
+        """Do nothing: bundles have no curves and no link function."""
+
+    def dense_weight(self) -> Tensor:
+        """Raise, since bundles have a weight tensor for each layer and no single mask."""
+        raise InputError("Bundles have no single weight matrix. See each of network.layers.")
+
+    def extra_repr(self) -> str:
+        return f"in_features={self.in_features}, out_features={self.out_features}"
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.ndim < 2 or x.shape[1:].numel() != self.in_features:
-            raise InputError(f"x must be (rows, {self.in_features}), but is {tuple(x.shape)}.")
-        x = x.to_dense().flatten(1)
+        x = as_rows(x.to_dense(), self.in_features)
         if self.training and self.fading:
             x = x * x.new_empty(len(x), 1).uniform_(1 - self.fading, 1)
         return self.output(self.layers(transposed(x, self.compiled)).T)
 
     def connected_inputs(self) -> np.ndarray:
-        """The places of the inputs that any bundle reads."""
         return np.unique(self.structure.blocks["bundles_1"].indices)

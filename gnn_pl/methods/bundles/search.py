@@ -9,7 +9,7 @@ from gnn_pl.core.structure import Structure
 from gnn_pl.data.rows import Rows
 from gnn_pl.methods.bundles.signals import input_signals, neighbourhoods, target_signals, worth
 from gnn_pl.methods.bundles.sizes import plan_layers, suited_connections, suited_field
-from gnn_pl.methods.bundles.structure import Bundles, units_of
+from gnn_pl.methods.bundles.structure import Bundles, BundleStructure, units_of
 from gnn_pl.methods.search import Search, require_memory
 
 MOST_CONNECTIONS = 200_000_000
@@ -38,6 +38,7 @@ class BundleSearch(Search):
     """
 
     kind = "bundles"
+    reads_extra_words = False
 
     connections: int | None = None
     field_size: int | None = None
@@ -76,5 +77,5 @@ class BundleSearch(Search):
         """`start` has done it all."""
 
     def result(self) -> Structure:
-        found = Structure.from_layers(self._layers, *self._shape)
+        found = BundleStructure.from_layers(self._layers, *self._shape)
         return replace(found, findings={"worth": self._worth})

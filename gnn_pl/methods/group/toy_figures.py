@@ -11,11 +11,11 @@ from scipy.ndimage import uniform_filter1d
 from torch import Tensor
 
 from gnn_pl.core.errors import InputError
+from gnn_pl.core.figures import picture
 from gnn_pl.core.files import atomic_write
 from gnn_pl.core.tasks.losses import cross_entropy
 from gnn_pl.methods.group.network import GroupNetwork
 from gnn_pl.nn.edpm import squared_error
-from gnn_pl.report.figures import picture
 
 _POINTS, _STEPS, _STEP = 200, 100, 0.05
 

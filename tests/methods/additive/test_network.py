@@ -19,6 +19,7 @@ from gnn_pl import (
     find_structure,
     load_model,
 )
+from gnn_pl.methods.additive.structure import TermStructure
 from gnn_pl.nn.adapted import Curves, Link
 from tests.helpers import clinic, table_data
 
@@ -26,7 +27,7 @@ OWNERS, FIELDS = np.array([0, 1, 1, 2, 3]), np.array([[[0, 1], [1, 2]], [[0, 1],
 
 
 def test_only_columns_that_share_a_field_interact():
-    network = AdditiveNetwork(Structure.from_terms(OWNERS, FIELDS, 1)).double()
+    network = AdditiveNetwork(TermStructure.from_terms(OWNERS, FIELDS, 1)).double()
     hessian = torch.autograd.functional.hessian(
         lambda x: network(x[None]).sum(), torch.randn(5).double()
     )
@@ -37,14 +38,17 @@ def test_only_columns_that_share_a_field_interact():
 
 
 def test_sparse_rows_give_what_dense_ones_do():
-    network, x = AdditiveNetwork(Structure.from_terms(OWNERS, FIELDS, 2)), torch.randn(50, 5).relu()
+    network, x = (
+        AdditiveNetwork(TermStructure.from_terms(OWNERS, FIELDS, 2)),
+        torch.randn(50, 5).relu(),
+    )
     network.adapt(x.to_sparse(), np.zeros(50), Task("classes", ("a", "b")))
     torch.nn.init.normal_(network.curves.weight)
     torch.testing.assert_close(network(x.to_sparse()), network(x))
 
 
 def test_the_control_keeps_the_columns_and_draws_the_fields():
-    structure = Structure.from_terms(np.arange(30), np.tile(np.arange(3), (2, 4, 1)), 1)
+    structure = TermStructure.from_terms(np.arange(30), np.tile(np.arange(3), (2, 4, 1)), 1)
     owners, fields = Structure.from_bytes(structure.shuffled().to_bytes()).terms()
     assert owners.tolist() == list(range(30)) and fields.shape == (2, 4, 3) and fields.max() > 20
 
@@ -129,7 +133,7 @@ def test_an_adapted_ensemble_loads_and_exports_as_it_trained(network, search):
 def test_a_sparse_batch_has_the_slopes_of_the_dense_one():
     x = torch.randn(200, 5) * (torch.rand(200, 5) < 0.6)
     y = x[:, :1].double().numpy()
-    network = AdditiveNetwork(Structure.from_terms(np.arange(5), np.array([[[0, 3]]]), 1))
+    network = AdditiveNetwork(TermStructure.from_terms(np.arange(5), np.array([[[0, 3]]]), 1))
     network.adapt(x, y, Task("regression", ("y",)).fitted(y, False))
     for weight in network.curves.parameters():
         weight.data.normal_()

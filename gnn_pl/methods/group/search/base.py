@@ -50,6 +50,7 @@ class GroupSearch(Search):
     """
 
     kind = "group"
+    reads_extra_words = False
 
     neurons: int | None = None
     density_penalty: float | None = None

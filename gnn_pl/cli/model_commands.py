@@ -115,16 +115,16 @@ def _spelling(settings: dict[str, Any]) -> dict[str, Any]:
 
 def _data_of(run: Path) -> tuple[Any, RunSpec]:
     """The run's data set, which must be one of our own classes, and its spec."""
-    cure = "Give a table of labelled rows as input=FILE."
+    remedy = "Give a table of labelled rows as input=FILE."
     try:
         spec = _spec_of(run)
     except InputError as error:
-        raise InputError(f"{error} The run's test rows are unknown. {cure}") from error
+        raise InputError(f"{error} The run's test rows are unknown. {remedy}") from error
     if "data" not in spec.settings:
-        raise InputError(f"The run recorded no settings, so its test rows are unknown. {cure}")
+        raise InputError(f"The run recorded no settings, so its test rows are unknown. {remedy}")
     config = OmegaConf.create(spec.settings)
     settings = plain(config.data) | {"data_dir": config.data_dir}
-    require_known_classes(settings, cure)
+    require_known_classes(settings, remedy)
     data = build("data", settings)
     data.follow_rules(spec.rules)
     return data, spec

@@ -1,0 +1,41 @@
+"""How runs, reports and exports treat the baselines."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from gnn_pl.core.errors import InputError
+from gnn_pl.data.module import DataModule
+from gnn_pl.methods.base import Method
+from gnn_pl.methods.baselines.cnn import CNN
+from gnn_pl.methods.baselines.mlp import MLP
+from gnn_pl.methods.baselines.pruned import PrunableMLP, SparseMLP
+from gnn_pl.methods.baselines.resnet import ResNet
+
+
+class BaselinesMethod(Method):
+    """The baselines train with the general defaults."""
+
+    networks = (MLP, SparseMLP, CNN, ResNet)
+
+    def to_onnx(self, network: Any, graph: Any, x: str) -> str:
+        from gnn_pl.methods.baselines.onnx import add_baseline
+
+        return add_baseline(network, graph, x)
+
+
+class PruningMethod(BaselinesMethod):
+    """A prunable MLP is trained, pruned, and trained again."""
+
+    networks = (PrunableMLP,)  # type: ignore[assignment]
+
+    def network_arguments(
+        self, arguments: dict[str, Any], settings: Mapping[str, Any], data: DataModule
+    ) -> dict[str, Any]:
+        if (settings["ensemble"] or 1) > 1:
+            raise InputError("An ensemble shares one structure, so it cannot be of pruned MLPs.")
+        return arguments
+
+    def second_stage(self, network: PrunableMLP) -> nn.Module:
+        return network.pruned()
