@@ -1,1 +1,1 @@
-"""What every other part speaks: `Structure`, `Task`, `Inputs`, errors and whole files."""
+"""What all other packages share: `Structure`, `Task`, `Inputs`, errors and safe file writing."""

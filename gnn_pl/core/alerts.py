@@ -1,4 +1,4 @@
-"""Saying that a score or a prediction may be wrong, where its user will see it."""
+"""Warning the user that a score or a prediction may be wrong."""
 
 import logging
 import warnings
@@ -10,9 +10,9 @@ log.addHandler(logging.NullHandler())  # Where no log is set up, the warning alo
 
 
 class DataWarning(UserWarning):
-    """The run went through, but something in the rows may make its result wrong.
+    """The run succeeded, but something in the data may make its result wrong.
 
-    >>> warnings.simplefilter("error", DataWarning)  # To stop at the first.
+    >>> warnings.simplefilter("error", DataWarning)  # Raise at the first warning.
     >>> alert('"age" is empty.')
     Traceback (most recent call last):
     gnn_pl.core.alerts.DataWarning: "age" is empty.
@@ -20,6 +20,6 @@ class DataWarning(UserWarning):
 
 
 def alert(message: str) -> None:
-    """In the log, and as a Python warning."""
+    """Log a message, and issue it as a `DataWarning`."""
     log.warning("Warning: %s", message := for_caller(message))
     warnings.warn(message, DataWarning, stacklevel=2)

@@ -1,4 +1,4 @@
-"""Writing files so that each is either whole or absent."""
+"""Writing files atomically, so that each is either complete or absent."""
 
 import json
 import logging
@@ -13,17 +13,14 @@ from gnn_pl.core.errors import InputError
 
 # In a run's folder: why it failed, if it did, and its results, which are written last.
 ERROR, METRICS = "error.txt", "metrics.json"
-# Also there: what it was asked to do, and the fingerprints that a shared model must not hold.
+# Also there: its settings, and the molecular fingerprints that a shared model must not contain.
 SPEC, MOLECULES = "run.json", "training_molecules.npz"
 log = logging.getLogger(__name__)
 
 
 @contextmanager
 def atomic_write(path: Path | str) -> Iterator[BinaryIO]:
-    """Open a file for writing. It takes its name only once the block has ended without error.
-
-    It keeps the permissions of the file that it replaces.
-    """
+    """Write to a temporary file, which replaces `path` with the same permissions on success."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
@@ -36,7 +33,7 @@ def atomic_write(path: Path | str) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        # A full disk names no file, and the partial one's name would mean nothing to a user.
+        # A full disk names no file, and the temporary file's name would mean nothing to a user.
         if error.filename in (None, str(partial)):
             error.filename = str(path)
         raise
@@ -45,28 +42,31 @@ def atomic_write(path: Path | str) -> Iterator[BinaryIO]:
 
 
 def write_json(path: Path, content: Any) -> None:
+    """Write `content` atomically as JSON."""
     with atomic_write(path) as file:
         file.write(as_json(content))
 
 
 def as_json(content: Any) -> bytes:
+    """Encode `content` as indented UTF-8 JSON."""
     return json.dumps(content, indent=2, ensure_ascii=False).encode() + b"\n"
 
 
 def atomic_copy(source: Path, path: Path) -> None:
+    """Copy `source` to `path` atomically."""
     with atomic_write(path) as file:
         file.write(source.read_bytes())
 
 
 def remove_partial(folder: Path, prefix: str = "") -> None:
-    """Remove what killed writers left. No other process may be writing files with this prefix."""
+    """Remove the temporary files of killed writers. No live process may be using this prefix."""
     for path in folder.glob(f".{prefix}*.partial"):
         if path.suffixes[-2:-1] and path.suffixes[-2][1:].isdecimal():  # The writer's process id.
             path.unlink()
 
 
 def can_cache_in(folder: Path) -> bool:
-    """Make the folder. A cache only saves time, so one that cannot be written stops nothing."""
+    """Create a cache folder, and return whether it is writable. If it is not, only warn."""
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
     if not (usable := os.access(folder, os.W_OK)):
@@ -75,6 +75,7 @@ def can_cache_in(folder: Path) -> bool:
 
 
 def require_other_file(output: Path | str, source: Path | str) -> None:
+    """Raise if writing `output` would overwrite `source`."""
     output, source = Path(output).expanduser(), Path(source).expanduser()
     if output.exists() and source.exists() and output.samefile(source):
         raise InputError(f"The output would overwrite {source}. Give it another name.")

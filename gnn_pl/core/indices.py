@@ -1,4 +1,4 @@
-"""Tensors of indices that move with their module, and that nothing averages."""
+"""Index tensors that move with their module, but that weight averaging leaves alone."""
 
 from collections.abc import Mapping
 from typing import Any, Self
@@ -10,16 +10,16 @@ from torch import Tensor, nn
 class WithIndices(nn.Module):
     """A module that keeps its indices out of `buffers()`, which a running average would blend."""
 
-    _host_indices: Mapping[str, Tensor] = {}  # They outlast a stay on the meta device.
+    _host_indices: Mapping[str, Tensor] = {}  # CPU copies, which survive the meta device.
     _stored_index_names: tuple[str, ...] = ()
 
     def register_indices(self, name: str, indices: Tensor, persistent: bool = False) -> None:
-        """As `register_buffer`, for a tensor of whole numbers.
+        """Register an integer tensor, as `register_buffer` would.
 
         Args:
-            name: The attribute that holds it.
-            indices: It follows the module to any device.
-            persistent: Whether it is in the module's `state_dict`.
+            name: The attribute that will hold the tensor.
+            indices: The tensor, which follows the module to any device.
+            persistent: Whether the tensor is saved in the module's `state_dict`.
         """
         self._host_indices = {**self._host_indices, name: indices.cpu()}
         self._stored_index_names += (name,) * persistent
@@ -35,9 +35,9 @@ class WithIndices(nn.Module):
         state.update({prefix + name: getattr(self, name) for name in self._stored_index_names})
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
-        own = {prefix + name: name for name in self._stored_index_names if prefix + name in state}
-        for key, name in own.items():
+        names = {prefix + name: name for name in self._stored_index_names if prefix + name in state}
+        for key, name in names.items():
             self._host_indices = {**self._host_indices, name: state[key].cpu().clone()}
             setattr(self, name, self._host_indices[name].to(getattr(self, name).device))
-        rest = {key: value for key, value in state.items() if key not in own}
+        rest = {key: value for key, value in state.items() if key not in names}
         super()._load_from_state_dict(rest, prefix, *others)

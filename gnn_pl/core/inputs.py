@@ -8,10 +8,10 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Inputs:
-    """The columns of `x`.
+    """The names and the kind of a network's inputs, which are the columns of `x`.
 
     Args:
-        names: One for each column.
+        names: The name of each input.
         kind: `pixels` share one scale, `numbers` each have their own, and `counts` are sparse.
             `words` are counts that are named after words.
         image_shape: `(channels, height, width)`, for pixels.
@@ -30,7 +30,7 @@ class Inputs:
         return len(self.names)
 
     def owners(self) -> np.ndarray:
-        """`(inputs,)`, the number of each one's column. Counts without a table are one column."""
+        """Return the index of each input's table column. Counts without a table are one column."""
         if not self.columns:
             return np.arange(len(self)) * (self.kind not in ("counts", "words"))
         numbers = {name: number for number, name in enumerate(dict.fromkeys(self.columns))}
@@ -38,7 +38,7 @@ class Inputs:
 
 
 def numbered(prefix: str, count: int) -> tuple[str, ...]:
-    """Names for things that have none.
+    """Make up `count` names from a prefix and a number.
 
     >>> numbered("x", 3)
     ('x0', 'x1', 'x2')

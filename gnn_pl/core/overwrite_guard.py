@@ -1,7 +1,7 @@
-"""What we may replace: only what we wrote.
+"""Making sure that gnn_pl overwrites only files that it wrote itself.
 
-Whatever writes where a user keeps files asks here first. The evidence is a receipt in a hidden
-folder beside the files, so that it travels with them. An output's receipt holds a hash of its
+All code that writes into a user's folders checks here first. The evidence is a receipt in a hidden
+folder beside the files, so that it moves with them. An output's receipt holds a hash of its
 content, and a run's receipt lists the names of its files.
 """
 
@@ -21,7 +21,7 @@ _RUN_RECEIPT = "run"
 
 
 def require_replaceable(path: Path | str, command: str) -> None:
-    """Refuse an output's name unless it is free, or holds what this command last wrote there.
+    """Raise unless `path` is free, or still holds what this command last wrote there.
 
     Args:
         path: The output. A symbolic link stands for the file that it points to.
@@ -34,7 +34,9 @@ def require_replaceable(path: Path | str, command: str) -> None:
         raise InputError(f"{path} is read-only. Give the output another name.")
     receipt = _receipt_of(file)
     unchanged = file.is_file() and receipt.is_file()
-    if holds_something(file) and not (unchanged and receipt.read_bytes() == _stamp(file, command)):
+    if holds_something(file) and not (
+        unchanged and receipt.read_bytes() == _receipt_text(file, command)
+    ):
         raise InputError(
             f"{path} exists, and is not an unchanged output of gnn-{command}. Give the output "
             "another name, or delete that file."
@@ -50,16 +52,16 @@ def write_output(path: Path | str, command: str) -> Iterator[BinaryIO]:
         yield stream
         require_replaceable(path, command)  # A long job leaves time for a file to appear.
     with atomic_write(_receipt_of(file)) as receipt:
-        receipt.write(_stamp(file, command))
+        receipt.write(_receipt_text(file, command))
 
 
 def holds_something(path: Path) -> bool:
-    """Whether replacing it would lose anything. An empty file, as `mktemp` makes, holds nothing."""
+    """Return whether replacing `path` would lose data. Replacing an empty file would not."""
     return path.is_dir() or (path.exists() and path.stat().st_size > 0)
 
 
 def run_files(folder: Path) -> set[str] | None:
-    """The names that a run has recorded as its own in `folder`, or `None` without a receipt."""
+    """Return the names of the files that a run wrote in `folder`, or `None` without a receipt."""
     receipt = folder / RECEIPTS / _RUN_RECEIPT
     return set(receipt.read_text().splitlines()) if receipt.is_file() else None
 
@@ -82,6 +84,6 @@ def _receipt_of(file: Path) -> Path:
     return file.parent / RECEIPTS / f"{file.name}.receipt"
 
 
-def _stamp(file: Path, command: str) -> bytes:
+def _receipt_text(file: Path, command: str) -> bytes:
     with file.open("rb") as content:
         return f"{command} {hashlib.file_digest(content, 'sha256').hexdigest()}\n".encode()

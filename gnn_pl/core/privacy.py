@@ -1,4 +1,4 @@
-"""What a shared model may hold: nothing that only one row holds, and nothing from test rows.
+"""Keeping individual rows, and all test rows, out of a model that may be shared.
 
 Whatever is fitted to rows and then stored goes through one of these functions. A name is kept only
 if several rows have it. A number that may be one row's own, such as a maximum, is rounded.
@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-MIN_ROWS_PER_NAME = 2  # That a level, a word, a fragment or a class's name must be in.
-MIN_ROWS_PER_STATISTIC = 5  # Rows behind a stored mean or count.
-_STEPS = 16  # A rounded number's step is at most this share of the size that it is judged by.
+MIN_ROWS_PER_NAME = 2  # A level, word, fragment or class name is stored only if this many have it.
+MIN_ROWS_PER_STATISTIC = 5  # A stored mean or count covers at least this many rows.
+_STEPS = 16  # `rounded` uses a step of at most `size` divided by this.
 _UNNAMED_CLASS = "(rare class {})"
 
 
 def rounded(values: Any, size: Any, rounding: Callable[[Any], Any] = np.round) -> Any:
-    """Round to a power of two between a thirty-second and a sixteenth of `size`.
+    """Round to multiples of the power of two that lies between `size / 32` and `size / 16`.
 
     Args:
-        values, size: Numbers, or arrays that broadcast. Where `size` is 0, the value's own is used.
+        values, size: Numbers, or arrays that broadcast. Where `size` is 0, the value replaces it.
         rounding: `np.round`, `np.floor` or `np.ceil`.
 
     >>> float(rounded(103.7, size=85, rounding=np.ceil))
@@ -32,7 +32,7 @@ def rounded(values: Any, size: Any, rounding: Callable[[Any], Any] = np.round) -
 
 
 def rounded_span(low: Any, high: Any) -> tuple[Any, Any]:
-    """A span that is a little wider, and whose ends keep their signs and their sizes.
+    """Round a range outwards. Each end keeps its sign and its order of magnitude.
 
     >>> tuple(map(float, rounded_span(18.3, 103.7)))
     (18.0, 104.0)
@@ -44,17 +44,17 @@ def rounded_span(low: Any, high: Any) -> tuple[Any, Any]:
 
 def rounded_knots(knots: np.ndarray) -> np.ndarray:
     """Round ascending quantiles by their distance from each other. Equal ones stay equal."""
-    distinct, places = np.unique(knots, return_inverse=True)
+    distinct, indices = np.unique(knots, return_inverse=True)
     gaps = np.r_[np.inf, np.diff(distinct), np.inf]
     nearest = np.nan_to_num(np.minimum(gaps[:-1], gaps[1:]), posinf=0)
-    return np.asarray(rounded(distinct, 4 * nearest)[places])
+    return np.asarray(rounded(distinct, 4 * nearest)[indices])
 
 
 def safe_moments(values: np.ndarray, mean: Any, deviation: Any) -> tuple[Any, Any]:
-    """The mean and deviation of each column, rounded where only a few rows decide them.
+    """Return each column's mean and standard deviation, rounded if few rows determine them.
 
     Args:
-        values: `(rows,)` or `(rows, columns)`, without gaps.
+        values: `(rows,)` or `(rows, columns)`, without missing values.
     """
     few = np.count_nonzero(values != np.median(values, axis=0), axis=0) < MIN_ROWS_PER_STATISTIC
     deviation = np.where(few, rounded(deviation, 4 * deviation), deviation)
@@ -62,10 +62,10 @@ def safe_moments(values: np.ndarray, mean: Any, deviation: Any) -> tuple[Any, An
 
 
 def safe_class_names(names: Sequence[str], rows: np.ndarray) -> tuple[str, ...]:
-    """The names, with a stand-in for each that too few rows have. Small numbers tell nothing.
+    """Replace each class name that too few rows have with a placeholder, except small numbers.
 
     Args:
-        rows: `(classes,)`, how many rows each has outside the test rows.
+        rows: `(classes,)`, each class's rows outside the test set.
 
     >>> safe_class_names(["ill", "see Ms Li's note", "3"], np.array([9, 1, 1]))
     ('ill', '(rare class 2)', '3')
@@ -73,18 +73,18 @@ def safe_class_names(names: Sequence[str], rows: np.ndarray) -> tuple[str, ...]:
     return tuple(
         name
         if count >= MIN_ROWS_PER_NAME or (name.isdecimal() and len(name) < 4)
-        else _UNNAMED_CLASS.format(place + 1)
-        for place, (name, count) in enumerate(zip(names, rows, strict=True))
+        else _UNNAMED_CLASS.format(index + 1)
+        for index, (name, count) in enumerate(zip(names, rows, strict=True))
     )
 
 
 def unnamed_class(names: Sequence[str]) -> int | None:
-    """The place of the first class to which `safe_class_names` gave a stand-in, if any."""
+    """Return the index of the first class that `safe_class_names` gave a placeholder, if any."""
     return next((i for i, name in enumerate(names) if name == _UNNAMED_CLASS.format(i + 1)), None)
 
 
 def pooling_edges(probabilities: np.ndarray) -> np.ndarray:
-    """Ascending probabilities, from 0, that cut rows into bins of `MIN_ROWS_PER_STATISTIC`.
+    """Return ascending bin edges from 0, with at least `MIN_ROWS_PER_STATISTIC` rows in each bin.
 
     The cuts lie on a fixed grid of log odds, in the widest gaps between rows. They do not depend on
     the rows' targets.
@@ -95,15 +95,15 @@ def pooling_edges(probabilities: np.ndarray) -> np.ndarray:
     cells, counts = np.unique(_grid_cells(probabilities, 32), return_counts=True)
     below, cuts, edges = counts.cumsum().tolist(), [0, len(probabilities)], []
     for gap in np.argsort(-np.diff(cells), kind="stable").tolist():
-        place = bisect.bisect(cuts, below[gap])
-        if min(below[gap] - cuts[place - 1], cuts[place] - below[gap]) >= MIN_ROWS_PER_STATISTIC:
-            cuts.insert(place, below[gap])
+        index = bisect.bisect(cuts, below[gap])
+        if min(below[gap] - cuts[index - 1], cuts[index] - below[gap]) >= MIN_ROWS_PER_STATISTIC:
+            cuts.insert(index, below[gap])
             edges.append((cells[gap] + cells[gap + 1] + 1) // 2)
     return np.r_[0, 1 / (1 + np.exp(-np.sort(edges) / 32))]
 
 
 def rounded_down(probabilities: np.ndarray) -> np.ndarray:
-    """Each probability as the next lower one on a fixed grid of log odds."""
+    """Round each probability down to a fixed grid of log odds."""
     return np.asarray(1 / (1 + np.exp(-_grid_cells(probabilities, 8) / 8)))
 
 

@@ -13,7 +13,7 @@ def progress_bar(
     unit: str = "step",
     delay: float = 0,
 ) -> tqdm:
-    # In a log file every redraw is kept, so they come seldom.
+    """Create a tqdm bar. It redraws seldom in a log file, which keeps every redraw."""
     pause = 0.2 if sys.stderr.isatty() else 15
     return tqdm(
         desc=name,

@@ -1,4 +1,4 @@
-"""Working as one of several processes. In a single process, each function does the plain thing."""
+"""Helpers for distributed training. Each also works in a single process."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -17,16 +17,18 @@ _LONGEST_SEARCH = timedelta(days=7)
 
 
 def world_size() -> int:
+    """Return the number of processes."""
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
 
 
 def rank() -> int:
+    """Return this process's rank."""
     return dist.get_rank() if world_size() > 1 else 0
 
 
 @contextmanager
 def process_group(gpu: bool) -> Iterator[None]:
-    """Meet the other processes that torchrun's variables describe, unless the caller has."""
+    """Join the process group that torchrun's variables describe, unless one is already joined."""
     if world_size() > 1:
         yield
         return
@@ -40,25 +42,26 @@ def process_group(gpu: bool) -> Iterator[None]:
 
 
 def run_on_rank_zero(work: Callable[[], Result]) -> Result:
-    """Do `work` in the first process alone, and give every process its result."""
+    """Call `work` on rank 0 only, and give all ranks its result or its `InputError`."""
     if world_size() == 1:
         return work()
-    # The others wait here for a whole search, which the usual half hour would cut short.
-    patient = dist.new_group(backend="gloo", timeout=_LONGEST_SEARCH)
+    # The other ranks may wait for a whole search, far beyond the default timeout of 30 minutes.
+    group = dist.new_group(backend="gloo", timeout=_LONGEST_SEARCH)
     outcome: list[Any] = [None]
     if rank() == 0:
         try:
             outcome = [work()]
         except InputError as error:
             outcome = [error]
-    dist.broadcast_object_list(outcome, group=patient)
-    dist.destroy_process_group(patient)
+    dist.broadcast_object_list(outcome, group=group)
+    dist.destroy_process_group(group)
     if isinstance(outcome[0], InputError):
         raise outcome[0]
     return outcome[0]
 
 
 def all_gather(value: Result) -> list[Result]:
+    """Return every rank's `value`, in order of rank."""
     values = [value] * world_size()
     if world_size() > 1:
         dist.all_gather_object(values, value)
@@ -66,7 +69,7 @@ def all_gather(value: Result) -> list[Result]:
 
 
 def mean_of_batch(mean: Tensor, rows: int) -> Tensor:
-    """The mean over the whole batch, from this process's `mean` over its own `rows`."""
+    """Compute the mean over all ranks' rows from this rank's `mean` over its `rows`."""
     if world_size() == 1:
         return mean
     sums = torch.stack([mean * rows, mean.new_full((), rows)])
@@ -75,7 +78,7 @@ def mean_of_batch(mean: Tensor, rows: int) -> Tensor:
 
 
 def scale_loss_by_rows(loss: Tensor, rows: int) -> Tensor:
-    """DDP averages over processes, which is the mean over rows only if each has as many."""
+    """Scale this rank's loss so that DDP's mean over ranks is the mean over all of their rows."""
     if world_size() == 1:
         return loss
     total = loss.new_full((), rows, dtype=torch.float32)

@@ -1,4 +1,4 @@
-"""The closed lists from which a file may name a class, so that loading it runs no code."""
+"""Registries of the classes that a file may name, so that loading it imports no code."""
 
 from typing import Generic, TypeVar
 
@@ -8,34 +8,35 @@ Part = TypeVar("Part")
 
 
 class Registry(dict[str, type[Part]], Generic[Part]):
-    """Classes by name. A subclass joins when it is defined, so only its user can add it.
+    """Classes by name. A subclass is registered when it is defined, so a file cannot add one.
 
     Args:
-        called: What a message calls one of them, such as `task`.
+        noun: The word for such a class in messages, such as `task`.
     """
 
-    def __init__(self, called: str) -> None:
+    def __init__(self, noun: str) -> None:
         super().__init__()
-        self.called = called
+        self.noun = noun
 
     @staticmethod
     def name_of(kind: type) -> str:
-        """The class's own `kind`, or its name. An inherited one would load as the parent class."""
+        """Return the class's own `kind`, or else its name. An inherited `kind` is the parent's."""
         return str(vars(kind).get("kind", kind.__name__))
 
     def add(self, kind: type[Part]) -> None:
+        """Register a class under its name."""
         name = self.name_of(kind)
-        # A notebook may define its own class again, but ours must keep their meaning.
+        # A notebook may define its own class again, but must not replace a built-in one.
         if name in self and self[name].__module__.startswith("gnn_pl."):
-            raise InputError(f'gnn_pl has a {self.called} named "{name}". Give yours another name.')
+            raise InputError(f'gnn_pl has a {self.noun} named "{name}". Give yours another name.')
         self[name] = kind
 
     def require(self, name: object) -> None:
-        """Refuse a setting that names none of them."""
+        """Raise an `InputError` unless a class is registered under `name`."""
         self[str(name)]
 
     def __missing__(self, name: str) -> type[Part]:
         raise InputError(
-            f'{self.called} "{name}" is unknown. {suggestion(str(name), self)} If it is your own, '
+            f'{self.noun} "{name}" is unknown. {suggestion(str(name), self)} If it is your own, '
             "import its module first, or give a command imports=MODULE."
         )

@@ -1,4 +1,4 @@
-"""Objects as the plain values that a checkpoint can hold, and load without running code."""
+"""Converting objects to plain values, which a checkpoint can load without running code."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -13,7 +13,7 @@ _ARRAY = "__numpy__"
 
 
 def to_stored(value: Any) -> Any:
-    """`value` in numbers, text, tensors and containers of them. Others raise `TypeError`.
+    """Convert to numbers, text, tensors and containers of them, or raise `TypeError`.
 
     >>> from_stored(to_stored({"mean": np.array([1.5, 2]), "size": np.int64(3)}))
     {'mean': array([1.5, 2. ]), 'size': 3}
@@ -33,7 +33,7 @@ def to_stored(value: Any) -> Any:
 
 
 def from_stored(value: Any) -> Any:
-    """The opposite of `to_stored`."""
+    """Restore a value that `to_stored` converted."""
     if isinstance(value, dict):
         if _ARRAY in value:
             return np.asarray(value[_ARRAY])
@@ -42,14 +42,14 @@ def from_stored(value: Any) -> Any:
 
 
 def with_attributes(kind: type[Part], stored: dict[str, Any]) -> Part:
-    """An object with these attributes, whatever its constructor takes."""
+    """Create an object with the stored attributes, without calling its constructor."""
     part = kind.__new__(kind)
     vars(part).update(from_stored(stored))
     return part
 
 
 def defaults_of(factory: Callable[..., Any]) -> dict[str, Any]:
-    """The arguments that have a default, with it. Those that a `partial` gives count too."""
+    """Return the default of each argument that has one, including a `partial`'s keywords."""
     parameters = inspect.signature(factory).parameters.values()
     found = {p.name: p.default for p in parameters if p.default is not p.empty}
     for field in fields(factory) if is_dataclass(factory) else ():
@@ -59,6 +59,6 @@ def defaults_of(factory: Callable[..., Any]) -> dict[str, Any]:
 
 
 def settings_of(part: Any) -> dict[str, Any]:
-    """The constructor's arguments that the object keeps under their own names."""
+    """Return the constructor's arguments that an object keeps as attributes of the same name."""
     names = inspect.signature(type(part)).parameters
     return {name: vars(part)[name] for name in names if name in vars(part)}

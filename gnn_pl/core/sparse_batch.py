@@ -10,50 +10,54 @@ from torch import Tensor
 
 
 def as_batch(x: Any) -> Tensor:
-    """A float32 tensor, which is sparse if `x` is a SciPy matrix."""
+    """Convert an array to a float32 tensor, which is sparse if `x` is a SciPy matrix."""
     if isinstance(x, np.ndarray):
         return torch.tensor(x, dtype=torch.float32)
     x = x.tocoo(copy=True)
     x.sum_duplicates()
-    places = torch.from_numpy(np.stack(x.coords, dtype=np.int64))
-    return coalesced(places, torch.from_numpy(x.data).float(), x.shape)
+    indices = torch.from_numpy(np.stack(x.coords, dtype=np.int64))
+    return coalesced(indices, torch.from_numpy(x.data).float(), x.shape)
 
 
 def as_matrix(x: Tensor) -> Any:
-    """The opposite of `as_batch`."""
+    """Convert a tensor to a NumPy array, or a sparse one to a CSR array."""
     if not x.is_sparse:
         return x.numpy()
     return sparse.csr_array((x.values().numpy(), x.indices().int().numpy()), x.shape)
 
 
 def is_sparse(x: Tensor) -> bool:
+    """Return whether `x` has any sparse layout."""
     return x.layout != torch.strided
 
 
 def entries(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Where each row's entries start (and the last one's end), their columns, and their values."""
+    """Return the CSR form of `x`: the `(rows + 1,)` row offsets, the columns and the values."""
     x = x.to_sparse_coo().coalesce()
     rows, columns = x.indices()
     return torch.searchsorted(rows, torch.arange(len(x) + 1, device=x.device)), columns, x.values()
 
 
 def with_values(x: Tensor, values: Tensor) -> Tensor:
-    """The coalesced `x`, with other values in the same places."""
+    """Return the coalesced `x` with other values at the same indices."""
     return coalesced(x.indices(), values, x.shape)
 
 
 def row_slices(x: Tensor, size: int) -> Iterator[Tensor]:
-    """`x.split(size)`, also for a sparse `x`."""
+    """Split `x` into batches of at most `size` rows, even if it is sparse."""
     if not is_sparse(x) or len(x) <= size:
         yield from [x] if is_sparse(x) else x.split(size)
         return
-    starts = entries(x)[0].tolist()
-    for top in range(0, len(x), size):
-        bottom = min(top + size, len(x))
-        part = slice(starts[top], starts[bottom])
-        places = x.indices()[:, part] - torch.tensor([[top], [0]])
-        yield coalesced(places, x.values()[part], (bottom - top, x.shape[1]))
+    offsets = entries(x)[0].tolist()
+    for start in range(0, len(x), size):
+        end = min(start + size, len(x))
+        part = slice(offsets[start], offsets[end])
+        indices = x.indices()[:, part] - torch.tensor([[start], [0]])
+        yield coalesced(indices, x.values()[part], (end - start, x.shape[1]))
 
 
-def coalesced(places: Tensor, values: Tensor, shape: tuple[int, ...]) -> Tensor:
-    return torch.sparse_coo_tensor(places, values, shape, is_coalesced=True, check_invariants=False)
+def coalesced(indices: Tensor, values: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Build a COO tensor from indices that are already sorted and unique."""
+    return torch.sparse_coo_tensor(
+        indices, values, shape, is_coalesced=True, check_invariants=False
+    )

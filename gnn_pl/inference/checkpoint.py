@@ -1,4 +1,4 @@
-"""A checkpoint's file, and the description of its model that makes it self-contained."""
+"""Reading and writing checkpoints, and the model description that makes one self-contained."""
 
 import io
 import pickle
@@ -37,14 +37,15 @@ CORRUPTION_ERRORS = (
 
 
 def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
-    # Given the file itself, torch would turn a full disk into an error about its own offsets.
+    """Write a checkpoint atomically."""
+    # Given the file itself, torch would report a full disk as an error about its own offsets.
     torch.save(content, buffer := io.BytesIO())
     with atomic_write(path) as file:
         file.write(buffer.getbuffer())
 
 
 def read_checkpoint(source: Path | IO[bytes], safe: bool = True) -> dict[str, Any]:
-    """If `safe`, it runs no code from the file. A damaged one raises one of `CORRUPTION_ERRORS`."""
+    """Read a checkpoint, or raise one of `CORRUPTION_ERRORS`. If `safe`, no code in it is run."""
     # torch does not look at the archive's checksums, and would load a changed weight.
     with ZipFile(source) as archive:
         if archive.testzip():
@@ -55,18 +56,20 @@ def read_checkpoint(source: Path | IO[bytes], safe: bool = True) -> dict[str, An
 
 
 @contextmanager
-def checkpoint_errors(path: object, cure: str = "Give the model.ckpt of a run.") -> Iterator[None]:
-    """Turn whatever goes wrong in reading a checkpoint into a message that names it."""
+def checkpoint_errors(
+    path: object, advice: str = "Give the model.ckpt of a run."
+) -> Iterator[None]:
+    """Turn any error from reading a checkpoint into an `InputError` that names the file."""
     try:
         yield
     except FileNotFoundError as error:
-        raise InputError(f"{path} does not exist. {cure}") from error
+        raise InputError(f"{path} does not exist. {advice}") from error
     except PermissionError as error:
         raise InputError(f"{path} cannot be read ({error.strerror}). Check its rights.") from error
     except InputError as error:
         raise InputError(f"{path} cannot be used. {error}") from error
     except CORRUPTION_ERRORS as error:
-        raise InputError(f"{path} is damaged, or is not a gnn_pl model. {cure}") from error
+        raise InputError(f"{path} is damaged, or is not a gnn_pl model. {advice}") from error
 
 
 def describe_model(
@@ -76,7 +79,7 @@ def describe_model(
     structure: Structure | None,
     settings: dict[str, Any],
 ) -> dict[str, Any]:
-    """The `structure` and `settings` are what built the network, in case it is a user's own."""
+    """Describe a model for a checkpoint. `structure` and `settings` rebuild a user's network."""
     structure = getattr(network, "structure", structure)
     return {
         "format_version": CHECKPOINT_VERSION,
@@ -96,38 +99,40 @@ def write_finished(
     held_out: HeldOutSummary,
     members: int = 0,
 ) -> None:
-    """Write a finished model, in today's format.
+    """Write a finished model, in the current format.
 
     Args:
         base: A checkpoint of the same training, or of an ensemble's first member.
         state: The weights that are scored. They replace those of `base`.
-        members: For an ensemble, their number. What only one member's training needs is left out.
+        members: For an ensemble, their number. The training state is then left out.
     """
     checkpoint = read_checkpoint(base)
-    about: dict[str, Any] = model_description(checkpoint) | {
+    description: dict[str, Any] = model_description(checkpoint) | {
         "format_version": CHECKPOINT_VERSION,
         "task": to_stored(asdict(task)),
         "preprocessor": preprocessor.describe(),
         "held_out": held_out.describe(),
     }
     if members:
-        about["network"]["ensemble"] = members
+        description["network"]["ensemble"] = members
         checkpoint = {"pytorch-lightning_version": checkpoint["pytorch-lightning_version"]}
-    write_checkpoint(path, checkpoint | {KEY: about, "state_dict": state})
+    write_checkpoint(path, checkpoint | {KEY: description, "state_dict": state})
 
 
 def model_description(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """What `describe_model` wrote, in today's format."""
+    """Return what `describe_model` wrote, in the current format."""
     require_format(checkpoint[KEY]["format_version"], CHECKPOINT_VERSION)
     return migrate_description(checkpoint)
 
 
 def as_stored(structure: Structure | None) -> torch.Tensor | None:
+    """Serialise a structure as a tensor of bytes."""
     if structure is None:
         return None
     return torch.frombuffer(bytearray(structure.to_bytes()), dtype=torch.uint8)
 
 
-def stored_structure(about: dict[str, Any]) -> Structure | None:
-    stored = about["structure"]
+def stored_structure(description: dict[str, Any]) -> Structure | None:
+    """Return the structure in a model description, if it has one."""
+    stored = description["structure"]
     return None if stored is None else Structure.from_bytes(stored.numpy().tobytes())

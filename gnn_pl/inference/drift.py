@@ -1,4 +1,4 @@
-"""Telling which columns of a new file are distributed otherwise than in training."""
+"""Detecting the columns of a new file whose distribution differs from training."""
 
 from dataclasses import dataclass
 
@@ -10,9 +10,9 @@ from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.privacy import rounded_knots
 from gnn_pl.core.sparse_batch import as_matrix
 
-_SHARES = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
-_MOST_INPUTS, _FEWEST_ROWS = 2000, 50
-_LEAST_SHIFT, _FALSE_ALARMS = 0.1, 0.01
+_QUANTILES = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
+_MAX_INPUTS, _MIN_ROWS = 2000, 50
+_MIN_SHIFT, _SIGNIFICANCE = 0.1, 0.01
 
 
 @dataclass
@@ -20,7 +20,7 @@ class Distributions:
     """A few points on the training distribution of each of a table's inputs.
 
     Args:
-        places: `(inputs,)`, those that are described. Rare levels are left out.
+        places: `(inputs,)`, the indices of the described inputs. Rare levels are left out.
         cuts, shares: `(inputs, points)` each: rounded values, and the share of rows above each.
         rows: How many training rows were counted.
     """
@@ -32,15 +32,15 @@ class Distributions:
 
     @classmethod
     def of(cls, x: Tensor, inputs: Inputs) -> "Distributions | None":
-        """Describe encoded training rows, unless they are few, or are no table of numbers."""
-        if inputs.kind != "numbers" or inputs.image_shape or len(x) < _FEWEST_ROWS:
+        """Describe encoded training rows, unless they are few, or do not come from a table."""
+        if inputs.kind != "numbers" or inputs.image_shape or len(x) < _MIN_ROWS:
             return None
         matrix = as_matrix(x)
-        places = np.flatnonzero((matrix != 0).sum(0) > 0.03 * len(x))[:_MOST_INPUTS]
-        cuts = np.zeros((len(places), len(_SHARES)))
-        for own, column in zip(cuts, (values := _dense(matrix[:, places])).T, strict=True):
+        places = np.flatnonzero((matrix != 0).sum(0) > 0.03 * len(x))[:_MAX_INPUTS]
+        cuts = np.zeros((len(places), len(_QUANTILES)))
+        for row, column in zip(cuts, (values := _dense(matrix[:, places])).T, strict=True):
             # Each cut lies just beyond a value, so that rounding cannot move tied rows across it.
-            own[:] = rounded_knots(np.quantile(column.astype(float), _SHARES)) + 1e-4
+            row[:] = rounded_knots(np.quantile(column.astype(float), _QUANTILES)) + 1e-4
         return cls(places, cuts, (values[:, :, None] > cuts).mean(0), len(x))
 
 
@@ -59,19 +59,19 @@ class Drift:
             self._rows += len(x)
 
     def shifts(self) -> dict[str, float]:
-        """Give each drifted column, and the largest share of its rows that has crossed a cut.
+        """Return each drifted column, with the largest share of its rows that has crossed a cut.
 
-        That is Kolmogorov and Smirnov's distance. It must reach a tenth, and be beyond chance.
+        This approximates the Kolmogorov-Smirnov distance. It must exceed 0.1, and be significant.
         """
         if not (self.training and self.inputs and self._rows and len(self.training.places)):
             return {}
         distances = abs(self._above / self._rows - self.training.shares).max(1)
-        spread = 1 / self._rows + 1 / self.training.rows
-        by_chance = (np.log(2 * len(distances) / _FALSE_ALARMS) * spread / 2) ** 0.5
+        variance = 1 / self._rows + 1 / self.training.rows
+        critical = (np.log(2 * len(distances) / _SIGNIFICANCE) * variance / 2) ** 0.5
         found, names = dict[str, float](), self.inputs.columns or self.inputs.names
-        for number in np.argsort(-distances, kind="stable"):
-            if distances[number] > max(_LEAST_SHIFT, by_chance):
-                found.setdefault(names[self.training.places[number]], float(distances[number]))
+        for index in np.argsort(-distances, kind="stable"):
+            if distances[index] > max(_MIN_SHIFT, critical):
+                found.setdefault(names[self.training.places[index]], float(distances[index]))
         return found
 
 

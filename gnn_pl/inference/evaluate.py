@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -77,20 +78,22 @@ def evaluate_data(model: TrainedModel, data: Any, by: str | None = None, **setti
     if inputs and model.preprocessor.kept is not None:
         data = data.select_named_inputs(inputs.names)
     data = data.with_mender(model.preprocessor.mender)
-    columns = None if by is None else data.test_labels(str(by)), split_units(data.test)
+    segments, groups = None if by is None else data.test_labels(str(by)), split_units(data.test)
     test = data.evaluation("test")[""]
-    batches = (
-        Batch(x, y, weights, *(None if column is None else column[rows] for column in columns))
-        for (x, y, weights), rows in zip(test.with_weights(), test.plan_epoch()[1], strict=True)
-    )
-    return _evaluate(_predictor(model, by, **settings), batches)
+
+    def batches() -> Iterator[Batch]:
+        for (x, y, weights), rows in zip(test.with_weights(), test.plan_epoch()[1], strict=True):
+            selected: Any = (None if c is None else c[rows] for c in (segments, groups))
+            yield Batch(x, y, weights, *selected)
+
+    return _evaluate(_predictor(model, by, **settings), batches())
 
 
 def _predictor(model: TrainedModel, by: str | None, **settings: Any) -> Predictor:
     predictor = Predictor(model, **settings)
     if by is not None and predictor.interval is None:
         with suppress(InputError):  # Segments are compared by 90% intervals, if the model has any.
-            predictor = Predictor(model, **settings | {"interval": 0.9})
+            predictor = replace(predictor, interval=0.9)
     predictor.start(uses_positive=bool(by))
     return predictor
 

@@ -1,4 +1,4 @@
-"""What a model keeps of its data, to set thresholds and intervals and to give reasons."""
+"""The summary of its data that a model keeps, for thresholds, intervals and explanations."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -36,18 +36,17 @@ class HeldOutSummary:
     """A summary of the validation rows, which holds no row's inputs, outputs or target.
 
     Args:
-        average: The mean of the encoded training rows, from which reasons are measured.
+        average: The mean of the encoded training rows, which is the baseline of explanations.
         counts: For each target, the `ProbabilityHistogram` of each class that can be positive.
-        misses: For each choice or numeric target, how far the rows were missed, rounded up and in
-            ascending order. A number's miss is its absolute error over its spread, and a choice's
-            is minus the probability of the true class.
-        spread: For numbers, the likely size of a row's error.
-        bands: For each numeric target with enough rows, its signed misses along the prediction.
-        possible: `(2, targets)`, the ends that an interval may not pass, in the targets' units.
-        typical: Means over the training rows, from which reasons and terms are measured.
-        distributions: Of the training rows' inputs, against which drift is measured.
-        positive: Of two classes, the place of the one that `monotone` speaks of, if any.
-        fills_only_empty_sets: Add the predicted class only to a set of classes that would be empty.
+        misses: For each target, the nonconformity scores, rounded up and sorted. For a number it is
+            the absolute error over `spread`, and otherwise minus the true class's probability.
+        spread: For numbers, predicts the size of a row's error.
+        bands: For each numeric target with enough rows, its signed errors by prediction.
+        possible: `(2, targets)`, the limits of an interval, in the targets' units.
+        typical: Means over the training rows, which centre explanations and terms.
+        distributions: The training inputs' distributions, against which drift is measured.
+        positive: Of two classes, the index of the one that `monotone` refers to, if any.
+        fills_only_empty_sets: Add the predicted class to a prediction set only if that is empty.
             Models of format 2 have this, so that their other sets stay as they were.
     """
 
@@ -64,64 +63,59 @@ class HeldOutSummary:
 
     @classmethod
     def of(cls, task: Task, train: PredictedRows, val: PredictedRows) -> "HeldOutSummary":
-        """The spread is fitted on training rows, or the validation rows could not test it."""
+        """Summarise the rows. The error scale is fitted on `train`, so that `val` can test it."""
         average = None if train.x.is_sparse else rounded(train.x.float().mean(0).numpy(), 1 / 16)
-        found = cls(None if average is None else torch.from_numpy(average).float())
+        summary = cls(None if average is None else torch.from_numpy(average).float())
         pairs = with_known_targets(task.class_probabilities(val.outputs), val.y, val.weights)
-        for chances, truth in pairs:
-            found.counts.append(_counts(chances, truth, ProbabilityHistogram.pooled))
-            misses = -rounded_down(chances.p[np.arange(len(truth)), truth])
-            found.misses.append(_in_order(misses, chances.weights))
+        for target, truth in pairs:
+            summary.counts.append(_histograms(target, truth, ProbabilityHistogram.pooled))
+            misses = -rounded_down(target.p[np.arange(len(truth)), truth])
+            summary.misses.append(_sorted(misses, target.weights))
         if not (task.has_classes or pairs) and task.activate(val.outputs).shape == val.y.shape:
             errors = [(part.y - task.activate(part.outputs)).numpy() for part in (train, val)]
-            found.spread = ErrorScale.fit(train.x, train.outputs, abs(errors[0]))
-            relative = errors[1] / found.spread(val.x, val.outputs)
-            for own, predicted in zip(
-                relative.T, task.activate(val.outputs).numpy().T, strict=True
-            ):
-                found.misses.append(_in_order(rounded(abs(own), own / 4, np.ceil), val.weights))
-                found.bands.append(ErrorBands.of(predicted, own, val.weights))
-        return found
+            summary.spread = ErrorScale.fit(train.x, train.outputs, abs(errors[0]))
+            relative = errors[1] / summary.spread(val.x, val.outputs)
+            predictions = task.activate(val.outputs).numpy()
+            for error, predicted in zip(relative.T, predictions.T, strict=True):
+                summary.misses.append(_sorted(rounded(abs(error), error / 4, np.ceil), val.weights))
+                summary.bands.append(ErrorBands.of(predicted, error, val.weights))
+        return summary
 
     def describe(self) -> dict[str, Any]:
-        """As a checkpoint holds it."""
-        counts = [{place: vars(each) for place, each in own.items()} for own in self.counts]
+        """Convert to the plain values that a checkpoint holds."""
+        counts = [{index: vars(h) for index, h in target.items()} for target in self.counts]
         parts = {name: getattr(self, name) and vars(getattr(self, name)) for name in _PARTS}
-        bands = [own and vars(own) for own in self.bands]
+        bands = [each and vars(each) for each in self.bands]
         return dict(to_stored(vars(self) | parts | {"counts": counts, "bands": bands}))
 
     @classmethod
-    def described(cls, about: dict[str, Any], task: Task) -> "HeldOutSummary":
-        """The opposite of `describe`, also for format 2, which stored the rows themselves."""
-        about = from_stored(about)
-        parts = {name: about.get(name) and kind(**about[name]) for name, kind in _PARTS.items()}
-        if "counts" in about:
-            counts = [
-                {k: ProbabilityHistogram(**v) for k, v in own.items()} for own in about["counts"]
-            ]
-            bands = [own and ErrorBands(**own) for own in about.get("bands", ())]
-            return cls(**about | parts | {"counts": counts, "bands": bands})
-        found = cls(about["average"], **parts)
-        found.fills_only_empty_sets = True
-        for chances, truth in with_known_targets(
-            task.class_probabilities(about["outputs"]), about["y"]
-        ):
-            found.counts.append(_counts(chances, truth, ProbabilityHistogram.exact))
-            found.misses.append(np.sort(-chances.p[np.arange(len(truth)), truth]))
-        if about["misses"] is not None:
-            found.misses = [_in_order(misses, None) for misses in about["misses"].T]
-        return found
+    def from_description(cls, stored: dict[str, Any], task: Task) -> "HeldOutSummary":
+        """Restore what `describe` returned, or summarise the rows that format 2 stored instead."""
+        stored = from_stored(stored)
+        parts = {name: stored.get(name) and kind(**stored[name]) for name, kind in _PARTS.items()}
+        if "counts" in stored:
+            counts = [{k: ProbabilityHistogram(**c[k]) for k in c} for c in stored["counts"]]
+            bands = [each and ErrorBands(**each) for each in stored.get("bands", ())]
+            return cls(**stored | parts | {"counts": counts, "bands": bands})
+        summary = cls(stored["average"], **parts, fills_only_empty_sets=True)
+        targets = task.class_probabilities(stored["outputs"])
+        for target, truth in with_known_targets(targets, stored["y"]):
+            summary.counts.append(_histograms(target, truth, ProbabilityHistogram.exact))
+            summary.misses.append(np.sort(-target.p[np.arange(len(truth)), truth]))
+        if stored["misses"] is not None:
+            summary.misses = [_sorted(misses, None) for misses in stored["misses"].T]
+        return summary
 
 
-def _counts(
-    chances: ClassProbabilities, truth: np.ndarray, count: Callable[..., ProbabilityHistogram]
+def _histograms(
+    target: ClassProbabilities, truth: np.ndarray, count: Callable[..., ProbabilityHistogram]
 ) -> dict[int, ProbabilityHistogram]:
-    places = [1] if chances.is_label else range(len(chances.classes))
-    return {place: count(chances.p[:, place], truth == place, chances.weights) for place in places}
+    classes = [1] if target.is_label else range(len(target.classes))
+    return {index: count(target.p[:, index], truth == index, target.weights) for index in classes}
 
 
-def _in_order(misses: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    """Those that are known, ascending. With weights, each comes as often as its weight deserves."""
+def _sorted(misses: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """Sort the values that are not NaN. With weights, resample them in proportion."""
     order = np.argsort(misses)[: np.count_nonzero(~np.isnan(misses))]
     if weights is not None and len(order):
         order = order[systematic_sample(weights[order], len(order))]
@@ -129,6 +123,7 @@ def _in_order(misses: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
 
 
 def require_held_out(held_out: HeldOutSummary | None, purpose: str) -> HeldOutSummary:
+    """Return `held_out`, or raise an error that says that `purpose` needs it."""
     if held_out is None:
         raise InputError(
             f"{purpose} is set on validation rows, and this model has kept none: it is from "

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -27,12 +27,9 @@ class LabelledPredictions(NamedTuple):
     @classmethod
     def concatenate(cls, parts: Sequence["LabelledPredictions"]) -> "LabelledPredictions":
         """Join the predictions of several batches."""
-
-        def join(column: Sequence[Any]) -> Any:
-            cat: Any = torch.cat if isinstance(column[0], Tensor) else np.concatenate
-            return None if column[0] is None else cat(column)
-
-        return cls(*map(join, zip(*parts, strict=True)))
+        outputs, y, *arrays = zip(*parts, strict=True)
+        joined = (None if column[0] is None else np.concatenate(column) for column in arrays)
+        return cls(torch.cat(outputs), torch.cat(y), *joined)
 
     def take(self, rows: np.ndarray) -> "LabelledPredictions":
         """Select rows by their indices."""

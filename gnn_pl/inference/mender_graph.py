@@ -13,7 +13,7 @@ OPSET = 18  # The oldest that torch's exporter writes.
 
 
 def add_mender(graph: Graph, mender: Mender, x: str) -> str:
-    """Add the nodes that mend `x`, which is `(rows, inputs)` of float32, and name their result."""
+    """Add the nodes that mend `x`, which is `(rows, inputs)` of float32, and return the result."""
     exporter_log = logging.getLogger("torch.onnx")
     level = exporter_log.level
     exporter_log.setLevel(logging.ERROR)  # It reports each optional library that it cannot find.
@@ -29,11 +29,11 @@ def add_mender(graph: Graph, mender: Mender, x: str) -> str:
     finally:
         exporter_log.setLevel(level)
     assert program
-    own = onnx.compose.add_prefix_graph(program.model_proto.graph, graph.free("mender") + "/")
-    graph.add("Identity", x, name=own.input[0].name)
-    for tensor in own.initializer:
+    exported = onnx.compose.add_prefix_graph(program.model_proto.graph, graph.free("mender") + "/")
+    graph.add("Identity", x, name=exported.input[0].name)
+    for tensor in exported.initializer:
         graph.add("Constant", value=tensor, name=tensor.name)
-    for node in own.node:
-        del node.metadata_props[:]  # Stack traces would reveal the paths of this machine.
+    for node in exported.node:
+        del node.metadata_props[:]  # Stack traces would reveal the user's file paths.
         graph.nodes.append(node)
-    return str(own.output[0].name)
+    return str(exported.output[0].name)

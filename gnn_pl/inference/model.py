@@ -289,10 +289,8 @@ def build_untrained_model(
     task = Task(**from_stored(description["task"]))
     preprocessor = Preprocessor.from_description(description["preprocessor"])
     if not isinstance(network, nn.Module):
-        name, settings = (
-            description["network"]["name"],
-            from_stored(description["network"]["settings"]),
-        )
+        name = description["network"]["name"]
+        settings = from_stored(description["network"]["settings"])
         if network is None and name is None:
             raise InputError(
                 "It holds a network of your own. Build that and pass it as network, or give a "
@@ -302,9 +300,8 @@ def build_untrained_model(
         settings |= getattr(network, "keywords", {})
         factory = partial(network or network_named(name), **settings)
         try:
-            network = build_network(
-                factory, preprocessor.inputs, task, stored_structure(description)
-            )
+            structure = stored_structure(description)
+            network = build_network(factory, preprocessor.inputs, task, structure)
         except (TypeError, ValueError) as error:
             if name is not None:
                 raise
@@ -312,9 +309,6 @@ def build_untrained_model(
         network = network if name is None else network.float()  # Ignore torch's default dtype.
     if (members := description["network"].get("ensemble")) and not isinstance(network, Ensemble):
         network = Ensemble([network, *(copy.deepcopy(network) for _ in range(members - 1))])
-    held_out = (
-        HeldOutSummary.described(description["held_out"], task)
-        if "held_out" in description
-        else None
-    )
+    summary = description.get("held_out")
+    held_out = None if summary is None else HeldOutSummary.from_description(summary, task)
     return TrainedModel(accept_wiring(network), task, preprocessor, held_out)

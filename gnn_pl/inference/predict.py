@@ -121,8 +121,8 @@ def _explanation_columns(
     predictor: Predictor, predictions: Predictions, explain: int | None, terms: bool
 ) -> dict[str, np.ndarray]:
     """Compute reasons and terms in small batches, since a text has an effect for every word."""
-    model, thresholds, columns = predictor.model, list(predictor.thresholds().values()), {}
-    explainer = Explainer(**vars(model))
+    model, thresholds = predictor.model, list(predictor.thresholds().values())
+    explainer, columns = Explainer(**vars(model)), dict[str, np.ndarray]()
     for index, name in enumerate(_target_names(model)):
         parts, output = [], name or predictor.positive
         for number, batch in enumerate(predictions.batch.split()):

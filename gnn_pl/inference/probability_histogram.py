@@ -1,4 +1,4 @@
-"""How a class's validation rows and the others are spread over its probability."""
+"""A histogram of one class's predicted probability on the validation rows."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -10,7 +10,7 @@ from gnn_pl.core.privacy import pooling_edges, rounded
 
 @dataclass
 class ProbabilityHistogram:
-    """All that is needed to set one class's threshold.
+    """The counts of positive and negative rows by probability, from which a threshold is chosen.
 
     Args:
         edges: `(bins + 1,)`, ascending probabilities. Each is a possible threshold.
@@ -25,20 +25,22 @@ class ProbabilityHistogram:
 
     @classmethod
     def pooled(cls, p: np.ndarray, is_member: np.ndarray, weights: np.ndarray | None) -> Self:
-        """In bins of several rows each, so that no row can be picked out.
+        """Build a histogram with several rows in each bin, so that no row can be identified.
 
         Args:
             p, is_member, weights: `(rows,)` each: the class's probability, whether the row is of
-                the class, and how much it counts.
+                the class, and its sample weight.
         """
-        found = cls._binned(np.r_[pooling_edges(p), 1], p, is_member, weights)
+        result = cls._binned(np.r_[pooling_edges(p), 1], p, is_member, weights)
         if weights is not None:
-            found.members, found.others = (rounded(v, v / 4) for v in (found.members, found.others))
-        return found
+            result.members, result.others = (
+                rounded(v, v / 4) for v in (result.members, result.others)
+            )
+        return result
 
     @classmethod
     def exact(cls, p: np.ndarray, is_member: np.ndarray, weights: np.ndarray | None) -> Self:
-        """With a bin for each different probability. The arguments are as for `pooled`."""
+        """Build a histogram with one bin for each distinct probability. See `pooled`."""
         # Halfway between rows, so that rounding cannot move one across.
         values = np.r_[0, np.unique(p.astype(float)), 1]
         return cls._binned((values[1:] + values[:-1]) / 2, p, is_member, weights)
@@ -55,6 +57,6 @@ class ProbabilityHistogram:
         return cls(edges, members, others, (int(is_member.sum()), int((~is_member).sum())))
 
     def counts_above_edges(self) -> tuple[np.ndarray, np.ndarray]:
-        """`(bins + 1,)` each: the hits and the false alarms, with that edge as the threshold."""
+        """Return the `(bins + 1,)` true and false positives, with each edge as the threshold."""
         hits, alarms = (np.r_[v[::-1].cumsum()[::-1], 0] for v in (self.members, self.others))
         return hits, alarms

@@ -47,9 +47,8 @@ class Explanation:
         """Convert to a `shap.Explanation`, for shap's plots. This needs `pip install shap`."""
         import shap
 
-        return shap.Explanation(
-            self.values, self.base_values, self.data, feature_names=self.feature_names
-        )
+        arrays = self.values, self.base_values, self.data
+        return shap.Explanation(*arrays, feature_names=self.feature_names)
 
 
 def integrated_gradients(
@@ -92,10 +91,8 @@ def rebased(effects: np.ndarray, old: np.ndarray, new: np.ndarray) -> tuple[np.n
 
 def summed(effects: Any, owners: np.ndarray, count: int) -> np.ndarray:
     """Sum the inputs' effects into `(rows, count)`. `owners` holds each input's feature."""
-    inputs = np.arange(len(owners))
-    total = effects @ sparse.csr_array(
-        (np.ones(len(owners)), (inputs, owners)), (len(owners), count)
-    )
+    size = len(owners)
+    total = effects @ sparse.csr_array((np.ones(size), (np.arange(size), owners)), (size, count))
     return np.asarray(total.toarray() if sparse.issparse(total) else total)
 
 
@@ -114,9 +111,7 @@ def reason_columns(
     for rank, features in enumerate(order.T, 1):
         effects, values = eligible[rows, features], why.data[rows, features]
         reasons = [
-            ""
-            if not effect
-            else _reason_text(why.feature_names[feature], value, name_only[feature])
+            _reason_text(why.feature_names[feature], value, name_only[feature]) if effect else ""
             for feature, value, effect in zip(features, values, effects, strict=True)
         ]
         if rank == 1 and signs is not None:

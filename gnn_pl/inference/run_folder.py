@@ -1,4 +1,4 @@
-"""What a model takes from the run's folder around its checkpoint."""
+"""The files beside a model's checkpoint: signs of an unfinished run, and training molecules."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -16,10 +16,10 @@ from gnn_pl.inference.checkpoint import CORRUPTION_ERRORS, read_checkpoint
 
 
 def why_unfinished(folder: Path, checkpoint: dict[str, Any] | None) -> str | None:
-    """Sentences that say that the run in `folder` has not finished, or `None` if it has.
+    """Return the end of a message about an unfinished run in `folder`, or `None` if it finished.
 
     Args:
-        checkpoint: One of the folder's, or `None` if it has no model.
+        checkpoint: A checkpoint from that folder, or `None` if it has no model.
     """
     if (folder / METRICS).exists() or not any((folder / name).exists() for name in (SPEC, ERROR)):
         return None
@@ -39,11 +39,10 @@ def _ended_in_version_1(folder: Path) -> bool:
 
 def save_molecules(folder: Path, preprocessor: Preprocessor) -> None:
     """Write the training molecules' fingerprints, if there are any, each set under its hash."""
-    if known := {c.known_hash: c.known for c in _molecules(preprocessor) if c.known is not None}:
+    columns = _molecules(preprocessor)
+    if known := {c.known_hash: c.known.numpy() for c in columns if c.known is not None}:
         with atomic_write(folder / MOLECULES) as file:
-            np.savez_compressed(
-                file, allow_pickle=False, **{k: v.numpy() for k, v in known.items()}
-            )
+            np.savez_compressed(file, allow_pickle=False, **known)
 
 
 def load_molecules(folder: Path, preprocessor: Preprocessor) -> None:

@@ -100,11 +100,9 @@ class TableFile(Source):
     """A CSV, Parquet or Excel table."""
 
     def batches(self) -> Iterator[Batch]:
-        copied = None
         for cells in self._blocks(self.keep):
-            if copied is None:
-                kept = [cells.header.find(name, "keep") for name in self.keep]
-                copied = [*self._identifiers(cells.header), *kept]
+            kept = [cells.header.find(name, "keep") for name in self.keep]
+            copied = [*self._identifiers(cells.header), *kept]
             batch = encode_batch(self.model.preprocessor, cells, self.doubts)
             yield replace(batch, identifiers={name: cells[name] for name in copied})
         if self.doubts.widespread() - self.doubts.confirmed:
@@ -122,9 +120,10 @@ class TableFile(Source):
                 log.warning('%s has no "%s", so each row counts once.', self.path, name)
             targets.append(y[known])
             if known.any():
-                x, y = as_batch(as_matrix(batch.x)[known]), torch.from_numpy(task.encode(y[known]))
+                x, encoded = as_batch(as_matrix(batch.x)[known]), task.encode(y[known])
                 columns = weights, self._segments(cells), self._groups(cells)
-                yield Batch(x, y, *(None if c is None else c[known] for c in columns))
+                selected: Any = (None if column is None else column[known] for column in columns)
+                yield Batch(x, torch.from_numpy(encoded), *selected)
         self._check_targets(np.concatenate(targets))
 
     def _segments(self, cells: Cells) -> np.ndarray | None:

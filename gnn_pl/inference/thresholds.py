@@ -145,10 +145,8 @@ def threshold_scores(
 
 def rare_class_advice(task: Task, held_out: HeldOutSummary, val: PredictedRows) -> list[str]:
     """Suggest a threshold for each rare class whose recall is below 50% and could be higher."""
-    found = []
-    for target, truth in with_known_targets(
-        task.class_probabilities(val.outputs), val.y, val.weights
-    ):
+    found, targets = [], task.class_probabilities(val.outputs)
+    for target, truth in with_known_targets(targets, val.y, val.weights):
         scores = partial(threshold_scores, truth=truth, weights=target.weights)
         counts = np.bincount(truth, minlength=len(target.classes))
         rare = (counts >= 5) & (counts < 0.7 * len(truth) / len(counts))

@@ -25,15 +25,15 @@ _TOP, _SHOWN = 5, 12
 
 
 def out_of_fold(summary: Summary) -> dict[int, pa.Table]:
-    """Stack the folds' test predictions for each row of the summary, of its first seed."""
+    """Stack the folds' test predictions of each group's first seed, by the group's row number."""
     pooled = {}
     for number, group in enumerate(summary.groups, 1):
-        jobs = [job for job in _having(group, TESTED) if "data.fold" in job.values]
+        jobs = [job for job in _jobs_with_file(group, TESTED) if "data.fold" in job.values]
         repeat = ["seed", "data.split_seed"]
         parts = [
             _read(job.folder / TESTED).to_pydict() | {"fold": job.values["data.fold"]}
             for job in jobs
-            if job.of(repeat) == jobs[0].of(repeat)
+            if job.values_of(repeat) == jobs[0].values_of(repeat)
         ]
         if len(parts) > 1:
             for part in parts:
@@ -46,71 +46,55 @@ def pooled_scores(summary: Summary, pooled: dict[int, pa.Table]) -> Section:
     """Score each table of `out_of_fold` as a whole, with bootstrap intervals."""
     rows = []
     for number, table in pooled.items():
-        job = _having(summary.groups[number - 1], TESTED)[0]
+        job = _jobs_with_file(summary.groups[number - 1], TESTED)[0]
         scores, folds = _scores(table, job.folder / "model.ckpt"), len(table["fold"].unique())
-        rows += [
-            [
-                str(number),
-                str(folds),
-                f"{len(table):,}",
-                name,
-                show(name, value),
-                interval_of(scores, name),
-            ]
-            for name, value in scores.items()
-            if "/" not in name
-        ]
+        start = [str(number), str(folds), f"{len(table):,}"]
+        for name in (name for name in scores if "/" not in name):
+            rows.append([*start, name, show(name, scores[name]), interval_of(scores, name)])
     note = "Each row is scored once, by the model that did not train on it."
-    return Section(
-        "Out of fold", note, ["row", "folds", "rows", "score", "value", "95% interval"], rows
-    )
+    headings = ["row", "folds", "rows", "score", "value", "95% interval"]
+    return Section("Out of fold", note, headings, rows)
 
 
 def stability(summary: Summary) -> Section:
     """Count in how many runs each column, and each pair, matters."""
     rows = []
     for number, group in enumerate(summary.groups, 1):
-        if len(jobs := _having(group, IMPORTANCES)) < 2 or not _having(group, TESTED):
+        if len(jobs := _jobs_with_file(group, IMPORTANCES)) < 2 or not _jobs_with_file(
+            group, TESTED
+        ):
             continue
         ranks, pairs = defaultdict(list), Counter[str]()
         for job in jobs:
-            for rank, name in enumerate(mattering := list(_columns_that_matter(job)), 1):
+            for rank, name in enumerate(important := list(_important_columns(job)), 1):
                 ranks[name].append(rank)
-            for pair in (
-                _read(job.folder / PAIRS).to_pylist() if (job.folder / PAIRS).exists() else ()
-            ):
-                if (both := {pair["first"], pair["second"]}) <= set(mattering):
+            path = job.folder / PAIRS
+            for pair in _read(path).to_pylist() if path.exists() else ():
+                if (both := {pair["first"], pair["second"]}) <= set(important):
                     pairs[" with ".join(sorted(both))] += 1
-        for name in sorted(ranks, key=lambda name: (-len(ranks[name]), np.mean(ranks[name])))[
-            :_SHOWN
-        ]:
-            own = ranks[name]
-            rows.append(
-                [str(number), name, f"{len(own)} of {len(jobs)}", f"{min(own)} to {max(own)}"]
-            )
-        rows += [
-            [str(number), pair, f"{n} of {len(jobs)}", ""] for pair, n in pairs.most_common(_TOP)
-        ]
-    note = (
-        "In how many runs a column's importance is beyond noise, or a pair is among the strongest."
-    )
+        ordered = sorted(ranks, key=lambda name: (-len(ranks[name]), np.mean(ranks[name])))
+        for name in ordered[:_SHOWN]:
+            count, span = len(ranks[name]), f"{min(ranks[name])} to {max(ranks[name])}"
+            rows.append([str(number), name, f"{count} of {len(jobs)}", span])
+        for name, count in pairs.most_common(_TOP):
+            rows.append([str(number), name, f"{count} of {len(jobs)}", ""])
+    note = "In how many runs a column's importance exceeds noise, or a pair is among the strongest."
     return Section("Stability", note, ["row", "column or pair", "runs", "ranks"], rows)
 
 
-def _having(group: Group, name: str) -> list[Job]:
+def _jobs_with_file(group: Group, name: str) -> list[Job]:
     return [job for job in group.finished if (job.folder / name).exists()]
 
 
 def _read(path: Path) -> pa.Table:
-    """Keep every cell as text, since a class may be spelt like a number."""
+    """Read a CSV file with every cell as text, since a class may be spelt like a number."""
     lines = csv.ParseOptions(newlines_in_values=True)
     types = dict.fromkeys(csv.open_csv(path, parse_options=lines).schema.names, pa.string())
-    return csv.read_csv(
-        path, parse_options=lines, convert_options=csv.ConvertOptions(column_types=types)
-    )
+    as_text = csv.ConvertOptions(column_types=types)
+    return csv.read_csv(path, parse_options=lines, convert_options=as_text)
 
 
-def _columns_that_matter(job: Job) -> Iterator[str]:
+def _important_columns(job: Job) -> Iterator[str]:
     for row in _read(job.folder / IMPORTANCES).to_pylist():
         if float(row.get("low") or row["importance"]) > 0:
             yield row["input"]
@@ -119,33 +103,29 @@ def _columns_that_matter(job: Job) -> Iterator[str]:
 def _scores(table: pa.Table, checkpoint: Path) -> dict[str, float]:
     """Score the predictions as they were written. A task of a user's own gets no scores."""
     try:
-        about = model_description(read_checkpoint(checkpoint))
+        description = model_description(read_checkpoint(checkpoint))
     except (InputError, *CORRUPTION_ERRORS):
         return {}
-    if (stored := about["task"])["kind"] not in ("classes", "labels", "regression"):
+    if (stored := description["task"])["kind"] not in ("classes", "labels", "regression"):
         return {}
-    task = Task(
-        stored["kind"], stored["outputs"], columns=stored["columns"], answers=stored["answers"]
-    )
+    task = Task(**{key: stored[key] for key in ("kind", "outputs", "columns", "answers")})
     outputs, y, chosen = _as_arrays(table, task)
     weights = _numbers(table, ["weight"])[:, 0] if "weight" in table.column_names else None
-    group = about["preprocessor"].get("group")
+    group = description["preprocessor"].get("group")
 
     def score(rows: np.ndarray) -> dict[str, float]:
-        own = None if weights is None else weights[rows]
-        found = weighted_scores(
-            task, torch.from_numpy(outputs[rows]), torch.from_numpy(y[rows]), own
-        )
+        w = None if weights is None else weights[rows]
+        found = weighted_scores(task, torch.tensor(outputs[rows]), torch.tensor(y[rows]), w)
         if chosen is None:
             return {name: value for name, value in found.items() if name != "loss"}
         # With class weights, the predicted class need not be the likeliest.
         recalls = []
-        for truth, said in zip(y[rows].reshape(len(rows), -1).T, chosen[rows].T, strict=True):
+        for truth, predicted in zip(y[rows].reshape(len(rows), -1).T, chosen[rows].T, strict=True):
             if (known := ~np.isnan(truth)).any():
-                counts = None if own is None else own[known]
-                recalls.append(mean_recall(truth[known].astype(int), said[known], counts))
+                counts = None if w is None else w[known]
+                recalls.append(mean_recall(truth[known].astype(int), predicted[known], counts))
         if task.has_classes:
-            found["accuracy"] = float(np.average(y[rows] == chosen[rows, 0], weights=own))
+            found["accuracy"] = float(np.average(y[rows] == chosen[rows, 0], weights=w))
         return found | {"balanced_accuracy": float(np.mean(recalls))}
 
     groups = np.array(table[group].to_pylist()) if group in table.column_names else None
@@ -153,24 +133,22 @@ def _scores(table: pa.Table, checkpoint: Path) -> dict[str, float]:
 
 
 def _as_arrays(table: pa.Table, task: Task) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """Give outputs as a network's, the targets, and for classes or labels the predicted ones."""
+    """Recover the raw outputs, the targets, and any predicted classes from written predictions."""
     truths = [f"true_{name}" for name in task.target_columns]
-    starts = [f"{name}_" for name in task.outputs] if len(truths) > 1 else [""]
-    predictions = [f"{start}prediction" for start in starts]
+    prefixes = [f"{name}_" for name in task.outputs] if len(truths) > 1 else [""]
+    predictions = [f"{start}prediction" for start in prefixes]
     if task.kind == "regression":
         return _numbers(table, predictions), _numbers(table, truths), None
     names = [task.outputs] if task.has_classes else task.answers or [("0", "1")] * len(truths)
     y, chosen = (
-        np.array(
-            [_places(table[column], own) for column, own in zip(columns, names, strict=True)]
-        ).T
+        np.array([_indices(table[c], classes) for c, classes in zip(columns, names, strict=True)]).T
         for columns in (truths, predictions)
     )
     if task.has_classes:
         columns = [f"probability_{name}" for name in task.outputs]
         outputs = np.log(np.nan_to_num(_numbers(table, columns)).clip(min=1e-30))
         return outputs, np.nan_to_num(y[:, 0]).astype(int), chosen
-    p = _numbers(table, [f"{start}probability" for start in starts]).clip(1e-12, 1 - 1e-7)
+    p = _numbers(table, [f"{start}probability" for start in prefixes]).clip(1e-12, 1 - 1e-7)
     return np.log(p / (1 - p)), y, chosen
 
 
@@ -178,8 +156,8 @@ def _numbers(table: pa.Table, names: list[str]) -> np.ndarray:
     return np.array([[float(v or "nan") for v in table[name].to_pylist()] for name in names]).T
 
 
-def _places(column: pa.ChunkedArray, names: Sequence[str]) -> list[float]:
-    # A name that a spreadsheet would run is written after a quotation mark, and 1 may be 1.0.
+def _indices(column: pa.ChunkedArray, names: Sequence[str]) -> list[float]:
+    # A name that looks like a formula is written after an apostrophe, and 1 may be written 1.0.
     spellings = "'{}", "{}.0", "{}"
-    places = {way.format(name): place for way in spellings for place, name in enumerate(names)}
-    return [places.get(text, np.nan) for text in column.to_pylist()]
+    indices = {way.format(name): index for way in spellings for index, name in enumerate(names)}
+    return [indices.get(text, np.nan) for text in column.to_pylist()]

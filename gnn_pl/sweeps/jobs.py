@@ -16,10 +16,12 @@ REPEATS = ("seed", "data.split_seed", "data.fold")
 
 @dataclass
 class Job:
-    """
+    """One run of a sweep.
+
     Args:
-        values: Each setting, as one types it. A setting that is null or absent is left out.
-        problem: Why the job has no part in the figures.
+        values: Each setting as text, in command-line syntax. Null settings are left out.
+        typed, rows: The keys that the user set explicitly, and a fingerprint of the data.
+        problem: Why the job is left out of the summary.
     """
 
     folder: Path
@@ -31,22 +33,24 @@ class Job:
 
     @property
     def repeat(self) -> tuple[str, ...]:
-        return self.of(REPEATS)
+        """The seed, split seed and fold, by which the runs of two groups are paired."""
+        return self.values_of(REPEATS)
 
-    def of(self, keys: Sequence[str]) -> tuple[str, ...]:
+    def values_of(self, keys: Sequence[str]) -> tuple[str, ...]:
+        """Return the values of these settings."""
         return tuple(self.values.get(key, "1" if key == "data version" else "null") for key in keys)
 
 
 def find_jobs(folders: Sequence[Path]) -> list[Job]:
+    """Read every run beneath the folders, and mark those that duplicate an earlier one."""
     jobs = [_read(path) for path in dict.fromkeys(p for f in folders for p in _run_folders(f))]
-    _tell_data_apart([job for job in jobs if job.rows])
+    _mark_data_versions([job for job in jobs if job.rows])
     seen: dict[frozenset[tuple[str, str]], Job] = {}
     for job in jobs:
-        # The same seed twice is no second sample, and would shrink the spread.
-        if (
-            not job.problem
-            and (first := seen.setdefault(frozenset(job.values.items()), job)) != job
-        ):
+        if job.problem:
+            continue
+        # The same seed twice is not an independent sample, and would understate the variance.
+        if (first := seen.setdefault(frozenset(job.values.items()), job)) != job:
             job.problem = f"It repeats {first.folder}, with the same settings and seed."
     return jobs
 
@@ -85,8 +89,8 @@ def _read(folder: Path) -> Job:
     return job
 
 
-def _tell_data_apart(jobs: Sequence[Job]) -> None:
-    """A file that changed between two runs is a setting that differs, though no config shows it."""
+def _mark_data_versions(jobs: Sequence[Job]) -> None:
+    """Add a `data version` setting to runs whose data file changed under the same config."""
     versions: dict[tuple[tuple[str, str], ...], list[str | None]] = {}
     for job in jobs:
         settings = tuple(sorted(v for v in job.values.items() if v[0].split(".")[0] == "data"))

@@ -1,4 +1,4 @@
-"""Writing a sweep's summary to the terminal, and as Markdown, CSV and pictures."""
+"""Writing a sweep's summary to the terminal, and as Markdown, CSV and plots."""
 
 import re
 from collections.abc import Sequence
@@ -14,19 +14,18 @@ from gnn_pl.core.overwrite_guard import require_replaceable, write_output
 from gnn_pl.data.io.writing import write_table
 from gnn_pl.sweeps.across_runs import out_of_fold, pooled_scores, stability
 from gnn_pl.sweeps.jobs import find_jobs
-from gnn_pl.sweeps.plots import against, numeric_axes
+from gnn_pl.sweeps.plots import numeric_axes, plot_scores
 from gnn_pl.sweeps.summary import Summary
 from gnn_pl.sweeps.tables import Section, difference_records, mean_records, sections
 
 
-def report_sweep(folders: Sequence[Path], output: Path, asked: Sequence[str] = ()) -> None:
+def report_sweep(folders: Sequence[Path], output: Path, requested: Sequence[str] = ()) -> None:
+    """Summarise the runs beneath `folders` into `output`, and print the tables."""
     summary = Summary(find_jobs(folders))
-    metrics = summary.metrics(asked)
+    metrics = summary.metrics(requested)
     pooled = out_of_fold(summary)
     parts = sections(summary, metrics, [pooled_scores(summary, pooled), stability(summary)])
-    plots = {
-        key: "summary_" + re.sub(r"[^\w.]", "_", key) + ".png" for key in numeric_axes(summary)
-    }
+    plots = {k: "summary_" + re.sub(r"[^\w.]", "_", k) + ".png" for k in numeric_axes(summary)}
     tables = {
         "summary.csv": pa.Table.from_pylist(mean_records(summary)),
         "differences.csv": pa.Table.from_pylist(difference_records(summary)),
@@ -35,12 +34,12 @@ def report_sweep(folders: Sequence[Path], output: Path, asked: Sequence[str] = (
         require_replaceable(output / name, "report")
     for key, name in plots.items():
         with write_output(output / name, "report") as file:
-            file.write(against(summary, key, metrics))
+            file.write(plot_scores(summary, key, metrics))
     for name, table in tables.items():
         write_table(output / name, [table], "report")
-    pictures = [f"![Scores against {_escaped(key)}]({name})\n" for key, name in plots.items()]
+    images = [f"![Scores against {_escaped(key)}]({name})\n" for key, name in plots.items()]
     with write_output(output / "summary.md", "report") as file:
-        file.write("\n".join([*map(_markdown, parts), *pictures]).encode())
+        file.write("\n".join([*map(_markdown, parts), *images]).encode())
     for section in parts:
         _print(section)
     print(f"These are in {output}: {', '.join(['summary.md', *tables, *plots.values()])}")
@@ -65,7 +64,8 @@ def _markdown(section: Section) -> str:
 
 
 def _escaped(text: str) -> str:
-    r"""
+    r"""Escape the characters that Markdown would interpret.
+
     >>> print(_escaped("a|b <i> [x](y) max_epochs _a_ [1, 2]"))
     a\|b \<i> [x]\(y) max_epochs \_a\_ [1, 2]
     """

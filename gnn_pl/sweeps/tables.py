@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gnn_pl.sweeps.summary import FACTS, Estimate, Group, Summary
+from gnn_pl.sweeps.summary import NOT_SCORES, Estimate, Group, Summary
 
 
 @dataclass
 class Section:
+    """A table of text, with its title and an explanatory note."""
+
     title: str
     note: str
     headings: list[str]
@@ -19,10 +21,10 @@ class Section:
 def sections(
     summary: Summary, metrics: Sequence[str], others: Sequence[Section] = ()
 ) -> list[Section]:
-    """Give the summary's tables that have any rows, with the `others` after the scores."""
-    scores = [name for name in metrics if name not in FACTS] or metrics
+    """Return the summary's tables that have any rows, with the `others` after the scores."""
+    scores = [name for name in metrics if name not in NOT_SCORES] or metrics
     parts = _means(summary, metrics), _baselines(summary, scores), _differences(summary, scores)
-    every = *parts, *others, _following(summary), _left_out(summary)
+    every = *parts, *others, _dependent_settings(summary), _left_out(summary)
     return [section for section in every if section.rows]
 
 
@@ -30,7 +32,7 @@ def _baselines(summary: Summary, metrics: Sequence[str]) -> Section:
     tested, rows = [name for name in metrics if name.startswith("test/")], []
     for number, group in enumerate(summary.groups, 1):
         for baseline in ("linear", "boosting", "forest", "majority"):
-            cells = [_spread(name, group.estimate(f"{baseline}/{name}")) for name in tested]
+            cells = [_mean_text(name, group.estimate(f"{baseline}/{name}")) for name in tested]
             rows += [[str(number), baseline, *cells]] * any(cells)
     return Section("Baselines", "On the same test rows.", ["row", "baseline", *tested], rows)
 
@@ -38,8 +40,8 @@ def _baselines(summary: Summary, metrics: Sequence[str]) -> Section:
 def _means(summary: Summary, metrics: Sequence[str]) -> Section:
     over = " and ".join(summary.repeats) or "seed"
     rows = [
-        [str(number), *group.of(summary.columns), _count(group)]
-        + [_spread(name, group.estimate(name)) for name in metrics]
+        [str(number), *group.values_of(summary.columns), _count(group)]
+        + [_mean_text(name, group.estimate(name)) for name in metrics]
         for number, group in enumerate(summary.groups, 1)
     ]
     note = f"The mean ± the standard deviation over {over}. Accuracy is in percent."
@@ -59,25 +61,25 @@ def _differences(summary: Summary, metrics: Sequence[str]) -> Section:
         pairs = max(len(estimate.values) for estimate in estimates.values())
         rows.append(
             [f"{first} - {second}", _change(summary.columns, group, other), str(pairs)]
-            + [_interval(*item) for item in estimates.items()]
+            + [_interval_text(*item) for item in estimates.items()]
         )
     note = "The mean difference between runs with the same seed and split, with its 95% interval."
     return Section("Paired differences", note, ["rows", "change", "pairs", *metrics], rows)
 
 
 def _change(keys: Sequence[str], group: Group, other: Group) -> str:
-    both = zip(keys, group.of(keys), other.of(keys), strict=True)
+    both = zip(keys, group.values_of(keys), other.values_of(keys), strict=True)
     return ", ".join(f"{key}: {old} → {new}" for key, new, old in both if new != old)
 
 
-def _following(summary: Summary) -> Section:
-    """One row for each setting, since there can be dozens."""
+def _dependent_settings(summary: Summary) -> Section:
+    """List the settings that changed along with the axes, one a row since there can be dozens."""
     rows = []
     for key in summary.varying:
         if key not in summary.columns:
             numbers: dict[str, list[str]] = {}
             for number, group in enumerate(summary.groups, 1):
-                numbers.setdefault(group.of([key])[0], []).append(str(number))
+                numbers.setdefault(group.values_of([key])[0], []).append(str(number))
             rows.append([key, "; ".join(f"{v} in {', '.join(n)}" for v, n in numbers.items())])
     note = "These changed with the settings above, as through a default."
     return Section("Other settings that differ", note, ["setting", "its value in rows"], rows)
@@ -94,7 +96,7 @@ def _left_out(summary: Summary) -> Section:
     return Section("Failed, unfinished or repeated", note, ["folder", "settings", "why"], rows)
 
 
-def _spread(metric: str, estimate: Estimate) -> str:
+def _mean_text(metric: str, estimate: Estimate) -> str:
     if not estimate.values:
         return ""
     mean, deviation = (_number(metric, v) for v in (estimate.mean, estimate.deviation))
@@ -102,7 +104,7 @@ def _spread(metric: str, estimate: Estimate) -> str:
     return mean if len(estimate.values) == 1 or constant else f"{mean} ± {deviation}"
 
 
-def _interval(metric: str, estimate: Estimate) -> str:
+def _interval_text(metric: str, estimate: Estimate) -> str:
     if not estimate.values:
         return ""
     mean, low, high = (_number(metric, v, "+") for v in (estimate.mean, *estimate.interval))
@@ -117,29 +119,34 @@ def _number(metric: str, value: float, sign: str = "") -> str:
 
 
 def mean_records(summary: Summary) -> list[dict[str, Any]]:
-    """Every setting that differs and every metric, in fractions."""
+    """Return a record for each group: the settings that vary, and every metric's statistics."""
     records = []
     for group in summary.groups:
-        record: dict[str, Any] = dict(zip(summary.varying, group.of(summary.varying), strict=True))
+        record: dict[str, Any] = dict(
+            zip(summary.varying, group.values_of(summary.varying), strict=True)
+        )
         record |= {"runs": len(group.finished), "left_out": len(group.jobs) - len(group.finished)}
         for name in summary.all_metrics:
             estimate = group.estimate(name)
-            record |= _known({f"{name}_mean": estimate.mean, f"{name}_std": estimate.deviation})
+            record |= _nan_to_none(
+                {f"{name}_mean": estimate.mean, f"{name}_std": estimate.deviation}
+            )
         records.append(record)
     return records
 
 
 def difference_records(summary: Summary) -> list[dict[str, Any]]:
+    """Return a record for each pair of groups and each metric, with the paired difference."""
     return [
-        dict(zip(summary.columns, group.of(summary.columns), strict=True))
+        dict(zip(summary.columns, group.values_of(summary.columns), strict=True))
         | {"change": _change(summary.columns, group, other), "metric": name}
         | {"pairs": len(estimate.values), "difference": estimate.mean}
-        | _known(dict(zip(("low", "high"), estimate.interval, strict=True)))
+        | _nan_to_none(dict(zip(("low", "high"), estimate.interval, strict=True)))
         for group, other in summary.pairs()
         for name in summary.all_metrics
         if (estimate := group.minus(other, name)).values
     ]
 
 
-def _known(values: dict[str, float]) -> dict[str, float | None]:
+def _nan_to_none(values: dict[str, float]) -> dict[str, float | None]:
     return {name: None if math.isnan(value) else value for name, value in values.items()}

@@ -113,7 +113,7 @@ def known(p, truth):
     outputs = torch.tensor(np.c_[np.log(p), np.log1p(-np.array(p))]).float()
     task = Task("classes", ("bad", "good"))
     stored = {"outputs": outputs, "y": 1 - torch.tensor(truth)}  # As format 2 has them.
-    held_out = HeldOutSummary.described(
+    held_out = HeldOutSummary.from_description(
         stored | dict.fromkeys(("average", "spread", "misses")), task
     )
     return TrainedModel(None, task, Preprocessor(), held_out)

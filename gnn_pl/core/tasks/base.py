@@ -1,4 +1,4 @@
-"""What a network predicts, and everything that follows from that."""
+"""The base class of tasks: a target's encoding, loss, scores and predictions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -24,16 +24,16 @@ class TargetColumns(Protocol):
     """A table, as a task reads its targets from it."""
 
     def numbers(self, name: str) -> np.ndarray:
-        """`(rows,)`, with NaN for a gap."""
+        """Return a column's `(rows,)` numbers, with NaN for a missing value."""
 
     def classes(self, name: str) -> tuple[str, ...]:
-        """The column's different labels, in order."""
+        """Return a column's distinct labels, in order."""
 
     def answers(self, name: str) -> tuple[str, str]:
-        """How the column spells no and yes."""
+        """Return a column's spellings of no and yes."""
 
     def places(self, name: str, labels: Sequence[str]) -> np.ndarray:
-        """`(rows,)`, each row's place among `labels`, or -1 for a gap."""
+        """Return the index of each row's value in `labels`, or -1 where it is missing."""
 
 
 @dataclass(frozen=True)
@@ -48,17 +48,17 @@ class Task:
             `regression` it is `(rows, targets)`, with NaN where a value is missing.
         outputs: The name of each of the network's outputs: a class, a label or a target.
         center, scale: For each target, if the network learns `(y - center) / scale`.
-        weights: Of each class in the loss, or of each label's positive rows.
+        weights: The loss weight of each class, or of each label's positive rows.
         columns: For a table, the target columns.
         answers: For a table's labels, how each spells no and yes.
         temperature, offsets: For each output, if `calibrated` has set them. Probabilities then come
             from `outputs / temperature + offsets`.
 
     Attributes:
-        score_name: The main score, of which higher is better. It can choose the epoch.
+        score_name: The main score, where higher is better. It can select the best epoch.
         has_classes: Whether `y` is `(rows,)` of class numbers.
         standardizes: Whether the loss sees targets of mean 0 and deviation 1. Set it for any loss
-            that does not mind their units, or large targets will take very long to learn.
+            that works in any units, or large targets will take very long to learn.
 
     >>> task, logits = Task("classes", ("no", "yes")), torch.tensor([[2.0, 0], [0, 1]])
     >>> task.predict(logits).tolist(), task.score(logits, torch.tensor([0, 0]))["accuracy"]
@@ -87,7 +87,7 @@ class Task:
 
     @classmethod
     def output_names(cls, targets: tuple[str, ...]) -> tuple[str, ...]:
-        """The outputs' names. Override it to give each target several outputs, side by side.
+        """Return the outputs' names. Override it to give each target several adjacent outputs.
 
         Args:
             targets: The targets' names.
@@ -96,7 +96,7 @@ class Task:
 
     @classmethod
     def for_array(cls, y: np.ndarray) -> tuple[Self, np.ndarray]:
-        """The task with numbered outputs, and `y` as it holds it.
+        """Return a task with numbered outputs, and `y` in that task's shape and dtype.
 
         Args:
             y: `(rows,)` or `(rows, targets)` of numbers.
@@ -112,7 +112,7 @@ class Task:
 
     @classmethod
     def for_table(cls, table: TargetColumns, names: tuple[str, ...]) -> Self:
-        """The task of predicting some columns.
+        """Create the task of predicting the given columns of a table.
 
         Args:
             table: All rows, so that no class is overlooked. It has the methods listed for `read`.
@@ -121,12 +121,12 @@ class Task:
         return cls(TASKS.name_of(cls), cls.output_names(names), columns=names)
 
     def read(self, table: TargetColumns) -> tuple[np.ndarray, np.ndarray]:
-        """`y`, and `(rows,)` that is true where a row has a target.
+        """Read `y` from a table, with a `(rows,)` mask of the rows that have a target.
 
         Args:
             table: Rows with this task's target columns. `table.numbers(name)` gives `(rows,)` with
-                NaN for gaps, `table.classes(name)` the different labels, and
-                `table.places(name, labels)` each row's place among `labels`, or -1 for a gap.
+                NaN for missing values, `table.classes(name)` the distinct labels, and
+                `table.places(name, labels)` each row's index in `labels`, or -1 where missing.
         """
         y = np.column_stack([table.numbers(name) for name in self.target_columns])
         return y, ~np.isnan(y).all(axis=1)
@@ -137,12 +137,12 @@ class Task:
         return self.columns or self.outputs
 
     def summary(self) -> str:
-        """A sentence for the log."""
+        """Describe the task in one sentence, for the log."""
         count = f", of which there are {len(self.outputs):,}" if self.has_classes else ""
         return f"The task is {self.kind}{count}."
 
     def fitted(self, y: np.ndarray, class_weights: bool) -> Self:
-        """With what it learns from the targets. A task is frozen: use `dataclasses.replace`.
+        """Return a copy fitted to the targets. A task is frozen, so use `dataclasses.replace`.
 
         Args:
             y: The training rows' targets.
@@ -156,23 +156,23 @@ class Task:
         return replace(self, center=tuple(center.tolist()), scale=tuple(scale.tolist()))
 
     def calibrated(self, outputs: Tensor, y: Tensor) -> Self:
-        """A copy whose probabilities mean what they say. It predicts the same classes.
+        """Return a copy with calibrated probabilities. It predicts the same classes.
 
         Args:
-            outputs, y: As for `score`, of validation rows.
+            outputs, y: As for `score`, from the validation rows.
         """
         return self
 
     def encode(self, y: np.ndarray) -> np.ndarray:
-        """The targets as the network learns them, in the same shape.
+        """Convert targets to the scale on which the network learns them. The shape stays.
 
         Args:
-            y: As the task holds it, in its own units.
+            y: The targets in their original units.
         """
         return ((y - self.center) / self.scale).astype(np.float32) if self.scale else y
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
-        """The opposite of `encode`.
+        """Convert predictions back to the targets' original units.
 
         Args:
             outputs: `(rows, outputs)`, after `activate`.
@@ -183,48 +183,48 @@ class Task:
         return outputs * np.repeat(self.scale, each) + np.repeat(self.center, each)
 
     def target_loss(self, outputs: Tensor, y: Tensor) -> Tensor:
-        """`(rows, outputs)`, the loss of each output. `loss` leaves out the gaps.
+        """Compute the `(rows, outputs)` loss of each output. `loss` masks missing targets.
 
         Args:
-            outputs: `(rows, outputs)`, the network's own values.
-            y: `(rows, outputs)`, each output's encoded target, with 0 in a gap.
+            outputs: `(rows, outputs)`, the network's raw outputs.
+            y: `(rows, outputs)`, each output's encoded target, with 0 where it is missing.
         """
         raise NotImplementedError(f"{type(self).__name__} needs a target_loss, or a loss.")
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
-        """`(rows,)`, the energy that a rule lowers. A missing target counts as no loss.
+        """Compute the `(rows,)` loss that training minimises. A missing target adds no loss.
 
         Args:
-            outputs: `(rows, outputs)`, the network's own values.
+            outputs: `(rows, outputs)`, the network's raw outputs.
             y: The encoded targets.
         """
-        y = _beside(outputs, y).to(full_precision(outputs))
+        y = _expand(outputs, y).to(full_precision(outputs))
         return (self.target_loss(outputs.to(y), y.nan_to_num()) * ~y.isnan()).mean(1)
 
     def activate(self, outputs: Tensor) -> Tensor:
-        """`(rows, outputs)` of probabilities, or of predictions of the encoded targets.
+        """Compute `(rows, outputs)` probabilities, or predictions of the encoded targets.
 
         Args:
-            outputs: `(rows, outputs)`, the network's own values.
+            outputs: `(rows, outputs)`, the network's raw outputs.
         """
         return outputs
 
     def score(
         self, outputs: Tensor, y: Tensor, detailed: bool = True, weights: Weights = None
     ) -> dict[str, float]:
-        """The mean `loss` and the `scores`. If any output is not finite, just a loss of NaN.
+        """Compute the mean `loss` and the `scores`, or only a NaN loss if an output is not finite.
 
         Args:
-            outputs: `(rows, outputs)`, the network's own values.
+            outputs: `(rows, outputs)`, the network's raw outputs.
             y: The encoded targets.
             detailed: Add the scores that take longer, such as those for unbalanced classes.
-            weights: `(rows,)`, how much each row counts. A task of your own need not take them.
+            weights: `(rows,)` sample weights. A task of your own need not accept them.
         """
         if not torch.isfinite(outputs).all():
             return {"loss": float("nan")}
-        scores = self.scores(outputs, y, detailed, **_if_any(weights))
-        if detailed and (each := self.class_probabilities(outputs)):
-            scores["calibration_error"] = calibration_error(each, y, weights)
+        scores = self.scores(outputs, y, detailed, **_keyword(weights))
+        if detailed and (targets := self.class_probabilities(outputs)):
+            scores["calibration_error"] = calibration_error(targets, y, weights)
         main = {name: scores[name] for name in [self.score_name] if name in scores}
         losses = self.loss(outputs, y)
         loss = losses.mean() if weights is None else np.average(losses.double(), weights=weights)
@@ -233,7 +233,7 @@ class Task:
     def scores(
         self, outputs: Tensor, y: Tensor, detailed: bool, weights: Weights = None
     ) -> dict[str, float]:
-        """The mean of each of `target_scores`. Of several outputs, each gets `<name>/<score>` too.
+        """Average `target_scores` over the outputs. Each of several also gets `<name>/<score>`.
 
         A target with fewer than two distinct values here has no score, and is left out.
 
@@ -241,18 +241,18 @@ class Task:
             outputs, y, detailed, weights: As for `score`.
         """
         name, each = self.score_name, {}
-        known = dict(zip(self._names(outputs), ~_beside(outputs, y).isnan().numpy().T, strict=True))
+        known = dict(zip(self._names(outputs), ~_expand(outputs, y).isnan().numpy().T, strict=True))
         for key, pair in self.pairs(outputs, y).items():
-            own_weights = None if weights is None else weights[known[key]]
-            each[key] = self.target_scores(*pair, **_if_any(own_weights))
+            kept_weights = None if weights is None else weights[known[key]]
+            each[key] = self.target_scores(*pair, **_keyword(kept_weights))
         scores = {k: v for k, v in means(list(each.values())).items() if detailed or k == name}
-        own = {f"{key}/{name}": float(found[name]) for key, found in each.items()}
-        return scores | (own if outputs.shape[1] > 1 else {})
+        by_output = {f"{key}/{name}": float(found[name]) for key, found in each.items()}
+        return scores | (by_output if outputs.shape[1] > 1 else {})
 
     def target_scores(
         self, truth: np.ndarray, predicted: np.ndarray, weights: Weights = None
     ) -> dict[str, float]:
-        """One output's scores by name, with `score_name` among them.
+        """Compute one output's scores by name, with `score_name` among them.
 
         Args:
             truth, predicted: `(rows,)` each, from `pairs`.
@@ -261,47 +261,47 @@ class Task:
         return {"r2": r2_score(truth, predicted, sample_weight=weights)}
 
     def pairs(self, outputs: Tensor, y: Tensor) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """By output, the known encoded targets and their activated outputs, if the targets vary.
+        """Return the known encoded targets and the predictions of each output whose targets vary.
 
         Args:
             outputs, y: As for `score`.
         """
-        pairs, values = {}, self._scored(outputs).numpy()
-        for i, truth in enumerate(_beside(outputs, y).float().numpy().T):
+        pairs, values = {}, self._scored_values(outputs).numpy()
+        for i, truth in enumerate(_expand(outputs, y).float().numpy().T):
             known = ~np.isnan(truth)
             if len(np.unique(truth[known])) > 1:
                 pairs[self._names(outputs)[i]] = truth[known], values[known, i]
         return pairs
 
     def predict(self, outputs: Tensor) -> np.ndarray:
-        """Each row's class by name, its labels as 0 or 1, or `(rows, outputs)` in their units.
+        """Return each row's class name, its labels as 0 or 1, or its numbers in original units.
 
         Args:
-            outputs: `(rows, outputs)`, the network's own values.
+            outputs: `(rows, outputs)`, the network's raw outputs.
         """
         return self.decode(self.activate(outputs).numpy())
 
     def probabilities(self, outputs: Tensor) -> np.ndarray:
-        """`(rows, outputs)`, for a task that has any.
+        """Return `(rows, outputs)` probabilities, or raise an `InputError` if the task has none.
 
         Args:
-            outputs: `(rows, outputs)`, the network's own values.
+            outputs: `(rows, outputs)`, the network's raw outputs.
         """
         raise InputError(f"A {self.kind} model has no probabilities. Use predict.")
 
     def class_probabilities(self, outputs: Tensor) -> list[ClassProbabilities]:
-        """The choices that it makes, which take thresholds: of a class, or one for each label.
+        """Return the probabilities that thresholds apply to: one item, or one for each label.
 
         Args:
-            outputs: `(rows, outputs)`, the network's own values.
+            outputs: `(rows, outputs)`, the network's raw outputs.
         """
         return []
 
     def prediction_columns(self, outputs: Tensor) -> dict[str, np.ndarray]:
-        """What `gnn-predict` writes: `(rows,)` under each column's name.
+        """Return the `(rows,)` columns that `gnn-predict` writes, by name.
 
         Args:
-            outputs: `(rows, outputs)`, the network's own values.
+            outputs: `(rows, outputs)`, the network's raw outputs.
         """
         columns = zip(self._prefixes, self.predict(outputs).T, strict=True)
         return {f"{prefix}prediction": values for prefix, values in columns}
@@ -309,11 +309,11 @@ class Task:
     def to_onnx(self, graph: Any, outputs: str) -> str | None:
         """Add `activate` and `decode` to an exported graph, and return the result's name.
 
-        Override it along with `activate`, or the graph ends at the network's own values.
+        Override it along with `activate`, or the graph ends at the network's raw outputs.
 
         Args:
             graph: Its `add(operator, *inputs, name=...)` adds a node, and returns its name.
-            outputs: The name of the network's own values.
+            outputs: The name of the network's raw outputs.
         """
         if type(self).activate is not Task.activate or self.has_classes:
             return None
@@ -336,10 +336,10 @@ class Task:
     def _tempered_in_onnx(self, graph: Any, outputs: str) -> str:
         if not self.temperature:
             return outputs
-        cooled = graph.add("Div", outputs, np.array(self.temperature, np.float32))
-        return str(graph.add("Add", cooled, np.array(self.offsets, np.float32)))
+        scaled = graph.add("Div", outputs, np.array(self.temperature, np.float32))
+        return str(graph.add("Add", scaled, np.array(self.offsets, np.float32)))
 
-    def _scored(self, outputs: Tensor) -> Tensor:
+    def _scored_values(self, outputs: Tensor) -> Tensor:
         return self.activate(outputs)
 
     @property
@@ -347,13 +347,13 @@ class Task:
         return [f"{name}_" for name in self.outputs] if len(self.outputs) > 1 else [""]
 
 
-def _if_any(weights: Weights) -> dict[str, np.ndarray]:
-    """As a keyword, which the methods of a user's own task need not have."""
+def _keyword(weights: Weights) -> dict[str, np.ndarray]:
+    """Pass `weights` only if there are any, since a user's own task need not accept them."""
     return {} if weights is None else {"weights": weights}
 
 
-def _beside(outputs: Tensor, y: Tensor) -> Tensor:
-    """`y` in the shape of `outputs`, with a target repeated for each of its outputs."""
+def _expand(outputs: Tensor, y: Tensor) -> Tensor:
+    """Reshape `y` like `outputs`, repeating each target for each of its outputs."""
     y = y.reshape(len(outputs), -1)
     each = outputs.shape[-1] // y.shape[1]
     return y if each == 1 else y.repeat_interleave(each, dim=1)

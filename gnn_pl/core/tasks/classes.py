@@ -69,7 +69,7 @@ class Classes(Task):
     def scores(
         self, outputs: Tensor, y: Tensor, detailed: bool, weights: Weights = None
     ) -> dict[str, float]:
-        """Each class is ranked against the rest. Of two classes, only the rarer is."""
+        """Compute the accuracies, and one-vs-rest AUCs. Of two classes, the rarer is positive."""
         truth, predicted = y.long().numpy(), outputs.argmax(1).numpy()
         scores = {"accuracy": float(np.average(truth == predicted, weights=weights))}
         if not detailed:
@@ -90,23 +90,20 @@ class Classes(Task):
 
     def class_probabilities(self, outputs: Tensor) -> list[ClassProbabilities]:
         p = self.probabilities(outputs.float())
-        return [
-            ClassProbabilities(
-                "", self.outputs or numbered("", p.shape[1]), p, outputs.argmax(1).numpy()
-            )
-        ]
+        names = self.outputs or numbered("", p.shape[1])
+        return [ClassProbabilities("", names, p, outputs.argmax(1).numpy())]
 
     def prediction_columns(self, outputs: Tensor) -> dict[str, np.ndarray]:
-        chances = zip(self.outputs, self.probabilities(outputs).T, strict=True)
-        return {"prediction": self.predict(outputs)} | {f"probability_{n}": p for n, p in chances}
+        columns = zip(self.outputs, self.probabilities(outputs).T, strict=True)
+        return {"prediction": self.predict(outputs)} | {f"probability_{n}": p for n, p in columns}
 
     def to_onnx(self, graph: Any, outputs: str) -> str:
-        return str(
-            graph.add("Softmax", self._tempered_in_onnx(graph, outputs), name="probabilities")
-        )
+        logits = self._tempered_in_onnx(graph, outputs)
+        return str(graph.add("Softmax", logits, name="probabilities"))
 
 
 def require_few_classes(count: int) -> None:
+    """Raise if a target has more classes than the limit."""
     if count > MOST_CLASSES:
         raise InputError(
             f"The target has {count:,} classes, and the limit is {MOST_CLASSES:,}. If it is a "

@@ -1,4 +1,4 @@
-"""Each row has a yes or a no for each of several labels, or a gap."""
+"""Each row has a yes or a no for each of several labels, or a missing value."""
 
 from dataclasses import replace
 from typing import Any, Self
@@ -77,23 +77,22 @@ class Labels(Task):
         answers = self.answers or (("0", "1"),) * count
         yes, chosen = self.probabilities(outputs.float()).T, self.predict(outputs).T
         return [
-            ClassProbabilities(name, tuple(words), np.c_[1 - p, p], places, is_label=True)
-            for name, words, p, places in zip(names, answers, yes, chosen, strict=True)
+            ClassProbabilities(name, tuple(words), np.c_[1 - p, p], predicted, is_label=True)
+            for name, words, p, predicted in zip(names, answers, yes, chosen, strict=True)
         ]
 
     def prediction_columns(self, outputs: Tensor) -> dict[str, np.ndarray]:
         columns = {}
-        for prefix, chances in zip(self._prefixes, self.class_probabilities(outputs), strict=True):
-            columns[f"{prefix}prediction"] = np.array(chances.classes)[chances.chosen]
-            columns[f"{prefix}probability"] = chances.p[:, 1]
+        for prefix, label in zip(self._prefixes, self.class_probabilities(outputs), strict=True):
+            columns[f"{prefix}prediction"] = label.chosen_names()
+            columns[f"{prefix}probability"] = label.p[:, 1]
         return columns
 
     def to_onnx(self, graph: Any, outputs: str) -> str:
-        return str(
-            graph.add("Sigmoid", self._tempered_in_onnx(graph, outputs), name="probabilities")
-        )
+        logits = self._tempered_in_onnx(graph, outputs)
+        return str(graph.add("Sigmoid", logits, name="probabilities"))
 
-    def _scored(self, outputs: Tensor) -> Tensor:
+    def _scored_values(self, outputs: Tensor) -> Tensor:
         return outputs  # Logits keep their order where probabilities would round to 1.
 
     @property
@@ -102,5 +101,5 @@ class Labels(Task):
 
 
 def is_binary(y: np.ndarray) -> bool:
-    """Whether every value is 0, 1 or NaN."""
+    """Return whether every value is 0, 1 or NaN."""
     return bool(np.isin(y[~np.isnan(y)], (0, 1)).all())

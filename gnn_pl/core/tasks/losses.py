@@ -8,15 +8,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 Energy = Callable[[Tensor, Tensor], Tensor]
-"""`(outputs, y)` to one loss for each row."""
+"""A function from `(outputs, y)` to one loss for each row."""
 
 
 def cross_entropy(outputs: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
+    """Compute the `(rows,)` cross entropy, with optional class weights."""
     return F.cross_entropy(outputs, y.long(), weights, reduction="none")
 
 
 def on_device(weights: tuple[float, ...], like: Tensor) -> Tensor | None:
-    """Class weights with the device and type of `like`, or `None` if there are none."""
+    """Return class weights with the device and dtype of `like`, or `None` if there are none."""
     return _copied(tuple(weights), like.device, like.dtype) if weights else None
 
 
@@ -27,5 +28,5 @@ def _copied(weights: tuple[float, ...], device: torch.device, dtype: torch.dtype
 
 
 def full_precision(values: Tensor) -> torch.dtype:
-    """At least float32. Mixed precision would round targets and sums to three digits."""
+    """Return a dtype of at least float32. Half precision would round targets to three digits."""
     return torch.promote_types(values.dtype, torch.float32)

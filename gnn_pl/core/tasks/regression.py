@@ -1,4 +1,4 @@
-"""Each row has a number for each target, or a gap."""
+"""Each row has a number for each target, or a missing value."""
 
 from functools import partial
 
@@ -22,17 +22,16 @@ class Regression(Task):
     def scores(
         self, outputs: Tensor, y: Tensor, detailed: bool, weights: Weights = None
     ) -> dict[str, float]:
-        """In detail also each target's `mae` and `rmse`, in its own units."""
+        """Compute R², and if `detailed`, each target's `mae` and `rmse` in its original units."""
         scores = super().scores(outputs, y, detailed, weights)
         if not detailed or y.numel() != outputs.numel():
             return scores
-        errors = (self.activate(outputs).double() - y.reshape(outputs.shape)).numpy() * (
-            self.scale or 1
-        )
-        for place, each in enumerate(errors.T):
-            prefix = f"{self.outputs[place] if self.outputs else place}/" * (errors.shape[1] > 1)
-            if (known := ~np.isnan(each)).any():
+        encoded_errors = (self.activate(outputs).double() - y.reshape(outputs.shape)).numpy()
+        errors = encoded_errors * (self.scale or 1)
+        for index, error in enumerate(errors.T):
+            prefix = f"{self.outputs[index] if self.outputs else index}/" * (errors.shape[1] > 1)
+            if (known := ~np.isnan(error)).any():
                 mean = partial(np.average, weights=None if weights is None else weights[known])
-                scores[f"{prefix}mae"] = float(mean(np.abs(each[known])))
-                scores[f"{prefix}rmse"] = float(np.sqrt(mean(np.square(each[known]))))
+                scores[f"{prefix}mae"] = float(mean(np.abs(error[known])))
+                scores[f"{prefix}rmse"] = float(np.sqrt(mean(np.square(error[known]))))
         return scores

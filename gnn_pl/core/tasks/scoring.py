@@ -1,4 +1,4 @@
-"""What a score means where rows have weights. Every score of a run or a command comes from here."""
+"""Scoring with sample weights. Every score of a run or a command comes from here."""
 
 import numpy as np
 import torch
@@ -7,18 +7,13 @@ from torch import Tensor
 from gnn_pl.core.tasks.base import Task
 
 _SCORING_METHODS = ("score", "scores", "target_scores", "pairs")
-_DRAWS = 20  # For each row, where a task's own scores take no weights.
+_DRAWS = 20  # Samples for each row, when a user's task does not accept weights.
 
 
 def weighted_scores(
     task: Task, outputs: Tensor, y: Tensor, weights: np.ndarray | None, detailed: bool = True
 ) -> dict[str, float]:
-    """`task.score`, with each row counted as often as its weight says.
-
-    Args:
-        outputs, y, detailed: As for `Task.score`.
-        weights: `(rows,)`, or `None` to count each row once.
-    """
+    """Compute `task.score` with `(rows,)` sample weights, even if the task does not accept any."""
     if weights is None:
         return task.score(outputs, y, detailed)
     methods = (getattr(type(task), name) for name in _SCORING_METHODS)
@@ -29,7 +24,7 @@ def weighted_scores(
 
 
 def systematic_sample(weights: np.ndarray, count: int) -> np.ndarray:
-    """`(count,)` of ascending row numbers, among which each row has its share of the weights.
+    """Return `count` ascending row indices, in which each row occurs in proportion to its weight.
 
     >>> systematic_sample(np.array([1, 0, 3]), 4).tolist()
     [0, 2, 2, 2]
