@@ -66,10 +66,10 @@ def test_honest_rows_draw_no_word(model):
         ),
         ("rate", lambda v: v.str[:-1], "far outside", 1),
         ("garden", lambda v: 1 + (v == "no"), "neither yes nor no, such as '2'", 0.4),
-        ("area", lambda v: v * np.nan, "nothing but gaps", 1),
+        ("area", lambda v: v * np.nan, "only missing values", 1),
         ("area", lambda v: v + 90, "as in other units", 0.5),
         ("area", lambda v: v.where(v.index > 4, 300), "far outside", 0.05),
-        ("year", lambda v: v * np.nan, "a gap, where training had none", 1),
+        ("year", lambda v: v * np.nan, "a missing value, where training had none", 1),
         ("sold", lambda v: v + pd.Timedelta(days=1500), "far outside", 1),
         ("note", lambda v: "rue calme", "no word that the model knows", 1),
     ],
@@ -126,7 +126,7 @@ def test_what_another_rdkit_changes_is_named(monkeypatch):
     changed = [values | {"TPSA": 1.0} for values in molecules._probed()]
     monkeypatch.setattr(molecules, "_probed", lambda: changed)
     monkeypatch.setattr(Descriptors, "descList", [d for d in Descriptors.descList if d[0] != "qed"])
-    with pytest.warns(DataWarning, match=r"RDKit 2099.1 computes otherwise.*\(qed, TPSA\)"):
+    with pytest.warns(DataWarning, match=r"RDKit 2099.1 computes differently.*\(qed, TPSA\)"):
         fitted.predict(row)
 
 

@@ -12,12 +12,12 @@ from sklearn.datasets import load_svmlight_file
 
 from gnn_pl.core.errors import InputError
 
-MOST_INPUTS = 10_000_000
+MAX_INPUTS = 10_000_000
 _SVMLIGHT_LINE = re.compile(rb"(?m)^[-+.\deE]+( qid:\d+)?( +\d+:[-+.\deE]+)+\s*(#.*)?$")
 
 
 def holds_arrays(path: Path) -> bool:
-    """Whether it is an `.npz` file, or a file whose lines are in the svmlight format."""
+    """Tell whether the path is an `.npz` file, or a file in the svmlight format."""
     if path.suffix.lower() in (".npz", ".svm", ".svmlight", ".libsvm"):
         return True
     if not path.is_file():
@@ -28,7 +28,7 @@ def holds_arrays(path: Path) -> bool:
 
 
 def read_npz(path: Path, needs_y: bool = True) -> tuple[np.ndarray, np.ndarray]:
-    """`x` as `(rows, inputs)`, and `y`. Without `needs_y`, a missing `y` is all NaN."""
+    """Read `x` as `(rows, inputs)`, and `y`. Unless `needs_y` is set, `y` is all NaN."""
     try:
         with path.open("rb") as source, np.lib.npyio.NpzFile(source, allow_pickle=False) as file:
             arrays = {name.lower(): file[name] for name in file if name.lower() in ("x", "y")}
@@ -61,20 +61,20 @@ def read_npz(path: Path, needs_y: bool = True) -> tuple[np.ndarray, np.ndarray]:
 
 
 def read_svmlight(path: Path) -> tuple[sparse.csr_array, np.ndarray]:
-    """`x`, whose columns are the file's indices counted from 0, and `y`."""
+    """Read `x` and `y`. Column `i` of `x` holds the values that have index `i` in the file."""
     try:
         x, y = load_svmlight_file(path, dtype=np.float32, zero_based=True)
     except (ValueError, OverflowError, OSError, EOFError, zlib.error) as error:
         raise InputError(
             f"{path} is not an svmlight file ({str(error)[:100]}). Each line must be a number and "
-            "rising index:value pairs, such as: 1 3:0.5 7:1. For arrays, use an .npz file."
+            "index:value pairs in order, such as: 1 3:0.5 7:1. For arrays, use an .npz file."
         ) from error
-    if x.shape[1] > MOST_INPUTS + 1:
-        raise InputError(f"{path} has {x.shape[1] - 1:,} inputs, and the limit is {MOST_INPUTS:,}.")
+    if x.shape[1] > MAX_INPUTS + 1:
+        raise InputError(f"{path} has {x.shape[1] - 1:,} inputs, and the limit is {MAX_INPUTS:,}.")
     return sparse.csr_array(x), y
 
 
 def svmlight_columns(x: sparse.csr_array, first: int, width: int) -> Any:
-    """The `width` columns from index `first` on. A file need not reach the last of them."""
+    """Return `width` columns from index `first` on, with zeros for any that `x` lacks."""
     shape = x.shape[0], max(x.shape[1], first + width)
     return sparse.csr_array((x.data, x.indices, x.indptr), shape)[:, first : first + width]

@@ -1,4 +1,4 @@
-"""Rows of a table as they were stored, by column."""
+"""A table's raw cells, stored by column, before they are parsed as numbers or dates."""
 
 import unicodedata
 from collections import Counter, defaultdict
@@ -21,25 +21,27 @@ _OTHER_DIGITS = r"[^\P{Nd}0-9]"
 
 
 class Header:
-    """Finds columns by name: exactly, or else whatever their letter case and spacing."""
+    """A table's column names. A lookup that has no exact match ignores letter case and spacing."""
 
     def __init__(self, names: Iterable[str], source: str) -> None:
         self.names, self.source = dict.fromkeys(names), source
 
     @cached_property
-    def _alike(self) -> dict[str, list[str]]:
-        alike = defaultdict(list)
+    def _by_normalized_name(self) -> dict[str, list[str]]:
+        names = defaultdict(list)
         for name in self.names:
-            alike[normalize_name(name)].append(name)
-        return alike
+            names[normalize_name(name)].append(name)
+        return names
 
     def get(self, name: str) -> str | None:
+        """Return the name as the table writes it, or `None` unless exactly one column matches."""
         if name in self.names:
             return name
-        found = self._alike.get(normalize_name(name), [])
+        found = self._by_normalized_name.get(normalize_name(name), [])
         return found[0] if len(found) == 1 else None
 
     def find(self, name: str, setting: str | None = None) -> str:
+        """Like `get`, but raise if there is no match. The error names `setting`, if given."""
         if found := self.get(name):
             return found
         asked = f'{setting}="{name}"' if setting else f'"{name}", which the model needs,'
@@ -50,14 +52,14 @@ class Header:
 
 @dataclass(eq=False)
 class FileState:
-    """What all blocks of one file share, so that none is read differently from the others.
+    """The state that all blocks of one file share, so that they are all parsed the same way.
 
     Args:
         rules: The rules by which the file is read.
-        blocks: Reads the file again, if it comes in blocks.
-        formats: The decimal mark or order of dates that the file has shown for each column.
-        units: The unit or the currency that the file has shown for each column.
-        cache: Whatever else a look at the whole file has shown, so that it is done once.
+        blocks: Reads the whole file again, if it is streamed in blocks.
+        formats: The decimal mark or date order that was detected for each column.
+        units: The unit or currency that was detected for each column.
+        cache: Other results of scanning the whole file, so that each scan runs once.
     """
 
     rules: Rules = CURRENT_RULES
@@ -69,12 +71,13 @@ class FileState:
 
 @dataclass(eq=False)
 class Cells:
-    """
+    """The rows of a table, or one block of them, as Arrow columns.
+
     Args:
         columns: Arrow arrays. Those of a CSV file hold text.
         lines: Each row's number in its file, for messages.
         training_formats: The decimal mark or date order of each column in the training file.
-        units: The unit that each column had there, or `None` if this is the training file.
+        units: The unit of each column in the training file, or `None` if this is that file.
     """
 
     header: Header
@@ -86,12 +89,12 @@ class Cells:
     units: Mapping[str, str] | None = None
 
     def __post_init__(self) -> None:
-        # Telling a column's kind and reading it take the same steps.
+        # Detecting a column's kind and parsing it share steps, whose results are cached here.
         self.remembered: dict[Any, Any] = {}
 
     @classmethod
     def of(cls, table: Any) -> "Cells":
-        """From a DataFrame, an Arrow table, a dictionary of columns, or a list of dictionaries."""
+        """Build from a DataFrame, an Arrow table, a dict of columns, or a list of dicts."""
         if isinstance(table, Sequence):
             names = dict.fromkeys(name for row in table for name in row)
             table = {name: [row.get(name) for row in table] for name in names}
@@ -108,6 +111,7 @@ class Cells:
 
     @staticmethod
     def is_table(x: Any) -> bool:
+        """Tell whether `x` has named columns, so that `of` accepts it."""
         rows = isinstance(x, list) and x and isinstance(x[0], Mapping)
         return bool(rows or isinstance(x, Mapping) or hasattr(x, "columns"))
 
@@ -119,40 +123,43 @@ class Cells:
         return column.cast(column.type.value_type) if self.is_categorical(name) else column
 
     def is_categorical(self, name: str) -> bool:
-        """Whether a DataFrame or a Parquet file declares it so."""
+        """Tell whether a DataFrame or a Parquet file declares the column categorical."""
         return bool(pa.types.is_dictionary(self.columns[self.header.find(name)].type))
 
     def is_verbatim(self, name: str) -> bool:
+        """Tell whether the column is in `data.verbatim`, so that its labels stay as written."""
         return self.header.find(name) in map(self.header.get, as_list(self.options.verbatim))
 
     def folding(self, name: str) -> Callable[[str], str]:
-        """Labels of this column are the same if this makes them so."""
+        """Return the function that normalizes this column's labels before they are compared."""
         return str if self.is_verbatim(name) else normalize_label
 
     def take(self, rows: slice) -> "Cells":
+        """Return a slice of the rows."""
         columns = {name: column[rows] for name, column in self.columns.items()}
         return replace(self, columns=columns, lines=self.lines[rows])
 
     def where(self, kept: np.ndarray) -> "Cells":
+        """Return the rows for which the mask `kept` is true."""
         columns = {name: column.filter(kept) for name, column in self.columns.items()}
         return replace(self, columns=columns, lines=self.lines[kept])
 
     def all_blocks(self) -> Iterable["Cells"]:
-        """The whole file that these cells are a block of."""
+        """Return every block of the file that these cells come from."""
         if self.file.blocks is None:
             return [self]
         return (replace(block, options=self.options) for block in self.file.blocks())
 
     def find(self, name: str, setting: str) -> str:
-        """The column that a setting names. If there is none, say where that name is instead."""
+        """Find the column that a setting names. If the name is a value, the error says so."""
         if found := self.header.get(name):
             return found
         top = self.take(slice(_ROWS_SEARCHED))
-        for place, column in enumerate(list(self.columns)[:_COLUMNS_SEARCHED]):
+        for position, column in enumerate(list(self.columns)[:_COLUMNS_SEARCHED]):
             labels = top.labels(column) if is_text(top[column]) else np.array([])
             if count := np.count_nonzero(labels == normalize_label(name)):
                 start = f'{setting}="{name}" is not a column of {self.header.source}, but'
-                if place == 0 and count == 1:
+                if position == 0 and count == 1:
                     raise InputError(
                         f"{start} a row. If each column is a sample, set data.transpose=true."
                     )
@@ -162,11 +169,11 @@ class Cells:
                 )
         return self.header.find(name, setting)
 
-    def text(self, name: str, gaps: Sequence[str] = ()) -> Any:
-        """The column as trimmed text, with null for each gap.
+    def text(self, name: str, na_values: Sequence[str] = ()) -> Any:
+        """Return the column as trimmed text, with null for each missing value.
 
         Args:
-            gaps: More spellings of a gap, for a column of quantities. Its digits become ASCII.
+            na_values: More texts that mean missing. Passing any also converts digits to ASCII.
         """
         try:
             text = pc.utf8_trim_whitespace(self[name].cast(pa.string()))
@@ -175,64 +182,64 @@ class Cells:
                 f'Column "{name}" of {self.header.source} holds {self[name].type}, which is not '
                 "numbers, text or dates. Add it to data.ignore."
             ) from error
-        if gaps and self.file.rules.reads_unicode_digits and _has_other_digits(text):
+        if na_values and self.file.rules.reads_unicode_digits and _has_other_digits(text):
             text = pa.array([cell and ascii_digits(cell) for cell in text.to_pylist()], pa.string())
-        given = [gap.lower() + end for gap in as_list(self.options.missing) for end in ("", ".0")]
-        gaps = ["", *given] if self.is_verbatim(name) else [*NA_VALUES, *gaps, *given]
-        return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(gaps)), None, text)
+        given = [na.lower() + end for na in as_list(self.options.missing) for end in ("", ".0")]
+        na_values = ["", *given] if self.is_verbatim(name) else [*NA_VALUES, *na_values, *given]
+        return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(na_values)), None, text)
 
-    def distinct(self, name: str, gaps: Sequence[str] = ()) -> tuple[list[str], np.ndarray]:
-        """The column's different texts, and each row's place among them, or -1 for a gap."""
-        if (key := ("distinct", name, tuple(gaps))) not in self.remembered:
-            # Trimming and finding gaps is done on the different cells, which are often few.
-            raw, rows = self._different(name)
-            text = replace(self, columns={self.header.find(name): raw}).text(name, gaps)
+    def distinct(self, name: str, na_values: Sequence[str] = ()) -> tuple[list[str], np.ndarray]:
+        """Return the distinct texts, and each row's index into them, or -1 if it is missing."""
+        if (key := ("distinct", name, tuple(na_values))) not in self.remembered:
+            # Only the distinct cells, which are often few, are trimmed and checked.
+            raw, rows = self._dictionary_encoded(name)
+            text = replace(self, columns={self.header.find(name): raw}).text(name, na_values)
             values = text.unique().drop_null()
-            places = np.asarray(pc.index_in(text, values).fill_null(-1))
-            places = places if rows is None else places[rows]
-            self.remembered[key] = values.to_pylist(), places
+            codes = np.asarray(pc.index_in(text, values).fill_null(-1))
+            codes = codes if rows is None else codes[rows]
+            self.remembered[key] = values.to_pylist(), codes
         return cast(tuple[list[str], np.ndarray], self.remembered[key])
 
-    def _different(self, name: str) -> tuple[Any, np.ndarray | None]:
-        """A text column's different cells with each row's place among them, or any other whole."""
+    def _dictionary_encoded(self, name: str) -> tuple[Any, np.ndarray | None]:
+        """Return a text column's distinct cells and row codes, or else the column and `None`."""
         if not is_text(column := self[name]) or len(column) == 1:
             return column, None
-        if (key := ("different", name)) not in self.remembered:
+        if (key := ("encoded", name)) not in self.remembered:
             coded = pa.chunked_array(chunks(column), column.type).dictionary_encode("encode")
             coded = coded.combine_chunks()
             self.remembered[key] = coded.dictionary, np.asarray(coded.indices)
         return cast(tuple[Any, np.ndarray], self.remembered[key])
 
     def strings(self, name: str) -> np.ndarray:
-        """Each row's trimmed text, or an empty string for a gap."""
-        values, places = self.distinct(name)
-        return np.array([*values, ""], object)[places]
+        """Return each row's trimmed text, or an empty string if it is missing."""
+        values, codes = self.distinct(name)
+        return np.array([*values, ""], object)[codes]
 
     def labels(self, name: str) -> np.ndarray:
-        """Each row's folded text, or an empty string for a gap."""
-        values, places = self.distinct(name)
-        return np.array([*map(self.folding(name), values), ""], object)[places]
+        """Return each row's normalized label, or an empty string if it is missing."""
+        values, codes = self.distinct(name)
+        return np.array([*map(self.folding(name), values), ""], object)[codes]
 
-    def cell_error(self, name: str, row: int | np.integer, why: str) -> InputError:
+    def cell_error(self, name: str, row: int | np.integer, reason: str) -> InputError:
+        """Build an error that quotes a cell and its row number, and ends with `reason`."""
         value = str(self[name][int(row)].as_py())[:40]
-        return InputError(
-            f'Column "{name}" of {self.header.source} holds {value!r} in row {self.lines[row]}, '
-            f"{why}"
-        )
+        column = f'Column "{name}" of {self.header.source}'
+        return InputError(f"{column} holds {value!r} in row {self.lines[row]}, {reason}")
 
 
 def ascii_digits(text: str) -> str:
-    """
+    """Convert the digits of other scripts, and full-width characters, to ASCII.
+
     >>> ascii_digits("\uff11\uff12\uff0e\uff15"), ascii_digits("\u0663 m\u00b2")
     ('12.5', '3 m\u00b2')
     """
 
-    def plain(sign: str) -> str:
-        if sign.isdecimal():
-            return str(int(sign))
-        return unicodedata.normalize("NFKC", sign) if "\uff01" <= sign <= "\uff5e" else sign
+    def to_ascii(char: str) -> str:
+        if char.isdecimal():
+            return str(int(char))
+        return unicodedata.normalize("NFKC", char) if "\uff01" <= char <= "\uff5e" else char
 
-    return "".join(map(plain, text))
+    return "".join(map(to_ascii, text))
 
 
 def _has_other_digits(text: Any) -> bool:
@@ -242,12 +249,14 @@ def _has_other_digits(text: Any) -> bool:
 
 
 def require_distinct_names(names: Iterable[str]) -> None:
+    """Raise if two columns have the same name."""
     for name, count in Counter(names).most_common(1):
         if count > 1:
             raise InputError(f'The table has {count} columns named "{name[:40]}". Rename them.')
 
 
 def joined(blocks: Sequence[Cells]) -> Cells:
+    """Concatenate consecutive blocks of one file."""
     if len(blocks) == 1:
         return blocks[0]
     columns = {
@@ -258,7 +267,7 @@ def joined(blocks: Sequence[Cells]) -> Cells:
 
 
 def append_rows(first: Cells, second: Cells, needed: Sequence[str]) -> Cells:
-    """With the `needed` columns of the second table's rows beneath, and gaps in the others."""
+    """Append the second table's rows. Only its `needed` columns are used; the rest are missing."""
     columns, needed_set = {}, set(needed)
     for name in first.columns:
         parts = [first[name], pa.nulls(len(second), first[name].type)]
@@ -273,11 +282,12 @@ def append_rows(first: Cells, second: Cells, needed: Sequence[str]) -> Cells:
 
 
 def chunks(column: Any) -> list[pa.Array]:
+    """Return the arrays that make up an Arrow column, whether it is chunked or not."""
     return list(column.chunks) if isinstance(column, pa.ChunkedArray) else [column]
 
 
 def arrow_column(values: Any) -> Any:
-    """Values of one type keep it. A mixture becomes text, and a duration seconds."""
+    """Convert values to an Arrow column. Mixed types become text, and durations seconds."""
     if not isinstance(values, pa.Array | pa.ChunkedArray):
         values = [values] if np.isscalar(values) or values is None else values
         try:
@@ -293,14 +303,14 @@ def arrow_column(values: Any) -> Any:
 
 
 def _needs_text(kind: pa.DataType) -> bool:
-    """Whether it is the bands of `pandas.cut`, or text in a layout that Arrow cannot compute on."""
+    """Tell whether it is a pandas interval, or a string layout that Arrow cannot compute on."""
     return getattr(kind, "extension_name", "") == "pandas.interval" or kind == pa.string_view()
 
 
 def _as_text(values: Any) -> Any:
     if values.type == pa.string_view():
         return values.cast(pa.large_string())
-    # As pandas writes a band to a CSV file.
+    # Write each interval as pandas writes it to a CSV file.
     opening = "[" if values.type.closed in ("left", "both") else "("
     closing = "]" if values.type.closed in ("right", "both") else ")"
     bands = (band and f"{band['left']}, {band['right']}" for band in values.to_pylist())
@@ -308,4 +318,5 @@ def _as_text(values: Any) -> Any:
 
 
 def is_text(column: Any) -> bool:
+    """Tell whether an Arrow column holds strings."""
     return column.type in (pa.string(), pa.large_string())

@@ -31,55 +31,54 @@ _ZONES = {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT
 _ZONES |= {"WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "KST": 9, "AEST": 10}
 
 
-class _Centuries(parser.parserinfo):
-    """dateutil's own choice follows the clock, so a stored model's answers would drift."""
+class _FixedCentury(parser.parserinfo):
+    """Expands two-digit years by a fixed rule. dateutil's rule changes with today's date."""
 
     def convertyear(self, year: int, century_specified: bool = False) -> int:
         if year > 99 or century_specified:
             return year
         if 35 <= year < 50:
-            raise ValueError("The century is in doubt.")
+            raise ValueError("The century is ambiguous.")
         return year + (2000 if year < 35 else 1900)
 
 
-_PARSER = parser.parser(_Centuries())
+_PARSER = parser.parser(_FixedCentury())
 
 
 def look_like_dates(texts: list[str], rules: Rules = CURRENT_RULES) -> np.ndarray:
+    """Mark the texts that have the form of a date."""
     forms = (_DATE, _WITH_MONTH) if rules.detects_month_dates else (_DATE,)
     return np.array([any(form.match(text) for form in forms) for text in texts], bool)
 
 
 def is_date(kind: pa.DataType) -> bool:
+    """Tell whether an Arrow type is a date or a timestamp."""
     return bool(pa.types.is_date(kind) or pa.types.is_timestamp(kind))
 
 
 def read_dates(cells: Cells, name: str) -> np.ndarray:
-    """Days since 1970, with NaN for gaps. A time without a zone is taken as UTC."""
+    """Read days since 1970, with NaN for missing values. A time without a zone is in UTC."""
     column = cells[name]
     if is_date(column.type):
         return _days(column)
     if is_text(column):
         try:
             column[:100].cast(pa.timestamp("us"))  # Arrow is slow to fail on a long column.
-            texts, places = cells.distinct(name, NUMERIC_NA_VALUES)
-            return np.r_[_days(pa.array(texts, pa.string())), np.nan][places]
+            texts, codes = cells.distinct(name, NUMERIC_NA_VALUES)
+            return np.r_[_days(pa.array(texts, pa.string())), np.nan][codes]
         except pa.ArrowInvalid:
             pass  # They are not all ISO dates.
-    texts, places = cells.distinct(name, NUMERIC_NA_VALUES)
+    texts, codes = cells.distinct(name, NUMERIC_NA_VALUES)
     day_first, days = _day_first(cells, name, texts), []
-    for place, text in enumerate(texts):
+    for code, text in enumerate(texts):
         try:
             days.append(_parse(text, day_first, cells.file.rules) / _DAY)
         except (ValueError, OverflowError) as error:
-            raise cells.cell_error(
-                name,
-                (places == place).argmax(),
-                "which is not a date like the others, or needs its century, or its zone's offset. "
-                "Mend it, or add it to data.missing, or the column to data.categorical or "
-                "data.ignore.",
-            ) from error
-    return np.array([*days, np.nan])[places]
+            reason = "which is not a date like the others, or needs its century, or its zone's "
+            reason += "offset. Fix it, or add it to data.missing, or the column to "
+            reason += "data.categorical or data.ignore."
+            raise cells.cell_error(name, (codes == code).argmax(), reason) from error
+    return np.array([*days, np.nan])[codes]
 
 
 def _days(column: pa.Array) -> np.ndarray:
@@ -93,12 +92,12 @@ def _parse(text: str, day_first: bool, rules: Rules) -> float:
     if not (_DATE.match(text) or _WITH_MONTH.match(text)):
         raise ValueError(text)
     numeric = _YEAR_LAST.match(text)
-    # dateutil takes GMT+9 as POSIX does, for nine hours behind, and EST as this machine does.
+    # dateutil reads GMT+9 as nine hours behind UTC, and EST by the machine's own time zone.
     zones = _zone if rules.reads_time_zones else None
     text = _NAMED_OFFSET.sub(r"\1", text) if rules.reads_time_zones else text
     first = bool(numeric and day_first)
     date = _PARSER.parse(text, default=datetime(1970, 1, 1), dayfirst=first, tzinfos=zones)
-    # dateutil swaps the day and the month when it must, where we want one order for the column.
+    # dateutil swaps the day and month if the date is invalid, but a column has only one order.
     if numeric and date.day != int(numeric[1 if day_first else 3]):
         raise ValueError(text)
     return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
@@ -111,23 +110,23 @@ def _zone(name: str | None, offset: int | None) -> int:
 
 
 def _day_first(cells: Cells, name: str, texts: list[str]) -> bool:
-    known = cells.file
+    file = cells.file
     if cells.options.day_first is not None:
-        known.formats[name] = cells.options.day_first
-    if name not in known.formats and any(map(_YEAR_LAST.match, texts)):
-        if ("order", name) not in known.cache:
-            known.cache["order", name] = _order_of_file(cells, name)
-        return bool(known.cache["order", name])
-    return bool(known.formats.get(name, True))
+        file.formats[name] = cells.options.day_first
+    if name not in file.formats and any(map(_YEAR_LAST.match, texts)):
+        if ("order", name) not in file.cache:
+            file.cache["order", name] = _detect_day_first(cells, name)
+        return bool(file.cache["order", name])
+    return bool(file.formats.get(name, True))
 
 
-def _order_of_file(cells: Cells, name: str) -> bool:
-    """By the first date that shows it, or else as in the training file."""
-    unsure: bool | InputError | None = None
+def _detect_day_first(cells: Cells, name: str) -> bool:
+    """Take the order from the first unambiguous date, or else from the training file."""
+    fallback: bool | InputError | None = None
     for block in cells.all_blocks():
-        texts, places = block.distinct(name, NUMERIC_NA_VALUES)
+        texts, codes = block.distinct(name, NUMERIC_NA_VALUES)
         year_first = cells.file.rules.refuses_ambiguous_years and _may_start_with_year(texts)
-        for place, match in enumerate(map(_YEAR_LAST.match, texts)):
+        for code, match in enumerate(map(_YEAR_LAST.match, texts)):
             if not match:
                 continue
             if (
@@ -135,26 +134,26 @@ def _order_of_file(cells: Cells, name: str) -> bool:
                 and len(match[4]) == 2
                 and name not in cells.training_formats
             ):
-                why = "which could start with the year. Write it in full, or set data.day_first."
-                raise block.cell_error(name, (places == place).argmax(), why)
+                reason = "which could start with the year. Write it in full, or set data.day_first."
+                raise block.cell_error(name, (codes == code).argmax(), reason)
             if max(int(match[1]), int(match[3])) > 12:
                 return bool(cells.file.formats.setdefault(name, int(match[1]) > 12))
-            if unsure is None and match[2] == ".":  # Dots are only written with the day first.
-                unsure = True
+            if fallback is None and match[2] == ".":  # Dots are only written with the day first.
+                fallback = True
             elif (
-                unsure is None
+                fallback is None
                 and int(match[1]) != int(match[3])
                 and name not in cells.training_formats
             ):
-                why = "which could have the day or the month first. Set data.day_first."
-                unsure = block.cell_error(name, (places == place).argmax(), why)
-    if isinstance(unsure, InputError):
-        raise unsure
-    return unsure or bool(cells.training_formats.get(name, True))
+                reason = "which could have the day or the month first. Set data.day_first."
+                fallback = block.cell_error(name, (codes == code).argmax(), reason)
+    if isinstance(fallback, InputError):
+        raise fallback
+    return fallback or bool(cells.training_formats.get(name, True))
 
 
 def _may_start_with_year(texts: list[str]) -> bool:
-    """In dates such as 21/03/30, the last part runs through a month, and the first hardly moves."""
+    """Detect dates such as 21/03/30 whose last part varies like a day, and first like a year."""
     parts = [(int(m[1]), int(m[3]), int(m[4])) for m in map(_YEAR_LAST.match, texts) if m]
     first, middle, last = map(set, zip(*parts, strict=True)) if parts else ({0}, {0}, {0})
     is_month = 28 <= max(last) <= 31 and len(last) >= max(2 * len(first), 10)

@@ -1,7 +1,7 @@
-"""Reading text whose cells are set apart by commas, semicolons, tabs, pipes or spaces.
+"""Reading text whose cells are separated by commas, semicolons, tabs, pipes or spaces.
 
-Python's `csv` decides what a file means, strictly. Arrow is several times as fast, but it forgives
-stray quotation marks, so it gets only blocks that are too plain to be read in two ways.
+Python's strict `csv` reader defines what a file means. Arrow is several times as fast, but accepts
+stray quotation marks, so it reads only blocks that are too simple to be ambiguous.
 """
 
 import csv
@@ -26,12 +26,14 @@ from gnn_pl.data.io.options import SEPARATORS
 from gnn_pl.data.io.read_request import Numbered, ReadRequest, Sample, block_rows, trimmed
 from gnn_pl.data.io.summary_rows import NOTE
 
-_WIDEST_FOR_ARROW = 5000  # It spends more on each column than it saves beyond.
-LONGEST_LINE = 2**25  # Characters.
+_MAX_ARROW_COLUMNS = 5000  # Beyond this, Arrow's cost per column outweighs its speed.
+MAX_LINE_LENGTH = 2**25  # Characters.
 _BLOCK_CHARACTERS = 2**25
 
 
 def with_separator(request: ReadRequest) -> ReadRequest:
+    """Return the request with its separator set, detecting it unless the user gave one."""
+
     def using(separator: str) -> ReadRequest:
         return replace(request, options=replace(request.options, separator=separator))
 
@@ -42,31 +44,32 @@ def with_separator(request: ReadRequest) -> ReadRequest:
 
 
 def all_rows(request: ReadRequest) -> Iterator[Numbered]:
+    """Yield every row that is not blank, the header too, with its line number."""
     with opened(request) as file:
-        yield from _rows(request, _Lines(file))
+        yield from _rows(request, _LineCounter(file))
 
 
 def delimited_blocks(request: ReadRequest) -> Iterator[Cells]:
+    """Yield the rows of data in blocks of text columns."""
     if not (sample := _sample(request)).rows:
         return
     header, first = request.locate(sample)
     with opened(request) as file:
-        source = _Lines(file)
+        source = _LineCounter(file)
         # A stray quotation mark in the header can swallow rows, so that is read strictly too.
         list(islice(_rows(request, source), first))
         length = np.mean([sum(map(len, row)) + len(row) for _, row in sample.rows])
         size = min(int(block_rows(len(header.names)) * length), _BLOCK_CHARACTERS)
-        lone = len(header.names) == 1 and request.rules.keeps_quoted_empty_rows
+        keep_quoted_empty = len(header.names) == 1 and request.rules.keeps_quoted_empty_rows
         while text := file.read(size) + file.readline():
             end = source.read + _count_lines(text)
-            if columns := _plain_columns(request, text, end - source.read, header):
+            if columns := _read_with_arrow(request, text, end - source.read, header):
                 yield Cells(header, columns, np.arange(source.read, end) + 1)
                 source.read = end
             else:  # A quoted cell may go on past the block's last line.
-                source = _Lines(chain(io.StringIO(text, newline=""), file), source.read)
-                if block := _block(
-                    request, _rows(request, source, last_line=end, lone=lone), header
-                ):
+                source = _LineCounter(chain(io.StringIO(text, newline=""), file), source.read)
+                rows = _rows(request, source, last_line=end, keep_quoted_empty=keep_quoted_empty)
+                if block := _block(request, rows, header):
                     yield block
 
 
@@ -76,8 +79,8 @@ def _count_lines(text: str) -> int:
 
 
 @dataclass
-class _Lines:
-    """A file's lines, and how many have been read."""
+class _LineCounter:
+    """Iterates over a file's lines, and keeps their count and the last one."""
 
     lines: Iterable[str]
     read: int = 0
@@ -90,18 +93,18 @@ class _Lines:
             yield line
 
 
-def _plain_columns(
+def _read_with_arrow(
     request: ReadRequest, text: str, lines: int, header: Header
 ) -> dict[str, Any] | None:
-    """The columns, if each line is one full row, with no spaces or quotes out of place."""
+    """Return the columns, or `None` unless each line is a full row with no odd spaces or quotes."""
     separator, quotes = SEPARATORS[str(request.options.separator)], request.options.quotes
-    if separator == " " or len(header.names) > _WIDEST_FOR_ARROW or text[0] == "\ufeff":
+    if separator == " " or len(header.names) > _MAX_ARROW_COLUMNS or text[0] == "\ufeff":
         return None
     whole = pa.array([text], pa.large_string())
     if quotes and '"' in text:
-        apart = rf"\r\n\x{ord(separator):02x}"
-        cell = rf'("([^"\r\n]|"")*"|[^"{apart}]*)'
-        if not pc.match_substring_regex(whole, rf"\A{cell}([{apart}]{cell})*\z")[0].as_py():
+        breaks = rf"\r\n\x{ord(separator):02x}"
+        cell = rf'("([^"\r\n]|"")*"|[^"{breaks}]*)'
+        if not pc.match_substring_regex(whole, rf"\A{cell}([{breaks}]{cell})*\z")[0].as_py():
             return None
     try:
         table = pyarrow.csv.read_csv(
@@ -139,7 +142,7 @@ def _block(request: ReadRequest, rows: Iterable[Numbered], header: Header) -> Ce
         if len(row) != width and not len(trimmed(row)) <= width < len(row):
             raise InputError(
                 f"Row {line} of {request.path} has {len(row)} cells, and the header has {width}. "
-                f"Mend the row, or check data.separator={request.options.separator}."
+                f"Fix the row, or check data.separator={request.options.separator}."
             )
         cells += row if len(row) == width else row[:width]
         lines.append(line)
@@ -153,30 +156,30 @@ def _block(request: ReadRequest, rows: Iterable[Numbered], header: Header) -> Ce
 def _sample(request: ReadRequest) -> Sample:
     comments: list[bool] = []
 
-    def rows(source: _Lines) -> Iterator[Numbered]:
+    def rows(source: _LineCounter) -> Iterator[Numbered]:
         for line, row in _rows(request, source, strict=False):
-            # Between spaces, a row has lost the # that its line starts with.
+            # With spaces as the separator, `_rows` strips the leading #, so check the raw line.
             start = source.last.lstrip() if request.rules.skips_long_preambles else row[0]
             comments.append(request.rules.skips_non_data_rows and "#" in (start[:1], row[0][:1]))
             yield line, row
 
     with opened(request) as file:
-        return request.sample(rows(_Lines(file)), lambda: comments[-1])
+        return request.sample(rows(_LineCounter(file)), lambda: comments[-1])
 
 
 def _rows(
     request: ReadRequest,
-    source: _Lines,
+    source: _LineCounter,
     strict: bool = True,
     last_line: float = np.inf,
-    lone: bool = False,
+    keep_quoted_empty: bool = False,
 ) -> Iterator[Numbered]:
-    """Each row that is not blank, and starts by `last_line`. In a `lone` column, "" is a gap."""
+    """Yield each row that is not blank and starts at or before `last_line`, with its number."""
     options, line, lines = request.options, source.read + 1, iter(source)
     if options.separator == "space":
         # NumPy writes its header behind a #.
         lines = (text.replace("\t", " ").strip().removeprefix("# ") + "\n" for text in lines)
-    csv.field_size_limit(LONGEST_LINE)
+    csv.field_size_limit(MAX_LINE_LENGTH)
     reader = csv.reader(
         lines,
         delimiter=SEPARATORS[str(options.separator)],
@@ -186,24 +189,24 @@ def _rows(
     )
     try:
         for row in reader:
-            if any(map(str.strip, row)) or (lone and source.last.strip() == '""'):
+            if any(map(str.strip, row)) or (keep_quoted_empty and source.last.strip() == '""'):
                 yield line, row
             if (line := source.read + 1) > last_line:
                 return
     except csv.Error as error:
         raise InputError(
-            f"Row {line} of {request.path} has a stray quotation mark, or is cut off. Mend it, or "
+            f"Row {line} of {request.path} has a stray quotation mark, or is cut off. Fix it, or "
             "set data.quotes=false if no cell is quoted."
         ) from error
 
 
-class _ShortLines(io.TextIOWrapper):
-    """Refuses an overlong line before it has filled the memory."""
+class _LimitedLines(io.TextIOWrapper):
+    """Raises on an overlong line before it fills the memory."""
 
     def readline(self, size: int = -1) -> str:  # type: ignore[override]
-        if len(line := super().readline(LONGEST_LINE + 1)) > LONGEST_LINE:
+        if len(line := super().readline(MAX_LINE_LENGTH + 1)) > MAX_LINE_LENGTH:
             raise InputError(
-                f"{self.name} has a line of over {LONGEST_LINE:,} characters, which is the limit. "
+                f"{self.name} has a line of over {MAX_LINE_LENGTH:,} characters, the limit. "
                 "Check that it is a table, with a line for each row."
             )
         return line
@@ -211,10 +214,11 @@ class _ShortLines(io.TextIOWrapper):
 
 @contextmanager
 def opened(request: ReadRequest) -> Iterator[TextIO]:
+    """Open the file as text, decompressing gzip. Decoding errors become `InputError`."""
     path, encoding = request.path, request.options.encoding
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with _ShortLines(opener(path, "rb"), encoding, newline="") as file:
+        with _LimitedLines(opener(path, "rb"), encoding, newline="") as file:
             yield file
     except UnicodeError as error:
         raise InputError(

@@ -1,4 +1,4 @@
-"""Reading any table's file as blocks of cells."""
+"""Reading a table's file, in any supported format, as blocks of cells."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -20,42 +20,27 @@ from gnn_pl.data.io.typed_formats import Grid, arff_blocks, parquet_blocks, work
 
 PARQUET = (".parquet", ".pq")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-_UNREAD = [
-    ".dta",
-    ".sav",
-    ".sas7bdat",
-    ".rds",
-    ".rdata",
-    ".feather",
-    ".json",
-    ".jsonl",
-    ".pkl",
-    ".h5",
-    ".zip",
-    ".bz2",
-    ".xz",
-    ".npz",
-    ".npy",
-]
+_UNSUPPORTED = {".dta", ".sav", ".sas7bdat", ".rds", ".rdata", ".feather", ".json", ".jsonl"}
+_UNSUPPORTED |= {".pkl", ".h5", ".zip", ".bz2", ".xz", ".npz", ".npy"}
 
 
 def read_blocks(request: ReadRequest) -> Iterator[Cells]:
-    """The file's rows in order, without blank ones or closing totals.
+    """Yield the file's rows in blocks, without blank rows, subtotals or closing summaries.
 
-    CSV and Parquet are streamed. Where a block leaves a spelling open, the whole file is asked.
+    CSV and Parquet are streamed. If a block's format is ambiguous, the whole file is scanned.
     """
     request = _prepared(request)
     again = replace(request, quiet=True)
-    known = FileState(request.rules, lambda: _whole_rows(again, FileState(request.rules)))
-    return _whole_rows(request, known)
+    file = FileState(request.rules, lambda: _data_blocks(again, FileState(request.rules)))
+    return _data_blocks(request, file)
 
 
 class TooLong(Exception):
-    """The table does not fit, by the caller's own measure."""
+    """The table has more rows than the caller's `fits` function allows."""
 
 
 def read_table(request: ReadRequest, fits: Callable[[int, int], bool] | None = None) -> Cells:
-    """All rows, as long as `fits(rows, columns)`."""
+    """Read all rows into memory. Raise `TooLong` as soon as `fits(rows, columns)` is false."""
     request, blocks, rows = _prepared(request), [], 0
     for block in _blocks(request):
         blocks.append(block)
@@ -73,7 +58,7 @@ def _prepared(request: ReadRequest) -> ReadRequest:
     request = replace(request, path=request.path.expanduser())
     if not request.path.exists():
         raise InputError(f"{request.path} is not a file. Check the path.")
-    if (suffix := request.path.suffix.lower()) in _UNREAD:
+    if (suffix := request.path.suffix.lower()) in _UNSUPPORTED:
         raise InputError(
             f"{request.path} is a {suffix} file, which is not read. Save it as CSV or Parquet."
         )
@@ -83,16 +68,15 @@ def _prepared(request: ReadRequest) -> ReadRequest:
 
 def _is_chemical(request: ReadRequest) -> bool:
     kind = chemical_format(request.path)
-    return kind == "sdf" or (
-        kind == "smi" and request.options.header is None and not is_delimited(request)
-    )
+    may_be_smiles = kind == "smi" and request.options.header is None
+    return kind == "sdf" or (may_be_smiles and not is_delimited(request))
 
 
-def _whole_rows(request: ReadRequest, known: FileState) -> Iterator[Cells]:
+def _data_blocks(request: ReadRequest, file: FileState) -> Iterator[Cells]:
     def blocks(request: ReadRequest) -> Iterator[Cells]:
-        return (replace(b, options=request.options, file=known) for b in _blocks(request))
+        return (replace(b, options=request.options, file=file) for b in _blocks(request))
 
-    held: list[Cells] = []  # Enough rows to have all of the closing ones among them.
+    held: list[Cells] = []  # Hold back enough rows to include any closing summaries.
     for block in blocks(request):
         held.append(block)
         while sum(map(len, held[1:])) > MOST_SUMMARIES:
@@ -103,7 +87,7 @@ def _whole_rows(request: ReadRequest, known: FileState) -> Iterator[Cells]:
 
 
 def _blocks(request: ReadRequest) -> Iterator[Cells]:
-    """The rows of data, and any that close the table."""
+    """Yield the rows of data, still followed by any closing summary rows."""
     if not request.rules.drops_subtotals:
         return _without_headers(request)
     passes = chain([request], repeat(replace(request, quiet=True)))
@@ -111,8 +95,8 @@ def _blocks(request: ReadRequest) -> Iterator[Cells]:
 
 
 def _without_headers(request: ReadRequest) -> Iterator[Cells]:
-    """Without the copies of the header that joining files leaves."""
-    for block in _stored_blocks(request):
+    """Yield the blocks without the repeated headers that concatenating files leaves."""
+    for block in _raw_blocks(request):
         copies = np.full(len(block), request.rules.skips_non_data_rows and len(block.columns) > 1)
         for name in block.columns:
             if not (copies.any() and is_text(column := block[name])):
@@ -121,32 +105,29 @@ def _without_headers(request: ReadRequest) -> Iterator[Cells]:
             if not name.startswith("Unnamed: "):
                 copies &= np.asarray(pc.equal(column, name).fill_null(False))
         if copies.any():
-            request.say(
-                "Row %d of %s repeats the header, and is skipped.",
-                block.lines[copies][0],
-                request.path.name,
-            )
+            message = "Row %d of %s repeats the header, and is skipped."
+            request.say(message, block.lines[copies][0], request.path.name)
             block = block.where(~copies)
         if len(block):
             yield block
 
 
-def _stored_blocks(request: ReadRequest) -> Iterator[Cells]:
-    suffix, turned = request.path.suffix.lower(), request.options.transpose
+def _raw_blocks(request: ReadRequest) -> Iterator[Cells]:
+    suffix, transposed = request.path.suffix.lower(), request.options.transpose
     if _is_chemical(request):
         return chemical_blocks(request)
     if suffix in _WORKBOOKS:
         return _from_grid(request, workbook_grid(request))
     if suffix in (*PARQUET, ".arff") or request.path.is_dir():
         read = arff_blocks if suffix == ".arff" else parquet_blocks
-        if not turned:
+        if not transposed:
             return read(request)
         blocks = list(read(replace(request, choose=None)))
         rows = [list(b.columns) for b in blocks[:1]]
         for block in blocks:
             rows += map(list, zip(*(block.strings(name) for name in block.columns), strict=True))
         return _from_grid(request, list(enumerate(rows)))
-    return _from_grid(request, _whole_grid(request)) if turned else delimited_blocks(request)
+    return _from_grid(request, _whole_grid(request)) if transposed else delimited_blocks(request)
 
 
 def _whole_grid(request: ReadRequest) -> Grid:
@@ -161,10 +142,8 @@ def _from_grid(request: ReadRequest, grid: Grid) -> Iterator[Cells]:
     if not grid:
         return
     if request.options.transpose:
-        grid, request = (
-            _turned(request, grid),
-            replace(request, options=replace(request.options, header=1)),
-        )
+        grid = _transposed(request, grid)
+        request = replace(request, options=replace(request.options, header=1))
     header, first = request.locate(request.sample((n, list(map(str, row))) for n, row in grid))
     if body := grid[first:]:
         lines, rows = zip(*body, strict=True)
@@ -176,8 +155,8 @@ def _from_grid(request: ReadRequest, grid: Grid) -> Iterator[Cells]:
         yield Cells(header, dict(zip(header.names, columns, strict=False)), np.array(lines))
 
 
-def _turned(request: ReadRequest, grid: Grid) -> Grid:
-    """Rows for columns. The first column has the names, and the first row may lack its corner."""
+def _transposed(request: ReadRequest, grid: Grid) -> Grid:
+    """Transpose a grid. Its first column holds the names, and its top left cell may be absent."""
     shape = Shape([list(map(str, row)) for _, row in grid[:SAMPLE_ROWS]])
     if shape.top:
         request.say("%d rows above the table in %s are skipped.", shape.top, request.path.name)
@@ -187,14 +166,13 @@ def _turned(request: ReadRequest, grid: Grid) -> Grid:
         if len(row) != shape.width:
             raise InputError(
                 f"Row {line} of {request.path} has {len(row)} cells, and the others have "
-                f"{shape.width}. Mend the row."
+                f"{shape.width}. Fix the row."
             )
-    columns = [
-        list(column) for column in zip(*rows, strict=True) if any(str(c).strip() for c in column)
-    ]
-    # A first row of labels that all differ names the samples, whatever its corner says.
+    columns = [list(c) for c in zip(*rows, strict=True) if any(str(cell).strip() for cell in c)]
+    # If the first row's labels are all different, they name the samples.
     labels = [column[0] for column in columns[1:]]
-    naming = len(set(labels)) == len(labels) and not look_like_numbers(list(map(str, labels))).all()
-    if naming and not found([str(columns[0][0])], request.names):
+    are_numbers = look_like_numbers(list(map(str, labels))).all()
+    are_names = len(set(labels)) == len(labels) and not are_numbers
+    if are_names and not found([str(columns[0][0])], request.names):
         columns[0][0] = "sample"
     return list(enumerate(columns, 1))

@@ -1,4 +1,4 @@
-"""Reading a table's labels, and its target columns as a task asks for them."""
+"""Reading a table's target columns as numbers or labels, for a `Task`."""
 
 import logging
 from collections import Counter
@@ -19,26 +19,26 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class TableTargets:
-    """The `TargetColumns` of a table, which may come in several parts."""
+    """The `TargetColumns` of a table, which may consist of several files."""
 
     parts: Sequence[Cells]
 
     def numbers(self, name: str) -> np.ndarray:
+        """Read the column as floats, with NaN for missing values."""
         return np.concatenate([read_numbers(cells, name) for cells in self.parts])
 
     def classes(self, name: str) -> tuple[str, ...]:
-        """Each in its commonest spelling."""
+        """List the column's classes in sorted order, each in its most common spelling."""
         classes = list(counts := spellings(name, self.parts))
         require_few_classes(len(classes))
-        if lone := [label for label in classes if counts[label] == 1]:
-            log.warning(
-                "These classes have a single row, and may be misspelt: %s.", short_list(lone)
-            )
+        if singletons := [label for label in classes if counts[label] == 1]:
+            message = "These classes have a single row, and may be misspelt: %s."
+            log.warning(message, short_list(singletons))
         numbered = all(label.isdecimal() for label in classes)
         return tuple(sorted(classes, key=lambda c: (int(c) if numbered else 0, normalize_label(c))))
 
     def answers(self, name: str) -> tuple[str, str]:
-        """Of two words that are not yes and no, the rarer is yes."""
+        """Return the labels for no and yes. If they are arbitrary words, the rarer one is yes."""
         labels = [label for label, _ in spellings(name, self.parts).most_common()]
         if len(labels) > 2:
             raise InputError(
@@ -51,11 +51,12 @@ class TableTargets:
         return no, yes
 
     def places(self, name: str, labels: Sequence[str]) -> np.ndarray:
-        return np.concatenate([_places(cells, name, labels) for cells in self.parts])
+        """Return each row's index into `labels`, or -1 if it is missing."""
+        return np.concatenate([_label_indices(cells, name, labels) for cells in self.parts])
 
 
 def spellings(name: str, parts: Sequence[Cells]) -> Counter[str]:
-    """How many rows each label has, under its commonest spelling."""
+    """Count the rows of each label, keyed by its most common spelling."""
     written = Counter[str]()
     for cells in parts:
         texts, places = cells.distinct(name)
@@ -66,18 +67,17 @@ def spellings(name: str, parts: Sequence[Cells]) -> Counter[str]:
             merged.append(f'"{text}" as "{first}"')
         counts[first] += count
     if merged:
-        log.info('In "%s", these count alike (see data.verbatim): %s.', name, short_list(merged, 5))
+        log.info('In "%s", these are merged (see data.verbatim): %s.', name, short_list(merged, 5))
     return counts
 
 
-def _places(cells: Cells, name: str, labels: Sequence[str]) -> np.ndarray:
-    """Each row's place among `labels`, or -1 for a gap."""
-    fold = cells.folding(name)
-    known = {fold(label): place for place, label in enumerate(labels)}
+def _label_indices(cells: Cells, name: str, labels: Sequence[str]) -> np.ndarray:
+    normalize = cells.folding(name)
+    known = {normalize(label): code for code, label in enumerate(labels)}
     texts, places = cells.distinct(name)
-    unnamed = unnamed_class(labels)  # It stands for any label that too few training rows had.
-    for place, text in enumerate(texts):
-        if fold(text) not in known and unnamed is None:
-            why = f"which is not one of the model's labels: {', '.join(labels)[:200]}."
-            raise cells.cell_error(name, (places == place).argmax(), why)
-    return np.array([*(known.get(fold(text), unnamed) for text in texts), -1])[places]
+    unnamed = unnamed_class(labels)  # It stands for any label that was rare in training.
+    for code, text in enumerate(texts):
+        if normalize(text) not in known and unnamed is None:
+            reason = f"which is not one of the model's labels: {', '.join(labels)[:200]}."
+            raise cells.cell_error(name, (places == code).argmax(), reason)
+    return np.array([*(known.get(normalize(text), unnamed) for text in texts), -1])[places]

@@ -1,4 +1,4 @@
-"""Reading chemists' files as tables: SD files, and lists of SMILES."""
+"""Reading SD files and lists of SMILES as tables."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -16,33 +16,35 @@ from gnn_pl.data.io.read_request import ReadRequest
 
 TITLE = "molecule id"
 _FIELD = re.compile(r">.*?<(.*)>")
-_BLOCK = 2000
-_MOLECULE = "MOLECULE"  # No name folds to this.
-Record = tuple[int, dict[str, str]]  # A molecule's number or line, and its cells by `_keys`.
+_BLOCK_ROWS = 2000
+_MOLECULE = "MOLECULE"  # The key of the structure. No normalized name has capital letters.
+Record = tuple[int, dict[str, str]]  # The record or line number, and the cells by key.
 
 
 def chemical_format(path: Path) -> str | None:
+    """Return "sdf" or "smi" according to the file's suffix, or `None` for any other file."""
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     return {".sdf": "sdf", ".sd": "sdf", ".smi": "smi", ".smiles": "smi"}.get(suffix)
 
 
 def is_delimited(request: ReadRequest) -> bool:
-    """Whether a list of SMILES is really a CSV file, and so a table like any other."""
-    return any(set(name) & set(',;"') for name in _named(request))
+    """Tell whether a list of SMILES is really a CSV file, to be read as an ordinary table."""
+    return any(set(name) & set(',;"') for name in _smiles_header(request))
 
 
 def chemical_blocks(request: ReadRequest) -> Iterator[Cells]:
+    """Yield the file's records in blocks, with each structure as SMILES."""
     if chemical_format(request.path) == "sdf":
         require_extra("chem", "rdkit")
-        names, records = _fields(request), _stored(request)
+        names, records = _sdf_columns(request), _sdf_records(request)
         records = ((number, c | {_MOLECULE: _smiles(c[_MOLECULE])}) for number, c in records)
     else:
-        named = _named(request)
+        named = _smiles_header(request)
         names = named or [request.molecule, TITLE]
-        records = _listed(request, _keys(names, request), has_header=bool(named))
+        records = _smiles_records(request, _keys(names, request), has_header=bool(named))
     header = request.header(names)
     keys = _keys(names, request)
-    while block := list(islice(records, _BLOCK)):
+    while block := list(islice(records, _BLOCK_ROWS)):
         columns = (pa.array([c.get(key, "") for _, c in block], pa.string()) for key in keys)
         lines = np.array([number for number, _ in block])
         yield Cells(header, dict(zip(header.names, columns, strict=True)), lines)
@@ -59,22 +61,23 @@ def _lines(request: ReadRequest) -> Iterator[tuple[int, str]]:
                 yield number, line.rstrip("\r\n")
 
 
-def _named(request: ReadRequest) -> list[str]:
-    """The columns of a list of SMILES, if its first line names them."""
+def _smiles_header(request: ReadRequest) -> list[str]:
+    """Return the column names of a list of SMILES, or nothing if its first line is no header."""
     first = next(_lines(request), (0, ""))[1]
     names = [name.strip() for name in first.rstrip().split("\t" if "\t" in first else None)]
-    for sought in (re.escape(request.molecule), "smiles", ".*smiles(?![_ ]?\\d).*"):
-        for place, name in enumerate(names):
-            if re.fullmatch(sought, name, re.IGNORECASE):
-                plain = not set(name) & set(',;"')
-                return [*names[:place], request.molecule if plain else name, *names[place + 1 :]]
+    for pattern in (re.escape(request.molecule), "smiles", ".*smiles(?![_ ]?\\d).*"):
+        for position, name in enumerate(names):
+            if re.fullmatch(pattern, name, re.IGNORECASE):
+                if not set(name) & set(',;"'):
+                    names[position] = request.molecule
+                return names
     return []
 
 
-def _listed(request: ReadRequest, keys: list[str], has_header: bool) -> Iterator[Record]:
-    plain = len(keys) <= 2 and keys[0] == _MOLECULE  # All that follows it is then one cell.
+def _smiles_records(request: ReadRequest, keys: list[str], has_header: bool) -> Iterator[Record]:
+    plain = len(keys) <= 2 and keys[0] == _MOLECULE  # The rest of the line is then one cell.
     for number, line in islice(_lines(request), has_header, None):
-        # An extension between bars holds nothing that the features use.
+        # Drop a CXSMILES extension, between bars. The features do not use it.
         line = re.sub(r" \|[^|\s]*\|(?=\s|$)", "", line, count=1)
         tabbed = "\t" in line and (has_header or " " not in line.partition("\t")[0].strip())
         cells = line.split("\t" if tabbed else None, len(keys) - 1)
@@ -86,8 +89,8 @@ def _listed(request: ReadRequest, keys: list[str], has_header: bool) -> Iterator
         yield number, dict(zip(keys, map(str.strip, cells), strict=False))
 
 
-def _fields(request: ReadRequest) -> list[str]:
-    """The columns of an SD file. A field may be missing from any record, so all are looked at."""
+def _sdf_columns(request: ReadRequest) -> list[str]:
+    """List an SD file's columns. Any record may lack a field, so all records are scanned."""
     names = {normalize_name(name): name for name in (request.molecule, TITLE)}
     with opened(request) as file:
         for found in filter(None, map(_FIELD.match, file)):
@@ -95,10 +98,10 @@ def _fields(request: ReadRequest) -> list[str]:
     return list(names.values())
 
 
-def _stored(request: ReadRequest) -> Iterator[Record]:
-    """Each record's mol block, title and fields."""
+def _sdf_records(request: ReadRequest) -> Iterator[Record]:
+    """Yield each record's mol block, title and fields."""
     with opened(request) as file:
-        for number, lines in enumerate(_records(file), 1):
+        for number, lines in enumerate(_split_records(file), 1):
             if (end := next((i for i, v in enumerate(lines) if v[:6] == "M  END"), None)) is None:
                 raise InputError(
                     f'Record {number} of {request.path} has no "M  END". It is cut off.'
@@ -116,16 +119,14 @@ def _stored(request: ReadRequest) -> Iterator[Record]:
                     fields[name] = f"{fields[name]} {line}".strip()
                 else:
                     name = None
-            # A title may be blank, so only the line of counts shows where the block starts.
+            # A title may be blank, so only the V2000 or V3000 line shows where the block starts.
             counts = (i for i in range(3, end) if lines[i].rstrip().endswith(("V2000", "V3000")))
             block = lines[next(counts, 3) - 3 : end + 1]
-            yield (
-                number,
-                {normalize_name(TITLE): block[0].strip()} | fields | {_MOLECULE: "\n".join(block)},
-            )
+            title = {normalize_name(TITLE): block[0].strip()}
+            yield number, title | fields | {_MOLECULE: "\n".join(block)}
 
 
-def _records(file: Iterable[str]) -> Iterator[list[str]]:
+def _split_records(file: Iterable[str]) -> Iterator[list[str]]:
     lines: list[str] = []
     for line in chain(file, ["$$$$"]):
         if line.startswith("$$$$"):
@@ -136,7 +137,7 @@ def _records(file: Iterable[str]) -> Iterator[list[str]]:
 
 
 def _smiles(block: str) -> str:
-    """A molecule that breaks a rule is written as it is, so that its fault can be named later."""
+    """Convert a mol block to SMILES. An invalid molecule is kept, so its error can be reported."""
     from rdkit import Chem, rdBase
 
     with rdBase.BlockLogs():

@@ -1,4 +1,4 @@
-"""How a file is spelt, and which spellings mean the same."""
+"""The options for reading a table, and the normalization of its labels and column names."""
 
 import codecs
 import re
@@ -11,35 +11,23 @@ from gnn_pl.core.errors import InputError, require, require_choice, require_flag
 
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
 NA_VALUES = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "?")
-# Among labels these could be meant, and among numbers they cannot.
-NUMERIC_NA_VALUES = (
-    "none",
-    "-",
-    "--",
-    "\N{EN DASH}",
-    "\N{EM DASH}",
-    ".",
-    "inf",
-    "-inf",
-    "#div/0!",
-    "nat",
-)
-FLAGS = dict.fromkeys(("0", "false", "f", "no", "n"), 0.0) | dict.fromkeys(
-    ("1", "true", "t", "yes", "y"), 1.0
-)
+# These mean missing only in a numeric column. In any other, they could be labels.
+NUMERIC_NA_VALUES = ("none", "-", "--", "\u2013", "\u2014", ".", "inf", "-inf", "#div/0!", "nat")
+FLAGS = dict.fromkeys(("0", "false", "f", "no", "n"), 0.0)
+FLAGS |= dict.fromkeys(("1", "true", "t", "yes", "y"), 1.0)
 
 
 @dataclass(kw_only=True, eq=False)
 class ReadOptions:
-    """Settings for what a file leaves ambiguous. Those left at `None` follow from the file.
+    """Settings for reading an ambiguous file. Those left at `None` are detected from the file.
 
     Args:
         separator: `comma`, `semicolon`, `tab`, `pipe` or `space`.
         decimal: `point` or `comma`.
         day_first: Whether 01/02/2024 is in February.
-        missing: More spellings of a gap, such as `unknown` or -999.
-        not_missing: Targets such as -999 that look like a code for a gap, and are real.
-        verbatim: Columns in which letter case matters, and `NA` is not a gap.
+        missing: More values that mean missing, such as `unknown` or -999.
+        not_missing: Targets such as -999 that look like a code for a missing value, but are real.
+        verbatim: Columns in which letter case matters, and `NA` is not a missing value.
         quotes: False if a quotation mark is only ever part of the text.
         sheet: The name of a workbook's sheet.
         header: False if there is none, true if there is one, or the number of its line.
@@ -77,33 +65,33 @@ class ReadOptions:
 
 
 def are_flags(labels: Iterable[str], paired: bool = True) -> bool:
-    """Whether these are ways to say yes and no. A lone letter counts only beside its own pair.
+    """Tell whether all labels mean yes or no. If `paired`, F needs T or true, and Y needs N.
 
     >>> [are_flags(words.split()) for words in ("Y no", "yes 0 TRUE", "Y N 1", "F N", "T Y N")]
     [True, True, True, False, False]
     """
-    said = set(map(normalize_label, labels))
+    found = set(map(normalize_label, labels))
     if not paired:
-        return said <= FLAGS.keys()
+        return found <= FLAGS.keys()
     words = FLAGS.keys() - set("yntf")
     pairs = {"y", "n", "yes", "no"}, {"t", "f", "true", "false"}
-    return said - words in (set(), set("yn"), set("tf")) or any(said <= pair for pair in pairs)
+    return found - words in (set(), set("yn"), set("tf")) or any(found <= pair for pair in pairs)
 
 
 def as_list(setting: Any) -> list[str]:
-    """A setting that takes none, one or several names.
+    """Convert a setting that takes none, one or several names to a list of strings.
 
     >>> as_list(None), as_list("age"), as_list(["age", 2024])
     ([], ['age'], ['age', '2024'])
     """
     if isinstance(setting, dict):
         raise InputError(f"{setting} must be a name or a list of names.")
-    several = isinstance(setting, list | tuple)
-    return [] if setting is None else [str(name) for name in (setting if several else [setting])]
+    is_list = isinstance(setting, list | tuple)
+    return [] if setting is None else [str(name) for name in (setting if is_list else [setting])]
 
 
 def normalize_label(label: str) -> str:
-    """A label without its letter case, spacing or full stop, or a whole number's ".0".
+    """Remove a label's letter case, extra spaces and final full stop, and an integer's ".0".
 
     >>> normalize_label(" New  York."), normalize_label("1.0"), normalize_label("007")
     ('new york', '1', '007')
@@ -113,4 +101,5 @@ def normalize_label(label: str) -> str:
 
 
 def normalize_name(name: str) -> str:
+    """Normalize a column's name like a label, with underscores as spaces."""
     return normalize_label(name.replace("_", " "))

@@ -1,7 +1,7 @@
-"""Finding the rows within a table that sum up a stretch of it, as a spreadsheet's subtotals do.
+"""Finding subtotals: the rows within a table that sum or average a section of it.
 
 A label alone proves nothing, since an operation may be "subtotal" and a loss "total". A row is left
-out only if its numbers are the sums, or the means, of the rows that it stands under or above.
+out only if its numbers are the sums, or the means, of the rows just above or below it.
 """
 
 import logging
@@ -25,14 +25,14 @@ _SUMS = "(sub|sous|sotto|grand)?[- ]?tota(l|ls|le|al)|sum|(zwischen)?summe|gesam
 _MEANS = "averages?|avg|means?|mittelwert|moyenne|promedio"
 _LABEL = rf"(?i)(^|[^\pL])({_SUMS}|{_MEANS}|итого)($|[^\pL])|小計|小计|合計|合计|总计|平均"
 _COLUMNS_CHECKED = 12
-_MOST_LABELLED = 1_000_000  # More are a category's rows.
+_MAX_LABELLED_ROWS = 1_000_000  # With more, the word is a level of a category.
 log = logging.getLogger(__name__)
 
 
 def without_subtotals(
     blocks: Callable[[], Iterable[Cells]], request: ReadRequest
 ) -> Iterator[Cells]:
-    """The table's blocks without its subtotals. `blocks` is called again if any row may be one."""
+    """Yield the blocks without subtotals. `blocks` is called again if any row may be one."""
     lines = None
     for block in blocks():
         if lines is None and (_labels(block) != "").any():
@@ -47,22 +47,21 @@ def without_subtotals(
 
 
 def _labels(block: Cells) -> np.ndarray:
-    """`(rows,)`, each row's cell that names a sum or a mean, or an empty string."""
+    """Return `(rows,)`: each row's cell that names a sum or a mean, or an empty string."""
     labels = np.full(len(block), "", object)
     for name in islice((name for name in block.columns if is_text(block[name])), _COLUMNS_CHECKED):
         column = block[name]
         if _holds_numbers(column):
             continue
         short = pc.less(pc.binary_length(column), 60)
-        found = np.asarray(
-            pc.and_(short, pc.match_substring_regex(column, _LABEL)).fill_null(False)
-        )
+        matches = pc.and_(short, pc.match_substring_regex(column, _LABEL))
+        found = np.asarray(matches.fill_null(False))
         labels[found] = column.filter(found).to_pylist()
     return labels
 
 
 def _holds_numbers(column: Any) -> bool:
-    """A quick way past most columns: every cell starts as a number does, and has no space."""
+    """Tell cheaply whether every cell starts like a number and has no space."""
     starts_as_number = (pc.max(column).as_py() or "") < ":"
     return starts_as_number and not pc.any(pc.match_substring(column, " ")).as_py()
 
@@ -72,8 +71,8 @@ def _subtotal_lines(blocks: Iterable[Cells], request: ReadRequest) -> np.ndarray
     for block in blocks:
         block = replace(block, options=request.options, file=FileState(request.rules))
         named = (found := _labels(block)) != ""
-        values = _numbers(block, named, request)
-        # Running sums, and running counts of the cells and of the rows that they are of.
+        values = _numbers(block, request)
+        # The cumulative sums, counts of filled cells, and count of unlabelled rows.
         plain = np.where(named[:, None], np.nan, values)
         running = total + np.c_[np.nan_to_num(plain), ~np.isnan(plain), ~named].cumsum(0)
         total = running[-1:]
@@ -81,7 +80,7 @@ def _subtotal_lines(blocks: Iterable[Cells], request: ReadRequest) -> np.ndarray
         labels += map(normalize_label, found[named])
         own.append(values[named])
         above.append(running[named])
-        if len(lines) > _MOST_LABELLED:
+        if len(lines) > _MAX_LABELLED_ROWS:
             return np.zeros(0, int)
     edges = np.vstack([0 * total, *above, total])
     before, after = np.diff(edges, axis=0)[:-1], np.diff(edges, axis=0)[1:]
@@ -92,30 +91,30 @@ def _subtotal_lines(blocks: Iterable[Cells], request: ReadRequest) -> np.ndarray
     within = edges[1:-1, -1] < total[0, -1]
     if not (proven & within).any() or proven[tested].sum() < 0.6 * tested.sum():
         return np.zeros(0, int)
-    alike = {label for label, is_proven in zip(labels, proven, strict=True) if is_proven}
-    plain_words = [label in alike or bool(re.fullmatch(_SUMS, label)) for label in labels]
+    proven_labels = {label for label, is_proven in zip(labels, proven, strict=True) if is_proven}
+    plain_words = [label in proven_labels or bool(re.fullmatch(_SUMS, label)) for label in labels]
     return np.array(lines)[proven | plain_words]
 
 
-def _numbers(block: Cells, named: np.ndarray, request: ReadRequest) -> np.ndarray:
-    """`(rows, columns)` of the first columns and the targets, with NaN where there is no number."""
+def _numbers(block: Cells, request: ReadRequest) -> np.ndarray:
+    """Read the first columns and the targets as `(rows, columns)`, with NaN for non-numbers."""
     asked = filter(None, map(block.header.get, request.names[:_COLUMNS_CHECKED]))
     names = [*islice(block.columns, 2 * _COLUMNS_CHECKED), *asked]
     names = [name for name in dict.fromkeys(names) if name in block.columns]
     values = np.full((len(block), len(names)), np.nan)
-    for place, name in enumerate(names):
+    for index, name in enumerate(names):
         with suppress(InputError):
-            values[:, place] = read_numbers(block, name)
+            values[:, index] = read_numbers(block, name)
     return values
 
 
-def _sums_up(own: np.ndarray, stretch: np.ndarray, is_mean: np.ndarray) -> np.ndarray:
-    """`(rows,)`, whether a third of each labelled row's numbers are its stretch's sums or means."""
-    sums, counts = np.split(stretch[:, :-1], 2, axis=1)
+def _sums_up(own: np.ndarray, section: np.ndarray, is_mean: np.ndarray) -> np.ndarray:
+    """Mark the rows in which at least a third of the numbers are their section's sums or means."""
+    sums, counts = np.split(section[:, :-1], 2, axis=1)
     filled = (np.nan_to_num(own) != 0) & (counts > 0)
-    slack = 2e-3 * abs(own)
-    means_slack = slack + np.where(own % 1 == 0, 0, np.where(own * 10 % 1 < 1e-6, 0.051, 0.0051))
-    as_sum = filled & (abs(own - sums) <= slack)
-    as_mean = filled & (abs(own - sums / counts.clip(min=1)) <= means_slack)
+    tolerance = 2e-3 * abs(own)
+    rounding = np.where(own % 1 == 0, 0, np.where(own * 10 % 1 < 1e-6, 0.051, 0.0051))
+    as_sum = filled & (abs(own - sums) <= tolerance)
+    as_mean = filled & (abs(own - sums / counts.clip(min=1)) <= tolerance + rounding)
     enough = 3 * (as_sum | as_mean).sum(1) >= filled.sum(1)
     return np.asarray(enough & np.where(is_mean, as_mean.any(1), as_sum.any(1)))

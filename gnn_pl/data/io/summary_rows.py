@@ -1,4 +1,4 @@
-"""Telling the totals and means that close a table from its last real rows."""
+"""Finding the summary rows, such as totals and means, at the end of a table."""
 
 import logging
 import re
@@ -33,8 +33,8 @@ _STATISTICS: dict[str, tuple[_Statistic, ...]] = {
     "max(imum)?": (np.max,),
     "count|n": (len,),
 }
-# Labels that a real row may have too, so that only their numbers can tell.
-_NAMES = re.compile(r"max|min|s[de]|n|q[13]|var|media")
+# Labels that a row of data may have too, so that only the row's numbers can decide.
+_AMBIGUOUS = re.compile(r"max|min|s[de]|n|q[13]|var|media")
 _LOOSE = re.compile(r"all|overall|gesamt.*|(.* )?(total|sum|mean|average)( .*)?")
 NOTE = re.compile(
     r"\(\d[\d,]* rows?\b|\x1a|(sources?|notes?|quelle) ?:|[*#]+ ?\w+ \w", re.IGNORECASE
@@ -45,13 +45,13 @@ log = logging.getLogger(__name__)
 def without_summaries(
     end: Cells, whole: Callable[[], Iterable[Cells]], request: ReadRequest
 ) -> Cells:
-    """The table's `end`, less its closing summaries. `whole` reads all of its blocks again."""
+    """Drop the summary rows from the table's `end`. `whole` reads all of its blocks again."""
     labels: dict[int, tuple[str, str]] = {}
     for row in range(len(end) - 1, max(len(end) - 1 - MOST_SUMMARIES, 0), -1):
         name = next((name for name, column in end.columns.items() if column[row].as_py()), "")
         if request.rules.finds_totals_in_any_column:
             texts = islice((n for n in end.columns if is_text(end[n])), _COLUMNS_CHECKED)
-            words = {n: _word(str(end[n][row].as_py())) for n in texts}
+            words = {n: _bare_label(str(end[n][row].as_py())) for n in texts}
             name = next((n for n in words if re.fullmatch(_TOTAL, words[n])), name)
         label = str(end[name][row].as_py()) if name else ""
         if not (name and (_statistics(label) or _is_note(end, row, label))):
@@ -62,35 +62,29 @@ def without_summaries(
     names = [*dict.fromkeys([*(name for name, _ in labels.values()), *end.columns])]
     names = names[:_COLUMNS_CHECKED]
     table = joined([replace(b, columns={name: b.columns[name] for name in names}) for b in whole()])
-    table = replace(table, file=FileState())  # Nothing that is found out here should stick.
+    table = replace(table, file=FileState())  # Formats detected here must not affect the file.
     offset, kept = len(table) - len(end), len(end)
     if not request.rules.verifies_summary_rows:
         name, label = labels[len(end) - 1]
         is_total = re.fullmatch(r"(grand total|totals?|sum):?( ?\(.*\))?", normalize_label(label))
         kept -= bool(is_total) and label not in table[name][:-1].to_pylist()
         return end.take(slice(kept))
-    # A label that occurs higher up is a label like any other.
+    # A label that also occurs higher up in the table is ordinary data.
     seen = {name: set(table.labels(name)[: offset + min(labels)]) for name, _ in labels.values()}
     for row, (name, label) in sorted(labels.items()):
-        above, last = (
-            table.take(slice(offset + row)),
-            table.take(slice(offset + row, offset + row + 1)),
-        )
-        if _is_note(end, row, label) or (
-            normalize_label(label) not in seen[name] and _summarizes(last, above, name, label)
-        ):
+        above = table.take(slice(offset + row))
+        last = table.take(slice(offset + row, offset + row + 1))
+        is_new = normalize_label(label) not in seen[name]
+        if _is_note(end, row, label) or (is_new and _summarizes(last, above, name, label)):
             kept = row
             break
-    if not request.quiet:
-        if left_out := [label for row, (_, label) in sorted(labels.items()) if row >= kept]:
-            log.warning(
-                "The closing rows %s are summaries or notes, so they are left out.", left_out
-            )
-        elif (word := normalize_label((last_label := labels[len(end) - 1])[1])) not in seen[
-            last_label[0]
-        ] and not _NAMES.fullmatch(word):
-            message = 'The last row starts with "%s". Its numbers sum up nothing, so it stays.'
-            log.warning(message, last_label[1])
+    left_out = [label for row, (_, label) in sorted(labels.items()) if row >= kept]
+    name, label = labels[len(end) - 1]
+    word = normalize_label(label)
+    if left_out and not request.quiet:
+        log.warning("The closing rows %s are summaries or notes, so they are left out.", left_out)
+    elif not (request.quiet or word in seen[name] or _AMBIGUOUS.fullmatch(word)):
+        log.warning('The last row starts with "%s", but is no summary, so it stays.', label)
     return end.take(slice(kept))
 
 
@@ -99,18 +93,18 @@ def _is_note(cells: Cells, row: int, label: str) -> bool:
     return bool(NOTE.match(label)) and len(cells.columns) > 1 and sum(filled) == 1
 
 
-def _word(label: str) -> str:
+def _bare_label(label: str) -> str:
     return re.sub(r":| ?\(.*\)$", "", normalize_label(label))
 
 
 def _statistics(label: str) -> tuple[_Statistic, ...]:
-    word = _word(label)
+    word = _bare_label(label)
     loose = (np.sum, np.mean) if _LOOSE.fullmatch(word) else ()
     return next((found for key, found in _STATISTICS.items() if re.fullmatch(key, word)), loose)
 
 
 def _summarizes(row: Cells, above: Cells, name: str, label: str) -> bool:
-    """Its label stands among numbers, its numbers are that statistic, or it is mostly empty."""
+    """Tell whether a row has its label in a numeric column, matches it, or is mostly empty."""
     if look_like_numbers(above.distinct(name)[0][:1000]).all():
         return True
     matches, emptied = [], []
@@ -123,16 +117,12 @@ def _summarizes(row: Cells, above: Cells, name: str, label: str) -> bool:
         except InputError:
             continue
         if len(values := values[~np.isnan(values)]) > 1 and not np.isnan(value):
-            # It may be rounded to the digits that it shows.
+            # The statistic may be rounded to the digits that the cell shows.
             digits = len(decimals[1]) if (decimals := re.search(r"[.,](\d+)", cell)) else 0
-            slack = 0.51 * 10.0**-digits + 1e-3 * abs(value)
-            matches.append(any(abs(f(values) - value) <= slack for f in _statistics(label)))
-    word = _word(label)
-    if _NAMES.fullmatch(word) or not any(re.fullmatch(key, word) for key in _STATISTICS):
-        return (
-            len(above) > 4
-            and len(matches) > 0
-            and all(matches)
-            and (len(matches) > 1 or any(emptied))
-        )
+            tolerance = 0.51 * 10.0**-digits + 1e-3 * abs(value)
+            matches.append(any(abs(f(values) - value) <= tolerance for f in _statistics(label)))
+    word = _bare_label(label)
+    if _AMBIGUOUS.fullmatch(word) or not any(re.fullmatch(key, word) for key in _STATISTICS):
+        enough = len(above) > 4 and len(matches) >= (1 if any(emptied) else 2)
+        return enough and all(matches)
     return bool((matches and np.mean(matches) >= 0.5) or (emptied and np.mean(emptied) >= 0.5))

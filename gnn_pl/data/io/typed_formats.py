@@ -20,10 +20,10 @@ Grid = list[tuple[int, list[Any]]]  # Each row that is not blank, with its numbe
 
 
 def parquet_blocks(request: ReadRequest) -> Iterator[Cells]:
-    """A file, or a folder of parts as Spark writes them."""
+    """Yield the blocks of a Parquet file, or of a folder of parts as Spark writes them."""
     path, done = request.path, 0
     try:
-        source = _parts(request) if path.is_dir() else dataset.dataset(path, format="parquet")
+        source = _open_folder(request) if path.is_dir() else dataset.dataset(path, format="parquet")
         header = request.header(stored := source.schema.names)
         named = dict(zip(header.names, stored, strict=True))
         if request.choose:
@@ -50,8 +50,8 @@ def parquet_blocks(request: ReadRequest) -> Iterator[Cells]:
         raise InputError(f"{path} {what}") from error
 
 
-def _parts(request: ReadRequest) -> Any:
-    """A folder's parts as one data set, with every column that any of them has."""
+def _open_folder(request: ReadRequest) -> Any:
+    """Open a folder's parts as one data set, with every column that any of them has."""
     path = request.path
     for marker, kind in _VERSIONED.items():
         if (path / marker).is_dir():
@@ -67,14 +67,16 @@ def _parts(request: ReadRequest) -> Any:
         for column in schema:
             types.setdefault(column.name, []).append(column.type)
     for name in types.keys() - set(source.schema.names):
-        if alike := Header(source.schema.names, "").get(name):
-            raise InputError(f'Some parts of {path} have "{alike}", and others "{name}". Use one.')
-    united = pa.schema([(name, _common_type(each)) for name, each in types.items()])
-    return dataset.dataset(path, united, format="parquet", partitioning="hive")
+        if similar := Header(source.schema.names, "").get(name):
+            raise InputError(
+                f'Some parts of {path} have "{similar}", and others "{name}". Use one.'
+            )
+    merged = pa.schema([(name, _common_type(each)) for name, each in types.items()])
+    return dataset.dataset(path, merged, format="parquet", partitioning="hive")
 
 
 def _common_type(types: list[Any]) -> Any:
-    """The narrowest type that holds them all, or else text."""
+    """Return the narrowest type that can hold all of these types, or else text."""
     try:
         schemas = [pa.schema([("column", kind)]) for kind in set(types)]
         return pa.unify_schemas(schemas, promote_options="permissive")[0].type
@@ -83,6 +85,7 @@ def _common_type(types: list[Any]) -> Any:
 
 
 def workbook_grid(request: ReadRequest) -> Grid:
+    """Read the rows of the sheet that was chosen, or else of the only one that fits."""
     path, sheet = request.path, request.options.sheet
     try:
         book = CalamineWorkbook.from_path(path)
@@ -111,12 +114,12 @@ def workbook_grid(request: ReadRequest) -> Grid:
     for (top, left), (bottom, right) in merged or ():
         for row in grid[top + 1 : bottom + 1] if left == right < len(grid[0]) else ():
             row[left] = grid[top][left]
-    rows = (list(map(_as_typed, row)) for row in grid)
+    rows = (list(map(_restore_type, row)) for row in grid)
     return [(i + 1, row) for i, row in enumerate(rows) if any(str(c).strip() for c in row)]
 
 
 def _has_columns(sheet: Any, request: ReadRequest) -> bool:
-    """Whether its header has the columns that are asked for. A sheet of notes may list them too."""
+    """Tell whether a sheet's header, and not just a note in it, has the requested columns."""
     rows = (list(map(str, row)) for row in sheet.to_python(nrows=MOST_ABOVE + SAMPLE_ROWS))
     sample = request.sample((0, row) for row in rows if any(map(str.strip, row)))
     if len(sample.rows) < 2:
@@ -126,29 +129,28 @@ def _has_columns(sheet: Any, request: ReadRequest) -> bool:
     return len(header.names) > 1 and all(map(header.get, request.names))
 
 
-def _as_typed(cell: Any) -> Any:
-    """A workbook has floats for whole numbers, also in labels, and dates for times at midnight."""
+def _restore_type(cell: Any) -> Any:
+    """Undo a workbook's storing of integers as floats, and of midnights as plain dates."""
     if type(cell) is date:
         return datetime.combine(cell, time())
     return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
 
 
 def arff_blocks(request: ReadRequest) -> Iterator[Cells]:
+    """Yield the rows of a dense ARFF file as one block."""
     try:
         with request.path.open(encoding=request.options.encoding) as file:
-            rows, about = arff.loadarff(file)
+            rows, metadata = arff.loadarff(file)
     except (arff.ArffError, NotImplementedError, ValueError, IndexError, StopIteration) as error:
         raise InputError(
             f"{request.path} cannot be read as ARFF ({str(error)[:80]}). Only dense rows of "
             "numbers, dates and ASCII categories can. Save it as CSV."
         ) from error
     columns = []
-    for name, kind in zip(about.names(), about.types(), strict=True):
+    for name, kind in zip(metadata.names(), metadata.types(), strict=True):
         values = rows[name].astype("M8[s]") if kind == "date" else rows[name]
-        nominal = kind == "nominal"
-        columns.append(
-            pa.array(values.astype(str)).dictionary_encode() if nominal else pa.array(values)
-        )
+        column = pa.array(values.astype(str) if kind == "nominal" else values)
+        columns.append(column.dictionary_encode() if kind == "nominal" else column)
     if len(rows):
-        header = request.header([name.strip("'\"") for name in about.names()])
+        header = request.header([name.strip("'\"") for name in metadata.names()])
         yield Cells(header, dict(zip(header.names, columns, strict=True)), np.arange(len(rows)) + 1)

@@ -1,4 +1,4 @@
-"""Numbers that are written with a unit, such as 84.0 kg or EUR 12."""
+"""Reading numbers that are written with a unit, such as 84.0 kg or EUR 12."""
 
 import re
 from typing import Any
@@ -16,13 +16,13 @@ _UNIT = r"[\p{L}°/][\p{L}°/²³·]{0,11}\.?|(?:\p{L}{1,4}/)?[ck]?m[23]|\p{Sc}/
 _QUANTITY = rf"^(?P<code>{_CODES})?{_SPACE}(?P<number>{_NUMBER}){_SPACE}(?P<unit>{_UNIT})?$"
 _ORDINAL = re.compile(r"\d+(st|nd|rd|th)", re.IGNORECASE)
 _LETTERED = re.compile(r"\d+[A-Za-z]")
-# Beside these, a bare number is not in the same unit.
+# In a column with one of these suffixes, a bare number is on another scale.
 _MULTIPLIERS = {"k", "m", "b", "mn", "mio", "bn", "thousand", "million", "billion", "lakh", "cr"}
-_FEW_LEVELS, _MOST_UNITS = 20, 6
+_FEW_LEVELS, _MAX_UNITS = 20, 6
 
 
 def split_units(text: Any) -> tuple[Any, np.ndarray]:
-    """An Arrow column of text without its units, and `(rows,)` of units or empty strings.
+    """Split an Arrow column of text into its numbers, and `(rows,)` of units or empty strings.
 
     >>> numbers, units = split_units(pa.array(["84.0 KG", "2 years", "7", "none"]))
     >>> numbers.to_pylist(), units.tolist()
@@ -31,35 +31,35 @@ def split_units(text: Any) -> tuple[Any, np.ndarray]:
     parts = pc.extract_regex(text, _QUANTITY)
     code, number, unit = (pc.struct_field(parts, name) for name in ("code", "number", "unit"))
     written = pc.binary_join_element_wise(code, unit, pa.scalar("", unit.type)).fill_null("")
-    different = written.unique()
-    plain = np.array([_plain_unit(unit) for unit in different.to_pylist()], object)
-    return pc.coalesce(number, text), plain[np.asarray(pc.index_in(written, different))]
+    distinct = written.unique()
+    plain = np.array([_normalize_unit(unit) for unit in distinct.to_pylist()], object)
+    return pc.coalesce(number, text), plain[np.asarray(pc.index_in(written, distinct))]
 
 
 def have_units(texts: list[str], counts: np.ndarray) -> bool:
-    """Whether a column's different `texts`, which so many rows have, are mostly quantities.
+    """Tell whether most rows are numbers with a unit, from the distinct texts and their counts.
 
-    A few levels are so only if all have one unit. Many may have several, which reading refuses.
+    A few distinct texts must share one unit. Many may mix units, which `without_unit` then refuses.
     """
     units = split_units(pa.array(texts, pa.string()))[1]
     has_unit = (units != "") & np.array([not _ORDINAL.fullmatch(text) for text in texts], bool)
     if counts[has_unit].sum() < counts.sum() / 2:
         return False
-    different = len(set(units[has_unit]))
+    distinct = len(set(units[has_unit]))
     if len(texts) <= _FEW_LEVELS:
         bare = (text for text, has in zip(texts, has_unit, strict=True) if not has)
-        return different == 1 and all(text == "0" for text in bare)
+        return distinct == 1 and all(text == "0" for text in bare)
     are_codes = all(_LETTERED.fullmatch(t) for t, has in zip(texts, has_unit, strict=True) if has)
-    return different == 1 or (different <= _MOST_UNITS and not are_codes)  # Seats are 12A, 12B.
+    return distinct == 1 or (distinct <= _MAX_UNITS and not are_codes)  # Seats are 12A, 12B.
 
 
 def without_unit(cells: Cells, name: str, text: Any) -> Any:
-    """The column's `text` without its one unit, which the file then remembers.
+    """Strip the column's unit from its `text`, and record that unit for the file.
 
-    If it has none that can be trusted, the text comes back as it is, and fails as a number.
+    If the column has no clear unit, the text is returned unchanged, and fails to parse later.
 
     Raises:
-        InputError: If it mixes units, or has another than the training file had.
+        InputError: If the column mixes units, or its unit differs from the training file's.
     """
     numbers, units = split_units(text)
     if not (has_unit := units != "").any():
@@ -70,20 +70,19 @@ def without_unit(cells: Cells, name: str, text: Any) -> Any:
     else:
         unit, others = cells.file.units.get(name), "other rows are"
         if unit is None and has_unit.sum() >= bare.sum():
-            different, counts = np.unique(units[has_unit], return_counts=True)
-            unit = cells.file.units[name] = str(different[counts.argmax()])
+            distinct, counts = np.unique(units[has_unit], return_counts=True)
+            unit = cells.file.units[name] = str(distinct[counts.argmax()])
     if unit is None:
         return text
-    if (odd := (has_unit & (units != unit)) | (bare & (unit in _MULTIPLIERS))).any():
-        why = f'and {others} in "{unit}". Write them all in one unit.'
-        raise cells.cell_error(
-            name, odd.argmax(), f"{why} If they are labels, set data.categorical."
-        )
+    if (mismatched := (has_unit & (units != unit)) | (bare & (unit in _MULTIPLIERS))).any():
+        reason = f'and {others} in "{unit}". Write them all in one unit.'
+        reason += " If they are labels, set data.categorical."
+        raise cells.cell_error(name, mismatched.argmax(), reason)
     return numbers
 
 
-def _plain_unit(unit: str) -> str:
-    """Without letter case or a plural's s. In mW and MW, the first letter's case is the size."""
+def _normalize_unit(unit: str) -> str:
+    """Remove letter case and a plural s. The case stays where it matters, as in mW and MW."""
     unit = unit.removesuffix(".")
     if re.fullmatch("[mM](W|Wh|V|J|Pa|Hz)", unit):
         return unit

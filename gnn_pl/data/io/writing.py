@@ -1,4 +1,4 @@
-"""Writing tables, in which a user's text stays text."""
+"""Writing tables so that no spreadsheet runs a user's text as a formula."""
 
 import csv
 import io
@@ -21,11 +21,11 @@ _NUMBER = r"^ *[-+](\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)? *$"
 
 
 def write_table(path: Path | str, blocks: Iterable[pa.Table], command: str | None = None) -> int:
-    """Parquet is verbatim. In CSV, text that a spreadsheet would run gets a `'` before it.
+    """Write blocks as CSV, TSV or Parquet. In the first two, formulas get a `'` before them.
 
     Args:
-        command: The command whose output this is. Only its earlier output may then be replaced.
-            Leave it out inside a run's folder, which the run has claimed.
+        command: The command that is writing, which may replace only its own earlier output. Leave
+            it out inside a run's folder, which the run has already locked.
 
     Returns:
         The number of rows.
@@ -64,6 +64,6 @@ def _escaped(column: Any) -> list[str | None]:
     except pa.ArrowException:  # Bytes, lists and the like.
         text = pa.array([None if v is None else str(v) for v in column.to_pylist()], pa.string())
     if not pa.types.is_floating(column.type):
-        runs = pc.and_not(*(pc.match_substring_regex(text, p) for p in (_FORMULA, _NUMBER)))
-        text = pc.if_else(runs, pc.utf8_replace_slice(text, 0, 0, "'"), text)
+        is_formula = pc.and_not(*(pc.match_substring_regex(text, p) for p in (_FORMULA, _NUMBER)))
+        text = pc.if_else(is_formula, pc.utf8_replace_slice(text, 0, 0, "'"), text)
     return list(text.to_pylist())

@@ -1,1 +1,1 @@
-"""The `Preprocessor` and its parts: all that is fitted between a user's rows and a network."""
+"""The `Preprocessor` and its parts, which turn a user's rows into a network's inputs."""

@@ -1,4 +1,4 @@
-"""What a kind of column must do, and the plainest kind: categories."""
+"""`Column`, the base class of every kind of column, and `Category`, the simplest kind."""
 
 import re
 from abc import ABC, abstractmethod
@@ -16,13 +16,13 @@ from gnn_pl.core.privacy import MIN_ROWS_PER_NAME
 from gnn_pl.core.registry import Registry
 from gnn_pl.data.io.cells import Cells
 from gnn_pl.data.io.labels import spellings
-from gnn_pl.data.preprocessing.row_checks import Doubt
+from gnn_pl.data.preprocessing.row_checks import ALL_MISSING, NEWLY_MISSING, Doubt
 from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 COLUMNS: Registry["Column"] = Registry("column kind")
 MAX_DENSE_LEVELS = 200
-_LEAST_ROWS = 3  # That a level must be in, unless it is among the commonest 200.
-_BAND = re.compile(r"([(\[])([-+.\de]+|-inf), ([-+.\de]+|inf)([)\]])")
+_MIN_SPARSE_LEVEL_ROWS = 3  # The rows that a level needs, unless it is among the commonest 200.
+_INTERVAL = re.compile(r"([(\[])([-+.\de]+|-inf), ([-+.\de]+|inf)([)\]])")
 
 
 @dataclass(eq=False)
@@ -36,9 +36,9 @@ class Column(ABC):
         name: The column's name in the training table.
 
     Attributes:
-        kind: What `data.kinds`, the log and a checkpoint call it.
+        kind: The name of this kind in `data.kinds`, the log and checkpoints.
         is_sparse: Whether `encode` gives a SciPy sparse array.
-        has_parts: Whether each input is a reason of its own in an explanation, as a word is.
+        has_parts: Whether explanations list each input separately, as they do for words.
 
     >>> class Length(Column):
     ...     kind = "lengths"
@@ -62,84 +62,85 @@ class Column(ABC):
 
     @classmethod
     def recognizes(cls, cells: Cells, name: str) -> bool:
-        """Whether to read a column this way without being told to. Ours are tried afterwards.
+        """Tell whether to use this kind for a column by default. Built-in kinds are tried last.
 
         Args:
             cells: The training table. `cells.strings(name)` gives a column's trimmed text, as
-                `(rows,)` with an empty string for a gap.
-            name: The column.
+                `(rows,)` with an empty string for a missing value.
+            name: The column's name.
         """
         return False
 
     @staticmethod
     def parse(cells: Cells, name: str) -> Any:
-        """The column's values, which an array of row numbers can index. By default its text.
+        """Return the column's values in a form that an array of row numbers can index.
 
         Args:
-            cells: A table, of training rows or new ones.
-            name: The column.
+            cells: A table of training rows or new rows. By default, its text is returned.
+            name: The column's name.
         """
         return cells.strings(name)
 
     @classmethod
     def parse_for_training(cls, cells: Cells, name: str, cache_dir: Path | None) -> Any:
-        """As `parse`, with whatever is worth saying or keeping about a training table.
+        """Parse the training table as `parse` does. An override may also log, check or cache.
 
         Args:
-            cells, name: As for `parse`.
-            cache_dir: Where values that are slow to compute may be kept.
+            cells: The training table.
+            name: The column's name.
+            cache_dir: The folder for caching values that are slow to compute, if there is one.
         """
         return cls.parse(cells, name)
 
     @classmethod
     def fit(cls, name: str, values: Any) -> Self | None:
-        """The fitted column, or `None` to leave it out as constant. By default nothing is fitted.
+        """Return the fitted column, or `None` to drop it as constant. The default fits nothing.
 
         Args:
-            name: The column.
-            values: What `parse` gave for the training rows.
+            name: The column's name.
+            values: What `parse` returned for the training rows.
         """
         return cls(name)
 
     @abstractmethod
     def inputs(self) -> list[str]:
-        """The name of each input that the column becomes."""
+        """Return the name of each input that the column becomes."""
 
     @abstractmethod
     def encode(self, values: Any) -> Any:
-        """`(rows, inputs)` of finite numbers of about unit size, which the network reads as is.
+        """Return `(rows, inputs)` of finite numbers of about unit size, ready for the network.
 
         Args:
-            values: What `parse` gave for some rows.
+            values: What `parse` returned for some rows.
         """
 
     def doubts(self, values: Any) -> Iterator[Doubt]:
-        """Yield a `Doubt` for each way in which new rows may be unlike the training rows.
+        """Yield a `Doubt` for each way in which new rows may differ from the training rows.
 
         Args:
-            values: What `parse` gave for new rows.
+            values: What `parse` returned for new rows.
         """
         yield from ()
 
     def notes(self, values: Any) -> dict[str, np.ndarray]:
-        """Columns of `(rows,)` to write beside the predictions. True and false merge by name.
+        """Return extra `(rows,)` columns for the predictions. Booleans of one name are ORed.
 
         Args:
-            values: What `parse` gave for new rows.
+            values: What `parse` returned for new rows.
         """
         return {}
 
 
 @dataclass(eq=False)
 class Category(Column):
-    """An input for each level that several rows have, of which a gap is one. Others set none.
+    """One-hot encodes the levels that several rows have. "Missing" counts as a level.
 
-    With over 200 levels the inputs are sparse, so that each row costs the same however many.
+    Any other level is encoded as zeros. With over 200 levels, the inputs are sparse.
 
     Args:
-        rare: Levels without an input that are not to be taken for new ones.
-        new_share: The share of honest new rows that have a level of neither sort.
-        gap_share: The share of the training rows that have a gap.
+        rare: Levels that were seen in training, and so cause no warning, but have no input.
+        new_share: The expected share of new rows with a level in neither `levels` nor `rare`.
+        gap_share: The share of the training rows in which the value is missing.
     """
 
     kind = "categories"
@@ -155,7 +156,7 @@ class Category(Column):
 
     @classmethod
     def parse_for_training(cls, cells: Cells, name: str, cache_dir: Path | None) -> np.ndarray:
-        spellings(name, [cells])  # Logs those that count as one.
+        spellings(name, [cells])  # Logs the spellings that are merged.
         return cls.parse(cells, name)
 
     @classmethod
@@ -163,11 +164,13 @@ class Category(Column):
         ranked = (counts := Counter(values)).most_common()
         levels = [level for level, count in ranked[:MAX_DENSE_LEVELS] if count >= MIN_ROWS_PER_NAME]
         if rules.keeps_many_levels:
-            levels += [level for level, n in ranked[MAX_DENSE_LEVELS:] if n >= _LEAST_ROWS]
+            levels += [
+                level for level, n in ranked[MAX_DENSE_LEVELS:] if n >= _MIN_SPARSE_LEVEL_ROWS
+            ]
         if not levels or len(counts) < 2:
             return None
         rare = [level for level, n in ranked[len(levels) :] if n >= MIN_ROWS_PER_NAME or not level]
-        # Good and Turing: a level that was seen n times comes as often as those seen n + 1 times.
+        # The Good-Turing estimate of how often a new row has a level that was not kept.
         unknown = sum(count for count in counts.values() if count <= MIN_ROWS_PER_NAME)
         shares = (unknown + 1) / (len(values) + 1), (counts[""] + 1) / (len(values) + 1)
         return cls(name, sorted(levels), tuple(rare), *shares)
@@ -180,8 +183,8 @@ class Category(Column):
         return [f"{self.name}={v}" if v else f"{self.name} is missing" for v in self.levels]
 
     def places(self, values: np.ndarray) -> np.ndarray:
-        """`(rows,)`, the number of the input that each value sets, or -1 if it sets none."""
-        return _places(values, self.levels)
+        """Return `(rows,)`: the index of the input that each value sets, or -1 for none."""
+        return _level_indices(values, self.levels)
 
     def encode(self, values: np.ndarray) -> Any:
         places = self.places(values)
@@ -192,20 +195,20 @@ class Category(Column):
         return sparse.csr_array(entries, (len(values), len(self.levels)))
 
     def doubts(self, values: np.ndarray) -> Iterator[Doubt]:
-        unseen, gaps = _places(values, [*self.levels, *self.rare]) < 0, values == ""
-        yield Doubt("a level that training did not see", unseen & ~gaps, self.new_share)
-        yield Doubt("a gap, where training had none", unseen & gaps, self.new_share)
-        yield Doubt("nothing but gaps", gaps, self.gap_share, needs=1)
+        unseen, missing = _level_indices(values, [*self.levels, *self.rare]) < 0, values == ""
+        yield Doubt("a level that training did not see", unseen & ~missing, self.new_share)
+        yield Doubt(NEWLY_MISSING, unseen & missing, self.new_share)
+        yield Doubt(ALL_MISSING, missing, self.gap_share, needs=1)
 
 
-def _places(values: np.ndarray, levels: list[str]) -> np.ndarray:
+def _level_indices(values: np.ndarray, levels: list[str]) -> np.ndarray:
     # A spreadsheet or pandas will have turned 007 into 7.
     known = {v.lstrip("0"): i for i, v in enumerate(levels) if v.isdecimal() and int(v)}
-    # pandas writes the band (0, 3] as (0.0, 3.0] once its column has a gap.
+    # pandas writes the interval (0, 3] as (0.0, 3.0] if its column has a missing value.
     for i, level in enumerate(levels):
-        if band := _BAND.fullmatch(level):
-            whole = [end.removesuffix(".0") for end in band.group(2, 3)]
+        if interval := _INTERVAL.fullmatch(level):
+            whole = [end.removesuffix(".0") for end in interval.group(2, 3)]
             for low, high in (whole, [f"{end}.0" for end in whole]):
-                known[f"{band[1]}{low}, {high}{band[4]}"] = i
+                known[f"{interval[1]}{low}, {high}{interval[4]}"] = i
     known |= {level: i for i, level in enumerate(levels)}
     return np.fromiter(map(known.get, values, repeat(-1)), np.int32, len(values))

@@ -19,7 +19,7 @@ from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 # A letter first, then letters or digits: Sogou's pinyin marks its tones with digits.
 _ENGLISH_WORD = r"\b[^\W\d_]\w+"
-# Scripts that put no spaces between words. Each sign counts, and each pair of neighbours.
+# Scripts that put no spaces between words. Each character counts, and each adjacent pair.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]"
 _LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}_\u200c\u200d]--{_UNSPACED}]"
 _WORD = regex.compile(
@@ -27,10 +27,10 @@ _WORD = regex.compile(
     rf"|((?<!{_LETTER})(?=\p{{L}})(?:{_LETTER}{{2,}}|\p{{Hangul}})|\p{{Emoji_Presentation}})",
     regex.VERSION1,
 )
-_SIGN = regex.compile(r".\p{M}*")
+_CHARACTER = regex.compile(r".\p{M}*")
 # Tags, also escaped ones, and entities, also those that have lost their ampersand.
 _MARKUP = re.compile(r"(?:<|&lt;)/?[a-z][^<>]{0,500}?(?:>|&gt;)|\b(?:quot|amp|lt|gt|nbsp);")
-MIN_TERM_ROWS = 3  # That a pair of words, or a word beyond the commonest, must be in.
+MIN_TERM_ROWS = 3  # The rows that a word pair, or a word beyond the commonest, must occur in.
 FRAGMENT = re.compile(r"[a-z]+_[0-9]+")
 # Descriptors that tell stereoisomers apart. The last two weigh each label by its atom's rank.
 STEREO = ("R centres", "S centres", "E bonds", "Z bonds", "centres' order", "double bonds' order")
@@ -38,6 +38,8 @@ STEREO = ("R centres", "S centres", "E bonds", "Z bonds", "centres' order", "dou
 
 @dataclass(frozen=True, eq=False)
 class CountMatrix:
+    """A sparse `(rows, features)` matrix of counts, with the name of each feature."""
+
     x: sparse.csr_array
     names: Sequence[str]
 
@@ -46,51 +48,50 @@ class CountMatrix:
 
     @property
     def empty(self) -> np.ndarray:
-        """The rows without counts. A molecule has none only if RDKit rejected it."""
+        """The mask of rows without counts. A molecule has none only if RDKit rejected it."""
         return np.diff(self.x.indptr) == 0
 
     @cached_property
-    def _rows_with(self) -> np.ndarray:
+    def _document_counts(self) -> np.ndarray:
         return np.bincount(self.x.indices, minlength=len(self.names))
 
     def vocabulary(self, words: int, extra: int, rules: Rules = CURRENT_RULES) -> list[str]:
-        """The words that are in the most rows, and then the `extra` pairs or words that are."""
-        shared = self._rows_with >= (MIN_ROWS_PER_NAME if rules.hides_rare_values else 1)
-        order = np.argsort(-self._rows_with, kind="stable")[: np.count_nonzero(shared)]
-        first = dict.fromkeys(
-            islice((i for i in order.tolist() if " " not in self.names[i]), words)
-        )
-        common = order[self._rows_with[order] >= MIN_TERM_ROWS].tolist()
-        return [
-            self.names[i] for i in (*first, *islice((i for i in common if i not in first), extra))
-        ]
+        """List the `words` words that are in the most rows, then `extra` more words or pairs."""
+        shared = self._document_counts >= (MIN_ROWS_PER_NAME if rules.hides_rare_values else 1)
+        order = np.argsort(-self._document_counts, kind="stable")[: np.count_nonzero(shared)]
+        singles = (i for i in order.tolist() if " " not in self.names[i])
+        first = dict.fromkeys(islice(singles, words))
+        common = order[self._document_counts[order] >= MIN_TERM_ROWS].tolist()
+        others = islice((i for i in common if i not in first), extra)
+        return [self.names[i] for i in (*first, *others)]
 
     def descriptors_and_common_fragments(
         self, min_share: float, rules: Rules = CURRENT_RULES
     ) -> list[str]:
-        common = self._rows_with > min_share * self.x.shape[0]
-        common &= self._rows_with >= (MIN_ROWS_PER_NAME if rules.hides_rare_values else 1)
+        """List every descriptor, and the fragments that over `min_share` of the rows have."""
+        common = self._document_counts > min_share * self.x.shape[0]
+        common &= self._document_counts >= (MIN_ROWS_PER_NAME if rules.hides_rare_values else 1)
         pairs = zip(self.names, common, strict=True)
         return [name for name, kept in pairs if kept or not FRAGMENT.fullmatch(name)]
 
     def only(self, names: Sequence[str]) -> sparse.csr_array:
-        """The columns of these names, with zeros for one that was never counted."""
+        """Select columns by name. A name that was never counted gets zeros."""
         places, (rows, width) = {name: i for i, name in enumerate(self.names)}, self.x.shape
         padded = sparse.csr_array((self.x.data, self.x.indices, self.x.indptr), (rows, width + 1))
         return padded[:, [places.get(name, width) for name in names]]
 
     def dense(self, names: Sequence[str]) -> np.ndarray:
-        """As `only`, with NaN all along an empty row."""
+        """Select columns by name as a dense array, in which an empty row is all NaN."""
         x = self.only(names).toarray()
         x[self.empty] = np.nan
         return x
 
 
 def count_words(documents: Iterable[str], pairs: int = 0) -> CountMatrix:
-    """Without markup and letter case, in any script.
+    """Count each document's words, in any script, ignoring markup and letter case.
 
     Args:
-        pairs: Unless it is 0, neighbouring words count as a pair too, if they do so this often.
+        pairs: Also count adjacent word pairs that occur at least this often. 0 counts none.
 
     >>> count_words(["Not <b>bad</b>", "很好", "अच्छा है"]).names
     ('bad', 'not', 'अच्छा', 'है', '好', '很', '很好')
@@ -99,7 +100,7 @@ def count_words(documents: Iterable[str], pairs: int = 0) -> CountMatrix:
 
 
 def count_english_words(documents: Iterable[str], pairs: int = 0) -> CountMatrix:
-    """Without markup, letter case and English stop words."""
+    """Count words as `count_words` does, but leave out English stop words."""
     counter = CountVectorizer(token_pattern=_ENGLISH_WORD, stop_words="english")
     return _count(documents, counter.build_analyzer(), pairs)
 
@@ -107,8 +108,8 @@ def count_english_words(documents: Iterable[str], pairs: int = 0) -> CountMatrix
 def _words(document: str) -> list[str]:
     words: list[str] = []
     for unspaced, word in _WORD.findall(unicodedata.normalize("NFKC", document)):
-        signs = _SIGN.findall(unspaced) if unspaced else [word]
-        words += [*signs, *map("".join, pairwise(signs))] if unspaced else signs
+        characters = _CHARACTER.findall(unspaced) if unspaced else [word]
+        words += [*characters, *map("".join, pairwise(characters))] if unspaced else characters
     return words
 
 
@@ -123,7 +124,7 @@ def _count(
         ends.append(len(found))
     words, columns = list(numbers), np.array(found, np.int32)
     rows, names = np.repeat(np.arange(len(ends) - 1, dtype=np.int32), np.diff(ends)), list(numbers)
-    if pairs:  # As numbers, since most occur once and are never worth a name.
+    if pairs:  # Pairs are counted as integers, since most occur once and never need a name.
         first = np.flatnonzero(rows[1:] == rows[:-1])
         keys = columns[first].astype(np.int64) * len(words) + columns[first + 1]
         keys, places, times = np.unique(keys, return_inverse=True, return_counts=True)

@@ -1,4 +1,4 @@
-"""Numbers that describe molecules, computed by RDKit."""
+"""Computing the descriptors and fragment counts of molecules with RDKit."""
 
 import logging
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ from gnn_pl.data.preprocessing.count_matrix import FRAGMENT, STEREO
 from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 VERSION = rdkit.__version__
-_CHUNK, _MOST_CIP_STEPS = 100, 100_000
+_CHUNK, _MAX_CIP_STEPS = 100, 100_000
 # Aspirin, caffeine, a sulfonamide, a salt, and a chiral halide with a nitro group.
 _PROBES = (
     "CC(=O)Oc1ccccc1C(=O)O",
@@ -37,7 +37,7 @@ _PROBES = (
     "C[C@H](Cl)C(F)(Br)CC[N+](=O)[O-]",
 )
 log = logging.getLogger(__name__)
-# The usual ones that may be larger than the compound itself.
+# Common counter-ions that may be larger than the compound itself.
 _COUNTER_IONS = {
     Chem.CanonSmiles(smiles)
     for smiles in (
@@ -58,7 +58,7 @@ _COUNTER_IONS = {
         "C1CCC(CC1)NC1CCCCC1",  # dicyclohexylamine
     )
 }
-Described = tuple[sparse.csr_array, tuple[str, ...]]
+NamedMatrix = tuple[sparse.csr_array, tuple[str, ...]]
 
 
 def describe_molecules(
@@ -66,8 +66,8 @@ def describe_molecules(
     cache_dir: Path | None = None,
     parent: bool = False,
     rules: Rules = CURRENT_RULES,
-) -> Described:
-    """A row of descriptors and fragment counts for each molecule, and the columns' names.
+) -> NamedMatrix:
+    """Return a row of descriptors and fragment counts for each molecule, and the column names.
 
     A record is SMILES, or a mol block if it has several lines. A descriptor that cannot be
     computed is NaN. A molecule that RDKit rejects has an empty row. With `parent`, salts are
@@ -75,9 +75,8 @@ def describe_molecules(
     """
     if cache_dir is None or not can_cache_in(cache_dir / "molecules"):
         return _compute(records, parent, rules)
-    key = joblib.hash(
-        (list(records), parent, rules, rdkit.__version__, Path(__file__).read_bytes()), "sha1"
-    )
+    code = rdkit.__version__, Path(__file__).read_bytes()
+    key = joblib.hash((list(records), parent, rules, *code), "sha1")
     path = cache_dir / "molecules" / f"{key}.npz"
     with FileLock(path.with_suffix(".lock")):
         try:
@@ -93,7 +92,7 @@ def describe_molecules(
 
 
 def probe(features: Sequence[str]) -> tuple[float, ...]:
-    """Each feature summed over a few molecules, to see whether another version changes it."""
+    """Sum each feature over a few fixed molecules, to detect changes between RDKit versions."""
     rows = _probed()
     return tuple(float(np.nansum([row.get(name, 0) for row in rows])) for name in features)
 
@@ -104,12 +103,12 @@ def _probed() -> list[dict[str, float]]:
 
 
 def no_longer_described(features: Sequence[str]) -> list[str]:
-    """The descriptors among them that this version does not have."""
+    """List the descriptors among `features` that the installed RDKit lacks."""
     known = {name for name, _ in Descriptors.descList} | set(STEREO)
     return [name for name in features if name not in known and not FRAGMENT.fullmatch(name)]
 
 
-def _compute(records: Sequence[str], parent: bool, rules: Rules) -> Described:
+def _compute(records: Sequence[str], parent: bool, rules: Rules) -> NamedMatrix:
     chunks = [records[start : start + _CHUNK] for start in range(0, len(records), _CHUNK)]
     workers = joblib.Parallel(min(torch.get_num_threads(), len(chunks)), return_as="generator")
 
@@ -126,6 +125,7 @@ def _compute(records: Sequence[str], parent: bool, rules: Rules) -> Described:
 
 
 def generators() -> dict[str, Any]:
+    """Create RDKit's fingerprint generators, keyed by the prefix of their features' names."""
     by_role = rdFingerprintGenerator.GetMorganFeatureAtomInvGen()
     return {
         "morgan": rdFingerprintGenerator.GetMorganGenerator(radius=2),
@@ -139,16 +139,11 @@ def generators() -> dict[str, Any]:
 def _describe_chunk(records: Sequence[str], parent: bool, rules: Rules) -> list[dict[str, float]]:
     with rdBase.BlockLogs():
         molecules, fragments = [parsed(r, parent, rules) for r in records], generators()
-        return [
-            _describe(m, fragments) | (_stereo(m) if rules.describes_stereochemistry else {})
-            if m and m.GetNumAtoms()
-            else {}
-            for m in molecules
-        ]
+        return [_describe(m, fragments, rules) if m and m.GetNumAtoms() else {} for m in molecules]
 
 
 def parsed(record: str, parent: bool, rules: Rules = CURRENT_RULES) -> Any:
-    """The molecule, or `None`. Its `parent` is without salts, and made neutral if it can be.
+    """Parse a molecule, or return `None`. With `parent`, strip salts and neutralize it.
 
     >>> Chem.MolToSmiles(parsed("[Na+].CC(=O)[O-]", parent=True))
     'CC(=O)O'
@@ -162,33 +157,30 @@ def parsed(record: str, parent: bool, rules: Rules = CURRENT_RULES) -> Any:
     molecule = _parse(record)
     if not (parent and molecule and molecule.GetNumAtoms()):
         return molecule
-    neutral = rdMolStandardize.Uncharger().uncharge(
-        _main_part(molecule, rules.sizes_parts_by_heavy_atoms)
-    )
+    main = _main_part(molecule, rules.sizes_parts_by_heavy_atoms)
+    neutral = rdMolStandardize.Uncharger().uncharge(main)
     return molecule if Chem.SanitizeMol(neutral, catchErrors=True) else neutral
 
 
 def _main_part(molecule: Any, by_heavy_atoms: bool) -> Any:
     settings: Any = rdMolStandardize.CleanupParameters()
-    settings.preferOrganic, settings.largestFragmentChooserCountHeavyAtomsOnly = (
-        True,
-        by_heavy_atoms,
-    )
+    settings.preferOrganic = True
+    settings.largestFragmentChooserCountHeavyAtomsOnly = by_heavy_atoms
     largest = rdMolStandardize.LargestFragmentChooser(settings).choose
     if len(parts := Chem.GetMolFrags(molecule, asMols=True, sanitizeFrags=False)) > 1:
-        own = [part for part in parts if _is_own(part)]
-        molecule = reduce(Chem.CombineMols, own) if own else molecule
+        compounds = [part for part in parts if _is_compound(part)]
+        molecule = reduce(Chem.CombineMols, compounds) if compounds else molecule
     return largest(molecule)
 
 
-def _is_own(part: Any) -> bool:
+def _is_compound(part: Any) -> bool:
     neutral = rdMolStandardize.Uncharger().uncharge(part)
     organic = any(atom.GetSymbol() == "C" for atom in part.GetAtoms())
     return organic and Chem.MolToSmiles(neutral, isomericSmiles=False) not in _COUNTER_IONS
 
 
 def fault(record: str) -> str:
-    """Why RDKit rejects it.
+    """Explain in a sentence why RDKit rejects a molecule.
 
     >>> fault("C1CC"), fault("")
     ('It is not SMILES.', 'It is empty.')
@@ -201,7 +193,7 @@ def fault(record: str) -> str:
 
 
 def scaffolds(records: Sequence[str], rules: Rules = CURRENT_RULES) -> list[str]:
-    """Bemis and Murcko's, of each parent. Molecules without a ring share the empty one."""
+    """Return each molecule's Bemis-Murcko scaffold, which is empty if it has no ring."""
     with rdBase.BlockLogs():
         molecules = (parsed(record, True, rules) for record in records)
         return [MurckoScaffold.MurckoScaffoldSmiles(mol=m) if m else "" for m in molecules]
@@ -216,30 +208,28 @@ def _parse(record: str, sanitize: bool = True) -> Any:
     return Chem.MolFromSmiles(record, settings)
 
 
-def _describe(molecule: Any, fragments: dict[str, Any]) -> dict[str, float]:
+def _describe(molecule: Any, fragments: dict[str, Any], rules: Rules) -> dict[str, float]:
     values = Descriptors.CalcMolDescriptors(molecule, missingVal=np.nan)
     keys = rdMolDescriptors.GetMACCSKeysFingerprint(molecule).GetOnBits()
     values |= {f"maccs_{key}": 1 for key in keys}
     for kind, generator in fragments.items():
         counts = generator.GetSparseCountFingerprint(molecule).GetNonzeroElements()
         values |= {f"{kind}_{fragment}": count for fragment, count in counts.items()}
-    return {
-        name: value if np.isfinite(value) else np.nan for name, value in values.items() if value
-    }
+    row = {name: v if np.isfinite(v) else np.nan for name, v in values.items() if v}
+    return row | (_stereo(molecule) if rules.describes_stereochemistry else {})
 
 
 def _stereo(molecule: Any) -> dict[str, float]:
-    """The descriptors in `STEREO`, from Cahn, Ingold and Prelog's labels. Zeros are left out."""
+    """Compute the descriptors in `STEREO` from the CIP labels, leaving out zeros."""
     flat = Chem.MolToSmiles(molecule, isomericSmiles=False)
     if not set("@/\\") & set(Chem.MolToSmiles(molecule)) - set(flat):
         return {}
-    with suppress(RuntimeError):  # A cage can take too many steps. RDKit's quick labels then stand.
-        rdCIPLabeler.AssignCIPLabels(molecule, maxRecursiveIterations=_MOST_CIP_STEPS)
+    with suppress(RuntimeError):  # A cage can take too many steps. RDKit's quick labels then stay.
+        rdCIPLabeler.AssignCIPLabels(molecule, maxRecursiveIterations=_MAX_CIP_STEPS)
     ranks = list(Chem.CanonicalRankAtoms(molecule, breakTies=False, includeChirality=False))
     parts = [(atom, ranks[atom.GetIdx()]) for atom in molecule.GetAtoms()]
-    parts += [
-        (b, ranks[b.GetBeginAtomIdx()] + ranks[b.GetEndAtomIdx()]) for b in molecule.GetBonds()
-    ]
+    for bond in molecule.GetBonds():
+        parts.append((bond, ranks[bond.GetBeginAtomIdx()] + ranks[bond.GetEndAtomIdx()]))
     values = dict.fromkeys(STEREO, 0.0)
     for part, rank in parts:
         label = part.GetProp("_CIPCode").upper() if part.HasProp("_CIPCode") else ""

@@ -9,7 +9,7 @@ from gnn_pl.data.preprocessing.numeric_columns import Date
 
 
 def group_labels(cells: Cells, name: str) -> np.ndarray:
-    """Give `(rows,)` of text: labels, numbers in one spelling, or days. A gap is empty."""
+    """Return `(rows,)` of text: labels, normalized numbers, or days. A missing value is empty."""
     if (numbers := plain_numbers(cells, name)) is not None:
         return np.array(["" if np.isnan(value) else f"{value:.15g}" for value in numbers], object)
     if kind_of(cells, name) is Date:

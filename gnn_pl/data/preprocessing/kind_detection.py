@@ -1,4 +1,4 @@
-"""Telling from its cells what kind of column something is."""
+"""Detecting the kind of a column, and whether it is an identifier, from its cells."""
 
 import re
 from functools import partial
@@ -17,9 +17,9 @@ from gnn_pl.data.io.units import have_units
 from gnn_pl.data.preprocessing.columns import COLUMNS, Category, Column
 from gnn_pl.data.preprocessing.numeric_columns import Clock, Date, Flag, Number
 
-_WHO = "patient|subject|participant|donor|sample|customer|user|record|row|subj"
+_ENTITIES = "patient|subject|participant|donor|sample|customer|user|record|row|subj"
 _IDENTIFIER = re.compile(
-    rf"(.* )?(id|uuid|guid)|id .*|({_WHO}) ?(id|no|nr|num|number|#|code|name)?"
+    rf"(.* )?(id|uuid|guid)|id .*|({_ENTITIES}) ?(id|no|nr|num|number|#|code|name)?"
     r"|pid|mrn|usubjid|index|unnamed: 0|index level \d+"
 )
 _CODE = re.compile(r"[a-z]*([-_ ]?\d)+")
@@ -33,7 +33,7 @@ _SAMPLE = 10_000
 
 
 def kind_of(cells: Cells, name: str) -> type[Column]:
-    """Mostly numbers counts as numbers, so that a stray word is an error and not a category."""
+    """Detect a column's kind. Mostly numeric counts as numeric, so a stray word is an error."""
     column = cells[name]
     for own in COLUMNS.values():
         if own.recognizes(cells, name):
@@ -51,22 +51,16 @@ def kind_of(cells: Cells, name: str) -> type[Column]:
         if is_text(column) and _are_whole(known) and _has_codes(cells, name):
             return Category
         return Flag if ((known == 0) | (known == 1)).all() else Number
-    texts, places = cells.distinct(name, NUMERIC_NA_VALUES)
+    texts, codes = cells.distinct(name, NUMERIC_NA_VALUES)
     texts = texts[:_SAMPLE]
-    counts = np.bincount(places + 1, minlength=len(texts) + 1)[1 : len(texts) + 1]
+    counts = np.bincount(codes + 1, minlength=len(texts) + 1)[1 : len(texts) + 1]
     rules = cells.file.rules
     if are_flags(texts, rules.pairs_flag_letters):
         return Flag
-    dates = partial(look_like_dates, rules=rules)
-    looks: dict[type[Column], Any] = {
-        Clock: look_like_times,
-        Date: dates,
-        Number: look_like_numbers,
-    }
-    if not rules.detects_times_of_day:
-        del looks[Clock]
-    for kind, look in looks.items():
-        fits = look(texts)
+    detectors: dict[Any, Any] = {Clock: look_like_times} if rules.detects_times_of_day else {}
+    detectors |= {Date: partial(look_like_dates, rules=rules), Number: look_like_numbers}
+    for kind, detect in detectors.items():
+        fits = detect(texts)
         if fits.mean() >= 0.5 or counts[fits].sum() >= counts.sum() / 2:
             if kind is Clock and len(texts) <= _MANY and not fits.all():
                 return Category  # Shifts with an "on call", or titres such as 1:80.
@@ -76,7 +70,7 @@ def kind_of(cells: Cells, name: str) -> type[Column]:
 
 
 def _mixes_codes(texts: list[str], numbers: np.ndarray) -> bool:
-    """Whole numbers among codes such as AB 5211 are codes too."""
+    """Tell whether the numbers are integers among codes such as AB 5211, and so are codes too."""
     others = [text for text, number in zip(texts, numbers, strict=True) if not number]
     codes = sum(bool(_LETTERED.fullmatch(text)) for text in others)
     whole = all(text.isdecimal() for text, number in zip(texts, numbers, strict=True) if number)
@@ -92,7 +86,7 @@ def _are_whole(values: np.ndarray) -> bool:
 
 
 def _has_codes(cells: Cells, name: str) -> bool:
-    """Leading zeros, as in 007, say that digits are labels. One among many values is a slip."""
+    """Tell whether at least 5% of the distinct values have leading zeros, as 007 does."""
     padded = pc.match_substring_regex(cells[name], r"^\s*0\d")
     if not pc.any(padded).as_py():
         return False
@@ -101,7 +95,8 @@ def _has_codes(cells: Cells, name: str) -> bool:
 
 
 def named_like_identifier(name: str) -> bool:
-    """
+    """Tell whether a column's name suggests that it identifies rows or subjects.
+
     >>> [named_like_identifier(n) for n in ("PatientID", "mol_id", "lipid", "patient age")]
     [True, True, False, False]
     """
@@ -109,7 +104,7 @@ def named_like_identifier(name: str) -> bool:
 
 
 def is_identifier(cells: Cells, name: str, kind: type[Column]) -> bool:
-    """It is named like one, numbers the rows, or is text that seldom repeats."""
+    """Tell whether a column is named like an ID, numbers the rows, or is mostly unique text."""
     named = named_like_identifier(name)
     if kind is Number and (numbers := plain_numbers(cells, name)) is not None:
         if _starts_with_fractions(numbers):
@@ -121,7 +116,7 @@ def is_identifier(cells: Cells, name: str, kind: type[Column]) -> bool:
         numbering = rows == span
         are_years = 1800 <= known.min() <= known.max() <= 2100
         if cells.file.rules.detects_numeric_codes and not are_years:
-            # Measurements this crowded would have met ten times over by chance.
+            # Measurements this dense would have about ten ties by chance, and row numbers none.
             numbering |= rows**2 > 20 * span
             numbering |= name != "NO" and bool(_ROW_NUMBERS.fullmatch(normalize_name(name)))
         if named or not (numbering and _MANY <= rows <= span):
@@ -129,12 +124,12 @@ def is_identifier(cells: Cells, name: str, kind: type[Column]) -> bool:
         return len(np.unique(known)) == rows
     if kind is not Category:
         return named and kind is Number
-    texts, places = cells.distinct(name)
-    rows = int(np.count_nonzero(places >= 0))
+    texts, codes = cells.distinct(name)
+    rows = int(np.count_nonzero(codes >= 0))
     return len(texts) > 2 and (named or len(texts) >= min(max(rows / 2, _MANY), rows))
 
 
 def could_be_groups(values: np.ndarray) -> bool:
-    """Many codes such as P017, which is how patients are named."""
+    """Tell whether the values are many codes such as P017, which often name patients."""
     levels = set(values[:_SAMPLE]) - {""}
     return len(levels) >= _MANY and all(_CODE.fullmatch(v) and not _MONTH.match(v) for v in levels)

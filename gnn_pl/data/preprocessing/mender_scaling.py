@@ -12,12 +12,12 @@ from gnn_pl.data.preprocessing.scaling import PixelScaling, Scaling, unit_pixels
 from gnn_pl.mending.mender import Mender
 
 MENDED = "mended"  # The column of predictions that says how much of a row was repaired.
-_UNFAMILIAR_BY_CHANCE = 1e-3  # The share of honest rows that may be called unfamiliar.
+_UNFAMILIAR_BY_CHANCE = 1e-3  # The expected share of clean rows that are called unfamiliar.
 
 
 @dataclass
 class MendedScaling(Scaling):
-    """Repairs a data set's stored values, and `then` scales them."""
+    """Repairs raw values with `mender`, and scales the result with `then`."""
 
     mender: Mender
     then: Scaling
@@ -36,11 +36,11 @@ class MendedScaling(Scaling):
 
 
 def mender_input(scaling: Scaling, x: Any) -> np.ndarray:
-    """Give stored values as a mender reads them: dense, and pixels from 0 to 1."""
+    """Convert raw values to what a mender reads: a dense array, with pixels from 0 to 1."""
     x = x.toarray() if sparse.issparse(x) else np.asarray(x)
     return unit_pixels(x) if isinstance(scaling, PixelScaling) else x
 
 
 def without_mender(scaling: Scaling) -> Scaling:
-    """Give the scaling that follows the mender, or the scaling itself if it has no mender."""
+    """Return the scaling that follows the mender, or the scaling itself if it has no mender."""
     return scaling.then if isinstance(scaling, MendedScaling) else scaling

@@ -21,22 +21,22 @@ from gnn_pl.data.preprocessing.similarity import MoleculeFeatures, similarities
 from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 REJECTED = "molecule_rejected"
-FAR = 0.3  # Of Tanimoto's similarity. Below it, two molecules seldom act alike.
-_MOST_KNOWN = 100_000
+FAR_BELOW = 0.3  # Below this Tanimoto similarity, two molecules seldom act alike.
+_MAX_FINGERPRINTS = 100_000
 
 
 @dataclass(eq=False)
 class Molecule(Column):
-    """RDKit's descriptors and common fragments, from SMILES. A rejected one is encoded as 0.
+    """Encodes SMILES as RDKit's descriptors and common fragments, or as zeros if it is invalid.
 
     Args:
-        rdkit: The version that the training rows were described with.
-        probe: What that version gave each feature, summed over a few molecules.
-        labels, patterns: Each feature's name for a reader, and its SMARTS if it has any.
+        rdkit: The version of RDKit that was used in training.
+        probe: Each feature's sum over a few fixed molecules, to detect changes between versions.
+        labels, patterns: Each feature's readable name, and its SMARTS pattern if it has one.
         known: The training molecules' fingerprints. They are stored beside the checkpoint, which
             may be shared without them.
-        far_share: The share of them that are far from all of the others.
-        known_hash: Of `known`, by which the checkpoint recognises its own.
+        far_share: The share of training molecules that are dissimilar to all of the others.
+        known_hash: The hash of `known`, by which the checkpoint finds its own fingerprints.
     """
 
     kind = "molecules"
@@ -54,9 +54,9 @@ class Molecule(Column):
     known_hash: str = ""
 
     def __post_init__(self) -> None:
-        from gnn_pl.data.preprocessing import descriptors as molecules
+        from gnn_pl.data.preprocessing import descriptors
 
-        self.rdkit, self.probe = molecules.VERSION, molecules.probe(self.features)
+        self.rdkit, self.probe = descriptors.VERSION, descriptors.probe(self.features)
 
     @staticmethod
     def parse(cells: Cells, name: str, cache_dir: Path | None = None) -> MoleculeFeatures:
@@ -73,9 +73,8 @@ class Molecule(Column):
     def parse_for_training(cls, cells: Cells, name: str, cache_dir: Path | None) -> CountMatrix:
         values = cls.parse(cells, name, cache_dir)
         if values.empty.all():
-            raise cells.cell_error(
-                name, 0, "and RDKit reads none of it as SMILES. Check data.smiles."
-            )
+            reason = "and RDKit reads none of it as SMILES. Check data.smiles."
+            raise cells.cell_error(name, 0, reason)
         return values
 
     @classmethod
@@ -90,12 +89,12 @@ class Molecule(Column):
         return cls(name, features, fitted.mean, fitted.scale)
 
     def fit_fragments(self, seen: MoleculeFeatures, labelled: int) -> None:
-        """Name the fragments by what they are in these molecules, and remember the first few."""
+        """Name the fragments, and keep the fingerprints of the first `labelled` molecules."""
         self.labels, self.patterns = named_features(self.features, seen)
         train = seen[np.arange(labelled)]
         known = np.unique(train.fingerprints[~train.empty], axis=0)
-        known = known[np.random.default_rng(0).permutation(len(known))[:_MOST_KNOWN]]
-        far = similarities(known[:500], known, rank=2) < FAR
+        known = known[np.random.default_rng(0).permutation(len(known))[:_MAX_FINGERPRINTS]]
+        far = similarities(known[:500], known, rank=2) < FAR_BELOW
         self.known, self.far_share = torch.from_numpy(known), (int(far.sum()) + 1) / (len(far) + 1)
         self.known_hash = hashlib.sha256(known.tobytes()).hexdigest()
 
@@ -107,27 +106,26 @@ class Molecule(Column):
         return scaling(values.dense(self.features)).nan_to_num_().numpy()
 
     def doubts(self, values: MoleculeFeatures) -> Iterator[Doubt]:
-        from gnn_pl.data.preprocessing import descriptors as molecules
+        from gnn_pl.data.preprocessing import descriptors
 
         yield Doubt("a molecule that RDKit rejects", values.empty)
         if self.known is not None:
-            what = f"a molecule that is far from all of training's (similarity below {FAR})"
-            yield Doubt(what, self._nearest(values) < FAR, self.far_share)
-        changed = molecules.no_longer_described(self.features)
-        if self.probe and self.rdkit != molecules.VERSION:
-            same = np.isclose(self.probe, molecules.probe(self.features), rtol=1e-4, atol=1e-6)
+            what = f"a molecule that is far from all of training's (similarity below {FAR_BELOW})"
+            yield Doubt(what, self._nearest(values) < FAR_BELOW, self.far_share)
+        changed = descriptors.no_longer_described(self.features)
+        if self.probe and self.rdkit != descriptors.VERSION:
+            same = np.isclose(self.probe, descriptors.probe(self.features), rtol=1e-4, atol=1e-6)
             changed += [name for name, kept in zip(self.features, same, strict=True) if not kept]
         if changed := list(dict.fromkeys(changed)):
-            versions = (
-                f"RDKit {molecules.VERSION} computes otherwise than {self.rdkit or 'training did'}"
-            )
-            yield Doubt(f"features that {versions} ({short_list(changed, 5)})", ~values.empty)
+            what = f"features that RDKit {descriptors.VERSION} computes differently from "
+            what += f"{self.rdkit or 'the version used in training'} ({short_list(changed, 5)})"
+            yield Doubt(what, ~values.empty)
 
     def notes(self, values: MoleculeFeatures) -> dict[str, np.ndarray]:
         from gnn_pl.data.preprocessing.descriptors import fault
 
         notes = {REJECTED: values.empty}
-        if self.labels:  # A model of release 0.1 has none.
+        if self.labels:  # A model of release 0.1 has no labels.
             pairs = zip(values.records, values.empty, strict=True)
             notes["molecule_fault"] = np.array([fault(r) if bad else "" for r, bad in pairs], str)
         if self.known is not None:
@@ -143,15 +141,15 @@ class Molecule(Column):
 
 
 def named_features(features: Sequence[str], train: MoleculeFeatures) -> tuple[tuple[str, ...], ...]:
-    """Their labels, which all differ, and their patterns."""
+    """Return a unique readable name for each feature, and its SMARTS pattern."""
     from gnn_pl.data.preprocessing.substructures import substructures
 
-    holders, asked = train.only(features).tocsc(), defaultdict(list)
+    by_feature, features_by_row = train.only(features).tocsc(), defaultdict(list)
     for place, feature in enumerate(features):
         if FRAGMENT.fullmatch(feature):
-            asked[holders.indices[holders.indptr[place]]].append(feature)
+            features_by_row[by_feature.indices[by_feature.indptr[place]]].append(feature)
     found: dict[str, Any] = {}
-    for row, own in asked.items():
+    for row, own in features_by_row.items():
         found |= zip(own, substructures(train.records[row], own, train.rules), strict=True)
     names, patterns = zip(*(found.get(feature, (feature, "")) for feature in features), strict=True)
     # Fragments can differ in what a pattern does not show, such as being part of a ring.

@@ -1,4 +1,4 @@
-"""Columns that hold one quantity: numbers, yes or no, dates, and times of day."""
+"""Columns that hold one number in each row: numbers, yes or no, dates, and times of day."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,27 +14,24 @@ from gnn_pl.data.io.options import FLAGS, NUMERIC_NA_VALUES, normalize_label
 from gnn_pl.data.io.times import read_times
 from gnn_pl.data.preprocessing.columns import Column
 from gnn_pl.data.preprocessing.ranges import Range, inlier_span
-from gnn_pl.data.preprocessing.row_checks import Doubt
+from gnn_pl.data.preprocessing.row_checks import ALL_MISSING, NEWLY_MISSING, Doubt
 from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 CYCLES = {"day": 1.0, "week": 7.0, "year": 365.2425}  # In days.
-MISSING_SUFFIX, OUTLIER_SUFFIX = (
-    "is missing",
-    "is far off",
-)  # They follow a column's name in its inputs'.
-MAX_Z_SCORE = 1e4  # In deviations. A wilder value could overflow the network.
+MISSING_SUFFIX, OUTLIER_SUFFIX = "is missing", "is far off"  # They end the indicators' names.
+MAX_Z_SCORE = 1e4  # A more extreme value could overflow the network.
 
 
 @dataclass(eq=False)
 class Number(Column):
-    """Standardised, with the mean in each gap.
+    """Standardises a numeric column, and imputes missing values with the mean.
 
     Args:
-        gaps: Whether training rows had any. If so, a second input marks them.
-        seen: The training rows' `Range`.
-        far: If a few of them lay far off, the bounds beyond which a value counts as one of those.
-            It gets the mean, and one more input marks it.
-        low_mark: That input for a far value on the low side. On the high side it is 1.
+        gaps: Whether any training value was missing. If so, an indicator input marks such rows.
+        seen: The `Range` of the training values.
+        far: If training had a few extreme outliers, the bounds beyond which a value is one. An
+            outlier is replaced by the mean, and another indicator input marks it.
+        low_mark: That indicator's value for a low outlier. For a high outlier it is 1.
     """
 
     kind = "numbers"
@@ -87,50 +84,52 @@ class Number(Column):
 
     @property
     def range(self) -> Range:
-        """What training saw. A model of release 0.1 has only its mean and deviation for that."""
+        """The training range. A model of release 0.1 stores none, so it is estimated."""
         wide = self.mean - 4 * self.scale, self.mean + 4 * self.scale
         gap_share = 0.5 if self.gaps else 0.01
         return Range(*self.seen) if self.seen else Range(*wide, *wide, gap_share, 0)
 
     def doubts(self, values: np.ndarray) -> Iterator[Doubt]:
         seen = self.range
-        if len(values) == 1 and seen.holds(values.item()):  # A server's usual case, and quick.
+        if len(values) == 1 and seen.holds(values.item()):  # A shortcut for serving one row.
             return
         if not self.gaps:
-            yield Doubt("a gap, where training had none", np.isnan(values), seen.gap_share)
+            yield Doubt(NEWLY_MISSING, np.isnan(values), seen.gap_share)
         yield from seen.doubts(values, self.max_distance)
 
 
 class Flag(Number):
+    """A column of yes or no, which is read as 1 or 0."""
+
     kind = "yes or no"
 
     @staticmethod
     def parse(cells: Cells, name: str) -> np.ndarray:
         if is_text(cells[name]):
-            texts, places = cells.distinct(name, NUMERIC_NA_VALUES)
+            texts, codes = cells.distinct(name, NUMERIC_NA_VALUES)
             words = [FLAGS.get(normalize_label(text)) for text in texts]
             if None not in words:
-                return np.array([*words, np.nan])[places]
+                return np.array([*words, np.nan])[codes]
             if not (numbers := look_like_numbers(texts)).all():
-                stray = next((i for i, w in enumerate(words) if w is None and not numbers[i]), 0)
-                why = "which is neither yes nor no. Mend it, or add it to data.missing."
-                raise cells.cell_error(name, (places == stray).argmax(), why)
-        return read_numbers(cells, name)  # A count can have been only 0 or 1 in training.
+                invalid = next((i for i, w in enumerate(words) if w is None and not numbers[i]), 0)
+                reason = "which is neither yes nor no. Fix it, or add it to data.missing."
+                raise cells.cell_error(name, (codes == invalid).argmax(), reason)
+        return read_numbers(cells, name)  # It may be a count that was only 0 or 1 in training.
 
     def doubts(self, values: np.ndarray) -> Iterator[Doubt]:
         yield Doubt("a value that is neither yes nor no", ~np.isin(np.nan_to_num(values), (0, 1)))
-        yield from (doubt for doubt in super().doubts(values) if "gap" in doubt.what)
+        yield from (d for d in super().doubts(values) if d.what in (NEWLY_MISSING, ALL_MISSING))
 
 
 class Date(Number):
-    """The day and, for each of its `cycles`, its place in that as a sine and a cosine."""
+    """Encodes the days since 1970, and a sine and a cosine for each of its `cycles`."""
 
     kind = "dates"
     max_distance = 365  # Days.
     cycles: tuple[str, ...] = ()
 
     def find_cycles(self, values: np.ndarray) -> None:
-        """A cycle counts if the training dates span it, and differ in their places in it."""
+        """Keep the cycles that the training dates span 1.5 times, and in whose phase they vary."""
         known = values[~np.isnan(values)]
         self.cycles = tuple(
             cycle
@@ -139,13 +138,13 @@ class Date(Number):
         )
 
     def inputs(self) -> list[str]:
-        turns = (f"{f} of {self.name} in the {c}" for c in self.cycles for f in ("sine", "cosine"))
-        return [*super().inputs(), *turns]
+        waves = (f"{f} of {self.name} in the {c}" for c in self.cycles for f in ("sine", "cosine"))
+        return [*super().inputs(), *waves]
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         angles = (values * (2 * np.pi / CYCLES[cycle]) for cycle in self.cycles)
-        turns = (np.nan_to_num(f(angle)) for angle in angles for f in (np.sin, np.cos))
-        return np.column_stack([super().encode(values), *turns])
+        waves = (np.nan_to_num(f(angle)) for angle in angles for f in (np.sin, np.cos))
+        return np.column_stack([super().encode(values), *waves])
 
     @staticmethod
     def parse(cells: Cells, name: str) -> np.ndarray:
@@ -153,7 +152,7 @@ class Date(Number):
 
 
 class Clock(Number):
-    """The hour, and its place on the dial, where midnight lies next to a minute before."""
+    """Encodes the hour, and its sine and cosine, so that 23:59 is close to midnight."""
 
     kind = "times of day"
 

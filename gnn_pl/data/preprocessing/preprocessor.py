@@ -1,4 +1,4 @@
-"""Everything that was fitted between a user's rows and a network."""
+"""The `Preprocessor`, which holds everything that was fitted to turn rows into inputs."""
 
 import logging
 from collections.abc import Callable
@@ -32,29 +32,31 @@ log = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class Preprocessor:
-    """Turns new rows, from a table or an array, into what a network reads.
+    """Turns new rows, from a table or an array, into a network's inputs.
 
     A data set fits one on its training rows, and the checkpoint keeps it.
 
     Args:
-        inputs: What the network reads. Unknown if it was trained from a loader of your own.
-        scaling: Applies to an array of values as the data set stores them.
-        columns: Each turns one of a table's columns into finished inputs. Without any, a table
-            has a column of stored values for each input.
-        kept, width: After a screen, the places of `inputs` among the `width` that an array has.
-        columns_kept: After a screen, their places among the inputs that `columns` give.
-        identifiers: Columns that predictions carry through.
-        missing, verbatim: Those settings of the training file.
-        usual: The decimal mark or order of dates that each column had there.
-        spellings: How several of its rows wrote each level of a category, or yes and no.
-        units: The unit that each column of numbers had there, if any.
-        weight: The column that says how much each row counts in a score.
-        not_missing: Targets that look like a code for a gap, and are real.
+        inputs: The network's inputs. `None` if it was trained from a loader of your own.
+        scaling: Scales an array of raw values, as the data set stores them.
+        columns: One encoder for each of a table's columns. If there are none, a table must have
+            a column of raw values for each input.
+        kept: After a screen, the indices of `inputs` among an array's columns.
+        width: The number of an array's columns, before any screen.
+        columns_kept: After a screen, the indices of `inputs` among those that `columns` give.
+        identifiers: Columns that are copied to the predictions.
+        missing: The `data.missing` setting of the training file.
+        verbatim: The `data.verbatim` setting of the training file.
+        usual: The decimal mark or date order of each column in the training file.
+        spellings: For each column of labels, the spellings that several training rows used.
+        units: The unit of each numeric column in the training file, if it had one.
+        weight: The column of sample weights.
+        not_missing: Targets that look like a code for a missing value, but are real.
         pixel_range: The values that are black and white in images of more than 8 bits.
         first_index: The index of the first input in an svmlight file.
         group: The column whose equal values mark rows that belong together.
-        unnamed: If that file had no header, the names that its columns were given.
-        ranges: Without `columns`, `(2, inputs)`: rounded bounds of each one's stored values.
+        unnamed: If the training file had no header, the names that its columns were given.
+        ranges: If there are no `columns`, `(2, inputs)`: the rounded bounds of the raw values.
         rules: The rules by which cells are read. A stored model keeps its own.
 
     >>> from gnn_pl import Toy
@@ -99,29 +101,29 @@ class Preprocessor:
         return list(self.inputs.names)
 
     def from_cells(
-        self, cells: Cells, tally: DoubtCounter | None = None
+        self, cells: Cells, counter: DoubtCounter | None = None
     ) -> tuple[Tensor, dict[str, np.ndarray]]:
-        """`(rows, inputs)`, and the columns' notes on the rows, such as `warning`.
+        """Encode a table as `(rows, inputs)`, and return `(rows,)` notes by name, like `warning`.
 
         Args:
             cells: A table with the `needed` columns, in any order.
-            tally: Gathers what is unlike the training rows. Without it, nothing is checked.
+            counter: Counts what differs from the training rows. Without it, nothing is checked.
         """
         absent = [name for name in self.needed if not cells.header.get(name)]
-        if len(absent) > 1:  # A single one gets a suggestion, when it is looked for.
+        if len(absent) > 1:  # For a single absent column, the lookup below suggests a similar name.
             source, first = cells.header.source, next(iter(cells.columns), None)
-            lying = first and is_text(cells[first]) and absent[0] in cells.strings(first)
-            cure = " They are rows of it, so set data.transpose=true." if lying else ""
+            is_transposed = first and is_text(cells[first]) and absent[0] in cells.strings(first)
+            advice = " They are rows of it, so set data.transpose=true." if is_transposed else ""
             raise InputError(
-                f"{source} lacks columns that the model needs: {short_list(absent, 8)}.{cure}"
+                f"{source} lacks columns that the model needs: {short_list(absent, 8)}.{advice}"
             )
         notes: dict[str, np.ndarray] = {}
         if not self.columns:
             x = np.column_stack([read_numbers(cells, name) for name in self.needed])
             for row, column in np.argwhere(np.isnan(x))[:1]:
-                why = "and this model takes no gaps. Fill it."
-                raise cells.cell_error(self.needed[column], row, why)
-            doubts = self._far_values(x) if tally else []
+                reason = "and this model takes no missing values. Fill it in."
+                raise cells.cell_error(self.needed[column], row, reason)
+            doubts = self._range_doubts(x) if counter else []
             batch = self._from_values(x, notes, doubts)
         else:
             cells, doubts = self.with_training_formats(cells), []
@@ -133,33 +135,34 @@ class Preprocessor:
                         notes[key] = own | notes.get(key, False)
                     else:
                         notes[f"{column.name}_{key}" if key in notes else key] = own
-                doubts.extend((column.name, d) for d in (column.doubts(parsed) if tally else ()))
+                doubts.extend((column.name, d) for d in (column.doubts(parsed) if counter else ()))
                 return parsed
 
             x = self.encode_columns(len(cells), values)
             batch = self._from_values(x, notes, doubts) if self.mender else as_batch(x)
-        if tally:
-            notes["warning"] = tally.add(
+        if counter:
+            notes["warning"] = counter.add(
                 doubts, len(cells), lambda name, row: cells[name][row].as_py()
             )
         return batch, notes
 
-    def from_array(self, x: Any, tally: DoubtCounter | None = None) -> Tensor:
-        """`(rows, inputs)`, as the network reads them.
+    def from_array(self, x: Any, counter: DoubtCounter | None = None) -> Tensor:
+        """Scale an array, and return the network's inputs as `(rows, inputs)`.
 
         Args:
-            x: Rows as the data set stores them, with all of its inputs: dense, CSR, or images.
-            tally: As for `from_cells`.
+            x: Raw rows with all inputs, also any that a screen dropped: dense, CSR, or images.
+            counter: As for `from_cells`.
         """
-        return self.checked_array(x, tally)[0]
+        return self.checked_array(x, counter)[0]
 
     def checked_array(
-        self, x: Any, tally: DoubtCounter | None
+        self, x: Any, counter: DoubtCounter | None
     ) -> tuple[Tensor, dict[str, np.ndarray]]:
-        """What `from_array` gives, and the notes on the rows, as `from_cells` gives them.
+        """Return what `from_array` does, and the notes on the rows, as `from_cells` does.
 
         Args:
-            x, tally: As for `from_array`.
+            x: As for `from_array`.
+            counter: As for `from_cells`.
         """
         if self.inputs:
             if self.columns and isinstance(without_mender(self.scaling), NoScaling):
@@ -175,18 +178,20 @@ class Preprocessor:
             raise InputError("x must hold finite numbers. Fill or drop the other values.")
         x = x if self.kept is None else x[:, self.kept]
         notes: dict[str, np.ndarray] = {}
-        doubts = self._far_values(x) if tally else []
+        doubts = self._range_doubts(x) if counter else []
         batch, names = self._from_values(x, notes, doubts), self.inputs.names if self.inputs else ()
-        if tally:
-            notes["warning"] = tally.add(doubts, x.shape[0], lambda n, row: x[row, names.index(n)])
+        if counter:
+            notes["warning"] = counter.add(
+                doubts, x.shape[0], lambda n, row: x[row, names.index(n)]
+            )
         return batch, notes
 
     def encode_columns(self, rows: int, values: Callable[[Column], Any]) -> Any:
-        """`(rows, inputs)` of float32, which is a CSR array if any column's inputs are sparse.
+        """Encode all columns as `(rows, inputs)` of float32, in a CSR array if any is sparse.
 
         Args:
-            rows: Their number.
-            values: Gives a column's parsed values.
+            rows: The number of rows.
+            values: Returns a column's parsed values.
         """
         blocks = (column.encode(values(column)) for column in self.columns)
         if any(column.is_sparse for column in self.columns):
@@ -206,11 +211,7 @@ class Preprocessor:
         return x if self.columns_kept is None else x[:, self.columns_kept]
 
     def with_training_formats(self, cells: Cells) -> Cells:
-        """The same cells, with what is known of the training file's spelling.
-
-        Args:
-            cells: New rows.
-        """
+        """Return new `cells` with the training file's rules, formats, units and read options."""
         if not self.columns:
             return replace(cells, units={})
         missing = [*as_list(cells.options.missing), *self.missing]
@@ -219,39 +220,35 @@ class Preprocessor:
         return replace(cells, options=options, training_formats=self.usual, units=self.units)
 
     def keeping(self, kept: np.ndarray) -> "Preprocessor":
-        """A copy for some of the columns' inputs. Columns that give none are no longer needed.
+        """Return a copy that gives only some inputs, without the columns that then give none.
 
         Args:
-            kept: Their places, in rising order.
+            kept: The indices of the inputs to keep, in ascending order.
         """
         owners = np.repeat(np.arange(len(self.columns)), self._widths)
         needed = np.unique(owners[kept])
-        places = np.searchsorted(np.flatnonzero(np.isin(owners, needed)), kept)
+        indices = np.searchsorted(np.flatnonzero(np.isin(owners, needed)), kept)
         columns = [self.columns[i] for i in needed]
-        return replace(self, columns=columns, columns_kept=places.tolist())
+        return replace(self, columns=columns, columns_kept=indices.tolist())
 
     def describe(self) -> dict[str, Any]:
-        """The fitted values, as a checkpoint holds them."""
+        """Return the fitted values as a dictionary, in the form that a checkpoint stores."""
         return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "rules"} | {
             "revision": self.rules.revision,
             "inputs": self.inputs and asdict(self.inputs),
-            "scaling": _described(without_mender(self.scaling)),
+            "scaling": _describe_part(without_mender(self.scaling)),
             "mender": self.mender and dict(self.mender.state_dict()),
-            "columns": [_described(column) for column in self.columns],
+            "columns": [_describe_part(column) for column in self.columns],
         }
 
     @classmethod
     def from_description(cls, about: dict[str, Any]) -> "Preprocessor":
-        """The opposite of `describe`.
-
-        Args:
-            about: What that returned.
-        """
+        """Rebuild a preprocessor from `about`, the dictionary that `describe` returned."""
         parts = {
             "rules": Rules.of_revision(about["revision"]),
             "inputs": about["inputs"] and Inputs(**about["inputs"]),
-            "scaling": _restored(SCALINGS, about["scaling"]),
-            "columns": [_restored(COLUMNS, column) for column in about["columns"]],
+            "scaling": _restore_part(SCALINGS, about["scaling"]),
+            "columns": [_restore_part(COLUMNS, column) for column in about["columns"]],
         }
         if state := about.get("mender"):
             (mender := Mender()).load_state_dict(state)
@@ -263,18 +260,18 @@ class Preprocessor:
     def _widths(self) -> list[int]:
         return [len(column.inputs()) for column in self.columns]
 
-    def _far_values(self, x: Any) -> list[tuple[str, Doubt]]:
+    def _range_doubts(self, x: Any) -> list[tuple[str, Doubt]]:
         if self.ranges is None or not self.inputs or sparse.issparse(x):
             return []
         low, high = self.ranges.numpy()
-        room = WIDTHS * (high - low)
-        far = ((x < low - room) | (x > high + room)) & (low < high)
+        margin = WIDTHS * (high - low)
+        far = ((x < low - margin) | (x > high + margin)) & (low < high)
         return [(self.inputs.names[i], Doubt(FAR, far[:, i])) for i in np.flatnonzero(far.any(0))]
 
     def _from_values(
         self, x: Any, notes: dict[str, np.ndarray], doubts: list[tuple[str, Doubt]]
     ) -> Tensor:
-        """Scale stored values. What a mender finds is added to `notes` and `doubts`."""
+        """Scale raw values. What a mender finds is added to `notes` and `doubts`."""
         are_pixels = isinstance(without_mender(self.scaling), PixelScaling)
         if are_pixels and x.dtype != np.uint8 and (x > 1).any():
             raise InputError("Pixels must be bytes, or numbers from 0 to 1. Scale them.")
@@ -285,16 +282,15 @@ class Preprocessor:
         return batch
 
 
-def _described(part: Any) -> dict[str, Any]:
+def _describe_part(part: Any) -> dict[str, Any]:
     try:
         if not isinstance(part, Column | Scaling):
             raise TypeError("code, and is no Scaling")
-        fitted = vars(part) | (
-            {"known": None} if isinstance(part, molecule_column.Molecule) else {}
-        )
+        left_out = {"known": None} if isinstance(part, molecule_column.Molecule) else {}
+        fitted = vars(part) | left_out  # Fingerprints are stored beside the checkpoint.
         return {"kind": Registry.name_of(type(part)), "fitted": to_stored(fitted)}
     except TypeError as error:
-        # The training is still worth its scores, and the checkpoint can still resume it.
+        # Do not fail the run: its scores are valid, and the checkpoint can still resume it.
         problem = (
             f"{type(part).__name__} holds {error}, which a checkpoint cannot. To predict from one, "
             "keep only numbers, text, arrays and tensors in a subclass of Scaling or Column."
@@ -303,7 +299,7 @@ def _described(part: Any) -> dict[str, Any]:
         return {"problem": problem}
 
 
-def _restored(kinds: dict[str, Any], about: dict[str, Any]) -> Any:
+def _restore_part(kinds: dict[str, Any], about: dict[str, Any]) -> Any:
     if "problem" in about:
         raise InputError(about["problem"])
     return with_attributes(kinds[about["kind"]], about["fitted"])

@@ -1,4 +1,4 @@
-"""Checking new rows against what training saw."""
+"""Warning about new rows that differ from the training rows."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -10,21 +10,23 @@ from scipy.special import bdtrc
 from gnn_pl.core.errors import short_list
 
 WHOLE_ROW = ""  # In place of a column's name, for a doubt about a row as a whole.
+NEWLY_MISSING = "a missing value, where training had none"
+ALL_MISSING = "only missing values"
 _EXAMPLES = 3
-_MOST_MESSAGES = 20
+_MAX_MESSAGES = 20
 
 
 @dataclass
 class Doubt:
-    """Something that some of a column's new values have, and its training values seldom had.
+    """A warning about those of a column's new values that are unlike its training values.
 
     Args:
-        what: It follows "has", as in "a level that training did not see".
-        rows: `(rows,)`, true where it is so.
-        usual: The share of honest new rows in which to expect it.
-        needs: 0 if it makes each such row doubtful. Otherwise, the share of all rows that it must
-            reach: one value off to the side is nothing, but most of them are other units.
-        certain: Whether some value is beyond anything that chance explains.
+        what: The warning's text after "has", such as "a level that training did not see".
+        rows: `(rows,)`, true for each row that the warning applies to.
+        usual: The share of rows in which to expect it, if they are like the training rows.
+        needs: The share of all rows that it must apply to before any row gets the warning. For
+            example, one small value means nothing, but mostly small values suggest another unit.
+        certain: Whether to report it even if its frequency could be due to chance.
 
     >>> Doubt("a bearing above 360", np.array([10, 400]) > 360).rows.tolist()
     [False, True]
@@ -47,10 +49,10 @@ class _Count:
 
 @dataclass
 class DoubtCounter:
-    """The doubts about a whole table, which may come in blocks.
+    """Counts the doubts about a whole table, which may come in blocks.
 
     Args:
-        confirmed: Doubts with a `needs` that an earlier pass has found the table to meet.
+        confirmed: The `(column, what)` of doubts that an earlier pass found to be `widespread`.
     """
 
     confirmed: frozenset[tuple[str, str]] = frozenset()
@@ -60,62 +62,60 @@ class DoubtCounter:
     def add(
         self, doubts: Iterable[tuple[str, Doubt]], rows: int, cell: Callable[[str, int], object]
     ) -> np.ndarray:
-        """Count a block. Returns `(rows,)` of text: what is doubtful about each row, or nothing.
+        """Count one block's doubts, and return `(rows,)` of warnings or empty strings.
 
         Args:
-            doubts: Each with its column's name.
-            cell: Gives a column's value in a row, as it was written.
+            doubts: Pairs of a column's name and a doubt.
+            cell: Returns a column's raw value in a row, to quote as an example.
         """
         self.rows += rows
-        said = defaultdict(list)
+        warnings = defaultdict(list)
         for name, doubt in doubts:
             count = self._counts.setdefault((name, doubt.what), _Count(doubt))
-            count.rows += len(places := np.flatnonzero(doubt.rows).tolist())
+            count.rows += len(flagged := np.flatnonzero(doubt.rows).tolist())
             count.certain |= doubt.certain
-            for row in places[:20] if name and len(count.examples) < _EXAMPLES else ():
+            for row in flagged[:20] if name and len(count.examples) < _EXAMPLES else ():
                 if (value := cell(name, row)) not in (None, "") and len(count.examples) < _EXAMPLES:
                     count.examples[str(value)[:30]] = None
             if not doubt.needs or (name, doubt.what) in self.confirmed:
-                for row in places:
-                    said[row].append(f"{name or 'The row'} has {doubt.what}")
+                for row in flagged:
+                    warnings[row].append(f"{name or 'The row'} has {doubt.what}")
         texts = np.full(rows, "", object)
-        for row, parts in said.items():
+        for row, parts in warnings.items():
             texts[row] = "; ".join(parts[:5]) + f"; and {len(parts) - 5} more" * (len(parts) > 5)
         return texts
 
     def widespread(self) -> frozenset[tuple[str, str]]:
-        """The doubts with a `needs` that the table meets."""
-        return frozenset(
-            key for key, count in self._counts.items() if count.doubt.needs and self._stands(count)
-        )
+        """Return the doubts that have a `needs`, and apply to at least that share of the rows."""
+        significant = (key for key, count in self._counts.items() if self._is_significant(count))
+        return frozenset(key for key in significant if self._counts[key].doubt.needs)
 
     def messages(self, source: str) -> list[str]:
-        """One for each doubt that is more common than honest new rows would make it."""
-        found = self._beyond_chance()
+        """Write a message for each doubt that is more frequent than chance would explain."""
+        found = self._reportable()
         messages = [
             f"In {count.rows:,} of {self.rows:,} rows of {source}, "
             + (f'"{name}" has {what}' if name else f"the row has {what}")
             + (f", such as {', '.join(map(repr, count.examples))}." if count.examples else ".")
-            for (name, what), count in found[:_MOST_MESSAGES]
+            for (name, what), count in found[:_MAX_MESSAGES]
         ]
-        if rest := [name for (name, _), _ in found[_MOST_MESSAGES:]]:
+        if rest := [name for (name, _), _ in found[_MAX_MESSAGES:]]:
             messages.append(f"These columns of {source} are doubtful too: {short_list(rest)}.")
         return messages
 
-    def _beyond_chance(self) -> list[tuple[tuple[str, str], _Count]]:
+    def _reportable(self) -> list[tuple[tuple[str, str], _Count]]:
         found: dict[tuple[str, str], _Count] = {}
-        most = dict[str, int]()
+        reported_rows = dict[str, int]()
         for (name, what), count in self._counts.items():
-            # A column's doubts come sharpest first, and a vaguer one needs twice the rows.
-            if self._stands(count) and not (
-                count.doubt.needs and count.rows <= 2 * most.get(name, 0)
-            ):
-                found[name, what], most[name] = count, count.rows
+            # A column's most specific doubt comes first. A vaguer one needs twice as many rows.
+            is_redundant = count.doubt.needs and count.rows <= 2 * reported_rows.get(name, 0)
+            if self._is_significant(count) and not is_redundant:
+                found[name, what], reported_rows[name] = count, count.rows
         return list(found.items())
 
-    def _stands(self, count: _Count) -> bool:
+    def _is_significant(self, count: _Count) -> bool:
         doubt = count.doubt
         if not count.rows or count.rows < doubt.needs * self.rows:
             return False
-        chance = bdtrc(count.rows - 1, self.rows, doubt.usual)
-        return count.certain or bool(chance < (1e-4 if doubt.needs else 0.02))
+        p_value = bdtrc(count.rows - 1, self.rows, doubt.usual)
+        return count.certain or bool(p_value < (1e-4 if doubt.needs else 0.02))

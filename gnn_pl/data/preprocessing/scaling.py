@@ -1,4 +1,4 @@
-"""From a data set's stored values to what a network reads."""
+"""The scalings, which turn a data set's raw values into a network's inputs."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -17,11 +17,11 @@ from gnn_pl.core.sparse_batch import as_batch, with_values
 from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 SCALINGS: Registry["Scaling"] = Registry("scaling")
-MAX_DENSIFIED = 20_000_000  # Values of a sparse matrix that holds no counts.
+MAX_DENSIFIED = 20_000_000  # The largest sparse matrix of measurements that is made dense.
 
 
 class Scaling(ABC):
-    """The part of a `Preprocessor` that turns a batch of stored values into a tensor.
+    """The part of a `Preprocessor` that turns a batch of raw values into a tensor.
 
     A checkpoint holds its class's name and its attributes, so keep those to numbers, text, arrays
     and tensors, or lists and dictionaries of them.
@@ -38,7 +38,7 @@ class Scaling(ABC):
 
     @abstractmethod
     def __call__(self, x: Any) -> Tensor:
-        """`(rows, inputs)` of float32, dense or torch sparse.
+        """Return the scaled batch as `(rows, inputs)` of float32, dense or torch sparse.
 
         Args:
             x: `(rows, inputs)`, a NumPy array or a SciPy CSR array.
@@ -47,7 +47,7 @@ class Scaling(ABC):
 
 @dataclass
 class NoScaling(Scaling):
-    """For values that are already what the network reads."""
+    """Passes on values that are already the network's inputs."""
 
     def __call__(self, x: Any) -> Tensor:
         return as_batch(x)
@@ -55,7 +55,7 @@ class NoScaling(Scaling):
 
 @dataclass
 class PixelScaling(Scaling):
-    """Pixels from 0 to 1, or bytes, with each image standardised by its own mean and deviation.
+    """Standardises each image, of bytes or pixels from 0 to 1, by its own mean and deviation.
 
     Args:
         deviation: Each image's deviation afterwards. `None` leaves pixels from 0 to 1.
@@ -67,7 +67,7 @@ class PixelScaling(Scaling):
         if isinstance(x, Tensor):
             pixels = x * (1 / 255) if x.dtype == torch.uint8 else x.float()
         elif x.dtype == np.float32 and x.flags.carray and self.deviation is not None:
-            pixels = torch.from_numpy(x)  # The norm makes the copy.
+            pixels = torch.from_numpy(x)  # `layer_norm` below makes the copy.
         else:
             pixels = torch.from_numpy(unit_pixels(x))
         if self.deviation is None:
@@ -77,10 +77,10 @@ class PixelScaling(Scaling):
 
 @dataclass
 class StandardScaling(Scaling):
-    """Each column standardised as in the training rows.
+    """Standardises each column by its mean and deviation in the training rows.
 
     Args:
-        squash: Follow with tanh.
+        squash: Whether to apply tanh afterwards.
     """
 
     mean: Tensor
@@ -89,11 +89,12 @@ class StandardScaling(Scaling):
 
     @classmethod
     def fit(cls, x: np.ndarray) -> "StandardScaling":
+        """Measure each column's mean and standard deviation."""
         scaler = StandardScaler().fit(x)
         return cls(torch.from_numpy(scaler.mean_), torch.from_numpy(scaler.scale_))
 
     def made_safe(self, x: np.ndarray) -> "StandardScaling":
-        """A copy that is rounded for each column of `x` that only a few rows decide."""
+        """Return a copy with rounded statistics where exact ones would reveal a few rows of `x`."""
         mean, scale = safe_moments(x, self.mean.numpy(), self.scale.numpy())
         return replace(self, mean=torch.from_numpy(mean), scale=torch.from_numpy(scale))
 
@@ -105,12 +106,13 @@ class StandardScaling(Scaling):
 
 @dataclass
 class CountScaling(Scaling):
-    """TF-IDF: the log of each count, weighted by its column's rarity, in rows of equal length."""
+    """Applies TF-IDF: log counts times `rarity`, the IDF, with rows scaled to unit length."""
 
     rarity: Tensor
 
     @classmethod
     def fit(cls, x: sparse.csr_array) -> "CountScaling":
+        """Measure each column's smoothed inverse document frequency."""
         rows = np.bincount(x.indices, minlength=x.shape[1])
         return cls(torch.from_numpy(np.log((1 + x.shape[0]) / (1 + rows)) + 1))
 
@@ -124,16 +126,18 @@ class CountScaling(Scaling):
 
 @dataclass
 class SparseScaling(Scaling):
-    """Sparse measurements, each column divided by its typical size, so that zeros stay zeros."""
+    """Divides each column of sparse measurements by its typical size, so that zeros stay zeros."""
 
     factor: Tensor
 
     @classmethod
     def fit(cls, x: sparse.csr_array, rules: Rules = CURRENT_RULES) -> "SparseScaling":
+        """Choose each column's factor from the root mean square of its non-zero values."""
         rows = np.bincount(x.indices, minlength=x.shape[1])
         squares = np.bincount(x.indices, x.data.astype(np.float64) ** 2, x.shape[1])
         # A typical row then has length 1, as after TF-IDF.
         factor = np.sqrt(rows / np.where(squares > 0, squares, 1) * x.shape[0] / max(x.nnz, 1))
+        # The exact factor of a column with few values would reveal them.
         few = (rows < MIN_ROWS_PER_STATISTIC) & rules.hides_rare_values
         return cls(torch.from_numpy(np.where(few, rounded(factor, 4 * factor), factor)))
 
@@ -143,10 +147,11 @@ class SparseScaling(Scaling):
 
 
 def are_counts(x: sparse.csr_array, rules: Rules = CURRENT_RULES) -> bool:
-    """Whether these are counts of things such as words, and not a table in a sparse format.
+    """Tell whether a sparse matrix holds counts, such as of words, rather than a table.
 
-    Counts are whole numbers from 0. In a table, rows set about as many inputs each, as one-hot
-    columns do, or a column that most rows have holds large values whatever else the row has.
+    Counts are non-negative integers. A table shows itself by rows with about equally many
+    non-zeros, as one-hot columns give, or by a common column whose large values do not grow with
+    the row.
     """
     if not rules.detects_sparse_measurements:
         return True
@@ -166,9 +171,10 @@ def are_counts(x: sparse.csr_array, rules: Rules = CURRENT_RULES) -> bool:
 
 
 def signed_log(values: np.ndarray) -> np.ndarray:
+    """Compute `log(1 + |x|)` with the sign of `x`."""
     return np.sign(values) * np.log1p(np.abs(values))
 
 
 def unit_pixels(x: np.ndarray) -> np.ndarray:
-    """Pixels as floats from 0 to 1."""
+    """Convert pixels to floats from 0 to 1."""
     return np.multiply(x, 1 / 255 if x.dtype == np.uint8 else 1, dtype=np.float32)

@@ -1,4 +1,4 @@
-"""What a fragment's hash stands for, found in a molecule that has it, and its drawing."""
+"""Turning a fragment's hash into a readable name, a SMARTS pattern and a drawing."""
 
 from typing import Any, NamedTuple
 
@@ -10,12 +10,12 @@ from gnn_pl.data.preprocessing.descriptors import generators, parsed
 from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 _TITLES = {"morgan": "environment", "feature": "roles as in", "path": "path", "torsion": "torsion"}
-# MACCS keys that are code in RDKit, and no pattern.
-_CODED = {1: "an isotope", 125: "several aromatic rings", 166: "several fragments"}
+# The MACCS keys that RDKit computes in code, without a SMARTS pattern.
+_WITHOUT_PATTERN = {1: "an isotope", 125: "several aromatic rings", 166: "several fragments"}
 
 
 class Substructure(NamedTuple):
-    """A name for a reader, and SMARTS to draw. That is empty if there is nothing to draw."""
+    """A fragment's readable name, and its SMARTS pattern, which is empty if it has none."""
 
     name: str
     pattern: str
@@ -24,7 +24,7 @@ class Substructure(NamedTuple):
 def substructures(
     record: str, features: list[str], rules: Rules = CURRENT_RULES
 ) -> list[Substructure]:
-    """Of fragments such as `morgan_864662311`, all of which this molecule has.
+    """Identify fragments such as `morgan_864662311` in a molecule that has all of them.
 
     >>> substructures("CCO", ["morgan_864662311", "morgan_1535166686", "maccs_139"])[1].name
     'environment [CH2][OH]'
@@ -50,29 +50,29 @@ def substructures(
 
 def _maccs(key: int) -> Substructure:
     pattern, count = MACCSkeys.smartsPatts[key]
-    if key in _CODED:
-        return Substructure(_CODED[key], "")
+    if key in _WITHOUT_PATTERN:
+        return Substructure(_WITHOUT_PATTERN[key], "")
     return Substructure(f"MACCS {pattern}" + f", over {count} times" * bool(count), pattern)
 
 
-def _fragment(molecule: Any, kind: str, place: tuple[int, ...]) -> Substructure:
+def _fragment(molecule: Any, kind: str, location: tuple[int, ...]) -> Substructure:
     if kind == "pair":
-        ends = sorted(_atom(molecule.GetAtomWithIdx(i)) for i in place)
-        bonds = len(Chem.GetShortestPath(molecule, *place)) - 1
+        ends = sorted(_atom(molecule.GetAtomWithIdx(i)) for i in location)
+        bonds = len(Chem.GetShortestPath(molecule, *location)) - 1
         name = f"pair {ends[0]} and {ends[1]}, {bonds} apart"
         return Substructure(name, "~".join([ends[0], *"*" * (bonds - 1), ends[1]]))
     if kind == "path":
-        used = list(place)
+        used = list(location)
     elif kind == "torsion":
-        used = [molecule.GetBondBetweenAtoms(*place[i : i + 2]).GetIdx() for i in range(3)]
+        used = [molecule.GetBondBetweenAtoms(*location[i : i + 2]).GetIdx() for i in range(3)]
     else:
-        used = list(Chem.FindAtomEnvironmentOfRadiusN(molecule, place[1], place[0]))
+        used = list(Chem.FindAtomEnvironmentOfRadiusN(molecule, location[1], location[0]))
     each = map(molecule.GetBondWithIdx, used)
     atoms = {i for bond in each for i in (bond.GetBeginAtomIdx(), bond.GetEndAtomIdx())}
     exact = kind in ("morgan", "torsion")  # The others do not look at hydrogens.
     symbols = [_atom(atom, exact) for atom in molecule.GetAtoms()]
     pattern = Chem.MolFragmentToSmiles(
-        molecule, sorted(atoms) or [place[0]], used or None, symbols, isomericSmiles=False
+        molecule, sorted(atoms) or [location[0]], used or None, symbols, isomericSmiles=False
     )
     return Substructure(f"{_TITLES[kind]} {pattern}", pattern)
 
@@ -80,15 +80,14 @@ def _fragment(molecule: Any, kind: str, place: tuple[int, ...]) -> Substructure:
 def _atom(atom: Any, exact: bool = True) -> str:
     symbol = atom.GetSymbol().lower() if atom.GetIsAromatic() else atom.GetSymbol()
     hydrogens = f"H{atom.GetTotalNumHs()}".replace("H1", "H") * exact
-    charge = f"{atom.GetFormalCharge():+}".removesuffix("1") * (
-        exact and bool(atom.GetFormalCharge())
-    )
+    formal_charge = atom.GetFormalCharge() if exact else 0
+    charge = f"{formal_charge:+}".removesuffix("1") if formal_charge else ""
     plain = not exact and symbol in ("C", "N", "O", "S", "P", "F", "Cl", "Br", "I", *"cnos")
     return symbol if plain else f"[{symbol}{hydrogens}{charge}]"
 
 
 def draw_svg(pattern: str) -> str | None:
-    """As SVG."""
+    """Draw a pattern as SVG, or return `None` if it is empty or cannot be parsed."""
     with rdBase.BlockLogs():
         fragment = Chem.MolFromSmiles(pattern, sanitize=False) or Chem.MolFromSmarts(pattern)
         if not (pattern and fragment):

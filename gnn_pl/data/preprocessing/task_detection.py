@@ -1,4 +1,4 @@
-"""Telling from a file's targets what kind of task they set."""
+"""Detecting the kind of task, such as classes or regression, from a file's targets."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,10 +22,10 @@ _ROWS, _INPUTS, _BANDS = 20_000, 1000, 5
 
 
 def kind_of_array(y: np.ndarray, x: Callable[[], Any] | None) -> str:
-    """For targets from a file, whose type says little: its classes may be stored as floats.
+    """Detect the task from the values of `y`, since a file may store classes as floats.
 
     Args:
-        x: Gives `(rows, inputs)` of numbers, which tell many numbered classes from a count.
+        x: Returns the `(rows, inputs)` features, which help to tell numbered classes from a count.
     """
     if y.ndim > 1:
         return "labels" if is_binary(y) else "regression"
@@ -42,7 +42,7 @@ def kind_of_array(y: np.ndarray, x: Callable[[], Any] | None) -> str:
 
 
 def _is_ordered(codes: np.ndarray, x: Any) -> bool:
-    """Whether neighbouring numbers have like rows, as those of a count do and classes' do not."""
+    """Tell whether rows with adjacent targets are similar, as for a count but not for classes."""
     step = -(-len(codes) // _ROWS)
     codes, x = codes[::step], x[::step, :_INPUTS]
     x = x.toarray() if sparse.issparse(x) else x
@@ -50,24 +50,22 @@ def _is_ordered(codes: np.ndarray, x: Any) -> bool:
     counts, inputs = np.bincount(codes), int(np.count_nonzero(np.abs(x).sum(0)))
 
     def explained(groups: np.ndarray) -> float:
-        """Of the inputs' sum of squares, beyond what chance gives so many groups."""
+        """Return the inputs' sum of squares between the groups, minus its expected value."""
         members = sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
         sizes = np.bincount(groups)
         between = ((members @ x) ** 2).sum(1) / sizes.clip(min=1)
         return float(between.sum() - inputs * (np.count_nonzero(sizes) - 1))
 
-    singly, in_bands = (
-        explained(codes),
-        explained(_BANDS * (counts.cumsum() - 1)[codes] // len(codes)),
-    )
-    if singly > 4 * (2 * len(counts) * max(inputs, 1)) ** 0.5:
-        return in_bands > singly / 2
-    # The inputs tell nothing. Classes are gathered to be even, and a count has tails.
+    by_value = explained(codes)
+    in_bands = explained(_BANDS * (counts.cumsum() - 1)[codes] // len(codes))
+    if by_value > 4 * (2 * len(counts) * max(inputs, 1)) ** 0.5:
+        return in_bands > by_value / 2
+    # The inputs do not decide it. Classes are usually balanced, whereas a count has tails.
     return bool(counts.max() > 4 * counts.min())
 
 
 def kind_of_columns(cells: Cells, names: Sequence[str], numeric: Sequence[str]) -> str:
-    """From the target columns, and the inputs that are `numeric`."""
+    """Detect the task from the target columns `names`, helped by the `numeric` input columns."""
     kinds = [kind_of(cells, name) for name in names]
     if Date in kinds:
         raise InputError(f'The target "{names[kinds.index(Date)]}" holds dates. Use a number.')

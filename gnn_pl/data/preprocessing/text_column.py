@@ -29,10 +29,10 @@ MAX_WORDS, MAX_EXTRA_TERMS = 10_000, 40_000
 
 @dataclass(eq=False)
 class Words(Column):
-    """TF-IDF of the words, and pairs of words, that are in the most training rows, in any script.
+    """Encodes text as the TF-IDF of the words and word pairs that most training rows have.
 
     Args:
-        blank_share: The share of honest new rows that have none of them.
+        blank_share: The expected share of new rows that have no word of the vocabulary.
     """
 
     kind = "text"
@@ -57,7 +57,7 @@ class Words(Column):
         if not (words := values.vocabulary(MAX_WORDS, extra, rules)):
             raise InputError(f'The vocabulary is empty: "{name}" holds no words that rows share.')
         x = values.only(words)
-        # A new row does not help its own words into the vocabulary.
+        # Leave-one-out estimate: unlike a training row, a new row adds nothing to the vocabulary.
         shared = x[:, np.bincount(x.indices, minlength=len(words)) > MIN_ROWS_PER_NAME]
         blank = (np.count_nonzero(np.diff(shared.indptr) == 0) + 1) / (x.shape[0] + 1)
         return cls(name, words, CountScaling.fit(x).rarity, blank)
@@ -75,7 +75,7 @@ class Words(Column):
 
 
 class EnglishWords(Words):
-    """Without stop words, as the published text sets are usually read."""
+    """Encodes text without English stop words, as is usual for the published text data sets."""
 
     kind = "English text"
 

@@ -82,21 +82,26 @@ def test_sd_files_as_chemists_save_them():
         read("a.sdf")
 
 
-def test_names_and_predictions_are_a_chemists():
+def test_fragments_have_true_patterns_and_predictions_have_notes():
     data = table_data(table(structure=SMILES, acid=ACID), "acid", smiles="structure")
     model = Run(data=data, progress=False).fit(MLP, max_epochs=1)
     (column,) = model.preprocessor.columns
     assert not any(map(FRAGMENT.fullmatch, column.labels))
+    molecules = [Chem.MolFromSmiles(SMILES[line - 2]) for line in data.train.lines]
+
+    def matches(pattern):
+        return [molecule.HasSubstructMatch(Chem.MolFromSmarts(pattern)) for molecule in molecules]
+
     for kind, every in (("path", 9), ("morgan", 3), ("pair", 5), ("maccs", 5), ("torsion", 3)):
-        for place in [i for i, name in enumerate(column.features) if name.startswith(kind)][
-            ::every
-        ]:
-            holder = SMILES[data.train.lines[data.train.x[:, place].argmax()] - 2]
-            pattern = column.patterns[place]
-            assert not pattern or Chem.MolFromSmiles(holder).HasSubstructMatch(
-                Chem.MolFromSmarts(pattern)
-            )
-            assert not pattern or "<svg" in draw_svg(pattern)
+        chosen = [i for i, name in enumerate(column.features) if name.startswith(kind)][::every]
+        assert chosen, kind
+        for index in chosen:
+            pattern = column.patterns[index]
+            assert pattern and matches(pattern)[data.train.x[:, index].argmax()]
+            assert "<svg" in draw_svg(pattern)
+    amine = column.labels.index("environment [NH2]")
+    expected = [SMILES[line - 2][0] == "N" for line in data.train.lines]
+    assert matches(column.patterns[amine]) == (data.train.x[:, amine] > 0).tolist() == expected
 
     new = ["OC(=O)c1ccccc1", "[Na+].[O-]C(=O)c1ccccc1", "C(C)(C)(C)(C)C", "FC(F)(F)S(=O)(=O)I"]
     Path("new.smi").write_text("".join(f"{text}\tM{row}\n" for row, text in enumerate(new)))

@@ -10,8 +10,7 @@ import pytest
 from pyarrow import parquet
 
 from gnn_pl import MLP, AdditiveRegressor, InputError, Run, predict_file
-from gnn_pl.data.io import delimited
-from gnn_pl.data.io import read_request as request
+from gnn_pl.data.io import delimited, read_request
 from tests.helpers import table, table_data
 
 RANDOM = np.random.default_rng(0)
@@ -76,7 +75,7 @@ def test_a_model_remembers_its_units(trained, other):
 def test_subtotals_are_left_out_and_counted(
     monkeypatch, caplog, block, closing, label, statistic, above
 ):
-    monkeypatch.setattr(request, "_BLOCK_ROWS", block)
+    monkeypatch.setattr(read_request, "_BLOCK_ROWS", block)
     rows = [CLEAN[0]]
     for top in range(0, 120, 20):
         own = [round(statistic(values[top : top + 20]), 2) for values in (MASS, SALES)]
@@ -94,7 +93,7 @@ def test_a_level_called_subtotal_stays():
 
 @pytest.mark.parametrize("lines", [3, 60, 400])
 @pytest.mark.parametrize(("separator", "mark"), [(" ", "# "), (",", "# "), (",", ""), ("\t", "% ")])
-def test_a_long_preamble_is_passed_over(lines, separator, mark):
+def test_a_long_preamble_is_skipped(lines, separator, mark):
     notes = [f"{mark}Remark {i} on how y came about" for i in range(lines)]
     rows = [separator.join(map(str, row)) for row in CLEAN]
     Path("a.txt").write_text("\n".join([*notes, "# " * (separator == " ") + rows[0], *rows[1:]]))
@@ -121,13 +120,13 @@ def test_months_may_have_the_year_first(way):
 
 
 def test_an_overlong_line_is_refused_before_it_is_read(monkeypatch):
-    monkeypatch.setattr(delimited, "LONGEST_LINE", 10_000)
+    monkeypatch.setattr(delimited, "MAX_LINE_LENGTH", 10_000)
     Path("a.csv.gz").write_bytes(gzip.compress(b"x,y\n1,2\n" + b"1," * 10_000))
     with pytest.raises(InputError, match="a line of over 10,000 characters"):
         table_data(Path("a.csv.gz"), "y")
 
 
-def test_the_parts_of_a_parquet_folder_are_united():
+def test_the_parts_of_a_parquet_folder_are_merged():
     frame = pd.DataFrame(CLEAN[1:], columns=CLEAN[0])
     Path("parts").mkdir()
     frame[:40].drop(columns="mass").to_parquet("parts/0.parquet", index=False)
@@ -155,7 +154,7 @@ def test_string_views_are_text():
         lambda x: pd.cut(x, [60, 80, 110]),
     ],
 )
-def test_bands_mean_the_same_in_a_frame_and_in_its_file(cut):
+def test_intervals_mean_the_same_in_a_frame_and_in_its_file(cut):
     frame = pd.DataFrame({"band": cut(MASS), "other": SALES})
     model = AdditiveRegressor(max_epochs=5, ensemble=1).fit(frame, MASS)
     frame.to_csv("a.csv", index=False)

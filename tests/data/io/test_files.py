@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from gnn_pl import InputError
-from gnn_pl.data.io import read_request as request
+from gnn_pl.data.io import read_request
 from tests.helpers import clinic, table_data, write_csv
 
 CLEAN = clinic()
@@ -78,9 +78,9 @@ def test_a_variant_reads_as_the_clean_file(name):
 
 
 def test_blocks_join_up(monkeypatch):
-    monkeypatch.setattr(request, "_BLOCK_ROWS", 7)
+    monkeypatch.setattr(read_request, "_BLOCK_ROWS", 7)
     data = table_data(write_csv("variant.csv", dated("%m/%d/%Y")))
-    monkeypatch.setattr(request, "_BLOCK_ROWS", 1000)
+    monkeypatch.setattr(read_request, "_BLOCK_ROWS", 1000)
     assert_same(data)
 
 
@@ -153,7 +153,7 @@ def test_names():
 
 
 def test_the_size_limit(monkeypatch):
-    monkeypatch.setattr(request, "MAX_CELLS", 500)
+    monkeypatch.setattr(read_request, "MAX_CELLS", 500)
     with pytest.raises(InputError, match="over 500 cells"):
         table_data(CLEAN)
 

@@ -12,8 +12,7 @@ import pandas as pd
 import pytest
 
 from gnn_pl import InputError
-from gnn_pl.data.io import delimited
-from gnn_pl.data.io import read_request as request
+from gnn_pl.data.io import delimited, read_request
 from gnn_pl.data.io.dates import read_dates
 from gnn_pl.data.io.files import read_blocks, read_table
 from gnn_pl.data.io.numbers import read_numbers
@@ -32,8 +31,8 @@ TREES = pd.DataFrame(
 ROWS = [list(TREES), *TREES.astype(str).to_numpy().tolist()]
 
 
-def read(path, names=("kind",), **spelling):
-    cells = read_table(ReadRequest(Path(path), names, ReadOptions(**spelling)))
+def read(path, names=("kind",), **options):
+    cells = read_table(ReadRequest(Path(path), names, ReadOptions(**options)))
     return [list(cells.columns), *map(list, zip(*map(cells.strings, cells.columns), strict=True))]
 
 
@@ -202,30 +201,58 @@ def test_no_time_depends_on_the_machines_zone(zone, monkeypatch):
         time.tzset()
 
 
+LAST_LINES = [  # Each with the rows that it adds, or the error that it causes.
+    ("", []),
+    ("\r\n", []),
+    (" ,", []),
+    ('a"b,c', [['a"b', "c"]]),
+    ('"a"b,c', "stray quotation mark"),
+    ("a,b,", [["a", "b"]]),
+    ("a", "has 1 cells, and the header has 2"),
+    ('"a,b', "stray quotation mark"),
+]
+
+
 @pytest.mark.parametrize("seed", range(30))
-def test_the_quick_reader_and_the_strict_one_agree(seed, monkeypatch):
+def test_the_arrow_reader_and_the_strict_one_agree(seed, monkeypatch):
     random, text = np.random.default_rng(seed), io.StringIO()
     cells = ["a", "1.5", "é", "", 'say "hi"', "x,y"] * 8 + [" b", "two\nlines", "\xa0", "\ufeff"]
     ending = ["\n", "\r\n", "\r"][seed % 3]
     writer = csv.writer(text, lineterminator=ending, quoting=seed % 2)
-    writer.writerows([["p", "q"], *random.choice(cells, (60, 2))])
-    odd = ["", ending, " ,", 'a"b,c', '"a"b,c', "a,b,", "a", '"a,b'][seed % 8]
-    Path("a.csv").write_bytes((text.getvalue() + odd + ending * (seed % 5 > 0)).encode())
+    rows = [*[["a", "1.5"]] * 20, *random.choice(cells, (60, 2)).tolist()]  # Arrow takes the top.
+    writer.writerows([["p", "q"], *rows])
+    last_line, meaning = LAST_LINES[seed % 8]
+    Path("a.csv").write_bytes((text.getvalue() + last_line + ending * (seed % 5 > 0)).encode())
 
     def outcome():
         try:
             found = read_table(
                 ReadRequest(Path("a.csv"), [], ReadOptions(separator="comma", header=1))
             )
-            return found.lines.tolist(), [found[name].to_pylist() for name in "pq"]
+            columns = (found[name].to_pylist() for name in "pq")
+            return found.lines.tolist(), list(map(list, zip(*columns, strict=True)))
         except InputError as error:
             return str(error)
 
-    monkeypatch.setattr(request, "_BLOCK_ROWS", 4)
+    blocks, read_with_arrow = [], delimited._read_with_arrow
+
+    def recorded(*arguments):
+        blocks.append(read_with_arrow(*arguments))
+        return blocks[-1]
+
+    monkeypatch.setattr(delimited, "_read_with_arrow", recorded)
+    monkeypatch.setattr(read_request, "_BLOCK_ROWS", 4)
     quick = outcome()
-    monkeypatch.setattr(request, "_BLOCK_ROWS", 1000)
-    monkeypatch.setattr(delimited, "_WIDEST_FOR_ARROW", 0)
+    assert any(blocks), "Arrow read no block, so only the strict reader was tested."
+    monkeypatch.setattr(read_request, "_BLOCK_ROWS", 1000)
+    monkeypatch.setattr(delimited, "_read_with_arrow", lambda *_: None)
     assert quick == outcome()
+    if isinstance(meaning, str):
+        assert meaning in quick
+    else:  # Blank rows are skipped, and so is the space before a cell without quotes.
+        kept = [row for row in rows if any(map(str.strip, row))]
+        kept = kept if seed % 2 else [[cell.lstrip(" ") for cell in row] for row in kept]
+        assert quick[1] == kept + meaning
 
 
 SIZES = np.random.default_rng(0).normal(50, 10, (3, 60)).round(1)
@@ -292,6 +319,6 @@ def test_a_column_that_could_be_read_in_two_ways_is_refused(cells, cause):
         rows_read([[*HEAD, "v"], *([*row, cell] for row, cell in zip(BODY, cells, strict=True))])
 
 
-def test_a_gap_in_a_lone_column_is_a_row():
+def test_a_missing_value_in_a_single_column_is_a_row():
     pd.DataFrame({"a": [1, None, 2]}).to_csv("one.csv", index=False)
     assert len(read_table(ReadRequest(Path("one.csv"), ["a"]))) == 3

@@ -13,9 +13,9 @@ from gnn_pl.data.io.numbers import read_numbers
 from gnn_pl.data.io.options import ReadOptions
 
 
-def cells(*texts, other=None, **spelling):
+def cells(*texts, other=None, **options):
     table = {"a": texts} | ({"b": [other] * len(texts)} if other else {})
-    return replace(Cells.of(table), options=ReadOptions(**spelling))
+    return replace(Cells.of(table), options=ReadOptions(**options))
 
 
 @pytest.mark.parametrize(
