@@ -216,8 +216,8 @@ LAST_LINES = [  # Each with the rows that it adds, or the error that it causes.
 @pytest.mark.parametrize("seed", range(30))
 def test_the_arrow_reader_and_the_strict_one_agree(seed, monkeypatch):
     random, text = np.random.default_rng(seed), io.StringIO()
-    cells = ["a", "1.5", "é", "", 'say "hi"', "x,y"] * 8 + [" b", "two\nlines", "\xa0", "\ufeff"]
     ending = ["\n", "\r\n", "\r"][seed % 3]
+    cells = ["a", "1.5", "é", "", 'say "hi"', "x,y"] * 8 + [" b", f"c{ending}d", "\xa0", "\ufeff"]
     writer = csv.writer(text, lineterminator=ending, quoting=seed % 2)
     rows = [*[["a", "1.5"]] * 20, *random.choice(cells, (60, 2)).tolist()]  # Arrow takes the top.
     writer.writerows([["p", "q"], *rows])
