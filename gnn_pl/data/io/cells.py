@@ -45,9 +45,8 @@ class Header:
         if found := self.get(name):
             return found
         asked = f'{setting}="{name}"' if setting else f'"{name}", which the model needs,'
-        raise InputError(
-            f"{asked} is not a column of {self.source}. {suggestion(name, self.names)}"
-        )
+        hint = suggestion(name, self.names)
+        raise InputError(f"{asked} is not a column of {self.source}. {hint}")
 
 
 @dataclass(eq=False)

@@ -58,11 +58,8 @@ class Shape:
                 break
             if index == self.top or (matches and not any(matches)):
                 above.append(index)
-        return max(
-            above,
-            key=lambda i: (found(self.rows[i], names), len(set(self.rows[i]) - {""})),
-            default=None,
-        )
+        scores = {i: (found(self.rows[i], names), len(set(self.rows[i]) - {""})) for i in above}
+        return max(scores, key=scores.__getitem__, default=None)
 
     def first_row(self, header: int, single_unit: bool = True) -> int:
         """Return the index of the first row of data, below any units or rules under the header.

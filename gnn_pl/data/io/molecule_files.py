@@ -102,15 +102,11 @@ def _sdf_records(request: ReadRequest) -> Iterator[Record]:
     """Yield each record's mol block, title and fields."""
     with opened(request) as file:
         for number, lines in enumerate(_split_records(file), 1):
+            record = f"Record {number} of {request.path}"
             if (end := next((i for i, v in enumerate(lines) if v[:6] == "M  END"), None)) is None:
-                raise InputError(
-                    f'Record {number} of {request.path} has no "M  END". It is cut off.'
-                )
+                raise InputError(f'{record} has no "M  END". It is cut off.')
             if any(line[:6] == "M  END" for line in lines[end + 1 :]):
-                raise InputError(
-                    f"Record {number} of {request.path} has several molecules. Put a line of $$$$ "
-                    "after each."
-                )
+                raise InputError(f"{record} has several molecules. Put a line of $$$$ after each.")
             fields, name = dict[str, str](), None
             for line in lines[end + 1 :]:
                 if name is None and (found := _FIELD.match(line)):

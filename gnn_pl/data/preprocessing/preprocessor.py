@@ -114,9 +114,8 @@ class Preprocessor:
             source, first = cells.header.source, next(iter(cells.columns), None)
             is_transposed = first and is_text(cells[first]) and absent[0] in cells.strings(first)
             advice = " They are rows of it, so set data.transpose=true." if is_transposed else ""
-            raise InputError(
-                f"{source} lacks columns that the model needs: {short_list(absent, 8)}.{advice}"
-            )
+            names = short_list(absent, 8)
+            raise InputError(f"{source} lacks columns that the model needs: {names}.{advice}")
         notes: dict[str, np.ndarray] = {}
         if not self.columns:
             x = np.column_stack([read_numbers(cells, name) for name in self.needed])
@@ -211,7 +210,11 @@ class Preprocessor:
         return x if self.columns_kept is None else x[:, self.columns_kept]
 
     def with_training_formats(self, cells: Cells) -> Cells:
-        """Return new `cells` with the training file's rules, formats, units and read options."""
+        """Return the cells with the training file's rules, formats, units and read options.
+
+        Args:
+            cells: A table of new rows.
+        """
         if not self.columns:
             return replace(cells, units={})
         missing = [*as_list(cells.options.missing), *self.missing]
@@ -243,7 +246,11 @@ class Preprocessor:
 
     @classmethod
     def from_description(cls, about: dict[str, Any]) -> "Preprocessor":
-        """Rebuild a preprocessor from `about`, the dictionary that `describe` returned."""
+        """Rebuild a preprocessor from a checkpoint, and return it.
+
+        Args:
+            about: The dictionary that `describe` returned.
+        """
         parts = {
             "rules": Rules.of_revision(about["revision"]),
             "inputs": about["inputs"] and Inputs(**about["inputs"]),
