@@ -17,9 +17,13 @@ from gnn_pl.core.tasks.scoring import systematic_sample
 from gnn_pl.inference.drift import Distributions
 from gnn_pl.inference.error_scale import ErrorBands, ErrorScale
 from gnn_pl.inference.probability_histogram import ProbabilityHistogram
-from gnn_pl.inference.typical import Typical
+from gnn_pl.inference.training_means import TrainingMeans
 
-_PARTS: dict[str, Any] = {"spread": ErrorScale, "typical": Typical, "distributions": Distributions}
+_PARTS: dict[str, Any] = {
+    "spread": ErrorScale,
+    "typical": TrainingMeans,
+    "distributions": Distributions,
+}
 
 
 class PredictedRows(NamedTuple):
@@ -56,7 +60,7 @@ class HeldOutSummary:
     spread: ErrorScale | None = None
     bands: list[ErrorBands | None] = field(default_factory=list)
     possible: np.ndarray | None = None
-    typical: Typical | None = None
+    typical: TrainingMeans | None = None
     distributions: Distributions | None = None
     positive: int | None = None
     fills_only_empty_sets: bool = False

@@ -14,7 +14,7 @@ from gnn_pl.inference.drift import Distributions
 from gnn_pl.inference.error_scale import possible_range
 from gnn_pl.inference.held_out_summary import HeldOutSummary, PredictedRows
 from gnn_pl.inference.model import TrainedModel
-from gnn_pl.inference.typical import Typical
+from gnn_pl.inference.training_means import TrainingMeans
 from gnn_pl.methods.base import terms_of
 
 _ROWS = 1000, 20_000  # The fewest and the most that are looked at, if there are that many.
@@ -38,7 +38,7 @@ def calibrated_model(
         task = task.calibrated(val.outputs[rows], val.y[rows])
     train = _predicted(network, data, data.train.resampled(), count)
     held_out = HeldOutSummary.of(task, train, val)
-    held_out.typical = Typical.of(network, task, train.x, train.outputs, held_out.average)
+    held_out.typical = TrainingMeans.of(network, task, train.x, train.outputs, held_out.average)
     # New files are counted row by row, so for drift the training rows have no weights either.
     plain = train if data.train.weights is None else _predicted(network, data, data.train, count)
     held_out.distributions = Distributions.of(plain.x, data.train.inputs)

@@ -16,13 +16,13 @@ from gnn_pl.data.preprocessing.columns import Category, Column
 from gnn_pl.data.preprocessing.mender_scaling import without_mender
 from gnn_pl.data.preprocessing.numeric_columns import CYCLES, MAX_Z_SCORE, Clock, Date, Flag, Number
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
-from gnn_pl.inference import raw_times
-from gnn_pl.inference.mender_graph import add_mender
+from gnn_pl.inference import onnx_dates
+from gnn_pl.inference.onnx_mender import add_mender
 from gnn_pl.nn.onnx_graph import Graph
 
 
 @dataclass
-class RawColumns:
+class PreprocessorGraph:
     """Adds a graph input of `(rows, 1)` for each column, and the nodes that encode it.
 
     Attributes:
@@ -140,7 +140,7 @@ class RawColumns:
     def _date(self, column: Date) -> list[str]:
         text, missing = self._text_and_missing(column)
         day_first = self.preprocessor.usual.get(column.name)
-        days = raw_times.days(self.graph, text, missing, day_first)
+        days = onnx_dates.days(self.graph, text, missing, day_first)
         turns = (
             part
             for cycle in column.cycles
@@ -150,7 +150,7 @@ class RawColumns:
 
     def _clock(self, column: Clock) -> list[str]:
         text, missing = self._text_and_missing(column)
-        hours = raw_times.hours(self.graph, text, missing)
+        hours = onnx_dates.hours(self.graph, text, missing)
         return [
             *self._standardized(column, hours, missing),
             *self._sine_cosine(hours, 24.0, missing),

@@ -1,4 +1,4 @@
-"""What a typical training row is like, for the reasons and the terms to be measured from."""
+"""Means over the training rows, which are the baselines of explanations and of terms."""
 
 from dataclasses import dataclass
 
@@ -11,18 +11,18 @@ from gnn_pl.core.sparse_batch import row_slices
 from gnn_pl.core.tasks import Task
 from gnn_pl.methods.base import terms_of
 
-_MOST_REFERENCES, _STEPS, _TERM_ROWS = 20, 12, 2048
+_MAX_REFERENCES, _STEPS, _TERM_ROWS = 20, 12, 2048
 
 
 @dataclass
-class Typical:
-    """Means over training rows.
+class TrainingMeans:
+    """What the network does on average on its training rows.
 
     Args:
         prediction: `(outputs,)`, the mean probability or encoded number.
-        rows: For dense inputs and few outputs, `(outputs, inputs)`: for each output, a mean of
-            many rows whose own prediction is that mean. The plain mean of all rows can be far
-            from it, since it has a bit of every category and no extreme value.
+        rows: For dense inputs and few outputs, `(outputs, inputs)`: for each output, a blend of
+            many rows for which the network predicts `prediction`. For the plain mean row it may
+            predict something far off, since that has a bit of every category and no extreme value.
         terms: For an additive network, `(terms, outputs)`, the mean of each of its terms.
     """
 
@@ -34,35 +34,35 @@ class Typical:
     @torch.no_grad()
     def of(
         cls, network: nn.Module, task: Task, x: Tensor, outputs: Tensor, average: Tensor | None
-    ) -> "Typical":
+    ) -> "TrainingMeans":
         """Measure encoded training rows, given the network's `outputs` and the rows' `average`."""
         predictions = task.activate(outputs)
-        found = cls(predictions.mean(0))
-        if average is not None and predictions.shape[1] <= _MOST_REFERENCES:
+        means = cls(predictions.mean(0))
+        if average is not None and predictions.shape[1] <= _MAX_REFERENCES:
             rows = []
-            for place, own in enumerate(predictions.T):
-                candidates = _towards_extremes(x.float(), own, average)
-                misses = task.activate(network(candidates))[:, place] - found.prediction[place]
-                rows.append(candidates[misses.abs().argmin()])
-            found.rows = torch.stack(rows)
+            for index, column in enumerate(predictions.T):
+                candidates = _towards_extremes(x.float(), column, average)
+                errors = task.activate(network(candidates))[:, index] - means.prediction[index]
+                rows.append(candidates[errors.abs().argmin()])
+            means.rows = torch.stack(rows)
         if terms := terms_of(network):
-            some = x.index_select(0, torch.arange(0, len(x), -(-len(x) // _TERM_ROWS)))
+            sample = x.index_select(0, torch.arange(0, len(x), -(-len(x) // _TERM_ROWS)))
             reference = reference_row(x, average)
             each = (
                 torch.stack([*terms.values(batch, reference).values()]).sum(1)
-                for batch in row_slices(some.coalesce() if some.is_sparse else some, 128)
+                for batch in row_slices(sample.coalesce() if sample.is_sparse else sample, 128)
             )
-            found.terms = torch.stack([*each]).sum(0) / len(some)
-        return found
+            means.terms = torch.stack([*each]).sum(0) / len(sample)
+        return means
 
 
 def reference_row(x: Tensor, average: Tensor | None) -> Tensor:
-    """Give the `(inputs,)` from which terms are measured: the average row, or one of zeros."""
+    """Return the `(inputs,)` from which terms are measured: the average row, or one of zeros."""
     return torch.zeros(x.shape[1]) if average is None else average
 
 
 def _towards_extremes(x: Tensor, predictions: Tensor, average: Tensor) -> Tensor:
-    """Points on the lines from the average to the means of the lowest and the highest fifth."""
+    """Return points between the average row and the means of the lowest and highest quintile."""
     order, count = predictions.argsort(), max(len(x) // 5, 2 * MIN_ROWS_PER_STATISTIC)
     ends = torch.stack([x[order[:count]].mean(0), x[order[-count:]].mean(0)])
     ends = torch.from_numpy(rounded(ends.numpy(), 1 / 16).astype(np.float32))
