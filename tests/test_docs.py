@@ -1,7 +1,6 @@
 """The examples in the README and the docs, run as they are written."""
 
 import json
-import os
 import re
 import subprocess
 import sys
@@ -10,35 +9,36 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import requests
+import yaml
 from huggingface_hub import hf_hub_download
+from markdown.extensions.toc import slugify
 
 from gnn_pl import Structure
+from tests.examples import PAGES, ask_the_server, programs, run_program, write_files
 from tests.helpers import ROOT, run_process
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLES = {
-    f"{page.parent.name * (page.parent != ROOT)}/{page.stem}-{number}".lstrip("/"): code
+    f"{page.relative_to(ROOT)}-{number}": code
     for page in PAGES
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
+    for number, code in enumerate(programs(page))
 }
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_python_examples(name):
-    names = {}
-    exec(EXAMPLES[name], names)
-    if "trainer" in names:
-        assert names["trainer"].callback_metrics["test/accuracy"] > 0.9
+    run_program(EXAMPLES[name])
+
+
+def test_no_python_block_escapes_the_tests():
+    languages = {
+        found for page in PAGES for found in re.findall(r"```(py\w*)", page.read_text("utf-8"))
+    }
+    assert languages == {"python"} and "README.md-0" in EXAMPLES
 
 
 @pytest.fixture
 def files_of_the_docs(monkeypatch):
-    for page in PAGES:
-        for name, content in re.findall(r'```\w+ title="(.*?)"\n(.*?)```', page.read_text(), re.S):
-            Path(name).parent.mkdir(parents=True, exist_ok=True)
-            Path(name).write_text(content)
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    write_files(PAGES, monkeypatch)
 
 
 @pytest.mark.slow
@@ -48,16 +48,7 @@ def test_the_tutorial(files_of_the_docs):
     assert pd.read_csv("decisions.csv").reason_1.str.startswith("debt_ratio = ").mean() > 0.3
     assert run_process([sys.executable, "decide.py"]).stdout == "default\n"
     applicant = re.search("-d '(.*)'", (ROOT / "docs/tutorials/loans.md").read_text())[1]
-    with subprocess.Popen([sys.executable, "serve.py", "0"], stdout=subprocess.PIPE) as server:
-        try:
-            (client := requests.Session()).trust_env = False
-            address = server.stdout.readline().strip()
-            answer, odd = (
-                client.post(address, text, timeout=120).json()
-                for text in (applicant, applicant.replace("0.6", "60"))
-            )
-        finally:
-            server.kill()
+    answer, odd = ask_the_server(applicant, applicant.replace("0.6", "60"))
     assert (answer["decision"], next(iter(answer["reasons"]))) == ("default", "debt_ratio")
     assert not answer["warning"] and "far outside" in odd["warning"]
 
@@ -94,7 +85,19 @@ def test_a_search_and_a_rule_from_another_package(files_of_the_docs):
     assert "train/noise" in Path("my_run/logs/metrics.csv").read_text()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!http)([^)#]+)", re.sub(r"`[^`\n]+`", "", page.read_text())):
-        assert (page.parent / target).exists(), target
+@pytest.mark.parametrize("name", ["README.md", "CHANGELOG.md"])
+def test_links_from_outside_the_site(name):
+    """`make docs` checks the links within the site."""
+    links = re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", (ROOT / name).read_text("utf-8"))
+    assert links
+    for path, anchor in links:
+        assert (ROOT / path).exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", (ROOT / path).read_text("utf-8"), re.M)
+            assert anchor in [slugify(heading, "-") for heading in headings], (path, anchor)
+
+
+def test_every_page_is_in_the_navigation():
+    navigation = yaml.safe_load((ROOT / "mkdocs.yml").read_text())["nav"]
+    listed = [ROOT / "docs" / path for path in re.findall(r"[\w/-]+\.md", str(navigation))]
+    assert sorted(listed) == PAGES[1:]
