@@ -84,9 +84,8 @@ def find_structure(
         if structure := cached(result):
             log_search(logger, structure)
             return structure
-        structure = _fit(
-            module, logger, [SearchCheckpoint(checkpoint), WriteStructure(result), *callbacks]
-        )
+        saving = [SearchCheckpoint(checkpoint), WriteStructure(result)]
+        structure = _fit(module, logger, saving + callbacks)
         if module.finished:
             checkpoint.unlink(missing_ok=True)
         return structure

@@ -84,9 +84,8 @@ class StepRunner:
         if self.with_hooks:
             module.on_train_batch_start(batch, 0)
         names = list(inspect.signature(module.training_step).parameters)
-        arguments = (
-            [iter([(batch, 0, 0)])] if "dataloader_iter" in names else [batch, 0][: len(names)]
-        )
+        takes_iterator = "dataloader_iter" in names
+        arguments = [iter([(batch, 0, 0)])] if takes_iterator else [batch, 0][: len(names)]
         with trainer.precision_plugin.train_step_context():
             result = module.training_step(*arguments)
         if self._losses:

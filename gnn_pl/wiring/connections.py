@@ -58,9 +58,8 @@ def search_connections(
 ) -> None:
     """Let a search choose each layer's connections. The weights that remain are not refitted.
 
-    Args:
-        untrained: The layers whose pruned weights are scaled up, so that each output's weights keep
-            their norm. Otherwise the activations would shrink from layer to layer.
+    In `untrained` layers each output's weights are scaled back to their original norm, or the
+    activations would shrink from layer to layer.
     """
     rng, remaining = np.random.default_rng(recorder.seed), dict(layers)
     while remaining:

@@ -65,12 +65,9 @@ def find_copies(
 ) -> Iterator[tuple[nn.Module, nn.Module]]:
     """Yield `(source, copy)` for each submodule of the model that has a copy.
 
-    Besides `find_averages`' results, a copy is a fixed submodule with the type, the shapes and
-    nearly the weights of a trained one. Blocks of one `Sequential` or `ModuleList` are never
+    A copy is one of `find_averages`' results, or a submodule that resembles a trained one but has
+    no layer in `with_gradients` (by default, no unfrozen layer). Blocks of one stack are never
     copies.
-
-    Args:
-        with_gradients: The layers that were seen to run with gradients. By default, all unfrozen.
     """
     signatures = {part: _signature(part) for part in model.modules()}
 

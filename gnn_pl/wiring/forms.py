@@ -152,13 +152,11 @@ def _write_width_to_config(model: Any) -> bool:
 def _follow_state(module: nn.Module, state: dict[str, Any], prefix: str, *_: Any) -> None:
     keys = "weight", "bias", "places", "running_mean", "running_var"
     starts = {name: prefix + name + "." * bool(name) for name, _ in module.named_modules()}
-    match_forms(
-        module,
-        {
-            name: {key: state[start + key] for key in keys if start + key in state}
-            for name, start in starts.items()
-        },
-    )
+    states = {
+        name: {key: state[start + key] for key in keys if start + key in state}
+        for name, start in starts.items()
+    }
+    match_forms(module, states)
 
 
 def _after_loading(module: nn.Module, _: Any) -> None:

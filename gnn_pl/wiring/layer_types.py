@@ -71,10 +71,7 @@ def input_rows(layer: nn.Module, x: Tensor, output: Tensor, index: tuple[Tensor,
     if not isinstance(layer, nn.Conv2d):
         return (x.values() if x.is_nested else x.to_dense())[index].view(-1, x.size(-1))
     padding: list[int] = []
-    spans = [
-        dilation * (size - 1) + 1
-        for dilation, size in zip(layer.dilation, layer.kernel_size, strict=True)
-    ]
+    spans = [(layer.kernel_size[axis] - 1) * layer.dilation[axis] + 1 for axis in (0, 1)]
     for axis in (-1, -2):
         if isinstance(layer.padding, str):
             total = output.shape[axis] - 1 + spans[axis] - x.shape[axis]

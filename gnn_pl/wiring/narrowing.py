@@ -10,7 +10,7 @@ from gnn_pl.wiring.forms import dense_widths, set_states
 from gnn_pl.wiring.layer_types import matrix_of, state_of, widths
 from gnn_pl.wiring.least_squares import Moments, Ranking, memory_chunks, rank_units
 from gnn_pl.wiring.recording import MIN_ROWS, ActivationRecorder, require_rows
-from gnn_pl.wiring.refitting import RowWeights, has_bias, refitted_bias, residual_moments
+from gnn_pl.wiring.refitting import RowWeights, refitted_bias, residual_moments
 from gnn_pl.wiring.unit_groups import UnitGroup
 
 _IMPORTANCE_FLOOR = 0.1  # Relative to the mean, for output directions that no gradient reached.
@@ -21,9 +21,8 @@ def narrow(
 ) -> list[str]:
     """Narrow these groups in place, and return the names of the layers that changed.
 
-    Args:
-        density: The share of the unpruned groups' multiplications to keep.
-        evenly: Keep that share in each group. Otherwise spend one budget to minimise the error.
+    `density` is the share of the unpruned groups' multiplications to keep: `evenly` in each group,
+    or else as one budget that is spent to minimise the error.
     """
     model = recorder.model
     consumers: dict[str, Any] = {g.consumer: model.get_submodule(g.consumer) for g in groups}
@@ -58,7 +57,7 @@ def _rank_groups(
     weights = {name: RowWeights() for name in by_consumer}
     consumers = {name: recorder.model.get_submodule(name) for name in by_consumer}
     for chunk in memory_chunks(recorder.model, consumers):
-        inputs = {name: Moments(has_bias(layer)) for name, layer in chunk.items()}
+        inputs = {name: Moments(layer.bias is not None) for name, layer in chunk.items()}
         gradients: dict[str, Any] = defaultdict(int)
         for batch in recorder.each_batch(chunk, "outputs"):
             for name, rows in batch.items():

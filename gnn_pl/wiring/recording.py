@@ -44,7 +44,7 @@ class _Call:
 
 
 class _StopStep(Exception):
-    """Ends a step once the watched layers have run."""
+    """Ends a step once the recorded layers have run."""
 
 
 @dataclass
@@ -83,9 +83,8 @@ class ActivationRecorder:
     ) -> Iterator[dict[str, LayerRows]]:
         """Yield these layers' rows in each batch, in the order of the layers' first calls.
 
-        Args:
-            gradient: Whether to take the gradient of the step's loss, or of a random projection
-                of the model's outputs. It is zero in a layer that it does not reach.
+        The `gradient` is that of the step's loss, or of a random projection of the model's outputs.
+        It is zero in a layer that it does not reach.
         """
         for number in range(len(self.batches)):
             calls = self._calls(number, layers, gradient)
@@ -129,11 +128,8 @@ class ActivationRecorder:
             if gradient:
                 masks = token_masks(self.batches[number])
                 with torch.enable_grad():
-                    total = (
-                        find_loss(result)
-                        if gradient == "loss"
-                        else random_projection(result, masks)
-                    )
+                    is_loss = gradient == "loss"
+                    total = find_loss(result) if is_loss else random_projection(result, masks)
                 if total is not None and total.requires_grad:
                     total.backward()
         return calls

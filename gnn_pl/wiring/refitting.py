@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from gnn_pl.wiring.least_squares import Moments, memory_chunks
 from gnn_pl.wiring.recording import ActivationRecorder, LayerRows
@@ -54,18 +54,13 @@ def residual_moments(
         pruned.restore()
         for name, layer in chunk.items():
             prepare(name)
-            moments = Moments(has_bias(layer))
+            moments = Moments(layer.bias is not None)
             seen = (batch[name] for batch in recorder.each_batch({name: layer}) if batch)
             for rows, target, weight in zip(seen, targets.pop(name), weights[name], strict=True):
                 moments.add(rows.inputs, weight, target - rows.outputs)
             yield name, moments
 
 
-def has_bias(layer: nn.Module) -> bool:
-    """Check whether the layer adds a bias."""
-    return getattr(layer, "bias", None) is not None
-
-
 def refitted_bias(layer: Any, moments: Moments, change: Tensor) -> Tensor | None:
     """Return the layer's best bias after a `change` to its weights, or `None` if it has none."""
-    return layer.bias.detach() + moments.offset(change) if has_bias(layer) else None
+    return None if layer.bias is None else layer.bias.detach() + moments.offset(change)

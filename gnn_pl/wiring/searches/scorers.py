@@ -21,10 +21,7 @@ _CONFIGURABLE: dict[str, tuple[type, Callable[..., np.ndarray]]] = {
     "fields": (FieldSearch, correlated.fields),
     "psa": (PSA, correlated.psa),
 }
-_BASELINES: dict[str, Scorer] = {
-    baseline.__name__: baseline
-    for baseline in (baselines.snip, baselines.synflow, baselines.magnitude, baselines.random)
-}
+_BASELINES = {name: getattr(baselines, name) for name in ("snip", "synflow", "magnitude", "random")}
 
 
 def scorer_for(search: Any) -> Scorer:

@@ -16,8 +16,8 @@ class WatchedLayer:
         name: The layer's name in the model.
         weight: Its current weight, `(out_features, in_features)`.
         inputs: Its inputs, `(rows, in_features)`. Each token that is not padding is a row.
-        errors: The gradient of your loss with respect to its outputs, `(rows, out_features)`, or
-            zeros if the step returns no loss.
+        errors: The loss's gradients at its outputs, `(rows, out_features)`, or zeros without a
+            loss.
         connections: The number of connections that `density` allows.
         random: A seeded generator.
 
