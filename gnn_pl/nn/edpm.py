@@ -23,29 +23,30 @@ from gnn_pl.nn.adapted import Adapted
 from gnn_pl.nn.ensemble import EachMember, over_members
 from gnn_pl.nn.naming import named
 from gnn_pl.nn.network import Network
+from gnn_pl.nn.perturbations import InputPerturbation, OutputPerturbation
 from gnn_pl.nn.rules import Rule
-from gnn_pl.nn.sites import AtInput, AtSubmodule
 
-_MEMORY = 0.98  # Of the running mean: about fifty batches.
+_Perturbation = InputPerturbation | OutputPerturbation
+_MEAN_DECAY = 0.98  # The running mean of the energy covers about fifty batches.
 
 
 class EDPM(Rule):
-    """Flatten the energy around each row, so that small changes to the input do not matter.
+    """Flatten the loss (the energy) around each row, so that small changes to it do not matter.
 
-    One step from `x` down the energy `E` gives `x^`, which is then held fixed:
+    One step of gradient descent on the energy `E` takes the input `x` to `x^`, which is held fixed:
 
         loss = anchor * E(x) + contrast * (E(x) - E(x^))
 
     Args:
-        anchor: The weight of the ordinary loss. The paper has 0, which a constant network solves.
-        contrast: A fixed weight. By default it is `min(max_contrast, gain / running mean of E)`,
-            which starts low and rises as far as the data allows.
-        max_contrast: By default 20 for classes, and 1 for other tasks: rare labels have a low
-            energy before anything is learnt, which would pass for room to raise the contrast.
+        anchor: The weight of the ordinary loss. The paper's 0 is minimised by a constant network.
+        contrast: A fixed weight for the second term. By default it is `min(max_contrast, gain /
+            running mean of E)`, which starts low and rises as the loss falls.
+        max_contrast: The limit on that weight. By default 20 for classes, and 1 for other tasks,
+            since rare labels have a low loss before anything is learnt.
         step: The length of the step as a share of a typical row's norm or, without `normalize`,
             the factor on the raw gradient.
         energy: `task` for the task's own loss, or `squared` for the paper's squared error.
-        gain: See `contrast`.
+        gain: The numerator of the default `contrast`.
         normalize: Whether every row takes a step of the same length.
         every: The contrast applies to one batch in so many, and the others cost what BP does. By
             default it is 1, or 4 for large networks of bundles.
@@ -59,6 +60,7 @@ class EDPM(Rule):
 
     mean_energy: Tensor
     batches: Tensor
+    _batch_count = 0  # Equal to `batches`, which would stall a GPU if it were read at each step.
 
     def __init__(
         self,
@@ -83,8 +85,7 @@ class EDPM(Rule):
         require_choice("energy", energy, ("task", "squared"))
         if every is not None:
             require_count("every", every)
-        self.every, self._turn = every, 0
-        self.anchor, self.contrast = anchor, contrast
+        self.anchor, self.contrast, self.every = anchor, contrast, every
         self.gain, self.max_contrast = gain, max_contrast
         self.step, self.normalize, self.energy = step, normalize, energy
         self.register_buffer("mean_energy", torch.zeros(()))
@@ -94,27 +95,26 @@ class EDPM(Rule):
         self, network: nn.Module, energy: Energy, x: Tensor, y: Tensor
     ) -> tuple[Tensor, dict[str, Tensor]]:
         energy = over_members(squared_error) if self.energy == "squared" else energy
-        site: AtInput | AtSubmodule = AtInput(lambda x: energy(network(x), y), x)
+        site: _Perturbation = InputPerturbation(lambda x: energy(network(x), y), x)
         inner = network.network if isinstance(network, EachMember) else network
-        # Where values crowd, a curve is steep, and a step before it would leap over most rows.
+        # Perturb after the curves: they are steep where values are dense, so a step would be huge.
         if isinstance(inner, Adapted) and inner.curves:
-            site = AtSubmodule(lambda: energy(network(x), y), inner.after_curves, len(y))
-        return self._flattened(
-            network, site, 20 if y.ndim == 1 and not y.is_floating_point() else 1
-        )
+            site = OutputPerturbation(lambda: energy(network(x), y), inner.after_curves, len(y))
+        has_classes = y.ndim == 1 and not y.is_floating_point()
+        return self._contrastive_loss(network, site, 20 if has_classes else 1)
 
     def harden(self, module: nn.Module, loss: Callable[..., Tensor], at: Tensor | str) -> Tensor:
-        """EDPM around a loss of your own. Return the result from your `training_step`.
+        """Apply EDPM to a loss of your own. Return the result from your `training_step`.
 
         `loss` is called twice, and must not be negative. `max_contrast` is 1 unless you set it, and
         20 suits a cross entropy.
 
         Args:
-            module: What the loss runs: usually `self`.
+            module: The module that the loss runs, usually `self`.
             loss: Computes a scalar, or one value for each row.
-            at: Where the step is taken. Either a tensor such as the input, `(rows, ...)` of floats,
-                which `loss` takes as its argument. Or the name of a submodule, such as an
-                embedding, whose output is moved. `loss` then takes no argument.
+            at: What to perturb. Either a float tensor of `(rows, ...)`, such as the input, which
+                `loss` takes as its argument. Or the name of a submodule, such as an embedding,
+                whose output is perturbed. `loss` then takes no argument.
 
         >>> text = nn.Sequential(nn.Embedding(50, 4), nn.Flatten(), nn.Linear(12, 2))
         >>> ids, y = torch.randint(50, (8, 3)), torch.arange(8) % 2
@@ -123,62 +123,62 @@ class EDPM(Rule):
         require(self.energy == "task", "energy", self.energy, "task, with a loss of your own")
         require(isinstance(at, Tensor | str), "at", at, "the input, or a submodule's name")
         if isinstance(at, Tensor):
-            site: AtInput | AtSubmodule = AtInput(loss, at)
+            site: _Perturbation = InputPerturbation(loss, at)
         else:
             submodules = named(module, [at], lambda _: True, "submodule")
             require(len(submodules) == 1, "at", at, "the name of one submodule")
-            site = AtSubmodule(loss, *submodules.values())
-        # A step that training and validation share has no slope to follow in the second.
+            site = OutputPerturbation(loss, *submodules.values())
+        # Validation may share the training step, and has no gradients.
         if not torch.is_grad_enabled():
-            return site.plain()
+            return site.clean_loss()
         if isinstance(at, Tensor):
-            return self._flattened(module, site, 1, own_loss=True)[0]
+            return self._contrastive_loss(module, site, 1, custom_loss=True)[0]
 
         @torch.compiler.disable
-        def eagerly() -> Tensor:  # Code that was compiled earlier would skip the site's hook.
+        def eagerly() -> Tensor:  # Code that was compiled earlier would skip the forward hook.
             with torch.compiler.set_stance("force_eager"):
-                return self._flattened(module, site, 1, own_loss=True)[0]
+                return self._contrastive_loss(module, site, 1, custom_loss=True)[0]
 
         return eagerly()
 
-    def _flattened(
+    def _contrastive_loss(
         self,
         network: nn.Module,
-        site: AtInput | AtSubmodule,
-        suited_contrast: float,
-        own_loss: bool = False,
+        site: _Perturbation,
+        default_limit: float,
+        custom_loss: bool = False,
     ) -> tuple[Tensor, dict[str, Tensor]]:
         every = self.every or (network.contrast_every if isinstance(network, Network) else 1)
-        self._turn += 1
+        self._batch_count += 1
         self.batches.add_(1)
-        if (self._turn - 1) % every:
-            observed = site.plain()
-            self._contrast(observed.detach(), site.rows, suited_contrast)
+        if (self._batch_count - 1) % every:
+            observed = site.clean_loss()
+            self._contrast(observed.detach(), site.rows, default_limit)
             return self.anchor * observed, {"energy": observed}
         parameters: list[Tensor] = [p for p in network.parameters() if p.requires_grad]
         device = (parameters[0] if parameters else self.batches).device
-        # The generator is put back afterwards, so that both passes drop the same units.
+        # Restore the random state afterwards, so that both passes have the same dropout masks.
         with torch.random.fork_rng([device] * (device.type != "cpu"), device_type=device.type):
-            observed = site.watched()
-        contrast = self._contrast(observed.detach(), site.rows, suited_contrast)
+            observed = site.tracked_loss()
+        contrast = self._contrast(observed.detach(), site.rows, default_limit)
         weight = contrast + self.anchor
         # A user's loss may reach any weights, and Rewire adds a probe that is no parameter.
-        moving = set(site.leaves)
-        reached = [leaf for leaf in _leaves_under(observed) if leaf not in moving]
-        parameters = reached if own_loss else list(dict.fromkeys([*parameters, *reached]))
+        perturbed = set(site.leaves)
+        reached = [leaf for leaf in _graph_leaves(observed) if leaf not in perturbed]
+        parameters = reached if custom_loss else list(dict.fromkeys([*parameters, *reached]))
         # One backward pass gives both the step and the weights' gradient at x.
-        with site.differentiated():
+        with site.backward_context():
             found = torch.autograd.grad(
                 observed,
                 [*site.leaves, *parameters],
                 weight,
-                retain_graph=own_loss,
+                retain_graph=custom_loss,
                 materialize_grads=True,
             )
         observed, gradients = observed.detach(), found[len(site.leaves) :]
         steps = [self._step_down(*pair, weight) for pair in zip(site.values, found, strict=False)]
         with _frozen_statistics(network):
-            sampled = site.moved([moved for moved, _ in steps])
+            sampled = site.perturbed_loss([value for value, _ in steps])
         loss = _Loss.apply(weight * observed, contrast, sampled, gradients, *parameters)
         return loss, {
             "energy": observed,
@@ -189,30 +189,31 @@ class EDPM(Rule):
 
     def _load_from_state_dict(self, *arguments: Any) -> None:
         super()._load_from_state_dict(*arguments)
-        self._turn = int(self.batches)  # Counted twice, since reading `batches` would stall a GPU.
+        self._batch_count = int(self.batches)
 
-    def _contrast(self, observed: Tensor, rows: int, suited: float) -> Tensor:
+    def _contrast(self, observed: Tensor, rows: int, default_limit: float) -> Tensor:
         if self.contrast is not None:
             return observed.new_full((), self.contrast)
         observed = ranks.mean_of_batch(observed, rows).to(self.mean_energy.dtype)
-        self.mean_energy.lerp_(observed, self.batches.reciprocal().clamp_(min=1 - _MEMORY))
-        most = suited if self.max_contrast is None else self.max_contrast
-        return self.mean_energy.clamp(min=1e-12).reciprocal_().mul_(self.gain).clamp_(max=most)
+        self.mean_energy.lerp_(observed, self.batches.reciprocal().clamp_(min=1 - _MEAN_DECAY))
+        limit = default_limit if self.max_contrast is None else self.max_contrast
+        return self.mean_energy.clamp(min=1e-12).reciprocal_().mul_(self.gain).clamp_(max=limit)
 
-    def _step_down(self, x: Tensor, slope: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-        """`x^`, and each row's distance from `x`. `slope` is that of `weight * mean(E)`."""
-        norms = _row_norms(with_values(x, slope) if x.is_sparse else slope)
+    def _step_down(self, x: Tensor, gradient: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """Return `x^`, and each row's distance from `x`. `gradient` is of `weight * mean(E)`."""
+        norms = _row_norms(with_values(x, gradient) if x.is_sparse else gradient)
         if self.normalize:
             typical = ranks.mean_of_batch(_row_norms(x).mean(), len(x))
-            # A row without a slope stays where it is.
+            # A row with a zero gradient stays where it is.
             factors, step = typical.div(norms).nan_to_num_(0, 0), self.step
         else:
             factors, step = weight.reciprocal().expand_as(norms), self.step * len(x)
         if x.is_sparse:
-            moved = with_values(x, x.values().addcmul(slope, factors[x.indices()[0]], value=-step))
+            values = x.values().addcmul(gradient, factors[x.indices()[0]], value=-step)
+            result = with_values(x, values)
         else:
-            moved = x.addcmul(slope, factors.view(-1, *[1] * (x.ndim - 1)), value=-step)
-        return moved, norms.mul_(factors).mul_(step)
+            result = x.addcmul(gradient, factors.view(-1, *[1] * (x.ndim - 1)), value=-step)
+        return result, norms.mul_(factors).mul_(step)
 
 
 def _row_norms(x: Tensor) -> Tensor:
@@ -221,25 +222,25 @@ def _row_norms(x: Tensor) -> Tensor:
     return torch.linalg.vector_norm(x.reshape(len(x), -1), dim=1)
 
 
-def _leaves_under(loss: Tensor) -> list[Tensor]:
-    seen: dict[Any, None] = {None: None}  # In order, so that all ranks agree.
-    waiting: list[Any] = [loss.grad_fn]
-    while waiting:
-        if (node := waiting.pop()) not in seen:
+def _graph_leaves(loss: Tensor) -> list[Tensor]:
+    seen: dict[Any, None] = {None: None}  # A dict keeps the order, so that all ranks agree.
+    stack: list[Any] = [loss.grad_fn]
+    while stack:
+        if (node := stack.pop()) not in seen:
             seen[node] = None
             if node.name() == "CheckpointFunctionBackward":
                 raise InputError(
                     "EDPM cannot take gradients through a reentrant activation checkpoint. Give "
                     "the checkpoint use_reentrant=False."
                 )
-            waiting += [below for below, _ in node.next_functions]
+            stack += [below for below, _ in node.next_functions]
     return [node.variable for node in seen if hasattr(node, "variable")]
 
 
 class _Loss(torch.autograd.Function):
-    """`known - contrast * sampled`, where the `gradients` of `known` are already computed.
+    """Computes `known - contrast * sampled`, given the `gradients` of `known`.
 
-    It hands the first pass's work to the caller's own `backward()`, so that clipping,
+    It hands those gradients to the caller's own `backward()`, so that clipping,
     accumulation and loss scaling treat EDPM like any other loss.
     """
 
@@ -256,15 +257,16 @@ class _Loss(torch.autograd.Function):
         return known.addcmul(contrast, sampled, value=-1)
 
     @staticmethod
-    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         contrast, *gradients = ctx.saved_tensors
-        # The usual factor of 1 is not worth a pass over the weights. Looking would stall a GPU.
-        if not (outer.is_cpu and outer.item() == 1):
-            gradients = [gradient * outer for gradient in gradients]
-        return None, None, -outer * contrast, None, *gradients
+        # Skip multiplying by 1, but only on the CPU: reading the value would stall a GPU.
+        if not (upstream.is_cpu and upstream.item() == 1):
+            gradients = [gradient * upstream for gradient in gradients]
+        return None, None, -upstream * contrast, None, *gradients
 
 
 def squared_error(outputs: Tensor, y: Tensor) -> Tensor:
+    """Return each row's squared error from its one-hot or numeric targets, ignoring NaN targets."""
     if y.ndim == 1 and outputs.shape[1] > 1:
         y = F.one_hot(y.long(), outputs.shape[1])
     y = y.reshape(outputs.shape).to(full_precision(outputs))
@@ -273,7 +275,7 @@ def squared_error(outputs: Tensor, y: Tensor) -> Tensor:
 
 @contextmanager
 def _frozen_statistics(network: nn.Module) -> Iterator[None]:
-    """Keep made-up rows out of the running statistics of batch and instance norms."""
+    """Keep perturbed rows out of the running statistics of batch and instance norms."""
     norms: list[Any] = [
         m for m in network.modules() if m.training and vars(m).get("track_running_stats")
     ]

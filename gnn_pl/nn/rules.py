@@ -8,7 +8,7 @@ from gnn_pl.core.tasks.losses import Energy
 
 
 class Rule(nn.Module, ABC):
-    """Turns a batch into a loss, for any network. Keep state in buffers: they are checkpointed.
+    """Turns a batch into a loss for any network. Keep state in buffers, which are checkpointed.
 
     >>> class Worst(Rule):
     ...     def forward(self, network, energy, x, y):
@@ -25,18 +25,18 @@ class Rule(nn.Module, ABC):
     def forward(
         self, network: nn.Module, energy: Energy, x: Tensor, y: Tensor
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        """The loss to backpropagate, and scalars to log as `train/<name>`.
+        """Return the loss to backpropagate, and scalars to log as `train/<name>`.
 
         Args:
+            network: Maps `(rows, inputs)` to `(rows, outputs)`.
             energy: The task's loss. `energy(network(x), y)` has one value for each row.
-            network: From `(rows, inputs)` to `(rows, outputs)`.
             x: `(rows, inputs)`, dense or torch sparse.
             y: The encoded targets: `(rows,)` of class numbers, or `(rows, targets)`.
         """
 
 
 class BP(Rule):
-    """Backpropagation of the mean energy.
+    """Plain backpropagation of the task's mean loss.
 
     >>> import torch
     >>> from gnn_pl import Task

@@ -1,4 +1,4 @@
-"""Wiring for tables: fields of columns that act together on the target."""
+"""`InteractionSearch`: fields, or sets of table columns, that interact to predict the target."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -16,24 +16,24 @@ from gnn_pl.data.rows import Rows
 from gnn_pl.methods.additive.structure import TermStructure
 from gnn_pl.methods.search import Search
 
-_ROWS, _VALUES = 20_000, 20_000_000  # The most that the trees are grown on.
+_MAX_ROWS, _MAX_VALUES = 20_000, 20_000_000  # The size of the sample for the trees.
 _LEAVES, _SHRINKAGE = 12, 0.2
-_STEPS = 2.0 ** np.arange(-2, 9)
-_COVERED = 0.4  # What is left of a path's weight, each time that a field covers it.
+_STEP_SIZES = 2.0 ** np.arange(-2, 9)
+_COVERED_DECAY = 0.4  # Multiplies a path's weight each time that a field covers it.
 
 
 @dataclass(kw_only=True, eq=False)
 class InteractionSearch(Search):
-    """Small boosted trees show which columns act together: those on one path from a root.
+    """Finds interacting columns as those that share a root-to-split path in small boosted trees.
 
-    A field grows to the columns that cover most of the paths' weight. The paths that it covers then
-    count for less, and the next field starts.
+    Each field greedily takes the columns that cover the most path weight. The paths that it covers
+    then count for less when the next field is chosen.
 
     Args:
-        members: Of the network. Each weighs the paths a little differently.
-        fields: For each member.
-        field_size: The columns in a field.
-        trees: How many are grown. They are thrown away afterwards.
+        members: The number of ensemble members. Each weighs the paths a little differently.
+        fields: The number of fields in each member.
+        field_size: The number of columns in a field.
+        trees: The number of trees to grow. They are discarded afterwards.
 
     >>> from gnn_pl import find_structure
     >>> x = np.random.default_rng(0).normal(size=(2000, 6))
@@ -51,20 +51,16 @@ class InteractionSearch(Search):
     trees: int = 60
 
     def __post_init__(self) -> None:
-        for name, most in {
-            "members": 64,
-            "fields": 1000,
-            "field_size": 64,
-            "trees": 10_000,
-        }.items():
+        limits = {"members": 64, "fields": 1000, "field_size": 64, "trees": 10_000}
+        for name, limit in limits.items():
             require_count(name, value := getattr(self, name))
-            require(value <= most, name, value, f"at most {most:,}")
+            require(value <= limit, name, value, f"at most {limit:,}")
 
     def start(self, rows: Rows, seed: int) -> None:
         self.steps, self._random = self.trees, np.random.default_rng(seed)
-        count = _ROWS if sparse.issparse(rows.x) else max(_VALUES // len(rows.inputs), 2000)
-        rows = rows.sample(min(count, _ROWS), self._random)
-        self._owners, self._x = rows.inputs.owners(), _for_trees(rows.x)
+        count = _MAX_ROWS if sparse.issparse(rows.x) else max(_MAX_VALUES // len(rows.inputs), 2000)
+        rows = rows.sample(min(count, _MAX_ROWS), self._random)
+        self._owners, self._x = rows.inputs.owners(), _tree_inputs(rows.x)
         self._task = rows.task if rows.task.scale else rows.task.fitted(rows.y, False)
         self._y = torch.from_numpy(self._task.encode(rows.y))
         self._outputs = torch.zeros(len(rows), len(rows.task.outputs), dtype=torch.float64)
@@ -72,9 +68,9 @@ class InteractionSearch(Search):
 
     @torch.enable_grad()
     def step(self, index: int) -> float:
-        """One more tree, on the slopes of the task's own loss. Returns minus that loss."""
+        """Fit one more tree to the gradients of the task's loss, and return minus that loss."""
         outputs = self._outputs.requires_grad_()
-        (slopes,) = torch.autograd.grad(self._task.loss(outputs, self._y).sum(), outputs)
+        (gradients,) = torch.autograd.grad(self._task.loss(outputs, self._y).sum(), outputs)
         rows, inputs = self._x.shape
         half = self._random.permutation(rows)[: max(rows // 2, 2)]
         tree = DecisionTreeRegressor(
@@ -82,12 +78,12 @@ class InteractionSearch(Search):
             min_samples_leaf=min(max(rows // 40, 1), 10),
             max_features=min(round(0.7 * inputs), round(8 * inputs**0.5)),
             random_state=int(self._random.integers(2**31)),
-        ).fit(self._x[half], -slopes.numpy()[half])
+        ).fit(self._x[half], -gradients.numpy()[half])
         for columns, gain in _paths(tree.tree_, self._owners):
             self._paths[columns] += gain**0.5
         move, outputs = torch.from_numpy(tree.predict(self._x)).view_as(outputs), outputs.detach()
-        losses = [float(self._task.loss(outputs + s * move, self._y).mean()) for s in _STEPS]
-        self._outputs = outputs + _SHRINKAGE * _STEPS[np.nanargmin(losses)] * move
+        losses = [float(self._task.loss(outputs + s * move, self._y).mean()) for s in _STEP_SIZES]
+        self._outputs = outputs + _SHRINKAGE * _STEP_SIZES[np.nanargmin(losses)] * move
         return -float(self._task.loss(self._outputs, self._y).mean())
 
     def result(self) -> Structure:
@@ -97,22 +93,22 @@ class InteractionSearch(Search):
             row[list(path)] = True
         weights, size = np.array([*self._paths.values()], float), min(self.field_size, columns)
         fields = [
-            list(_cover(paths, weights, self.fields, size, self._random))
+            list(_choose_fields(paths, weights, self.fields, size, self._random))
             for _ in range(self.members)
         ]
         found = TermStructure.from_terms(self._owners, np.array(fields), len(self._task.outputs))
         return replace(found, findings={"worth": weights @ paths})
 
 
-def _for_trees(x: Any) -> Any:
-    if not sparse.issparse(x):  # Centred first, or float32 would lose what a large offset leaves.
+def _tree_inputs(x: Any) -> Any:
+    if not sparse.issparse(x):  # Centre first, or a large offset would use up float32's digits.
         return ((x - x.mean(0, dtype=float)) / x.std(0, dtype=float).clip(min=1e-300)).astype("f4")
     parts = x.data.astype(np.float32), x.indices.astype(np.int32), x.indptr.astype(np.int32)
     return sparse.csr_array(parts, x.shape)
 
 
 def _paths(tree: Any, owners: np.ndarray) -> Iterator[tuple[frozenset[int], float]]:
-    """For each split, the columns from the root down to it, and what it takes off the error."""
+    """Yield, for each split, the columns from the root down to it, and its decrease in error."""
     errors, above = tree.impurity * tree.n_node_samples, {0: frozenset[int]()}
     for node in np.flatnonzero(tree.children_left >= 0).tolist():
         left, right = tree.children_left[node], tree.children_right[node]
@@ -120,18 +116,18 @@ def _paths(tree: Any, owners: np.ndarray) -> Iterator[tuple[frozenset[int], floa
         yield above[left], max(errors[node] - errors[left] - errors[right], 0)
 
 
-def _cover(
+def _choose_fields(
     paths: np.ndarray, weights: np.ndarray, count: int, size: int, random: np.random.Generator
 ) -> Iterator[np.ndarray]:
-    """One member's fields, from `(paths, columns)`."""
+    """Yield one member's fields, from `paths`, which is `(paths, columns)`."""
     weights = weights * random.exponential(size=len(weights))
     for _ in range(count):
-        field, lacking = np.zeros(paths.shape[1], bool), paths.sum(1)
+        field, uncovered = np.zeros(paths.shape[1], bool), paths.sum(1)
         for room in range(size, 0, -1):
-            # A column has a part in each path that the field could still complete.
-            shares = weights * (lacking <= room) / lacking.clip(min=1) ** 2
+            # A column gets a share of each path that the field could still complete.
+            shares = weights * (uncovered <= room) / uncovered.clip(min=1) ** 2
             scores = shares @ paths + 1e-12 * random.random(len(field))
             field[chosen := np.where(field, -1, scores).argmax()] = True
-            lacking = lacking - paths[:, chosen]
-        weights = np.where(lacking == 0, _COVERED * weights, weights)
+            uncovered = uncovered - paths[:, chosen]
+        weights = np.where(uncovered == 0, _COVERED_DECAY * weights, weights)
         yield np.flatnonzero(field)

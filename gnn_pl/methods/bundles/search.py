@@ -1,4 +1,4 @@
-"""Wiring in layers of bundles, each of which reads signals that go together."""
+"""`BundleSearch`: layers of bundles, each of which reads a set of correlated signals."""
 
 from dataclasses import dataclass, replace
 
@@ -7,29 +7,34 @@ import numpy as np
 from gnn_pl.core.errors import require, require_count, require_flag
 from gnn_pl.core.structure import Structure
 from gnn_pl.data.rows import Rows
-from gnn_pl.methods.bundles.signals import input_signals, neighbourhoods, target_signals, worth
-from gnn_pl.methods.bundles.sizes import plan_layers, suited_connections, suited_field
+from gnn_pl.methods.bundles.signals import (
+    input_signals,
+    input_weights,
+    neighbourhoods,
+    target_signals,
+)
+from gnn_pl.methods.bundles.sizes import default_connections, default_field, plan_layers
 from gnn_pl.methods.bundles.structure import Bundles, BundleStructure, units_of
 from gnn_pl.methods.search import Search, require_memory
 
-MOST_CONNECTIONS = 200_000_000
-_ROWS, _FEWEST_ROWS, _VALUES = 12_000, 3000, 60_000_000  # Enough to rank an input's partners.
+MAX_CONNECTIONS = 200_000_000
+_MAX_ROWS, _MIN_ROWS, _MAX_VALUES = 12_000, 3000, 60_000_000  # The sample's size.
 
 
 @dataclass(kw_only=True, eq=False)
 class BundleSearch(Search):
-    """Layers of bundles: neurons that share a field of inputs, or of bundles, that go together.
+    """Finds layers of bundles. A bundle's neurons all read one field of correlated signals.
 
-    Seeds spread evenly over the relevant inputs, and each bundle reads those that are most
-    correlated with its seed. Pools of alike bundles, and each further layer, are found in the same
-    way from the fields' means. Depth and sizes follow from the data and `connections`.
+    Seed inputs are spread evenly over the relevant inputs, and each bundle reads those most
+    correlated with its seed. Pools of similar bundles, and each further layer, are found in the
+    same way from the fields' means. The depth and the sizes follow from the data and `connections`.
 
     Args:
-        connections: The most in all. By default 400 for each input that is kept, from 50,000 to
-            1,200,000.
-        field_size: The inputs that a bundle of the first layer reads. By default half the root of
-            the number that are kept, and at least 9.
-        relevance: Leave out inputs that tell nothing of the target, alone or through a neighbour.
+        connections: The most connections in total. By default 400 for each input that is kept, from
+            50,000 to 1,200,000.
+        field_size: How many inputs a bundle of the first layer reads. By default half the square
+            root of the number that are kept, and at least 9.
+        relevance: Drop inputs that correlate with neither the target nor an input that does.
 
     >>> from gnn_pl import Digits, find_structure
     >>> found = find_structure(BundleSearch(connections=20_000), Digits().read()[0], progress=False)
@@ -48,34 +53,34 @@ class BundleSearch(Search):
         for name in ("connections", "field_size"):
             if getattr(self, name) is not None:
                 require_count(name, getattr(self, name))
-        most = f"at most {MOST_CONNECTIONS:,}"
-        require((self.connections or 0) <= MOST_CONNECTIONS, "connections", self.connections, most)
+        most = f"at most {MAX_CONNECTIONS:,}"
+        require((self.connections or 0) <= MAX_CONNECTIONS, "connections", self.connections, most)
         require_flag("relevance", self.relevance)
 
     def start(self, rows: Rows, seed: int) -> None:
         random, inputs = np.random.default_rng(seed), len(rows.inputs)
-        count = min(max(_VALUES // inputs, _FEWEST_ROWS), _ROWS)
+        count = min(max(_MAX_VALUES // inputs, _MIN_ROWS), _MAX_ROWS)
         sample = rows.take(np.sort(random.permutation(len(rows))[:count]))
         require_memory(12 * inputs * (len(sample) + 2000), f"Use fewer inputs ({inputs:,}).")
         signals = input_signals(sample.x)
-        self._worth = worth(signals, target_signals(sample) if self.relevance else None)
-        kept = np.flatnonzero(self._worth)
-        signals, weights = signals[kept], self._worth[kept]
-        budget = self.choose_setting("connections", suited_connections(len(kept)))
-        field = min(self.choose_setting("field_size", suited_field(len(kept))), len(kept))
+        self._weights = input_weights(signals, target_signals(sample) if self.relevance else None)
+        kept = np.flatnonzero(self._weights)
+        signals, weights = signals[kept], self._weights[kept]
+        budget = self.choose_setting("connections", default_connections(len(kept)))
+        field = min(self.choose_setting("field_size", default_field(len(kept))), len(kept))
         self._shape, self._layers = (inputs, len(rows.task.outputs)), list[Bundles]()
         for size in plan_layers(len(kept), self._shape[1], budget, field):
             read, signals = neighbourhoods(signals, weights, size.bundles, size.sources, random)
             fields = units_of(read, self._layers[-1].neurons) if self._layers else kept[read]
-            pools, alike = None, np.ones(size.bundles)
+            pools, uniform = None, np.ones(size.bundles)
             if size.members:
-                pools, signals = neighbourhoods(signals, alike, size.pools, size.members, random)
+                pools, signals = neighbourhoods(signals, uniform, size.pools, size.members, random)
             self._layers.append(Bundles(fields, size.neurons, pools))
             weights = np.ones(size.pools)
 
     def step(self, index: int) -> None:
-        """`start` has done it all."""
+        """Do nothing, since `start` builds every layer."""
 
     def result(self) -> Structure:
         found = BundleStructure.from_layers(self._layers, *self._shape)
-        return replace(found, findings={"worth": self._worth})
+        return replace(found, findings={"worth": self._weights})

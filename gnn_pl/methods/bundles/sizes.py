@@ -25,12 +25,12 @@ class Size:
     neurons: int = 1
 
 
-def suited_connections(inputs: int) -> int:
+def default_connections(inputs: int) -> int:
     """Return the default budget of connections for this number of inputs."""
     return min(max(400 * inputs, 50_000), 1_200_000)
 
 
-def suited_field(inputs: int) -> int:
+def default_field(inputs: int) -> int:
     """Return the default field size: 9 inputs for a small image, and more for a larger one."""
     return min(max(int(inputs**0.5 / 2), 9), inputs)
 

@@ -7,8 +7,8 @@ from gnn_pl.methods.bsnn.search.binary import binarize
 from gnn_pl.methods.bsnn.search.information import conditional_information
 from gnn_pl.methods.bsnn.search.islands import find_islands
 from gnn_pl.methods.bsnn.search.latent_tree import LatentTree
-from gnn_pl.methods.bsnn.search.psa import PSA, require_room
-from gnn_pl.methods.bundles.signals import input_signals, standardized, worth
+from gnn_pl.methods.bsnn.search.psa import PSA, require_psa_fits
+from gnn_pl.methods.bundles.signals import input_signals, input_weights, standardized
 from gnn_pl.methods.group.search.fields import FieldSearch, draw_seeds
 from gnn_pl.wiring.searches.watched_layer import WatchedLayer
 
@@ -19,7 +19,7 @@ _FLOOR = 1e-6
 def fields(search: FieldSearch, layer: WatchedLayer) -> np.ndarray:
     """Return a mask in which each unit reads the inputs most correlated with its own seed input."""
     signals = input_signals(layer.inputs)
-    weights = (worth(signals, _gradient_directions(layer)) + _FLOOR) ** search.focus
+    weights = (input_weights(signals, _gradient_directions(layer)) + _FLOOR) ** search.focus
     seeds = draw_seeds(weights, len(layer.weight), layer.random)
     scores = np.log(np.square(signals[seeds] @ signals.T) + 1 / len(layer.inputs))
     scores += search.jitter * layer.random.gumbel(size=scores.shape) + np.log(weights) / 2
@@ -28,7 +28,7 @@ def fields(search: FieldSearch, layer: WatchedLayer) -> np.ndarray:
 
 def psa(search: PSA, layer: WatchedLayer) -> np.ndarray:
     """Return a mask from one level of PSA. Each latent gets units in proportion to its children."""
-    require_room(layer.inputs)
+    require_psa_fits(layer.inputs)
     x = binarize(layer.inputs)
     tree = LatentTree.link(find_islands(x, search.delta, search.max_island), x)
     tree.refine(x, search.em_steps)

@@ -32,7 +32,7 @@ def test_pairs_are_scikit_learns(least):
 
 
 def test_rare_inputs_join_the_latent_that_they_come_with(monkeypatch):
-    monkeypatch.setattr("gnn_pl.methods.bsnn.search.psa._MOST_PAIRED", 20)
+    monkeypatch.setattr("gnn_pl.methods.bsnn.search.psa._MAX_PAIRED", 20)
     random, kind = np.random.default_rng(0), np.arange(32) % 4
     chance = (random.random((3000, 4)) < 0.2)[:, kind] * np.where(np.arange(32) < 12, 0.05, 0.8)
     x = sparse.csr_array((random.random(chance.shape) < chance).astype(float))

@@ -3,7 +3,7 @@ import pytest
 from scipy import ndimage
 
 from gnn_pl import BundleSearch, InputError, Rows, Structure, find_structure
-from gnn_pl.methods.bundles.sizes import count, plan_layers, suited_connections, suited_field
+from gnn_pl.methods.bundles.sizes import count, default_connections, default_field, plan_layers
 
 SIDE = 16
 
@@ -57,13 +57,15 @@ def test_other_tasks_with_gaps_and_a_u_shape(task):
 @pytest.mark.parametrize("inputs", [1, 2, 9, 64, 784, 3072, 12_288, 49_152])
 @pytest.mark.parametrize("outputs", [1, 10, 200])
 def test_sizes_fill_the_budget_and_never_pass_it(inputs, outputs):
-    for budget in (20_000, suited_connections(inputs), 9_000_000):
-        layers = plan_layers(inputs, outputs, budget, suited_field(inputs))
+    for budget in (20_000, default_connections(inputs), 9_000_000):
+        layers = plan_layers(inputs, outputs, budget, default_field(inputs))
         assert 0.85 * budget < count(layers, outputs) <= budget
 
 
 def test_more_inputs_get_more_layers():
-    depths = [len(plan_layers(n, 10, suited_connections(n), suited_field(n))) for n in (64, 12_288)]
+    depths = [
+        len(plan_layers(n, 10, default_connections(n), default_field(n))) for n in (64, 12_288)
+    ]
     assert depths == [2, 3]
 
 

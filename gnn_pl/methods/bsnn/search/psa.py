@@ -16,10 +16,10 @@ from gnn_pl.methods.bsnn.search.islands import MAX_MEMBERS, find_islands
 from gnn_pl.methods.bsnn.search.latent_tree import LatentTree
 from gnn_pl.methods.search import Search, require_memory
 
-MOST_INPUTS = 50_000  # The table of pairs then takes 10 GB.
-MOST_ROWS = 2**24  # float32 holds counts up to here exactly.
-_LEAST_SOURCES = 16
-_MOST_PAIRED = 10_000  # Of sparse inputs. The rarer ones join the latents of these.
+MAX_INPUTS = 50_000  # The table of pairs then takes 10 GB.
+MAX_ROWS = 2**24  # float32 holds counts up to here exactly.
+_MIN_SOURCES = 16
+_MAX_PAIRED = 10_000  # Only this many sparse inputs are paired. Rarer ones join their latents.
 
 
 @dataclass(kw_only=True, eq=False)
@@ -30,8 +30,9 @@ class PSA(Search):
         top: Levels are stacked until one has at most this many units. By default 500, or a
             quarter of the inputs if that is less.
         density: The share of the level below that each unit reads. It reads at least 16.
-        max_sources: The most that a unit reads, whatever the density.
-        delta: How far ahead on BIC two latents must be for an island to close.
+        max_sources: The most units of the level below that a unit reads, whatever the density.
+        delta: The margin in BIC by which two latents must beat one, to end an island of related
+            inputs.
         max_island: The most members that an island grows to, from 3 to 15.
         em_steps: The most steps of EM on each level's whole tree.
 
@@ -63,10 +64,10 @@ class PSA(Search):
 
     def start(self, rows: Rows, seed: int) -> None:
         self._level, self._rare = binarize(rows.x), np.zeros(len(rows.inputs), bool)
-        if sparse.issparse(rows.x) and len(rows.inputs) > _MOST_PAIRED:
-            self._rare[np.argsort(-column_counts(self._level), stable=True)[_MOST_PAIRED:]] = True
+        if sparse.issparse(rows.x) and len(rows.inputs) > _MAX_PAIRED:
+            self._rare[np.argsort(-column_counts(self._level), stable=True)[_MAX_PAIRED:]] = True
         inputs = int((~self._rare).sum())
-        require_room(rows.x[:, ~self._rare] if self._rare.any() else rows.x)
+        require_psa_fits(rows.x[:, ~self._rare] if self._rare.any() else rows.x)
         self._top = self.choose_setting("top", min(max(inputs // 4, 1), 500))
         # Each level at least halves the width. Steps that are not needed do nothing.
         self.steps = max((inputs // self._top).bit_length(), 1)
@@ -83,7 +84,7 @@ class PSA(Search):
         tree = LatentTree.link(find_islands(x, self.delta, self.max_island), x)
         tree.refine(x, self.em_steps)
         self._level = tree.complete(x)
-        wanted = max(int(round(self.density * x.shape[1], 6)), _LEAST_SOURCES)
+        wanted = max(int(round(self.density * x.shape[1], 6)), _MIN_SOURCES)
         sources = min(wanted, self.max_sources, x.shape[1])
         block, parents = expand(x, self._level, tree.parents, sources), tree.parents
         if rare is not None:
@@ -98,30 +99,31 @@ class PSA(Search):
     def state_dict(self) -> dict[str, Any]:
         return {
             "parents": [torch.from_numpy(parents) for parents in self._parents],
-            "matrices": [_stored(matrix) for matrix in (*self._blocks, self._level)],
+            "matrices": [_to_tensors(matrix) for matrix in (*self._blocks, self._level)],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._parents = [parents.numpy() for parents in state["parents"]]
-        *self._blocks, level = (_restored(*matrix) for matrix in state["matrices"])
+        *self._blocks, level = (_from_tensors(*matrix) for matrix in state["matrices"])
         self._level = level.astype(np.float32)
 
 
-def require_room(x: Any) -> None:
+def require_psa_fits(x: Any) -> None:
+    """Raise if the data has too many inputs or rows for PSA, or needs too much memory."""
     rows, inputs = x.shape
-    if inputs > MOST_INPUTS or rows > MOST_ROWS:
+    if inputs > MAX_INPUTS or rows > MAX_ROWS:
         raise InputError(
-            f"PSA counts every pair of inputs, and takes up to {MOST_INPUTS:,} inputs and "
-            f"{MOST_ROWS:,} rows. This data has {inputs:,} and {rows:,}. Keep fewer."
+            f"PSA counts every pair of inputs, and takes up to {MAX_INPUTS:,} inputs and "
+            f"{MAX_ROWS:,} rows. This data has {inputs:,} and {rows:,}. Use fewer."
         )
     stored = x.nnz if sparse.issparse(x) else x.size / 2
     require_memory(4 * inputs**2 + 40 * stored, f"Use fewer inputs ({inputs:,}) or rows.")
 
 
-def _stored(matrix: sparse.csr_array) -> tuple[torch.Tensor, torch.Tensor, int]:
+def _to_tensors(matrix: sparse.csr_array) -> tuple[torch.Tensor, torch.Tensor, int]:
     return torch.from_numpy(matrix.indices), torch.from_numpy(matrix.indptr), int(matrix.shape[1])
 
 
-def _restored(indices: torch.Tensor, indptr: torch.Tensor, width: int) -> sparse.csr_array:
+def _from_tensors(indices: torch.Tensor, indptr: torch.Tensor, width: int) -> sparse.csr_array:
     content = np.ones(len(indices), bool), indices.numpy(), indptr.numpy()
     return sparse.csr_array(content, shape=(len(indptr) - 1, width))

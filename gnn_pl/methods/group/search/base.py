@@ -1,4 +1,4 @@
-"""What all searches for a group share: its size, the relevance, and J."""
+"""The base class of searches for a group network: its size, the relevance, and the objective J."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -17,24 +17,25 @@ from gnn_pl.methods.group.search.relevance import measure_relevance
 from gnn_pl.methods.search import Search, require_memory
 
 # With fewer inputs, sum(density ** 2), about outputs / inputs, would outweigh the fit.
-_NARROW = 200
+_MIN_INPUTS_FOR_PENALTY = 200
 
 
 @dataclass(kw_only=True, eq=False)
 class GroupSearch(Search):
-    """A search for a group network's mask. Settings left at `None` follow from the data.
+    """A search for a group network's mask. Settings left at `None` are chosen from the data.
 
     Args:
-        neurons: Four for each input, from 32 to 256, and 512 from 2,000 inputs.
-        density_penalty: The paper's lambda. 1, or 0 with fewer than 200 inputs.
-        bins: For each input, when relevance is counted. One for every 200 rows, from 8 to 256.
-        objective: Your own, in place of J. It takes the tensors `mask`, `(neurons + outputs,
-            inputs + neurons)`, and `density` and `relevance`, both `(outputs, inputs)`, and returns
-            a score, of which higher is better. For `GradientSearch` it must have a gradient.
+        neurons: The number of neurons. By default four for each input, from 32 to 256, or 512 with
+            2,000 inputs or more.
+        density_penalty: The paper's lambda. By default 1, or 0 with fewer than 200 inputs.
+        bins: Each input's bins for measuring relevance. By default one per 200 rows, from 8 to 256.
+        objective: A function to maximise in place of the paper's J. It takes the tensors `mask`,
+            `(neurons + outputs, inputs + neurons)`, and `density` and `relevance`, both `(outputs,
+            inputs)`. For `GradientSearch` it must be differentiable.
 
     Attributes:
         size, in_features, out_features: After `start`, the numbers of neurons, inputs and outputs.
-        relevance: After `start`. Its `overall` is `(outputs, inputs)`.
+        relevance: After `start`, the inputs' relevance. `relevance.overall` is `(outputs, inputs)`.
 
     >>> class NoShortcuts(GroupSearch):
     ...     def mask(self):
@@ -65,25 +66,24 @@ class GroupSearch(Search):
         if self.bins is not None:
             require_count("bins", self.bins, least=2)
             require(self.bins <= 256, "bins", self.bins, "at most 256")
-        own = self.objective
-        require(own is None or callable(own), "objective", own, "a function")
+        custom = self.objective
+        require(custom is None or callable(custom), "objective", custom, "a function")
 
     @abstractmethod
     def mask(self) -> np.ndarray:
-        """The best `(neurons + outputs, inputs + neurons)` so far."""
+        """Return the best mask so far, `(neurons + outputs, inputs + neurons)`."""
 
     def bytes_per_bit(self) -> int:
-        """The memory that the search needs for each entry of the mask."""
+        """Return the memory that the search needs for each entry of the mask."""
         return 40
 
     def start(self, rows: Rows, seed: int) -> None:
         self.seed, self.in_features = seed, len(rows.inputs)
         self.out_features = outputs = len(rows.task.outputs)
-        suited = min(max(4 * self.in_features, 32), 256) if self.in_features < 2000 else 512
-        self.size: int = self.choose_setting("neurons", suited)
-        self.penalty = float(
-            self.choose_setting("density_penalty", float(self.in_features >= _NARROW))
-        )
+        default = min(max(4 * self.in_features, 32), 256) if self.in_features < 2000 else 512
+        self.size: int = self.choose_setting("neurons", default)
+        penalty = float(self.in_features >= _MIN_INPUTS_FOR_PENALTY)
+        self.penalty = float(self.choose_setting("density_penalty", penalty))
         bins = self.choose_setting("bins", min(max(len(rows) // 200, 8), 256))
         bins = 2 if sparse.issparse(rows.x) else bins
         tables = self.in_features * outputs * (4 * min(outputs, 64) + 32 * bins)
@@ -96,10 +96,10 @@ class GroupSearch(Search):
         self.relevance = measure_relevance(rows, bins)
 
     def allowed(self, neurons: int | None = None) -> np.ndarray:
-        """The fully wired mask: every unit reads all inputs and all earlier neurons.
+        """Return the fully wired mask, in which every unit reads all inputs and earlier neurons.
 
         Args:
-            neurons: By default the group's `size`.
+            neurons: The number of neurons. By default the group's `size`.
 
         Returns:
             `(neurons + outputs, inputs + neurons)` of booleans.
@@ -109,7 +109,7 @@ class GroupSearch(Search):
         return np.tri(*shape, self.in_features - 1, dtype=bool)
 
     def score(self, mask: np.ndarray) -> float:
-        """J, or your `objective`. Higher is better.
+        """Return a mask's score by J, or by your `objective`. Higher is better.
 
         Args:
             mask: `(neurons + outputs, inputs + neurons)`, 1 where a connection exists.
@@ -127,12 +127,10 @@ class GroupSearch(Search):
 
     def result(self) -> Structure:
         mask = self.mask()
+        density = connecting_density(torch.tensor(mask, dtype=torch.float64), self.in_features)
         findings = {
             "objective": np.array(self.score(mask)),
             "relevance": self.relevance.overall,
-            "density": self._density(mask).float().numpy(),
+            "density": density.float().numpy(),
         }
         return replace(Structure.from_mask(mask, self.in_features), findings=findings)
-
-    def _density(self, mask: np.ndarray) -> torch.Tensor:
-        return connecting_density(torch.tensor(mask, dtype=torch.float64), self.in_features)
