@@ -12,13 +12,8 @@ from torch import nn
 
 from gnn_pl.core import ranks
 from gnn_pl.core.errors import InputError
+from gnn_pl.lightning import private_api
 from gnn_pl.lightning.packages import DualPackageCallback, is_trainer, package_of
-from gnn_pl.lightning.private_api import (
-    StepRunner,
-    rewrap_for_fabric,
-    spawns_processes,
-    training_batches,
-)
 from gnn_pl.wiring.copies import find_averages
 from gnn_pl.wiring.forms import accept_wiring, is_wired
 from gnn_pl.wiring.summary import WiringSummary
@@ -75,7 +70,7 @@ class Wire(DualPackageCallback):
         strategy = trainer.strategy
         for each in (module, *find_averages(module, trainer.callbacks)):
             accept_wiring(each)
-        if spawns_processes(strategy):
+        if private_api.spawns_processes(strategy):
             trainer.state.wiring_notice = _ParentProcessHook()
         if stage != "fit":
             return
@@ -119,7 +114,7 @@ class Wire(DualPackageCallback):
             hooks.close()
             with fabric.autocast():
                 self._report(self._settings.apply(model, map(fabric.to_device, batches), step))
-            rewrap_for_fabric(fabric, module)
+            private_api.rewrap_for_fabric(fabric, module)
 
         def from_first_call(_: nn.Module, args: Any, kwargs: Any) -> None:
             log.warning("Wire has only this one batch to learn from. Give it batches= for more.")
@@ -152,12 +147,12 @@ class Wire(DualPackageCallback):
         self._settings.progress = trainer.progress_bar_callback is not None
 
         def attempt(batches: Iterable[Any], with_hooks: bool) -> WiringSummary:
-            step = StepRunner(trainer, module, with_hooks)
+            step = private_api.StepRunner(trainer, module, with_hooks)
             return self._settings.apply(
                 module, batches, step, holders=trainer.callbacks, context=step.context
             )
 
-        batches, retry_batches = tee(training_batches(trainer))
+        batches, retry_batches = tee(private_api.training_batches(trainer))
         try:
             summary = attempt(batches, with_hooks=False)
         except InputError:

@@ -237,10 +237,8 @@ def _are_safe(recorder: ActivationRecorder, groups: list[UnitGroup]) -> bool:
                 halves[other.consumer], zeroed.shape[axis], other.producers[group.consumer]
             )
             zeroed = zeroed.index_select(axis, kept.to(zeroed.device))
-        tolerance = 1e-3 if zeroed.itemsize > 2 else 5e-2
-        if zeroed.shape != removed.shape or not (
-            (zeroed - removed).float().norm() <= tolerance * zeroed.float().norm()
-        ):
+        limit = (1e-3 if zeroed.itemsize > 2 else 5e-2) * zeroed.float().norm()
+        if zeroed.shape != removed.shape or not (zeroed - removed).float().norm() <= limit:
             return False
     return True
 

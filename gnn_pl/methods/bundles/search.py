@@ -7,12 +7,7 @@ import numpy as np
 from gnn_pl.core.errors import require, require_count, require_flag
 from gnn_pl.core.structure import Structure
 from gnn_pl.data.rows import Rows
-from gnn_pl.methods.bundles.signals import (
-    input_signals,
-    input_weights,
-    neighbourhoods,
-    target_signals,
-)
+from gnn_pl.methods.bundles.signals import importance, input_signals, neighbourhoods, target_signals
 from gnn_pl.methods.bundles.sizes import default_connections, default_field, plan_layers
 from gnn_pl.methods.bundles.structure import Bundles, BundleStructure, units_of
 from gnn_pl.methods.search import Search, require_memory
@@ -63,7 +58,7 @@ class BundleSearch(Search):
         sample = rows.take(np.sort(random.permutation(len(rows))[:count]))
         require_memory(12 * inputs * (len(sample) + 2000), f"Use fewer inputs ({inputs:,}).")
         signals = input_signals(sample.x)
-        self._weights = input_weights(signals, target_signals(sample) if self.relevance else None)
+        self._weights = importance(signals, target_signals(sample) if self.relevance else None)
         kept = np.flatnonzero(self._weights)
         signals, weights = signals[kept], self._weights[kept]
         budget = self.choose_setting("connections", default_connections(len(kept)))

@@ -31,7 +31,7 @@ def input_signals(x: np.ndarray | sparse.csr_array) -> np.ndarray:
     return signals
 
 
-def input_weights(signals: np.ndarray, targets: np.ndarray | None) -> np.ndarray:
+def importance(signals: np.ndarray, targets: np.ndarray | None) -> np.ndarray:
     """Weigh each input's relevance, from 0 for an input that no field should read, to 1.
 
     An input is kept if it or its square correlates significantly with the target, or if it

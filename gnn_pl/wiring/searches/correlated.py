@@ -8,7 +8,7 @@ from gnn_pl.methods.bsnn.search.information import conditional_information
 from gnn_pl.methods.bsnn.search.islands import find_islands
 from gnn_pl.methods.bsnn.search.latent_tree import LatentTree
 from gnn_pl.methods.bsnn.search.psa import PSA, require_psa_fits
-from gnn_pl.methods.bundles.signals import input_signals, input_weights, standardized
+from gnn_pl.methods.bundles.signals import importance, input_signals, standardized
 from gnn_pl.methods.group.search.fields import FieldSearch, draw_seeds
 from gnn_pl.wiring.searches.watched_layer import WatchedLayer
 
@@ -19,7 +19,7 @@ _FLOOR = 1e-6
 def fields(search: FieldSearch, layer: WatchedLayer) -> np.ndarray:
     """Return a mask in which each unit reads the inputs most correlated with its own seed input."""
     signals = input_signals(layer.inputs)
-    weights = (input_weights(signals, _gradient_directions(layer)) + _FLOOR) ** search.focus
+    weights = (importance(signals, _gradient_directions(layer)) + _FLOOR) ** search.focus
     seeds = draw_seeds(weights, len(layer.weight), layer.random)
     scores = np.log(np.square(signals[seeds] @ signals.T) + 1 / len(layer.inputs))
     scores += search.jitter * layer.random.gumbel(size=scores.shape) + np.log(weights) / 2

@@ -6,19 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from gnn_pl.kernels.compiling import serial_kernel
+from gnn_pl.methods.bsnn.search import progressive
 from gnn_pl.methods.bsnn.search.information import mutual_information
-from gnn_pl.methods.bsnn.search.progressive import (
-    A,
-    B,
-    W,
-    X,
-    Y,
-    Z,
-    bernoulli,
-    fit_one_latent,
-    fit_seeds,
-    fit_two_latents,
-)
+from gnn_pl.methods.bsnn.search.progressive import A, B, W, X, Y, Z, bernoulli
 
 Array = np.ndarray
 MAX_MEMBERS = 15  # With the candidate, a row's pattern then fits in 16 bits.
@@ -116,13 +106,14 @@ def _grow(
         _, third = _candidate(information, np.array(members), 0, free, partners)
         free[third] = False
         patterns.add(third)
-    model = fit_seeds(patterns.table(w=3, x=2))
+    model = progressive.fit_seeds(patterns.table(w=3, x=2))
     leaves[members] = model[[A, B, X][: len(members)]]
     while free.any():
         w, x = _candidate(information, np.array(members), 2, free, partners)
         patterns.add(x)
         counts = patterns.table(w, len(members) - 1)
-        leaves_x, two = fit_one_latent(counts, model)[X], fit_two_latents(counts, model)
+        leaves_x = progressive.fit_one_latent(counts, model)[X]
+        two = progressive.fit_two_latents(counts, model)
         gain = two_latent_gain(
             patterns.seen, patterns.counts, leaves[members[:-1]], leaves_x, two, w
         )
