@@ -59,6 +59,8 @@ theme:
   font: false  # The default loads fonts from Google.
   features: [navigation.tabs, navigation.indexes, navigation.footer, content.code.copy]
 
+extra_css: [style.css]
+
 markdown_extensions:
   - tables
   - toc: {permalink: true}
