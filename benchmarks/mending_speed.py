@@ -37,7 +37,7 @@ def main() -> None:
             lambda: network(x),
             lambda: mender(noisy),
             lambda: mender(clean),
-            lambda: [plain.mend(mender.clean_model, rows) for rows in noisy.split(32)],
+            lambda: [plain.mend(rows, mender.clean_model) for rows in noisy.split(32)],
             rounds=7,
         )
     compare("Mending 512 noisy images, over the network's forward pass", fused, forward)

@@ -14,7 +14,7 @@ from numba.core import event
 
 # Sums may be reordered and fused, but NaN and infinity still propagate: training checks for them.
 MATH = ("reassoc", "contract", "nsz", "arcp")
-# Left to itself numba also threads every array expression, which takes long to compile.
+# By default numba also parallelises every array expression, which is slow to compile.
 _ONLY_PRANGE = dict.fromkeys(
     ("comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"), False
 )
@@ -22,21 +22,22 @@ log = logging.getLogger(__name__)
 
 
 class _Pool:
-    """What this process may do with numba's threads."""
+    """The state of numba's thread pool in this process."""
 
-    # numba's `workqueue`, which macOS gets, aborts if two threads start kernels at once.
-    turn = threading.Lock()
-    lost = False
+    # numba's `workqueue` layer, the one on macOS, aborts if two threads start kernels at once.
+    lock = threading.Lock()
+    is_lost = False
+    per_thread = threading.local()  # Like numba's own thread count.
 
     @classmethod
     def after_fork(cls) -> None:
-        """OpenMP's threads do not survive a fork: numba would end the child, and torch hang."""
-        cls.turn = threading.Lock()
+        """Use one thread. OpenMP's are lost in a fork, so numba would abort and torch hang."""
+        cls.lock = threading.Lock()
         torch.set_num_threads(1)
         try:
-            cls.lost = numba.threading_layer() == "omp"
-        except ValueError:  # The parent never started them.
-            cls.lost = False
+            cls.is_lost = numba.threading_layer() == "omp"
+        except ValueError:  # The parent never started the pool.
+            cls.is_lost = False
 
 
 if hasattr(os, "register_at_fork"):
@@ -47,7 +48,7 @@ def _compiled(function: Callable[..., Any], **options: Any) -> Any:
     options |= {"fastmath": set(MATH), "error_model": "numpy"}
     try:
         return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # Neither the install nor the home can be written to.
+    except RuntimeError:  # numba has no writable folder for its cache.
         return numba.njit(**options)(function)
 
 
@@ -57,14 +58,14 @@ class _ParallelKernel:
         self.function, self.threaded = function, _compiled(function, parallel=dict(_ONLY_PRANGE))
 
     def __call__(self, *arguments: Any) -> Any:
-        with _Pool.turn:
-            return (self.serial if _Pool.lost else self.threaded)(*arguments)
+        with _Pool.lock:
+            return (self.serial if _Pool.is_lost else self.threaded)(*arguments)
 
     @cached_property
     def serial(self) -> Any:
-        twin = FunctionType(self.function.__code__, self.function.__globals__)
-        twin.__qualname__ += "_serial"  # numba's cache would take it for the threaded one.
-        return _compiled(twin)
+        copy = FunctionType(self.function.__code__, self.function.__globals__)
+        copy.__qualname__ += "_serial"  # numba's cache tells functions apart by name.
+        return _compiled(copy)
 
 
 def parallel_kernel(function: Callable[..., Any]) -> Any:
@@ -80,33 +81,37 @@ def serial_kernel(function: Callable[..., Any]) -> Any:
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that allocates nothing.
 
-    It counts no references either: threads that slice one array would fight over its counter.
-    numba has no public switch for that.
+    Reference counting is off, because threads that slice one array would contend for its counter.
+    `_nrt` is the only private name of numba's that this package uses.
     """
     return _compiled(function, _nrt=False, forceinline=True)
 
 
 def share_threads() -> int:
     """Give the kernels as many threads as torch has, and return that number."""
-    if _Pool.lost:
+    if _Pool.is_lost:
         return 1
     wanted = torch.get_num_threads()
     threads = min(wanted, numba.config.NUMBA_NUM_THREADS)
-    numba.set_num_threads(threads)
-    # Starting numba's pool resizes the OpenMP pool that it shares with torch.
-    if torch.get_num_threads() != wanted:
-        torch.set_num_threads(wanted)
+    if getattr(_Pool.per_thread, "count", None) != threads:  # Setting it takes two locks.
+        numba.set_num_threads(threads)
+        _Pool.per_thread.count = threads
+        # Starting numba's pool resizes the OpenMP pool that it shares with torch.
+        if torch.get_num_threads() != wanted:
+            torch.set_num_threads(wanted)
     return int(threads)
 
 
 class _CompilingNotice(event.Listener):
-    """Says once why nothing seems to happen. numba is silent about kernels that it has cached."""
+    """Logs once that kernels are compiling. Kernels loaded from the cache raise no event."""
 
-    said = False
+    has_logged = False
 
     def on_start(self, compiling: event.Event) -> None:
-        if not self.said and compiling.data["dispatcher"].py_func.__module__.startswith("gnn_pl."):
-            self.said = True
+        if not self.has_logged and compiling.data["dispatcher"].py_func.__module__.startswith(
+            "gnn_pl."
+        ):
+            self.has_logged = True
             log.warning("Compiling kernels. This takes about 20 seconds, on first use only.")
 
     def on_end(self, compiling: event.Event) -> None:

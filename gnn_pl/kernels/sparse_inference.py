@@ -7,30 +7,19 @@ Here the weights are in order of their unit: those of unit i are `starts[i]:star
 import numpy as np
 from numba import float32, prange, uint64
 
-from gnn_pl.kernels.compiling import kernel, parallel_kernel, share_threads
-from gnn_pl.kernels.simd import scratch, store
+from gnn_pl.kernels.compiling import kernel, parallel_kernel
+from gnn_pl.kernels.sparse_training import store, write_transposed
 from gnn_pl.kernels.vectors import WIDTH, full, get
 
 Array = np.ndarray
-_UNITS = 64  # That one task computes.
-
-
-def sparse_product(x: Array, starts: Array, sources: Array, weights: Array, bias: Array) -> Array:
-    """Multiply `(rows, inputs)` of float32 by the layer, and return `(rows, units)`."""
-    share_threads()
-    sums = np.empty((len(x), len(bias)), np.float32)
-    if len(x) == 1:
-        _one_row(x[0], starts, sources, weights, bias, sums[0])
-    else:
-        tiles = scratch(-(-len(x) // WIDTH), x.shape[1], WIDTH)
-        _tiles_of_rows(x, starts, sources, weights, bias, tiles, sums)
-    return sums
+_UNITS = 64  # The units that one parallel task computes.
 
 
 @parallel_kernel
-def _one_row(
+def one_row(
     x: Array, starts: Array, sources: Array, weights: Array, bias: Array, sums: Array
 ) -> None:
+    """Fill `sums`, `(units,)`, with the layer's output for one row."""
     for unit in prange(len(sums)):
         total = float32(0)
         for k in range(uint64(starts[unit]), uint64(starts[unit + 1])):
@@ -39,10 +28,10 @@ def _one_row(
 
 
 @parallel_kernel
-def _tiles_of_rows(
+def many_rows(
     x: Array, starts: Array, sources: Array, weights: Array, bias: Array, tiles: Array, sums: Array
 ) -> None:
-    """Each row has a lane in a tile, so that one load brings an input for 16 rows."""
+    """Fill `sums`, `(rows, units)`. In `tiles`, one load fetches an input for 16 rows."""
     for tile in prange(len(tiles)):
         _transpose(x[tile * WIDTH : (tile + 1) * WIDTH], tiles[tile])
     blocks = -(-len(bias) // _UNITS)
@@ -50,7 +39,7 @@ def _tiles_of_rows(
         tile, first = task // blocks, task % blocks * _UNITS
         block = np.empty((min(_UNITS, len(bias) - first), WIDTH), np.float32)
         _sum_block(tiles[tile], starts[first:], sources, weights, bias[first:], block)
-        _write(block, sums[tile * WIDTH : (tile + 1) * WIDTH], first)
+        write_transposed(block, sums[tile * WIDTH : (tile + 1) * WIDTH], first)
 
 
 @kernel
@@ -78,11 +67,3 @@ def _sum_block(
         for k in range(count - count % 4, count):
             first += own[k] * get(tile, read[k])
         store(block, unit, (first + second) + (third + fourth))
-
-
-@kernel
-def _write(block: Array, rows: Array, first: int) -> None:
-    for lane in range(len(rows)):
-        row = rows[lane, first:]
-        for unit in range(len(block)):
-            row[unit] = block[unit, lane]

@@ -22,13 +22,13 @@ from gnn_pl.kernels.simd import (
 
 Array = np.ndarray
 Wiring = tuple[Array, Array]  # `starts` and `targets`.
-Reads = tuple[Array, Array, Array]  # Each unit's start, what it reads, and with which weights.
+Adjacency = tuple[Array, Array, Array]  # As in `sparse_operators.py`.
 Entries = tuple[Array, Array, Array]  # Each row's start, and the entries' columns and values.
 
 
 @parallel_kernel
 def sparse_forward(x: Entries, weight: Array, wiring: Wiring, output: Array) -> None:
-    """Add to `output`, `(rows, units)`."""
+    """Add the product of a sparse batch and the weights to `output`, `(rows, units)`."""
     (row_starts, columns, values), (starts, targets) = x, wiring
     for row in prange(len(output)):
         for entry in range(row_starts[row], row_starts[row + 1]):
@@ -39,51 +39,52 @@ def sparse_forward(x: Entries, weight: Array, wiring: Wiring, output: Array) -> 
 
 @serial_kernel
 def sparse_backward(
-    errors: Array, x: Entries, weight: Array, wiring: Wiring, of_values: Array, of_weight: Array
+    grad: Array, x: Entries, weight: Array, wiring: Wiring, grad_values: Array, grad_weight: Array
 ) -> None:
-    """Fill `of_values` and add to `of_weight`. Rows share weights, so this takes one thread."""
+    """Fill `grad_values` and add to `grad_weight`. Rows share weights, so this uses one thread."""
     (row_starts, columns, values), (starts, targets) = x, wiring
-    for row in range(len(errors)):
+    for row in range(len(grad)):
         for entry in range(row_starts[row], row_starts[row + 1]):
             source, value, total = columns[entry], values[entry], float32(0)
             for k in range(uint64(starts[source]), uint64(starts[source + 1])):
-                error = errors[uint64(row), targets[k]]
-                of_weight[k] += value * error
-                total += weight[k] * error
-            of_values[entry] = total
+                unit_grad = grad[uint64(row), targets[k]]
+                grad_weight[k] += value * unit_grad
+                total += weight[k] * unit_grad
+            grad_values[entry] = total
 
 
 @parallel_kernel
 def to_tiles(x: Array, tiles: Array) -> None:
-    """Fill `(tiles, columns, LANES)`, in which each row of `x` has a lane. Spare lanes get 0."""
+    """Transpose `x` into `(tiles, columns, LANES)`, with a lane for each row. Spare lanes get 0."""
     for tile in prange(len(tiles)):
         for low in range(0, x.shape[1], LANES):
             transpose_into(tiles[tile, low : low + LANES], x, tile * LANES, low)
 
 
 @parallel_kernel
-def weighted_sums(tiles: Array, weight: Array, reads: Reads, output: Array) -> None:
-    """Fill `output`, `(rows, units)`. With the reads reversed, this sends errors back."""
+def weighted_sums(tiles: Array, weight: Array, adjacency: Adjacency, output: Array) -> None:
+    """Fill `output`, `(rows, units)`, with the product of the tiles and the weights."""
     blocks = -(-output.shape[1] // LANES)
     for task in prange(len(tiles) * blocks):
         tile, low = task // blocks, task % blocks * LANES
         sums = np.empty((min(LANES, output.shape[1] - low), LANES), np.float32)
-        _read(tiles[tile], weight, reads, low, sums)
-        _write(sums, output[tile * LANES : (tile + 1) * LANES], low)
+        _sum_block(tiles[tile], weight, adjacency, low, sums)
+        write_transposed(sums, output[tile * LANES : (tile + 1) * LANES], low)
 
 
 @kernel
-def _read(tile: Array, weight: Array, reads: Reads, low: int, sums: Array) -> None:
-    starts, sources, which = reads
+def _sum_block(tile: Array, weight: Array, adjacency: Adjacency, low: int, sums: Array) -> None:
+    starts, sources, weight_index = adjacency
     for unit in range(len(sums)):
         total = zeros()
         for k in range(uint64(starts[low + unit]), uint64(starts[low + unit + 1])):
-            total = add_scaled(total, weight[which[k]], load(tile, sources[k]))
+            total = add_scaled(total, weight[weight_index[k]], load(tile, sources[k]))
         store(sums, unit, total)
 
 
 @kernel
-def _write(sums: Array, rows: Array, low: int) -> None:
+def write_transposed(sums: Array, rows: Array, low: int) -> None:
+    """Copy `(units, lanes)` of sums, transposed, into the columns of `rows` from `low` on."""
     for lane in range(len(rows)):
         row = rows[lane, low:]
         for unit in range(len(sums)):
@@ -91,13 +92,13 @@ def _write(sums: Array, rows: Array, low: int) -> None:
 
 
 @parallel_kernel
-def weight_gradient(errors: Array, x: Array, wiring: Wiring, gradient: Array) -> None:
-    """Fill `gradient` from the tiles of the units' errors and of the input."""
+def weight_gradient(grad: Array, x: Array, wiring: Wiring, gradient: Array) -> None:
+    """Fill the weights' `gradient` from the tiles of the output's gradient and of the input."""
     starts, targets = wiring
     for source in prange(x.shape[1]):
         for k in range(uint64(starts[source]), uint64(starts[source + 1])):
             total = zeros()
             for tile in range(len(x)):
-                error = load(errors, tile * errors.shape[1] + targets[k])
-                total = add_product(total, error, load(x, tile * x.shape[1] + source))
+                unit_grad = load(grad, tile * grad.shape[1] + targets[k])
+                total = add_product(total, unit_grad, load(x, tile * x.shape[1] + source))
             gradient[k] = sum_lanes(total)

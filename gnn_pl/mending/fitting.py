@@ -12,10 +12,11 @@ from gnn_pl.mending import familiarity, kernel
 from gnn_pl.mending.model import BAND, BLUR, FIRST_BAND, OUTLIERS, STUCK, CleanModel
 from gnn_pl.mending.neighbours import locality_order, nearest_inputs
 
-FEWEST_FITTED, MOST_FITTED = 100, 6000  # Rows. A third of them is held out.
-FEWEST_VARYING = 2 * BAND  # Inputs.
-_FIELD, _NEIGHBOURS, _AVERAGED, _VOTES = 48, 24, 12, 5
-_SEARCHED = 2000  # The rows on which neighbours are found.
+FEWEST_FITTED, MOST_FITTED = 100, 6000  # Limits on the rows, of which a third are held out.
+FEWEST_VARYING = 2 * BAND  # The fewest inputs that must vary from row to row.
+_FIELD_SIZE, _NEIGHBOURS, _AVERAGED = 48, 24, 12  # The last two are for the regression and mean.
+_VOTES = 5  # The most fields from which one input takes its filtered value.
+_SEARCHED = 2000  # How many rows are used to find the neighbours.
 _RIDGE = 1e-3
 # The share of held-out clean rows that a repair leaves alone. Sharpening a clean row does no harm.
 _LEFT_ALONE, _LEFT_UNSHARPENED = 0.997, 0.985
@@ -24,12 +25,12 @@ _LEFT_ALONE, _LEFT_UNSHARPENED = 0.997, 0.985
 def fit_clean_model(
     x: np.ndarray, find_neighbours: Callable[[Tensor, int], Tensor] = nearest_inputs
 ) -> CleanModel:
-    """Describe clean rows.
+    """Fit a `CleanModel` to clean rows.
 
     Args:
         x: `(rows, inputs)` of finite float32 values, with the rows in random order. It may
-            be changed.
-        find_neighbours: As `nearest_inputs`. The benchmark's control draws them at random.
+            be modified in place.
+        find_neighbours: A replacement for `nearest_inputs`, such as a benchmark's random control.
     """
     if len(x) < FEWEST_FITTED:
         raise InputError(f"A mender needs at least {FEWEST_FITTED} clean rows, but got {len(x)}.")
@@ -46,24 +47,24 @@ def fit_clean_model(
     order = np.lexsort((keys, low == high))
     held_out, fitted = (torch.from_numpy(part) for part in np.split(x, [len(x) // 3]))
 
-    def in_units(rows: Tensor, inputs: np.ndarray) -> Tensor:
+    def scale(rows: Tensor, inputs: np.ndarray) -> Tensor:
         values = rows.T[torch.from_numpy(inputs)].contiguous()
         return values.sub_(_floats(origin[inputs, None])).div_(_floats(span[inputs, None]))
 
-    signals = _as_signals(in_units(fitted[:_SEARCHED], order[:n]))
+    signals = _as_signals(scale(fitted[:_SEARCHED], order[:n]))
     places = locality_order(signals)
     order[:n] = varying = order[places.numpy()]
-    size = BAND * max(min(_FIELD, n, len(fitted) // 4) // BAND, 2)
+    size = BAND * max(min(_FIELD_SIZE, n, len(fitted) // 4) // BAND, 2)
     nearest = find_neighbours(signals[places], size)
     del signals
 
-    units = in_units(fitted, varying)
-    parts = _background(units) | {"mean": units.mean(1)}
-    units -= parts["mean"][:, None]
-    parts |= _predictors(units, nearest[:, : _NEIGHBOURS + 1]) | _fields(units, nearest)
+    scaled = scale(fitted, varying)
+    parts = _background(scaled) | {"mean": scaled.mean(1)}
+    scaled -= parts["mean"][:, None]
+    parts |= _predictors(scaled, nearest[:, : _NEIGHBOURS + 1]) | _fields(scaled, nearest)
     at_ends = np.array([(x <= ends[0]).mean(0), (x >= ends[1]).mean(0)])
     symptoms = FIRST_BAND + size // BAND - 1
-    never_mending = CleanModel(
+    uncalibrated = CleanModel(
         order=torch.from_numpy(order),
         origin=_floats(origin[order]),
         span=_floats(span[order]),
@@ -74,15 +75,15 @@ def fit_clean_model(
         familiar=torch.zeros(3),
         **parts,
     )
-    return _calibrated(never_mending, held_out)
+    return _calibrated(uncalibrated, held_out)
 
 
 def _round_rare_values(x: np.ndarray) -> None:
-    """Where only a few rows differ from the others, the input's mean would show their values."""
-    usual = np.median(x[:FEWEST_FITTED], axis=0)
-    rare = np.flatnonzero(np.count_nonzero(x != usual, axis=0) < MIN_ROWS_PER_STATISTIC)
-    steps = x[:, rare].astype(np.float64) - usual[rare]
-    x[:, rare] = usual[rare] + rounded(steps, 8 * steps)
+    """Round inputs in which only a few rows differ, since the mean would reveal their values."""
+    median = np.median(x[:FEWEST_FITTED], axis=0)
+    rare = np.flatnonzero(np.count_nonzero(x != median, axis=0) < MIN_ROWS_PER_STATISTIC)
+    steps = x[:, rare].astype(np.float64) - median[rare]
+    x[:, rare] = median[rare] + rounded(steps, 8 * steps)
 
 
 def _floats(values: np.ndarray) -> Tensor:
@@ -90,11 +91,11 @@ def _floats(values: np.ndarray) -> Tensor:
 
 
 def _ranges(x: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Give each input an origin and a span, and `(2, inputs)` of the ends that it cannot pass."""
+    """Compute each input's origin and span, and `(2, inputs)` of the values where it saturates."""
     varies = low < high
-    shares_units = np.median((high - low)[varies]) > (high.max() - low.min()) / 10
+    shares_scale = np.median((high - low)[varies]) > (high.max() - low.min()) / 10
     ends = [-_upper_ends(x == low, -low, varies), _upper_ends(x == high, high, varies)]
-    bounds = (low[varies].min(), high[varies].max()) if shares_units else (low, high)
+    bounds = (low[varies].min(), high[varies].max()) if shares_scale else (low, high)
     start, stop = rounded_span(*(np.asarray(bound, np.float64) for bound in bounds))
     span = np.broadcast_to(np.where(stop > start, stop - start, 1), low.shape)
     return np.where(varies, start, low), span, np.array(ends)
@@ -114,11 +115,11 @@ def _upper_ends(at_maximum: np.ndarray, maxima: np.ndarray, varies: np.ndarray) 
     return np.where(repeated & np.isin(maxima, common), maxima, others)
 
 
-def _as_signals(units: Tensor) -> Tensor:
+def _as_signals(scaled: Tensor) -> Tensor:
     """Scale `(inputs, rows)` in place, so that dot products are correlations within a row."""
-    units -= units.mean(1, keepdim=True)
-    units -= units.mean(0)  # Overall brightness would make all inputs look like neighbours.
-    return units.div_((units.norm(dim=1, keepdim=True) ** 2 + 1e-4 * units.shape[1]).sqrt())
+    scaled -= scaled.mean(1, keepdim=True)
+    scaled -= scaled.mean(0)  # Overall brightness would make all inputs look like neighbours.
+    return scaled.div_((scaled.norm(dim=1, keepdim=True) ** 2 + 1e-4 * scaled.shape[1]).sqrt())
 
 
 def _covariances(centred: Tensor, groups: Tensor) -> Tensor:
@@ -127,13 +128,13 @@ def _covariances(centred: Tensor, groups: Tensor) -> Tensor:
     return torch.cat([block @ block.transpose(1, 2) for block in blocks]) / centred.shape[1]
 
 
-def _background(units: Tensor) -> dict[str, Tensor]:
-    """Find the inputs that always show a background, if most values are that background."""
-    level = units[:, :100].median()
-    is_flat = (units.var(1) < 1e-3) & ((units.mean(1) - level).abs() < 0.05)
-    if is_flat.sum() < 16 or ((units[:, :100] - level).abs() < 0.05).float().mean() < 0.5:
-        return {"background": torch.zeros(len(units)), "level": torch.zeros(1)}
-    return {"background": is_flat / is_flat.sum(), "level": units[is_flat].mean()[None]}
+def _background(scaled: Tensor) -> dict[str, Tensor]:
+    """Find the inputs that always show the background, if the rows have a flat one."""
+    level = scaled[:, :100].median()
+    is_flat = (scaled.var(1) < 1e-3) & ((scaled.mean(1) - level).abs() < 0.05)
+    if is_flat.sum() < 16 or ((scaled[:, :100] - level).abs() < 0.05).float().mean() < 0.5:
+        return {"background": torch.zeros(len(scaled)), "level": torch.zeros(1)}
+    return {"background": is_flat / is_flat.sum(), "level": scaled[is_flat].mean()[None]}
 
 
 def _predictors(centred: Tensor, nearest: Tensor) -> dict[str, Tensor]:
@@ -178,8 +179,8 @@ def _fields(centred: Tensor, nearest: Tensor) -> dict[str, Tensor]:
 
 
 def _calibrated(clean: CleanModel, held_out: Tensor) -> CleanModel:
-    """Learn from held-out clean rows which symptoms are normal, and so when not to mend."""
-    symptoms = kernel.mend(clean, held_out)[1]
+    """Set the thresholds from held-out clean rows, so that clean rows pass unchanged."""
+    symptoms = kernel.mend(held_out, list(clean))[1]
     start = symptoms.quantile(_LEFT_ALONE, 0) + 1e-5
     start[:FIRST_BAND] += 1e-4
     start[[STUCK, OUTLIERS]] += 1e-3  # Dense noise gives a few outliers by chance.

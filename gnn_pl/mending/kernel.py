@@ -1,9 +1,10 @@
-"""Mending as one fused CPU kernel. `plain.py` has the same steps, with their reasons.
+"""Mending as one fused CPU kernel. `plain.py` has the same steps, and explains them.
 
 A thread mends a tile of 16 rows at a time. Each work array is `(n, 16)`, so that one input of all
 those rows is one vector, and a tile stays in the cache from its first step to its last.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from numba import prange
 from torch import Tensor
 
 from gnn_pl.kernels.compiling import kernel, parallel_kernel, share_threads
+from gnn_pl.kernels.registration import operator
 from gnn_pl.kernels.simd import as_array, scratch, store
 from gnn_pl.kernels.vectors import WIDTH, full, get, sqrt
 from gnn_pl.mending.model import (
@@ -19,12 +21,12 @@ from gnn_pl.mending.model import (
     BAND,
     BLUR,
     CLEAR_SIGNAL,
-    CRISPING,
+    DENOISED_SHARPENING,
     DENSE_NOISE,
     FIRST_BAND,
     HIDDEN_NOISE,
-    LEAST_SIGNAL,
     LOCAL_NOISE,
+    MIN_SIGNAL,
     OUTLIER,
     OUTLIERS,
     RAISED_BACKGROUND,
@@ -42,16 +44,24 @@ Vector = Any  # One float for each row of a tile.
 _WORK_ARRAYS = 10
 
 
-def mend(clean: CleanModel, x: Tensor) -> tuple[Tensor, Tensor]:
-    """Repair `(rows, inputs)` of float32. Also return each row's symptoms, `(rows, symptoms)`."""
-    arrays, tiles = CleanModel(*map(as_array, clean)), -(-len(x) // WIDTH)
+def _new_results(x: Tensor, parts: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    return x.new_empty(x.shape), x.new_empty(x.shape[0], CleanModel(*parts).usual.shape[0])
+
+
+@operator(_new_results)
+def mend(x: Tensor, parts: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """Repair `(rows, inputs)` of float32, given a list of the parts of a `CleanModel`.
+
+    Also return each row's symptoms, `(rows, symptoms)`.
+    """
+    clean, tiles = CleanModel(*map(as_array, parts)), -(-len(x) // WIDTH)
     threads = min(share_threads(), tiles)
     mended, symptoms = scratch(*x.shape), scratch(tiles, len(clean.usual), WIDTH)
     work = scratch(threads, _WORK_ARRAYS, len(clean.mean), WIDTH)
-    components = scratch(threads, clean.fields.numel(), WIDTH)
-    _mend_tiles(arrays, as_array(x), mended, symptoms, work, components)
-    by_row = torch.from_numpy(symptoms).transpose(1, 2).flatten(0, 1)
-    return torch.from_numpy(mended), by_row[: len(x)]
+    components = scratch(threads, clean.fields.size, WIDTH)
+    _mend_tiles(clean, as_array(x), mended, symptoms, work, components)
+    by_row = symptoms.transpose(0, 2, 1).reshape(-1, len(clean.usual))[: len(x)].copy()
+    return torch.from_numpy(mended), torch.from_numpy(by_row)
 
 
 @parallel_kernel
@@ -76,15 +86,15 @@ def _mend_tile(
     _flatten_background(clean, values, symptoms)
     _measure_noise(clean, values, components, symptoms, work[3])
     strength = full(0)
-    for which in range(len(symptoms)):
-        strength = max(strength, _strength(clean, symptoms, which))
+    for kind in range(len(symptoms)):
+        strength = max(strength, _strength(clean, symptoms, kind))
     strengths = side  # That array is free again.
     store(strengths, 0, strength)
     if np.sum(strengths[0]) > 0:
         _filter_noise(clean, values, components, symptoms, work[3:])
     sharpening = SHARPENING * _strength(clean, symptoms, BLUR)
-    for which in range(FIRST_BAND, len(symptoms)):
-        sharpening = max(sharpening, CRISPING * _strength(clean, symptoms, which))
+    for kind in range(FIRST_BAND, len(symptoms)):
+        sharpening = max(sharpening, DENOISED_SHARPENING * _strength(clean, symptoms, kind))
     for i in range(len(values)):
         value = get(values, i)
         value += sharpening * (value - _neighbour_mean(clean, values, i)) + clean.mean[i]
@@ -95,17 +105,17 @@ def _mend_tile(
 
 @kernel
 def _read(clean: Any, x: Array, values: Array, known: Array, side: Array) -> None:
-    """Transpose the tile into units. `side` is -1 at the low end of the range, 1 at the high."""
+    """Scale and transpose a tile. `side` is -1 at an input's minimum, and 1 at its maximum."""
     for i in range(len(values)):
         for lane in range(WIDTH):
             values[i, lane] = x[min(lane, len(x) - 1), clean.order[i]]
     for i in range(len(values)):
         given = get(values, i)
-        units = (given - clean.origin[i]) / clean.span[i]
-        is_known = abs(units - 0.5) <= 1.5
+        scaled = (given - clean.origin[i]) / clean.span[i]
+        is_known = abs(scaled - 0.5) <= 1.5
         store(known, i, is_known)
         store(side, i, ((clean.ends[1, i] <= given) - (given <= clean.ends[0, i])) * is_known)
-        store(values, i, (min(max(units, -1), 2) - clean.mean[i]) * is_known)
+        store(values, i, (min(max(scaled, -1), 2) - clean.mean[i]) * is_known)
 
 
 @kernel
@@ -151,13 +161,13 @@ def _unit_interval(value: Vector) -> Vector:
 
 
 @kernel
-def _ramp(clean: Any, which: int, symptom: Vector) -> Vector:
-    return _unit_interval((symptom - clean.thresholds[0, which]) / clean.thresholds[1, which])
+def _ramp(clean: Any, kind: int, symptom: Vector) -> Vector:
+    return _unit_interval((symptom - clean.thresholds[0, kind]) / clean.thresholds[1, kind])
 
 
 @kernel
-def _strength(clean: Any, symptoms: Array, which: int) -> Vector:
-    return _ramp(clean, which, get(symptoms, which))
+def _strength(clean: Any, symptoms: Array, kind: int) -> Vector:
+    return _ramp(clean, kind, get(symptoms, kind))
 
 
 @kernel
@@ -197,15 +207,15 @@ def _replace_outliers(
             store(repaired, i, get(guesses, i) + get(next_trust, i) * error)
         trust, next_trust = next_trust, trust
 
-    stuck, outliers, usual = full(0), full(0), full(0)
+    stuck, outliers, noise = full(0), full(0), full(0)
     for i in range(n):
         error = get(values, i) - get(guesses, i)
-        usual += get(trust, i) * error * error
-    usual = DENSE_NOISE * sqrt(usual / n)
+        noise += get(trust, i) * error * error
+    noise = DENSE_NOISE * sqrt(noise / n)
     for i in range(n):
         isolation = _unit_interval(1 - 1.5 * get(side, i) * _neighbour_mean(clean, side, i))
         change = abs(get(repaired, i) - get(values, i))
-        moved = _unit_interval(5 * (change - usual) - 0.5) * get(known, i)
+        moved = _unit_interval(5 * (change - noise) - 0.5) * get(known, i)
         stuck += moved * get(suspicions, i) * isolation
         outliers += moved * (1 - get(suspicions, i))
     store(symptoms, STUCK, stuck / n)
@@ -225,10 +235,10 @@ def _flatten_background(clean: Any, values: Array, symptoms: Array) -> None:
         square += clean.background[i] * height * height
     store(symptoms, RAISED_BACKGROUND, raised)
     strength = _strength(clean, symptoms, RAISED_BACKGROUND)
-    slope = 1 / (BACKGROUND * sqrt(max(square - raised * raised, 1e-4)))
+    scale = 1 / (BACKGROUND * sqrt(max(square - raised * raised, 1e-4)))
     for i in range(len(values)):
         height = get(values, i) + (clean.mean[i] - clean.level[0])
-        kept = _unit_interval((abs(height) - raised) * slope)
+        kept = _unit_interval((abs(height) - raised) * scale)
         faded = strength * (1 - kept * kept) * height
         store(values, i, get(values, i) - faded)
         left += clean.background[i] * (height - faded)
@@ -273,23 +283,23 @@ def _measure_noise(
 ) -> None:
     fields, size = clean.fields.shape
     roughness, fine, coarse = full(0), full(0), full(0)
-    for which in range(FIRST_BAND, len(symptoms)):
-        store(symptoms, which, full(0))
+    for kind in range(FIRST_BAND, len(symptoms)):
+        store(symptoms, kind, full(0))
     for field in range(fields):
-        own = components[field * size : (field + 1) * size]
+        scores = components[field * size : (field + 1) * size]
         for k in range(size):
             store(gathered, k, get(values, clean.fields[field, k]))
-        _multiply(clean.bases[field].T, gathered, own)
+        _multiply(clean.bases[field].T, gathered, scores)
         for band in range(size // BAND - 1):
-            energy = _energy(own, band * BAND, (band + 1) * BAND) * (1 / BAND)
+            energy = _energy(scores, band * BAND, (band + 1) * BAND) * (1 / BAND)
             store(
                 symptoms, FIRST_BAND + band, get(symptoms, FIRST_BAND + band) + 1 / (energy + 1e-6)
             )
-        roughness += _local_noise(own, clean.variances[field])
-        fine += _energy(own, size // 2, 2 * size // 3)
-        coarse += _energy(own, size - BAND, size - 1)
-    for which in range(FIRST_BAND, len(symptoms)):
-        store(symptoms, which, BAND / (BAND - 2) * fields / get(symptoms, which))
+        roughness += _local_noise(scores, clean.variances[field])
+        fine += _energy(scores, size // 2, 2 * size // 3)
+        coarse += _energy(scores, size - BAND, size - 1)
+    for kind in range(FIRST_BAND, len(symptoms)):
+        store(symptoms, kind, BAND / (BAND - 2) * fields / get(symptoms, kind))
     store(symptoms, ROUGHNESS, roughness / fields)
     store(symptoms, BLUR, coarse / (fine + 1e-6 * fields))
 
@@ -303,31 +313,32 @@ def _filter_noise(
     weakest = max(get(symptoms, FIRST_BAND) - clean.usual[FIRST_BAND], 0)
     store(levels, 0, weakest * _strength(clean, symptoms, FIRST_BAND))
     for band in range(1, size // BAND):
-        which = min(FIRST_BAND + band, len(symptoms) - 1)
-        beyond = get(symptoms, which) - 2 * get(levels, 0)
-        excess = max(beyond - clean.usual[which], 0) * _ramp(clean, which, beyond)
+        kind = min(FIRST_BAND + band, len(symptoms) - 1)
+        beyond = get(symptoms, kind) - 2 * get(levels, 0)
+        excess = max(beyond - clean.usual[kind], 0) * _ramp(clean, kind, beyond)
         store(levels, band, max(get(levels, band - 1), get(levels, 0) + HIDDEN_NOISE * excess))
     strength = max(_strength(clean, symptoms, FIRST_BAND), _strength(clean, symptoms, ROUGHNESS))
 
     for field in range(fields):
-        own, variances = components[field * size : (field + 1) * size], clean.variances[field]
-        local = _local_noise(own, variances)
+        scores = components[field * size : (field + 1) * size]
+        variances = clean.variances[field]
+        local = _local_noise(scores, variances)
         white = min(max(get(levels, 0), local / LOCAL_NOISE), local * LOCAL_NOISE) * strength
         found, expected, all_removed = full(0), full(0), full(0)
         for k in range(size - 1):
             noise = white + (get(levels, k // BAND) - get(levels, 0))
             weight = variances[k] / ((variances[k] + noise) * (variances[k] + noise))
-            found += weight * (get(own, k) * get(own, k) - noise)
+            found += weight * (get(scores, k) * get(scores, k) - noise)
             expected += weight * variances[k]
-        scale = max(found / expected, LEAST_SIGNAL)
+        scale = max(found / expected, MIN_SIGNAL)
         for k in range(size):
             noise = white + (get(levels, k // BAND) - get(levels, 0))
-            clear = 0.2 * max(get(own, k) * get(own, k) - CLEAR_SIGNAL * noise, 0)
+            clear = 0.2 * max(get(scores, k) * get(scores, k) - CLEAR_SIGNAL * noise, 0)
             removed = noise / (scale * variances[k] + clear + noise)
-            store(noise_parts, k, removed * get(own, k))
+            store(noise_parts, k, removed * get(scores, k))
             all_removed += removed
         store(field_weights, field, 1 / (size + 1 - all_removed))
-        _multiply(clean.bases[field], noise_parts, own)
+        _multiply(clean.bases[field], noise_parts, scores)
 
     for i in range(len(values)):
         change, total = full(0), full(0)

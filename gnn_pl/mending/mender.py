@@ -1,23 +1,24 @@
-"""`Mender`: the module that goes in front of a model."""
+"""`Mender`, a denoiser that goes in front of a model."""
 
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from gnn_pl.core.errors import InputError
+from gnn_pl.core.torch_private import Conversion, HookedModule, State
 from gnn_pl.mending import familiarity, kernel, plain
 from gnn_pl.mending.fitting import MOST_FITTED, fit_clean_model
 from gnn_pl.mending.model import CleanModel
 from gnn_pl.mending.sampling import as_numbers, sample_rows
 
-_PLAIN_VALUES = 2**20  # In one call of the plain version, which needs 100 bytes for each.
-_NOTICEABLE = 0.02  # A change counts as a repair from this share of the clean range.
+_PLAIN_VALUES = 2**20  # The most values in one call of `plain.mend`, which needs 100 bytes each.
+_NOTICEABLE = 0.02  # A change above this share of the clean range counts as a repair.
 
 
 class Inspection(NamedTuple):
-    """What a `Mender` did to some rows, and which of them it cannot vouch for.
+    """What a `Mender` did to some rows, and which of them are out of distribution.
 
     Attributes:
         mended: The repaired rows, in the shape that they were given in.
@@ -31,7 +32,7 @@ class Inspection(NamedTuple):
     unfamiliar: np.ndarray
 
 
-class Mender(nn.Module):
+class Mender(HookedModule):
     """Repairs noisy rows or images, after seeing only clean ones.
 
     It learns which inputs predict each other, and is never told where a pixel lies. It replaces
@@ -91,19 +92,25 @@ class Mender(nn.Module):
                 `fit`. NaN, infinity and values far outside the clean range count as missing.
 
         Returns:
-            The same shape and kind. Floats keep their type, and whole numbers become float32.
+            A tensor or an array like `x`. Floats keep their dtype, and integers become float32.
+
+        Raises:
+            InputError: If the mender is not fitted, or the rows have the wrong size.
         """
         if not isinstance(x, Tensor):
-            return self.forward(torch.tensor(as_numbers(x))).numpy()
+            return self.forward(self._as_tensor(x)).numpy(force=True)
         clean, rows = self.clean_model, self._as_rows(x)
         with torch.autocast(x.device.type, enabled=False):
-            if torch.compiler.is_compiling() or torch.jit.is_tracing():
-                mended = plain.mend(clean, rows)[0]
-            elif x.is_cpu or not len(x):
-                mended = kernel.mend(clean, rows)[0] if len(x) else rows
+            # An exported mender is plain torch, so that it runs without this package.
+            if x.is_cpu and not (torch.compiler.is_exporting() or torch.jit.is_tracing()):
+                mended = kernel.mend(rows, list(clean))[0]
+            elif torch.compiler.is_compiling() or torch.jit.is_tracing():
+                mended = plain.mend(rows, clean)[0]
+            elif not len(x):
+                mended = rows
             else:
                 blocks = rows.split(max(_PLAIN_VALUES // rows.shape[1], 1))
-                mended = torch.cat([plain.mend(clean, block)[0] for block in blocks])
+                mended = torch.cat([plain.mend(block, clean)[0] for block in blocks])
         mended = mended.reshape(x.shape).to(x.dtype if x.is_floating_point() else torch.float32)
         if x.dtype == torch.float64:  # Untouched values keep their precision.
             mended = torch.where(mended == x.float(), x.detach(), mended)
@@ -111,12 +118,15 @@ class Mender(nn.Module):
 
     @torch.no_grad()
     def inspect(self, x: Any) -> Inspection:
-        """Repair a batch, and say how much changed and which rows are unlike any clean row.
+        """Repair a batch, and report how much changed and which rows are unlike any clean row.
 
         Args:
-            x: As for `forward`.
+            x: A tensor or an array of shape `(rows, ...)`, as for `forward`.
+
+        Returns:
+            An `Inspection`, with the repaired rows and two findings for each.
         """
-        x = x if isinstance(x, Tensor) else torch.tensor(as_numbers(x))
+        x = x if isinstance(x, Tensor) else self._as_tensor(x)
         clean, rows, mended = self.clean_model, self._as_rows(x), self(x)
         noticeable = _NOTICEABLE * clean.span[clean.order.argsort()]
         share = 1 - ((mended.flatten(1) - rows).abs() <= noticeable).float().mean(1)
@@ -125,10 +135,13 @@ class Mender(nn.Module):
 
     @property
     def clean_model(self) -> CleanModel:
-        """What it has learned: each input's neighbours, the fields, and its thresholds."""
+        """The fitted parameters: each input's neighbours, the fields, and the thresholds."""
         if not self.order.shape[0]:
             raise InputError("This mender has not been fitted. Call fit with clean rows first.")
         return CleanModel(*(getattr(self, name) for name in CleanModel._fields))
+
+    def _as_tensor(self, x: Any) -> Tensor:
+        return torch.tensor(as_numbers(x), device=self.order.device)
 
     def _as_rows(self, x: Tensor) -> Tensor:
         inputs = self.order.shape[0]
@@ -139,19 +152,19 @@ class Mender(nn.Module):
             )
         return x.detach().flatten(1).float()
 
-    def _apply(self, fn: Any, recurse: bool = True) -> Self:
-        """Follow a model to its device, but stay in float32: half precision cannot mend."""
-        return super()._apply(lambda part: part.to(fn(part[:0]).device), recurse)
+    def _before_conversion(self, convert: Conversion) -> Conversion:
+        """Move to the model's device, but stay in float32: half precision is too coarse."""
+        return lambda part: part.to(convert(part[:0]).device)
 
-    def _load_from_state_dict(self, state: Any, prefix: str, *others: Any) -> None:
-        """Take the sizes from the state, after checking the indices that the kernel will follow."""
+    def _before_loading(self, state: State, prefix: str) -> State:
+        """Validate the state's shapes and indices, and resize the buffers to match."""
         if all(prefix + name in state for name in CleanModel._fields):
             clean = CleanModel(*(_stored(state[prefix + name]) for name in CleanModel._fields))
             if len(clean.order) and not clean.is_consistent():
                 raise InputError("The mender's state is damaged: its parts do not fit together.")
             for name, part in clean._asdict().items():
                 setattr(self, name, torch.empty_like(part, device=self.order.device))
-        super()._load_from_state_dict(state, prefix, *others)
+        return state
 
 
 def _stored(part: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
 """What a mender has learned, and the constants of its method.
 
-The method works in units in which clean values run from 0 to 1, and on deviations from each
-input's clean mean. `docs/explanations/mending.md` explains the steps and the constants.
+The method scales values so that clean ones run from 0 to 1, and subtracts each input's clean mean.
+A symptom is a statistic of a row that measures one kind of corruption, such as blur. A field is a
+group of correlated inputs. `docs/explanations/mending.md` explains the steps and the constants.
 The kernel compiles the constants in, so delete this folder's `__pycache__` after changing one.
 """
 
@@ -10,18 +11,18 @@ from typing import Any, NamedTuple
 BAND = 8  # The principal components of a field that share one estimate of the noise.
 ROUNDS = 3  # How often each input is predicted again from its repaired neighbours.
 STEP = 0.8  # How far a prediction moves in a round. Full steps can oscillate.
-OUTLIER = 2.5  # An input this many local deviations from its prediction is half trusted.
+OUTLIER = 2.5  # An input this many local standard deviations from its prediction gets weight 0.5.
 STUCK_PENALTY = 300.0  # The squared error of a stuck value counts this many times.
 LOCAL_NOISE = 1.6  # A field's noise level differs from the row's only beyond this factor.
-LEAST_SIGNAL = 0.15  # A field is assumed to have at least this share of its usual variance.
+MIN_SIGNAL = 0.15  # A field is assumed to have at least this share of its clean variance.
 CLEAR_SIGNAL = 4.0  # A component with this many times the noise's variance is signal in any case.
 HIDDEN_NOISE = 1.3  # Noise that neighbours share is this much stronger than its floor shows.
-DENSE_NOISE = 4.0  # A change within this many deviations of the whole row's error is no outlier.
-CRISPING = 0.2  # As `SHARPENING`, for the detail that filtering the noise has softened.
-BACKGROUND = 2.2  # A value this many deviations above a noisy background is kept in full.
+DENSE_NOISE = 4.0  # An outlier's error exceeds this many times the row's root mean square error.
+BACKGROUND = 2.2  # A value this many standard deviations above a noisy background is kept in full.
 SHARPENING = 1.5  # A blurred input moves this many times its distance from its neighbours' mean.
+DENOISED_SHARPENING = 0.2  # The same, for the detail that filtering out the noise has softened.
 
-# A row's symptoms, by index. The noise floor of each band but the strongest follows these.
+# The indices of a row's symptoms. From `FIRST_BAND` on they are the noise floors of the bands.
 STUCK, OUTLIERS, RAISED_BACKGROUND, ROUGHNESS, BLUR, FIRST_BAND = range(6)
 
 
@@ -33,17 +34,17 @@ class CleanModel(NamedTuple):
     Attributes:
         order: `(inputs,)`, the positions in a row of the `n` varying inputs, and then of the
             constant ones. All other parts follow this order, in which neighbours lie close.
-        origin, span: `(inputs,)`. A value is `origin + span * units`.
+        origin, span: `(inputs,)`. A value is `origin + span * scaled_value`.
         ends: `(2, n)`, the lowest and highest possible values, or infinities if there are none.
         end_shares: `(2, n)`, the share of clean rows in which an input is at each end.
-        mean: `(n,)`, in units.
+        mean: `(n,)`, the mean of each scaled input.
         neighbours: `(n, k)`, the most correlated other inputs, nearest first.
         closeness: `(n, at most k)`, the weights of a mean over the nearest neighbours.
         regression: `(n, k)`, the weights that best predict an input from its neighbours.
         tolerance: `(n,)`, the smallest variance against which an input's error is judged.
         background: `(n,)`, the weights of a mean over the inputs that always show the background.
             They are all 0 if clean rows have no flat background.
-        level: `(1,)`, the background's value, in units.
+        level: `(1,)`, the background's scaled value.
         fields: `(fields, size)`, overlapping groups of correlated inputs.
         bases: `(fields, size, size)`. Each column is a principal component, the weakest first.
         variances: `(fields, size)`, of those components.
@@ -52,7 +53,7 @@ class CleanModel(NamedTuple):
         usual: `(symptoms,)`, the median of each symptom in held-out clean rows.
         thresholds: `(2, symptoms)`, where the repair of each symptom starts, and how much further
             on it reaches its full strength.
-        familiar: `(3,)`, the limits of the measures in `mending/familiarity.py`.
+        familiar: `(3,)`, the lower limits of the statistics in `mending/familiarity.py`.
     """
 
     order: Any
@@ -77,12 +78,9 @@ class CleanModel(NamedTuple):
     familiar: Any
 
     def is_consistent(self) -> bool:
-        """Check every shape and index. The kernel checks no bounds."""
-        (inputs,), (n, k), (fields, size) = (
-            self.order.shape,
-            self.neighbours.shape,
-            self.fields.shape,
-        )
+        """Tell whether all shapes agree and all indices are in range. The kernel checks neither."""
+        (inputs,), (n, k) = self.order.shape, self.neighbours.shape
+        fields, size = self.fields.shape
         symptoms, votes = FIRST_BAND + size // BAND - 1, self.slots.shape[-1]
         expected = [
             ((inputs,), [self.origin, self.span]),

@@ -1,18 +1,18 @@
-"""Finding each input's most correlated others, in time that grows linearly with the inputs."""
+"""Finding each input's most correlated inputs, in time that grows linearly with the inputs."""
 
 import torch
 from torch import Tensor
 
-_LEAF = 128  # Inputs that share one list of candidates.
+_LEAF = 128  # A leaf is this many correlated inputs, which share one list of candidate neighbours.
 _LEAVES_SEARCHED = 10
-_SKETCH = 512  # The rows by which inputs are sorted into leaves.
+_SKETCH = 512  # How many rows are used to sort the inputs into leaves.
 
 
 def locality_order(signals: Tensor) -> Tensor:
     """Order the inputs so that each run of `_LEAF` is a cluster of correlated ones.
 
     Args:
-        signals: `(inputs, rows)`, centred, and with a length of at most 1 each.
+        signals: `(inputs, rows)`, centred, and with a norm of at most 1 for each input.
 
     Returns:
         `(inputs,)`, a permutation.
@@ -33,14 +33,14 @@ def locality_order(signals: Tensor) -> Tensor:
 
 
 def nearest_inputs(signals: Tensor, count: int) -> Tensor:
-    """Find each input's most correlated others, approximately.
+    """Find each input's most correlated inputs, approximately.
 
     A leaf first searches the leaves that are most like it. Then it searches the neighbours of its
     inputs' neighbours, as in NN-descent (Dong et al. 2011).
 
     Args:
         signals: `(inputs, rows)`, as for `locality_order`, and in that order.
-        count: How many to find.
+        count: How many neighbours to find for each input, counting itself.
 
     Returns:
         `(inputs, count)`. Each input comes first in its own row, and the others by correlation.
@@ -48,19 +48,19 @@ def nearest_inputs(signals: Tensor, count: int) -> Tensor:
     leaves = torch.arange(len(signals)).split(_LEAF)
     centres = torch.stack([signals[leaf].mean(0) for leaf in leaves])
     centres = torch.nn.functional.normalize(centres, dim=1)
-    alike = (centres @ centres.T).topk(min(_LEAVES_SEARCHED, len(leaves))).indices
+    similar = (centres @ centres.T).topk(min(_LEAVES_SEARCHED, len(leaves))).indices
 
     def best(leaf: Tensor, candidates: Tensor) -> Tensor:
         candidates = torch.cat([leaf, candidates[~torch.isin(candidates, leaf)]])
         correlations = (signals[leaf] @ signals[candidates].T).fill_diagonal_(2)
         return candidates[correlations.topk(count).indices]
 
-    def commonest(inputs: Tensor) -> Tensor:
+    def most_frequent(inputs: Tensor) -> Tensor:
         distinct, counts = inputs.unique(return_counts=True)
         return distinct[counts.argsort(descending=True, stable=True)[: _LEAF * _LEAVES_SEARCHED]]
 
-    pairs = zip(leaves, alike, strict=True)
+    pairs = zip(leaves, similar, strict=True)
     found = torch.cat([best(leaf, torch.cat([leaves[i] for i in near])) for leaf, near in pairs])
     for leaf in leaves if len(leaves) > _LEAVES_SEARCHED else ():
-        found[leaf] = best(leaf, commonest(found[found[leaf].unique()]))
+        found[leaf] = best(leaf, most_frequent(found[found[leaf].unique()]))
     return found

@@ -1,6 +1,6 @@
 """Mending in plain torch. It runs on any device, can be exported, and is the kernel's reference.
 
-Rows are columns here: values are `(n, rows)`, and whatever describes a whole row is `(rows,)`.
+The batch is transposed here: values are `(n, rows)`, and a statistic of each row is `(rows,)`.
 """
 
 import torch
@@ -10,14 +10,14 @@ from gnn_pl.mending import model as constants
 from gnn_pl.mending.model import BAND, FIRST_BAND, CleanModel
 
 
-def mend(clean: CleanModel, x: Tensor) -> tuple[Tensor, Tensor]:
+def mend(x: Tensor, clean: CleanModel) -> tuple[Tensor, Tensor]:
     """Repair `(rows, inputs)` of float32. Also return each row's symptoms, `(rows, symptoms)`."""
     n, given = clean.mean.shape[0], x.T[clean.order]
     origin, span = clean.origin[:, None], clean.span[:, None]
-    units = (given - origin) / span
-    is_known = (units - 0.5).abs() <= 1.5
+    scaled = (given - origin) / span
+    is_known = (scaled - 0.5).abs() <= 1.5
     known = is_known[:n].float()
-    values = torch.where(is_known[:n], units[:n] - clean.mean[:, None], 0)
+    values = torch.where(is_known[:n], scaled[:n] - clean.mean[:, None], 0)
     low, high = clean.ends[0, :, None], clean.ends[1, :, None]
     at_ends = (given[:n] <= low).float() * known, (high <= given[:n]).float() * known
 
@@ -27,7 +27,7 @@ def mend(clean: CleanModel, x: Tensor) -> tuple[Tensor, Tensor]:
     symptoms = torch.cat([faults, background[None], noise])
     strengths = _strength(clean, slice(None), symptoms)
     sharpening = constants.SHARPENING * strengths[constants.BLUR]
-    sharpening = sharpening.maximum(constants.CRISPING * strengths[FIRST_BAND:].amax(0))
+    sharpening = sharpening.maximum(constants.DENOISED_SHARPENING * strengths[FIRST_BAND:].amax(0))
     values = values + sharpening * (values - neighbour_mean(clean, values))
 
     strength = strengths.amax(0)
@@ -47,16 +47,16 @@ def _gathered_sum(values: Tensor, index: Tensor, weights: Tensor) -> Tensor:
     return (weights[:, None] @ values[index])[:, 0]
 
 
-def _strength(clean: CleanModel, which: int | slice, symptom: Tensor) -> Tensor:
-    """0 where a symptom is as in clean rows, rising to 1 where it clearly is not."""
-    start, width = clean.thresholds[0, which, None], clean.thresholds[1, which, None]
+def _strength(clean: CleanModel, kind: int | slice, symptom: Tensor) -> Tensor:
+    """Map a symptom to the strength of its repair: 0 in the range of clean rows, rising to 1."""
+    start, width = clean.thresholds[0, kind, None], clean.thresholds[1, kind, None]
     return ((symptom - start) / width).clamp(0, 1)
 
 
 def _replace_outliers(
     clean: CleanModel, values: Tensor, known: Tensor, at_low: Tensor, at_high: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Move each input to its neighbours' prediction, as far as it disagrees with that."""
+    """Move each input towards its neighbours' prediction, the more so the more they disagree."""
     # A value at an end of the range is suspect if this row has more of them than clean rows do.
     low_share, high_share = clean.end_shares[0, :, None], clean.end_shares[1, :, None]
     odds = at_low * (at_low - low_share).mean(0).relu() / low_share
@@ -80,9 +80,9 @@ def _replace_outliers(
     # The edge of a saturated area is no fault, so only isolated stuck values count as a symptom.
     side = at_high - at_low
     isolation = (1 - 1.5 * side * neighbour_mean(clean, side)).clamp(0, 1)
-    # Nor are the tails of dense noise, which the Wiener filter handles better.
-    usual = constants.DENSE_NOISE * (trust * error * error).mean(0).sqrt()
-    moved = (5 * ((repaired - values).abs() - usual) - 0.5).clamp(0, 1) * known
+    # The tails of dense noise do not count either. The Wiener filter handles them better.
+    noise = constants.DENSE_NOISE * (trust * error * error).mean(0).sqrt()
+    moved = (5 * ((repaired - values).abs() - noise) - 0.5).clamp(0, 1) * known
     stuck, outliers = (moved * suspicion * isolation).mean(0), (moved * (1 - suspicion)).mean(0)
     symptoms = torch.stack([stuck, outliers])
     strength = _strength(clean, slice(2), symptoms).amax(0)
@@ -90,7 +90,7 @@ def _replace_outliers(
 
 
 def _flatten_background(clean: CleanModel, values: Tensor) -> tuple[Tensor, Tensor]:
-    """Fade the values that do not stand out from what the background's inputs show."""
+    """Fade the values that are within the noise measured on the background's inputs."""
     heights = values + (clean.mean - clean.level)[:, None]
     weights = clean.background[:, None]
     raised = (weights * heights.abs()).sum(0)
@@ -121,20 +121,20 @@ def _filter_noise(clean: CleanModel, values: Tensor) -> tuple[Tensor, Tensor]:
     for band in range(1, bands):
         # A band has more noise than the weakest only if it is far above that one's level. Noise
         # that shows in a band is also in the stronger bands, where the signal hides it.
-        which = FIRST_BAND + min(band, bands - 2)
-        beyond = floors[which - FIRST_BAND] - 2 * levels[0]
-        excess = (beyond - clean.usual[which]).relu() * _strength(clean, which, beyond)
+        kind = FIRST_BAND + min(band, bands - 2)
+        beyond = floors[kind - FIRST_BAND] - 2 * levels[0]
+        excess = (beyond - clean.usual[kind]).relu() * _strength(clean, kind, beyond)
         levels.append(levels[-1].maximum(levels[0] + constants.HIDDEN_NOISE * excess))
     white = levels[0].maximum(local / constants.LOCAL_NOISE).minimum(local * constants.LOCAL_NOISE)
     white = white * strength.maximum(_strength(clean, constants.ROUGHNESS, roughness))
-    coloured = torch.stack([levels[place // BAND] for place in range(size)]) - levels[0]
+    coloured = torch.stack([levels[k // BAND] for k in range(size)]) - levels[0]
     noise = white[:, None] + coloured
 
-    # How strong each field's signal is, relative to its usual variance. Its mean says little.
+    # Scale each field's clean variances to this row, leaving out the strongest component.
     inverse = 1 / (variances + noise)[:, :-1]
     weights = variances[:, :-1] * inverse * inverse
     scale = (weights * (energies - noise)[:, :-1]).sum(1) / (weights * variances[:, :-1]).sum(1)
-    signal = scale.clamp(min=constants.LEAST_SIGNAL)[:, None] * variances
+    signal = scale.clamp(min=constants.MIN_SIGNAL)[:, None] * variances
     signal = signal + 0.2 * (energies - constants.CLEAR_SIGNAL * noise).relu()
     removed = noise / (signal + noise)
     # A field that keeps few components lets little noise through, so its vote counts more.

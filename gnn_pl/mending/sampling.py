@@ -9,8 +9,8 @@ from torch.utils.data import DataLoader, Dataset
 
 from gnn_pl.core.errors import InputError
 
-MOST_INPUTS = 200_000  # A colour image of 256 by 256 pixels has 196,608.
-_MOST_READ = 200_000  # Rows, so that an endless stream ends.
+MAX_INPUTS = 200_000  # A colour image of 256 by 256 pixels has 196,608.
+_MAX_STREAM_ROWS = 200_000  # A stream without a length may be endless, so reading stops here.
 _BLOCK = 1024
 
 
@@ -39,10 +39,10 @@ def sample_rows(data: Any, count: int) -> np.ndarray:
                 f"another {block.shape[1]:,}."
             )
         if not (finite := np.isfinite(block)).all():
-            row, place = np.argwhere(~finite)[0]
+            row, column = np.argwhere(~finite)[0]
             raise InputError(
-                f"A mender is fitted on clean rows, but input {place} of row {read + row} is "
-                f"{block[row, place]}. Leave out such rows."
+                f"A mender is fitted on clean rows, but input {column} of row {read + row} is "
+                f"{block[row, column]}. Leave out such rows."
             )
         drawn = random.random(len(block))
         keys.append(drawn[drawn < limit])
@@ -50,7 +50,7 @@ def sample_rows(data: Any, count: int) -> np.ndarray:
         if sum(map(len, keys)) > 1.5 * count:
             keep_lowest_keys()
             limit = keys[0][-1]
-        if (read := read + len(block)) >= _MOST_READ and not hasattr(data, "__len__"):
+        if (read := read + len(block)) >= _MAX_STREAM_ROWS and not hasattr(data, "__len__"):
             break
     if not rows:
         raise InputError("A mender needs clean rows, but got none.")
@@ -67,8 +67,8 @@ def _blocks(data: Any) -> Iterator[np.ndarray]:
         batch = batch[0] if isinstance(batch, tuple | list) else batch
         if len(shape := getattr(batch, "shape", ())) < 2:
             raise InputError(f"A batch must have the shape (rows, ...), but has {tuple(shape)}.")
-        if (inputs := int(np.prod(batch.shape[1:]))) > MOST_INPUTS:
-            raise InputError(f"A mender takes up to {MOST_INPUTS:,} inputs, but got {inputs:,}.")
+        if (inputs := int(np.prod(batch.shape[1:]))) > MAX_INPUTS:
+            raise InputError(f"A mender takes up to {MAX_INPUTS:,} inputs, but got {inputs:,}.")
         for start in range(0, batch.shape[0], _BLOCK):
             block = batch[start : start + _BLOCK]
             block = block.float().numpy(force=True) if torch.is_tensor(block) else as_numbers(block)
@@ -76,7 +76,7 @@ def _blocks(data: Any) -> Iterator[np.ndarray]:
 
 
 def as_numbers(values: Any) -> np.ndarray:
-    """Give an array or a DataFrame as a contiguous array of numbers, or refuse it."""
+    """Convert an array or a DataFrame to a contiguous numeric array, or raise `InputError`."""
     try:
         if hasattr(values, "iloc"):
             return np.ascontiguousarray(values.to_numpy(float, na_value=np.nan))

@@ -1,4 +1,4 @@
-"""Linear layers that store only live weights, and that keep a sparse batch sparse."""
+"""Linear layers that store only the weights of existing connections, and accept sparse batches."""
 
 from typing import Any, Self
 
@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from gnn_pl.core.errors import InputError, require
 from gnn_pl.core.sparse_batch import entries, is_sparse
-from gnn_pl.kernels.simd import as_array
-from gnn_pl.kernels.sparse_inference import sparse_product
-from gnn_pl.kernels.sparse_operators import DenseProduct, SparseProduct, reads_of
+from gnn_pl.core.torch_private import HookedModule, State
+from gnn_pl.kernels import sparse_operators as operators
+from gnn_pl.kernels.sparse_operators import adjacencies
 from gnn_pl.nn.sparse_forms import InferenceWeights, packed, sparse_is_quicker, unpacked
 from gnn_pl.nn.wired import WiredModule
 
@@ -20,15 +20,17 @@ _KERNEL_TYPES = torch.float32, torch.bfloat16, torch.float16
 MOST_WEIGHTS = 500_000_000  # With their gradients and AdamW's state, they take 8 GB.
 
 
-def relu_dropout(sums: Tensor, share: float, training: bool) -> Tensor:
-    """ReLU, then dropout. torch's own draws a double for each value, a third of a BSNN's step."""
-    if not (training and share):
+def relu_dropout(sums: Tensor, rate: float, training: bool) -> Tensor:
+    """Apply ReLU and then dropout, with 16 random bits for each value where torch draws 64."""
+    if not (training and rate):
         return sums.relu()
+    if torch.compiler.is_compiling():  # It cannot trace `random_`.
+        return F.dropout(sums.relu(), rate)
     draws = torch.empty(-(-sums.numel() // 4), dtype=torch.int64, device=sums.device)
     draws = draws.random_(-(2**63), None).view(torch.int16)[: sums.numel()].view(sums.shape)
-    lowest = round(share * 2**16) - 2**15
-    # Arithmetic in place of a comparison, whose booleans are slow to make and to multiply by.
-    kept = draws.float().sub_(lowest - 1).clamp_(0, 1).div_(1 - share)
+    lowest = round(rate * 2**16) - 2**15
+    # Clamping is faster than a comparison and a product with its booleans.
+    kept = draws.float().sub_(lowest - 1).clamp_(0, 1).div_(1 - rate)
     return (sums * kept.to(sums.dtype)).relu_()
 
 
@@ -42,7 +44,7 @@ def dense_product(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 
 class DenseLinear(nn.Module):
-    """`nn.Linear` with `weight` as `(in_features, out_features)`, so sparse input picks rows."""
+    """A linear layer that accepts sparse batches. `weight` is `(in_features, out_features)`."""
 
     def __init__(self, in_features: int, out_features: int) -> None:
         super().__init__()
@@ -52,6 +54,7 @@ class DenseLinear(nn.Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Initialise the parameters as `nn.Linear` does."""
         for parameter in (self.weight, self.bias):
             nn.init.uniform_(parameter, -(self.in_features**-0.5), self.in_features**-0.5)
 
@@ -63,7 +66,7 @@ class DenseLinear(nn.Module):
 
 
 def require_room(weights: int, settings: str) -> None:
-    """Refuse a network of over `MOST_WEIGHTS` before it is built, and name what to lower."""
+    """Raise `InputError` if a network is too large. The message names the `settings` to lower."""
     if weights > MOST_WEIGHTS:
         raise InputError(
             f"The network would have {weights:,} weights, and the limit is {MOST_WEIGHTS:,}. Lower "
@@ -74,32 +77,32 @@ def require_room(weights: int, settings: str) -> None:
 def set_data(parameter: Tensor, data: Tensor) -> None:
     """Give a parameter new values of any shape. Optimisers and lists that hold it stay valid."""
     if parameter.shape != data.shape:
-        # A graph that is still alive remembers the parameter's shape, until its type changes.
+        # A live autograd graph remembers the parameter's shape, unless its dtype changes.
         parameter.grad, parameter.data = None, parameter.new_empty(0, dtype=torch.cfloat)
     parameter.data = data
 
 
 def weight_of(linear: nn.Linear | DenseLinear) -> Tensor:
-    """`(out_features, in_features)`, as a view."""
+    """Return a view of the layer's weight, of shape `(out_features, in_features)`."""
     return linear.weight.T if isinstance(linear, DenseLinear) else linear.weight
 
 
-class SparseLinear(nn.Module):
-    """A linear layer with one weight for each connection, in order of their sources.
+class SparseLinear(HookedModule):
+    """A linear layer with one weight for each connection. Weights are sorted by their input.
 
-    Its `state_dict` holds the wiring, and loading one takes that wiring over. On a CPU it uses
-    sparse kernels where they are quicker than a dense product. Otherwise, and on a GPU, in float64
-    and under `torch.export`, it spreads its weights out into a matrix.
+    Its `state_dict` holds the wiring, so loading a state replaces the wiring too. On a CPU it uses
+    sparse kernels where they are faster than a dense product. Otherwise, and on a GPU, in float64
+    and under `torch.export`, it scatters its weights into a dense matrix.
 
     `weight` is `(connections, 1)`, so that code which decays only matrices decays it too. A layer
-    that loads a state with a weight of one dimension keeps that shape, for its optimiser's state.
+    that loads a one-dimensional weight keeps that shape, so that its optimiser's state still fits.
 
     Args:
         block: The mask, `(out_features, in_features)`, true where a connection exists. A tensor,
             or a NumPy or SciPy array.
-        compiled: Allow the kernels. Turn it off for `torch.func`, and for
-            second derivatives on a sparse batch.
-        bias: Whether each unit has one.
+        compiled: Whether the CPU kernels may be used. Turn it off for `torch.func`, and for second
+            derivatives on a sparse batch.
+        bias: Whether each unit has a bias.
 
     Shape:
         `(..., in_features)` to `(..., out_features)`. `(rows, in_features)` may be torch sparse.
@@ -109,10 +112,10 @@ class SparseLinear(nn.Module):
     (torch.Size([4, 5, 2]), torch.Size([3, 1]))
     """
 
-    # Ascending, of `source * out_features + unit`. As a buffer, an EMA would average it.
+    # Each connection's `source * out_features + unit`, ascending. An EMA would average a buffer.
     places: Tensor
     stores_wiring = True
-    # While it is set, its gradient is that of all possible connections, `(in_features, units)`.
+    # If set to `(in_features, units)` of zeros, it gets the gradient of every possible connection.
     gradient_probe: Tensor | None = None
     _inference: InferenceWeights | None = None
 
@@ -130,16 +133,16 @@ class SparseLinear(nn.Module):
     @classmethod
     @torch.no_grad()
     def from_linear(cls, linear: nn.Linear | DenseLinear, mask: Any) -> Self:
-        """The layer that computes what `linear` would, with zeros outside the mask.
+        """Build the sparse layer that equals `linear` with its weights zeroed outside the mask.
 
         Args:
-            linear: It is left as it is. The new layer has its device and type.
+            linear: The layer to copy, which is not changed. The copy has its device and dtype.
             mask: `(out_features, in_features)`, as for the constructor.
         """
         weight = weight_of(linear)
         shape = tuple(weight.shape)
         require(tuple(np.shape(mask)) == shape, "mask's shape", tuple(np.shape(mask)), f"{shape}")
-        with torch.random.fork_rng([]):  # Its first weights are never used.
+        with torch.random.fork_rng([]):  # The random initial weights are overwritten below.
             layer = cls(mask, bias=linear.bias is not None).to(weight).train(linear.training)
         layer.weight.view(-1).copy_(weight.T.flatten()[layer.places])
         layer.weight.requires_grad_(linear.weight.requires_grad)
@@ -149,7 +152,7 @@ class SparseLinear(nn.Module):
 
     @torch.no_grad()
     def to_linear(self) -> nn.Linear:
-        """An `nn.Linear` that computes the same, with zeros where there is no connection."""
+        """Build the equivalent `nn.Linear`, with zeros where there is no connection."""
         linear = nn.Linear(self.in_features, self.out_features, self.bias is not None, "meta")
         linear.weight = nn.Parameter(self.dense_weight().T.contiguous(), self.weight.requires_grad)
         if self.bias is not None:
@@ -158,20 +161,23 @@ class SparseLinear(nn.Module):
 
     @property
     def mask(self) -> Tensor:
-        """`(out_features, in_features)`, true where a connection exists."""
-        return self._spread(torch.ones_like(self.weight, dtype=torch.bool)).T
+        """The wiring as `(out_features, in_features)`, true where a connection exists."""
+        return self._scatter(torch.ones_like(self.weight, dtype=torch.bool)).T
 
     def connect(self, places: Tensor) -> None:
-        """Take another wiring. With another number of connections, the weights start at 0.
+        """Replace the wiring. If the number of connections changes, the weights are set to 0.
 
         Args:
-            places: `(connections,)`, ascending, of `source * out_features + unit`.
+            places: `(connections,)`, each one's `source * out_features + unit`, ascending.
+
+        Raises:
+            InputError: If `places` are not ascending integers within the layer's size.
         """
         found, size = places.numpy(force=True), self.in_features * self.out_features
-        whole = found.ndim == 1 and found.dtype.kind == "i"
-        if not (whole and (np.diff(np.r_[-1, found, size]) > 0).all()):  # The kernels trust it.
-            raise InputError(f"This is no wiring of {self.in_features} by {self.out_features}.")
-        self._forwards, self._backwards = reads_of(found, self.in_features, self.out_features)
+        are_integers = found.ndim == 1 and found.dtype.kind == "i"
+        if not (are_integers and (np.diff(np.r_[-1, found, size]) > 0).all()):
+            raise InputError(f"places must be ascending integers from 0 to {size - 1}.")
+        self._by_unit, self._by_input = adjacencies(found, self.in_features, self.out_features)
         kind = torch.int32 if size < 2**31 else torch.int64
         self.places, self._inference = places.to(self.weight.device, kind, copy=True), None
         if len(found) != len(self.weight):
@@ -179,7 +185,7 @@ class SparseLinear(nn.Module):
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
-        """As `nn.Linear`, with each unit scaled by its own number of sources."""
+        """Initialise the weights as `nn.Linear` does, by each unit's own fan-in. Zero the bias."""
         units = self.places % self.out_features
         self.weight.view(-1).uniform_(-1, 1).mul_(units.bincount()[units].rsqrt())
         if self.bias is not None:
@@ -210,74 +216,74 @@ class SparseLinear(nn.Module):
             return F.linear(
                 x.to_dense() if is_sparse(x) and not x.is_nested else x, self.dense_weight().T, bias
             )
-        learns, size = torch.is_grad_enabled(), self.in_features * self.out_features
+        needs_grad, size = torch.is_grad_enabled(), self.in_features * self.out_features
         if is_sparse(x):
-            parts = *entries(x.float()), weight.float().view(-1), self.out_features
-            sums = SparseProduct.apply(*parts, self._backwards)
+            parts = weight.float().view(-1), *entries(x.float()), *self._by_input[:2]
+            sums = operators.sparse_batch_linear(*parts, self.out_features)
         elif self.stores_wiring and not sparse_is_quicker(weight.numel(), size, dtype.itemsize < 4):
-            if (learns and weight.requires_grad) or torch.compiler.is_compiling():
+            if (needs_grad and weight.requires_grad) or torch.compiler.is_compiling():
                 return F.linear(x, self.dense_weight().T, bias)
             return F.linear(x, self._inference_weights(weight).dense, bias)
-        elif learns or torch.compiler.is_compiling() or not self.stores_wiring:
+        elif needs_grad or torch.compiler.is_compiling() or not self.stores_wiring:
             rows, values = x.float().reshape(-1, self.in_features), weight.float().view(-1)
-            sums = DenseProduct.apply(rows, values, self._forwards, self._backwards)
+            tiles = operators.sparse_tiles(rows.detach())
+            sums = operators.sparse_linear(rows, tiles, values, *self._by_unit, *self._by_input)
         else:
-            start = np.zeros(self.out_features, "f4") if bias is None else as_array(bias.float())
-            given = as_array(x.float()).reshape(-1, self.in_features)
-            found = sparse_product(given, *self._inference_weights(weight).by_unit, start)
-            return torch.from_numpy(found.reshape(*x.shape[:-1], self.out_features)).to(dtype)
+            start = (weight.new_zeros(self.out_features) if bias is None else bias).float()
+            by_unit = self._inference_weights(weight).by_unit
+            return operators.sparse_linear_inference(x.float(), start, *by_unit).to(dtype=dtype)
         sums = sums if bias is None else sums + bias
         return sums.view(*x.shape[:-1], self.out_features).to(dtype)
 
     def _inference_weights(self, weight: Tensor) -> InferenceWeights:
-        if (known := self._inference) is None or not known.are_of(weight):
-            known = InferenceWeights(weight, self.places, self._forwards, self.in_features)
-            self._inference = known
-        return known
+        if (cache := self._inference) is None or not cache.is_current(weight):
+            cache = InferenceWeights(weight, self.places, self._by_unit, self.in_features)
+            self._inference = cache
+        return cache
 
     def dense_weight(self) -> Tensor:
-        """`(in_features, out_features)`, with exact zeros where there is no connection."""
-        return self._spread(self.weight)
+        """Return the weights as `(in_features, out_features)`, with 0 for absent connections."""
+        return self._scatter(self.weight)
 
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"
         return f"{sizes}, connections={len(self.weight)}"
 
-    def _spread(self, values: Tensor) -> Tensor:
+    def _scatter(self, values: Tensor) -> Tensor:
         flat = values.new_zeros(self.in_features * self.out_features)
         return flat.scatter(0, self.places.long(), values.view(-1)).view(self.in_features, -1)
 
-    def _apply(self, *arguments: Any, **named: Any) -> Self:
-        super()._apply(*arguments, **named)
+    def _after_conversion(self) -> None:
         self.places, self._inference = self.places.to(self.weight.device), None
-        return self
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_inference": None}
 
-    def _save_to_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
-        super()._save_to_state_dict(state, prefix, *others)
+    def _after_saving(self, state: State, prefix: str) -> None:
         if self.stores_wiring:
             state[f"{prefix}places"] = packed(self.places, self.in_features * self.out_features)
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
+    def _before_loading(self, state: State, prefix: str) -> State:
         if not (self.stores_wiring and f"{prefix}places" in state):
-            return super()._load_from_state_dict(state, prefix, *others)
+            return state
         state = dict(state)
-        self.connect(places := unpacked(state.pop(f"{prefix}places")))
+        self.connect(unpacked(state.pop(f"{prefix}places")))
         if state.get(f"{prefix}weight", self.weight).ndim != self.weight.ndim:
             shape = (-1,) if self.weight.ndim == 2 else (-1, 1)
             set_data(self.weight, self.weight.data.view(shape))
-        super()._load_from_state_dict(state, prefix, *others)
-        # With assign=True, the weight has only now left the meta device.
-        self.places = places.to(self.weight.device, self.places.dtype, copy=True)
+        return state
+
+    def _after_loading(self, state: State, prefix: str) -> None:
+        # With assign=True, loading can move the weight, for example off the meta device.
+        if f"{prefix}places" in state and self.places.device != self.weight.device:
+            self.connect(unpacked(state[f"{prefix}places"]))
 
 
 class StructureLinear(SparseLinear, WiredModule):
-    """A layer of a network whose `Structure` is stored, and which refuses any other's weights."""
+    """A sparse layer whose wiring is stored in its network's `Structure`, not in its own state."""
 
     stores_wiring = False
 
     def __init__(self, block: sparse.csr_array, compiled: bool = True) -> None:
         super().__init__(block, compiled)
-        self._note_wiring(block)
+        self._store_checksum(block)

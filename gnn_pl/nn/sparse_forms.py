@@ -6,16 +6,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gnn_pl.core.torch_private import tensor_version
 from gnn_pl.kernels.simd import FEATURES, REGISTER
-from gnn_pl.kernels.sparse_operators import Reads
+from gnn_pl.kernels.sparse_operators import Adjacency
 
-_SMALLEST_SPARSE = 2**16  # With fewer possible connections, a dense product is always quicker.
-_MOST_LISTED = 0.25  # Above this density the wiring is stored as one bit for each connection.
-_SAMPLE = 64  # Weights of a dense form that are checked for a change through `.data`.
+_MIN_SPARSE_SIZE = 2**16  # With fewer possible connections, a dense product is always faster.
+_MAX_LISTED_DENSITY = 0.25  # Above this, the wiring is stored as a bit mask.
+_SAMPLE = 64  # How many weights of a cached dense matrix are checked for edits through `.data`.
 
 
 def sparse_is_quicker(connections: int, size: int, half_precision: bool) -> bool:
-    """Choose between the sparse kernels and a dense product on this CPU.
+    """Tell whether the sparse kernels are faster than a dense product on this CPU.
 
     The limits are below the break-even points of `benchmarks/wire_speed.py`. They are fixed, and
     not timed at run time, so that a layer rounds in the same way in every run.
@@ -27,16 +28,16 @@ def sparse_is_quicker(connections: int, size: int, half_precision: bool) -> bool
     limit = 0.12 if REGISTER > 8 else 0.25
     if half_precision and FEATURES.get("avx512bf16"):
         limit = 0.02 if FEATURES.get("amx-bf16") else 0.05
-    return size >= _SMALLEST_SPARSE and connections <= limit * size
+    return size >= _MIN_SPARSE_SIZE and connections <= limit * size
 
 
 def is_stored_as_bits(connections: int, size: int) -> bool:
-    """Whether a layer has too many of its `size` possible connections to store a list of them."""
-    return connections > _MOST_LISTED * size
+    """Tell whether a layer with `size` possible connections stores its wiring as a bit mask."""
+    return connections > _MAX_LISTED_DENSITY * size
 
 
 def packed(places: Tensor, size: int) -> Tensor:
-    """Give a wiring as it is stored: its `places`, or for a dense one, bits in a uint8 tensor."""
+    """Convert `places` to their stored form: a copy, or for a dense wiring a uint8 bit mask."""
     if places.is_meta or not is_stored_as_bits(len(places), size):
         return places.clone()
     bits = np.zeros(size, bool)
@@ -45,43 +46,42 @@ def packed(places: Tensor, size: int) -> Tensor:
 
 
 def unpacked(stored: Tensor) -> Tensor:
-    """Undo `packed`."""
+    """Convert the result of `packed` back to `places`."""
     if stored.dtype != torch.uint8:
         return stored
     return torch.from_numpy(np.flatnonzero(np.unpackbits(stored.numpy(force=True))))
 
 
 class InferenceWeights:
-    """A layer's weights as the products without gradients read them, until the weights change."""
+    """A cache of a layer's weights, in the layouts that are fastest when no gradient is needed."""
 
-    def __init__(self, weight: Tensor, places: Tensor, reads: Reads, inputs: int) -> None:
-        self._weight, self._places, self._reads = weight.detach().view(-1), places, reads
-        self._shape = inputs, len(reads.starts) - 1
+    def __init__(self, weight: Tensor, places: Tensor, by_unit: Adjacency, inputs: int) -> None:
+        self._weight, self._places, self._by_unit = weight.detach().view(-1), places, by_unit
+        self._shape = inputs, len(by_unit.starts) - 1
         bits = self._weight.view(torch.int16 if weight.itemsize == 2 else torch.int32).numpy()
-        # The sparse kernel is quick enough to afford a checksum of all weights at each call.
+        # A very sparse layer has so few weights that each call can checksum them all.
         is_sparse = sparse_is_quicker(len(bits), inputs * self._shape[1], half_precision=False)
         sample = bits[:: len(bits) // _SAMPLE + 1]  # Both are views, which follow the weights.
         self._digest = partial(bits.sum, dtype=bits.dtype) if is_sparse else sample.tobytes
         self._signature = self._sign(weight)
 
-    def are_of(self, weight: Tensor) -> bool:
-        """Whether `weight` is still what these were made from."""
+    def is_current(self, weight: Tensor) -> bool:
+        """Tell whether `weight` is unchanged since this cache was built."""
         return self._sign(weight) == self._signature
 
     @cached_property
     def dense(self) -> Tensor:
-        """`(out_features, in_features)`, as `nn.Linear` holds it."""
+        """The weights as a matrix of shape `(out_features, in_features)`, as in `nn.Linear`."""
         with torch.inference_mode(False):  # A later backward pass may need it.
             flat = self._weight.new_zeros(self._shape[0] * self._shape[1])
             flat[self._places.long()] = self._weight
             return flat.view(self._shape).T.contiguous()
 
     @cached_property
-    def by_unit(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each unit's start, and each connection's source and weight, for `sparse_product`."""
-        starts, sources, which = (part.numpy() for part in self._reads)
-        return starts, sources.view(np.uint32), self._weight.float().numpy()[which]
+    def by_unit(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The `starts`, `sources` and `weight` that `sparse_linear_inference` takes."""
+        starts, sources, weight_index = self._by_unit
+        return starts, sources.view(torch.uint32), self._weight.float()[weight_index]
 
     def _sign(self, weight: Tensor) -> tuple[int, int, object]:
-        version = 0 if weight.is_inference() else weight._version
-        return version, weight.data_ptr(), self._digest()
+        return tensor_version(weight), weight.data_ptr(), self._digest()

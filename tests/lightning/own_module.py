@@ -133,7 +133,7 @@ def under_ddp(name):
     )
     torch.manual_seed(int(os.environ.get("LOCAL_RANK", 0)))
     trainer.fit(module := Sharded() if name == "zero" else Own(), loader(shuffle=True))
-    state = {"first": module.body[0].dense_weight(), "reads": tuple(module.body[2]._forwards)}
+    state = {"first": module.body[0].dense_weight(), "reads": tuple(module.body[2]._by_unit)}
     torch.save(state, f"{name}{trainer.global_rank}.pt")
 
 

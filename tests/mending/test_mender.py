@@ -54,10 +54,11 @@ def test_the_kernel_matches_its_plain_twin_on_any_number_of_threads(images, one_
     x = torch.cat([*noisy_versions(images(5, seed=3)).values(), images(3, seed=3)]).flatten(1)
     x[0, :3] = torch.tensor([torch.inf, -torch.inf, 1e30])
     clean = fitted(images).clean_model
-    first, second = one_thread_then_two(lambda: kernel.mend(clean, x))
+    first, second = one_thread_then_two(lambda: kernel.mend(x, list(clean)))
     torch.testing.assert_close(first, second, atol=0, rtol=0)
-    torch.testing.assert_close(first, plain.mend(clean, x), atol=1e-4, rtol=1e-3)
-    assert first[0].isfinite().all() and torch.equal(kernel.mend(clean, x[7:8])[0], first[0][7:8])
+    torch.testing.assert_close(first, plain.mend(x, clean), atol=1e-4, rtol=1e-3)
+    assert first[0].isfinite().all()
+    assert torch.equal(kernel.mend(x[7:8], list(clean))[0], first[0][7:8])
 
 
 @pytest.mark.parametrize("images", [smooth_images, blobs])

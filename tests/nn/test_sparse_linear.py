@@ -38,7 +38,7 @@ def test_the_state_holds_the_wiring():
     other.load_state_dict(state := layer.state_dict())
     assert torch.equal(other(x), layer(x))
     for places in (state["places"] + 35, state["places"].flip(0), state["places"].float()):
-        with pytest.raises(InputError, match="no wiring of 7 by 5"):
+        with pytest.raises(InputError, match="ascending integers from 0 to 34"):
             other.load_state_dict(state | {"places": places})
 
 

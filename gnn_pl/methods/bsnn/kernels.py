@@ -1,4 +1,4 @@
-"""Exact inference in a latent tree, compiled. Rows go in tiles, so that each step is vectorised."""
+"""Exact inference in a latent tree, compiled. Tiles of rows make each step vectorised."""
 
 import numpy as np
 from numba import prange
@@ -10,12 +10,13 @@ Array = np.ndarray
 # from leaves that are all off, and the factor on them from each leaf that is on.
 Model = tuple[Array, Array, Array, Array, Array, Array]
 _TILE = 32
-_PARTS = 32  # Sums are split this way whatever the number of threads, so they always repeat.
-_SURE = 1e100  # Odds are held within this, so that their products cannot overflow.
+_PARTS = 32  # A fixed number of partial sums makes the result independent of the thread count.
+_MAX_ODDS = 1e100  # Odds are clipped to this, so that their products cannot overflow.
 
 
 @parallel_kernel
 def expected_counts(starts: Array, columns: Array, model: Model) -> tuple[Array, Array, Array]:
+    """Sum P(latent on), P(latent and parent on) and P(leaf and parent on) over CSR rows."""
     rows, above, parents = len(starts) - 1, model[0], model[3]
     on, with_parent = np.zeros((_PARTS, len(above))), np.zeros((_PARTS, len(above)))
     with_leaf = np.zeros((_PARTS, len(parents)))
@@ -34,6 +35,7 @@ def expected_counts(starts: Array, columns: Array, model: Model) -> tuple[Array,
 
 @parallel_kernel
 def states(starts: Array, columns: Array, model: Model) -> Array:
+    """Find the latents that are more probably on than off, as `(rows, latents)` of booleans."""
     rows, latents = len(starts) - 1, len(model[0])
     result = np.empty((rows, latents), np.bool_)
     for part in prange(_PARTS):
@@ -49,7 +51,7 @@ def states(starts: Array, columns: Array, model: Model) -> Array:
 
 @kernel
 def _infer(starts: Array, columns: Array, model: Model, values: Array, joint: Array) -> None:
-    """Leave P(latent on) in `values`, and P(latent and its parent on) in `joint`."""
+    """Fill `values` with P(latent on), and `joint` with P(latent and its parent on)."""
     above, order, links, parents, absent, present = model
     for latent in range(len(above)):
         for lane in range(_TILE):
@@ -68,15 +70,16 @@ def _infer(starts: Array, columns: Array, model: Model, values: Array, joint: Ar
 
 @kernel
 def _send_up(own: Array, if_on: Array, parent: Array, link: Array) -> None:
-    """Pass the odds in `own` to the parent. Keep P(on | evidence below) for each of its states."""
+    """Send the odds in `own` to the parent, and store P(on | evidence below, parent off or on)."""
     off, on = link[0], link[1]
     for lane in range(len(own)):
-        odds = min(own[lane], _SURE)
+        odds = min(own[lane], _MAX_ODDS)
         given_off, given_on = 1 - off + off * odds, 1 - on + on * odds
         inverse = 1 / (given_off * given_on)
         own[lane] = off * odds * given_on * inverse
         if_on[lane] = on * odds * given_off * inverse
-        parent[lane] = max(min(parent[lane] * (given_on * given_on * inverse), _SURE), 1 / _SURE)
+        updated = parent[lane] * (given_on * given_on * inverse)
+        parent[lane] = max(min(updated, _MAX_ODDS), 1 / _MAX_ODDS)
 
 
 @kernel

@@ -1,8 +1,8 @@
 """The sequential part of the group's pass, forward and backward, as Triton kernels.
 
 `sums` is `(rows, units)`, and `weight` is `(units, neurons)` and strictly lower triangular. A
-program takes `ROWS` rows through all units, `TILE` at a time. What the finished tiles send to the
-next is a matrix product, and only the triangle inside that tile goes neuron by neuron.
+program takes `ROWS` rows through all units, `TILE` units at a time. One matrix product adds what
+the finished tiles send to the next tile. Only the connections within a tile go neuron by neuron.
 """
 
 from typing import Any
@@ -11,9 +11,8 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-ROWS, TILE = 16, 32  # `tl.dot` takes no fewer than 16.
+ROWS, TILE = 16, 32  # `tl.dot` needs sizes of at least 16.
 
 
 @triton.jit
@@ -29,7 +28,7 @@ def forward(
     ROWS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """Fill `values` with the neurons' values, and then the outputs."""
+    """Fill `values` with the neurons' activations, followed by the outputs."""
     row = (tl.program_id(0) * ROWS + tl.arange(0, ROWS)).to(tl.int64)[:, None]
     lane = tl.arange(0, TILE)
     for base in range(0, UNITS, TILE):
@@ -38,10 +37,10 @@ def forward(
         total = tl.load(sums + row * UNITS + unit, inside, 0.0)
         for earlier in range(0, base, TILE):
             source = earlier + lane
-            known = tl.load(values + row * UNITS + source[None, :], row < batch, 0.0)
+            finished = tl.load(values + row * UNITS + source[None, :], row < batch, 0.0)
             wired = (unit < UNITS) & (source[:, None] < NEURONS)
             block = tl.load(weight + unit * stride + source[:, None], wired, 0.0)
-            total = tl.dot(known, block, total, input_precision="ieee")
+            total = tl.dot(finished, block, total, input_precision="ieee")
         for j in tl.static_range(TILE - 1):
             value = _activate(_column(total, lane, j), ACTIVATION)
             wired = (unit < UNITS) & (base + j < NEURONS)
@@ -53,7 +52,7 @@ def forward(
 
 @triton.jit
 def backward(
-    slopes: tl.tensor,
+    grad: tl.tensor,
     weight: tl.tensor,
     values: tl.tensor,
     errors: tl.tensor,
@@ -65,34 +64,34 @@ def backward(
     ROWS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """Fill `errors` with the gradient at each unit's sum, from the `slopes` at the outputs."""
+    """Fill `errors` with the gradient at each unit's sum, given `grad` at each unit's value."""
     row = (tl.program_id(0) * ROWS + tl.arange(0, ROWS)).to(tl.int64)[:, None]
     lane = tl.arange(0, TILE)
     for done in range(0, UNITS, TILE):
         base = (UNITS - 1) // TILE * TILE - done
         unit = (base + lane)[None, :]
         inside, neuron = (row < batch) & (unit < UNITS), unit < NEURONS
-        total = tl.load(slopes + row * (UNITS - NEURONS) + unit - NEURONS, inside & ~neuron, 0.0)
+        total = tl.load(grad + row * UNITS + unit, inside, 0.0)
         for later in range(base + TILE, UNITS, TILE):
             reader = later + lane
-            there = (row < batch) & (reader[None, :] < UNITS)
-            known = tl.load(errors + row * UNITS + reader[None, :], there, 0.0)
+            in_range = (row < batch) & (reader[None, :] < UNITS)
+            finished = tl.load(errors + row * UNITS + reader[None, :], in_range, 0.0)
             wired = (reader[:, None] < UNITS) & neuron
             block = tl.load(weight + reader[:, None] * stride + unit, wired, 0.0)
-            total = tl.dot(known, block, total, input_precision="ieee")
-        own = tl.load(values + row * UNITS + unit, inside, 0.0)
-        slope = tl.where(neuron, _slope(own, ACTIVATION), 1.0)
+            total = tl.dot(finished, block, total, input_precision="ieee")
+        activations = tl.load(values + row * UNITS + unit, inside, 0.0)
+        derivative = tl.where(neuron, _derivative(activations, ACTIVATION), 1.0)
         for j in tl.static_range(TILE - 1, 0, -1):
             wired = unit < tl.where(base + j < UNITS, NEURONS, 0)
             outgoing = tl.load(weight + (base + j) * stride + unit, wired, 0.0)
-            total += _column(total * slope, lane, j) * outgoing
-        tl.store(errors + row * UNITS + unit, total * slope, inside)
+            total += _column(total * derivative, lane, j) * outgoing
+        tl.store(errors + row * UNITS + unit, total * derivative, inside)
         tl.debug_barrier()
 
 
 @triton.jit
 def _column(tile: tl.tensor, lane: tl.tensor, j: tl.constexpr) -> tl.tensor:
-    """A tile cannot be indexed, so its other columns are summed as zeros."""
+    """Select column `j`. Triton cannot index a tile, so this masks the others and sums."""
     return tl.sum(tl.where(lane[None, :] == j, tile, 0.0), 1, keep_dims=True)
 
 
@@ -107,7 +106,7 @@ def _activate(sums: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _slope(values: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
+def _derivative(values: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
     if ACTIVATION == "relu":
         return tl.where(values > 0, 1.0, 0.0)
     elif ACTIVATION == "tanh":
@@ -116,26 +115,10 @@ def _slope(values: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
         return values * (1 - values)
 
 
-class Triangle(torch.autograd.Function):
-    """The outputs, from what the inputs send to each unit. Everything is float32."""
-
-    @staticmethod
-    def forward(ctx: Any, sums: Tensor, weight: Tensor, activation: str) -> Tensor:
-        sums = sums.contiguous()
-        values = torch.empty_like(sums)
-        ctx.grid = (triton.cdiv(len(sums), ROWS),)
-        ctx.sizes = len(sums), weight.stride(0), *weight.shape, activation, ROWS, TILE
-        with torch.cuda.device_of(sums):
-            forward[ctx.grid](sums, weight, values, *ctx.sizes)
-        ctx.save_for_backward(weight, values)
-        return values[:, weight.shape[1] :].clone()
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
-        weight, values = ctx.saved_tensors
-        errors = torch.empty_like(values)
-        with torch.cuda.device_of(values):
-            backward[ctx.grid](slopes.contiguous(), weight, values, errors, *ctx.sizes)
-        with torch.autocast(values.device.type, enabled=False):
-            return errors, errors.T @ values[:, : weight.shape[1]], None
+def launch(kernel: Any, activation: str, first: Tensor, weight: Tensor, *others: Tensor) -> Tensor:
+    """Run `forward` or `backward` on float32 tensors, and return the tensor that it fills."""
+    result, grid = first.new_empty(first.shape), (triton.cdiv(len(first), ROWS),)
+    sizes = len(first), weight.stride(0), *weight.shape, activation, ROWS, TILE
+    with torch.cuda.device_of(first):
+        kernel[grid](first.contiguous(), weight, *others, result, *sizes)
+    return result

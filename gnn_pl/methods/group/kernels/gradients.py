@@ -1,7 +1,7 @@
-"""The gradients of a group's weights and inputs, from the errors that the backward pass leaves.
+"""The gradients of a group network's weights and inputs, computed from its units' errors.
 
-`group_kernels` explains the layout. Each gradient has two kernels. One works on whole blocks, and
-skips the errors that ReLU has left at zero. The other, for sparse wiring, goes by connection.
+`passes.py` explains the layout. Each gradient has two kernels. One works on whole blocks, and skips
+the errors that ReLU has set to zero. The other, for sparse wiring, visits each connection.
 """
 
 from typing import Any
@@ -23,14 +23,14 @@ from gnn_pl.kernels.simd import (
 from gnn_pl.methods.group.kernels.passes import prefetch_run, scatter
 
 Array = np.ndarray
-Nonzeros = tuple[Array, Array, Array]  # Each row's count of non-zeros, their places, their values.
+Nonzeros = tuple[Array, Array, Array]  # For each row: the count, indices and values of non-zeros.
 
 
 @parallel_kernel
 def weight_gradient(
     errors: Array, state: Array, starts: Array, offsets: Array, space: Array, gradient: Array
 ) -> None:
-    """Fill `gradient`, given `(threads, tiles * LANES + 1, LANES)` of working `space`."""
+    """Fill the weights' `gradient`. Scratch `space` is `(threads, tiles * LANES + 1, LANES)`."""
     tiles, units, _ = errors.shape
     counts = np.empty(units, np.uint32)
     rows = np.empty((units, tiles * LANES + 1), np.uint32)
@@ -38,7 +38,7 @@ def weight_gradient(
     for unit in prange(units):
         counts[unit] = _nonzero(errors[:, unit], rows[unit], values[unit])
     for thread in prange(len(space)):
-        # Blocks of late neurons have few readers, so threads take turns instead of halves.
+        # Late blocks have few connections, so the threads take alternate blocks to share the work.
         for block in range(thread, len(starts) - 1, len(space)):
             sources, low, high = space[thread], starts[block], starts[block + 1]
             for tile in range(tiles):
@@ -65,8 +65,9 @@ def _run_gradients(
 def input_gradient(
     errors: Array, weight: Array, starts: Array, offsets: Array, space: Array, gradient: Array
 ) -> None:
-    """Fill `gradient`, `(rows, first)`, given `(threads, LANES + rows, LANES)` of working `space`.
+    """Fill the inputs' `gradient`, `(rows, first)`.
 
+    The scratch `space` is `(threads, LANES + rows, LANES)`.
     Units are taken `LANES` at a time, so that their weights stay in the first-level cache.
     """
     batch, chunks, threads = len(gradient), -(-errors.shape[1] // LANES), len(space)
@@ -98,37 +99,34 @@ def _block_gradients(
     for first in range(0, len(low), LANES):
         for unit in range(first, min(first + LANES, len(low))):
             prefetch_run(weight, offsets, low, unit)
-            spread = dense[unit - first]
-            store(spread, 0, zeros())
+            dense_row = dense[unit - first]
+            store(dense_row, 0, zeros())
             for k in range(uint64(low[unit]), uint64(high[unit])):
-                spread[offsets[k]] = weight[k]
+                dense_row[offsets[k]] = weight[k]
         for row in range(len(sums)):
-            store(
-                sums,
-                row,
-                _add_product(load(sums, row), errors, first // LANES * len(sums) + row, dense),
-            )
+            i = first // LANES * len(sums) + row
+            store(sums, row, _add_product(load(sums, row), errors, i, dense))
     for row in range(len(sums)):
         store(gradient[row], block, load(sums, row))
 
 
 @kernel
 def _add_product(total: Any, errors: Nonzeros, i: int, matrix: Array) -> Any:
-    """Add row `i` of `errors @ matrix`. ReLU leaves most errors at zero, and those cost nothing."""
-    counts, places, values = errors
+    """Add row `i` of `errors @ matrix` to `total`, skipping the errors that are zero."""
+    counts, indices, values = errors
     for k in range(counts[i]):
-        total = add_scaled(total, values[uint64(i), k], load(matrix, places[uint64(i), k]))
+        total = add_scaled(total, values[uint64(i), k], load(matrix, indices[uint64(i), k]))
     return total
 
 
 @kernel
-def _nonzero(matrix: Array, places: Array, values: Array) -> int:
+def _nonzero(matrix: Array, indices: Array, values: Array) -> int:
     """List the non-zeros of the flattened `matrix`, and return their number."""
     count = 0
-    # Writing always, and counting only non-zeros, avoids a branch that nothing could predict.
+    # Writing always, and counting only non-zeros, avoids an unpredictable branch.
     for i in range(matrix.shape[0]):
         for j in range(matrix.shape[1]):
-            places[uint64(count)], values[uint64(count)] = i * matrix.shape[1] + j, matrix[i, j]
+            indices[uint64(count)], values[uint64(count)] = i * matrix.shape[1] + j, matrix[i, j]
             count += matrix[i, j] != 0
     return count
 
@@ -137,6 +135,7 @@ def _nonzero(matrix: Array, places: Array, values: Array) -> int:
 def sparse_weight_gradient(
     errors: Array, state: Array, starts: Array, offsets: Array, threads: int, gradient: Array
 ) -> None:
+    """Fill the weights' `gradient`, one connection at a time."""
     for thread in prange(threads):
         for block in range(thread, len(starts) - 1, threads):
             _products(errors, state, block, starts[block], starts[block + 1], offsets, gradient)
@@ -166,7 +165,7 @@ def _products(
 def sparse_input_gradient(
     errors: Array, weight: Array, starts: Array, offsets: Array, space: Array, gradient: Array
 ) -> None:
-    """As `input_gradient`."""
+    """Fill the inputs' `gradient`, one connection at a time. Shapes are as in `input_gradient`."""
     blocks, threads = gradient.shape[1] // LANES, len(space)
     for thread in prange(threads):
         for task in range(thread, len(errors) * blocks, threads):

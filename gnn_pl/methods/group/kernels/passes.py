@@ -8,6 +8,7 @@ Sources are visited in blocks of `LANES` slots, which fit the first-level cache.
 mask's row order, so those from one block into one unit are a run,
 `starts[block, unit]:starts[block + 1, unit]`, and `offsets` gives each one's source in its block.
 
+A unit's error is the gradient of the loss with respect to its sum, before the activation.
 Every sum has a fixed order, so results do not depend on the number of threads.
 """
 
@@ -15,7 +16,7 @@ import numpy as np
 from numba import prange, uint64
 
 from gnn_pl.kernels.compiling import kernel, parallel_kernel
-from gnn_pl.kernels.simd import LANES, add_scaled, load, prefetch, store, transpose_into
+from gnn_pl.kernels.simd import LANES, add_scaled, load, prefetch, store, transpose_into, zeros
 
 ACTIVATIONS = ("relu", "tanh", "sigmoid")
 _RELU, _TANH, _SIGMOID = range(3)
@@ -34,7 +35,7 @@ def forward(
     state: Array,
     output: Array,
 ) -> None:
-    """Fill `state` and `output` from `x`."""
+    """Run the network on `x`, and fill `state` and `output`."""
     tiles, units = len(state), len(bias)
     neurons = units - output.shape[1]
     input_blocks = -(-x.shape[1] // LANES)
@@ -42,7 +43,7 @@ def forward(
     for task in prange(tiles * input_blocks):
         tile, low = task // input_blocks, task % input_blocks * LANES
         transpose_into(state[tile, low : low + LANES], x, tile * LANES, low)
-    # Inputs reach units in any order, so spare threads can share a tile.
+    # The units' sums over the inputs are independent, so spare threads can share a tile.
     parts = -(-threads // max(tiles, 1))
     for task in prange(tiles * parts):
         tile, part = task // parts, task % parts
@@ -50,6 +51,8 @@ def forward(
         _read_inputs(state[tile], first, share, weight, bias, starts, offsets)
     for tile in prange(tiles):
         _read_neurons(state[tile], first, neurons, weight, starts, offsets, activation)
+        for slot in range(first + units, state.shape[1]):
+            store(state[tile], slot, zeros())  # An operator's results must be fully defined.
         for row in range(tile * LANES, min((tile + 1) * LANES, len(x))):
             for i in range(units - neurons):
                 output[row, i] = state[tile, first + neurons + i, row % LANES]
@@ -71,20 +74,24 @@ def _read_inputs(
 
 
 @kernel
-def _gather(own: Array, sources: Array, weight: Array, offsets: Array, low: int, high: int) -> None:
+def _gather(
+    unit_row: Array, sources: Array, weight: Array, offsets: Array, low: int, high: int
+) -> None:
     """Add one run's weighted sources to a unit's sum."""
     if low < high:
-        total = load(own, 0)
+        total = load(unit_row, 0)
         for k in range(uint64(low), uint64(high)):
             total = add_scaled(total, weight[k], load(sources, offsets[k]))
-        store(own, 0, total)
+        store(unit_row, 0, total)
 
 
 @kernel
-def scatter(own: Array, sources: Array, weight: Array, offsets: Array, low: int, high: int) -> None:
-    """`_gather` in reverse: add a unit's error to those of one run's sources."""
+def scatter(
+    unit_row: Array, sources: Array, weight: Array, offsets: Array, low: int, high: int
+) -> None:
+    """Add a unit's weighted error to the errors of one run's sources: `_gather` in reverse."""
     if low < high:
-        error = load(own, 0)
+        error = load(unit_row, 0)
         for k in range(uint64(low), uint64(high)):
             store(sources, offsets[k], add_scaled(load(sources, offsets[k]), weight[k], error))
 
@@ -104,7 +111,7 @@ def _read_neurons(
         sources, low, high = tile[first + base :], starts[block], starts[block + 1]
         for unit in range(base, len(low)):
             _gather(tile[first + unit], sources, weight, offsets, low[unit], high[unit])
-            # A neuron of this block has now read its last source, and no one has read it yet.
+            # A neuron of this block has now summed all its sources, and no unit has read it yet.
             if unit < min(base + LANES, neurons):
                 _activate(tile[first + unit], activation)
 
@@ -123,11 +130,11 @@ def backward(
     neurons = errors.shape[1] - output_gradient.shape[1]
     for tile in prange(len(state)):
         transpose_into(errors[tile, neurons:], output_gradient, tile * LANES, 0)
-        _send_back(errors[tile], state[tile], neurons, weight, starts, offsets, activation)
+        _backpropagate(errors[tile], state[tile], neurons, weight, starts, offsets, activation)
 
 
 @kernel
-def _send_back(
+def _backpropagate(
     errors: Array,
     tile: Array,
     neurons: int,
@@ -136,20 +143,20 @@ def _send_back(
     offsets: Array,
     activation: int,
 ) -> None:
-    """`_read_neurons` in reverse."""
+    """Propagate one tile's errors from its last unit to its first."""
     first = (len(starts) - 1 + -neurons // LANES) * LANES
     for base in range((neurons - 1) // LANES * LANES, -1, -LANES):
         block = (first + base) // LANES
         sources, low, high = errors[base:], starts[block], starts[block + 1]
         for unit in range(len(errors) - 1, base - 1, -1):
             if unit < min(base + LANES, neurons):
-                _apply_slope(errors[unit], tile[first + unit], activation)
+                _apply_derivative(errors[unit], tile[first + unit], activation)
             scatter(errors[unit], sources, weight, offsets, low[unit], high[unit])
 
 
 @kernel
 def prefetch_run(weight: Array, offsets: Array, low: Array, unit: int) -> None:
-    """Runs of one block lie a whole row apart, which the processor does not foresee."""
+    """Prefetch a later unit's run. Runs lie too far apart for the hardware prefetcher."""
     ahead = low[min(unit + 3, len(low) - 1)]
     prefetch(offsets, ahead)
     prefetch(offsets, ahead + LANES - 1)
@@ -171,7 +178,7 @@ def _activate(values: Array, activation: int) -> None:
 
 
 @kernel
-def _apply_slope(errors: Array, values: Array, activation: int) -> None:
+def _apply_derivative(errors: Array, values: Array, activation: int) -> None:
     if activation == _RELU:
         for i in range(LANES):
             errors[i] = errors[i] if values[i] > 0 else np.float32(0)

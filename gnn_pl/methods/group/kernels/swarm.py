@@ -1,4 +1,4 @@
-"""One generation of the binary swarm, compiled: move, sample and score each particle in one go.
+"""One generation of binary particle swarm optimisation: move, sample and score each particle.
 
 Random numbers are hashes of (key, bit), with a fresh key for each particle and generation. So no
 generator is shared, the thread count does not matter, and a resumed search repeats exactly.
@@ -18,12 +18,13 @@ Array = np.ndarray
 
 
 def fixed_point(inertia: float, own_pull: float, social_pull: float, limit: float) -> Array:
-    """The `motion` that the kernels take. Pulls and the limit must be at most 10."""
+    """Convert the settings to the kernels' `motion`. The pulls and the limit must be at most 10."""
     speeds = np.array([own_pull, social_pull, limit]) * VELOCITY_UNIT
     return np.r_[(1 - inertia) * 65535, speeds].round().astype(np.uint16)
 
 
 def space_rows(inputs: int, neurons: int, outputs: int) -> int:
+    """Count the rows of scratch memory that `generation` needs for each particle."""
     return LANES + (outputs + 1) * -(-max(inputs, neurons) // LANES)
 
 
@@ -49,8 +50,10 @@ def generation(
         leader: The swarm's best mask.
         budget: The most connections that a particle keeps.
         stream: 64 bits that differ for each seed and generation.
-        means, shares: The relevance, with its inputs padded to whole `LANES`.
-        space: `(particles, space_rows(...), LANES)` of working memory.
+        motion: The result of `fixed_point`.
+        means, shares: The inputs' relevance to each output, padded to a multiple of `LANES`.
+        penalty: The factor on the squared connecting density in the objective.
+        space: `(particles, space_rows(...), LANES)` of scratch memory.
     """
     particles, units, width = position.shape
     inputs = width - units + means.shape[1]
@@ -79,7 +82,7 @@ def generation(
 
 @kernel
 def thin(mask: Array, counts: Array, budget: int, key: int) -> None:
-    """Drop connections at random, down to `budget`. Each unit keeps one. `counts` follows."""
+    """Drop random connections down to `budget`, and update `counts`. Each unit keeps one."""
     total, state = 0, _mix(uint64(key))
     for unit in range(len(counts)):
         total += counts[unit]
@@ -88,10 +91,10 @@ def thin(mask: Array, counts: Array, budget: int, key: int) -> None:
         if excess <= 0:
             return
         state = _mix(state)
-        safe, seen = state % uint64(counts[unit]), uint64(0)
+        kept, seen = state % uint64(counts[unit]), uint64(0)
         for j in range(mask.shape[1]):
             if mask[unit, j]:
-                if seen != safe:
+                if seen != kept:
                     state = _mix(state)
                     if (state >> uint64(32)) * uint64(spare) >> uint64(32) < uint64(excess):
                         mask[unit, j], counts[unit], excess = 0, counts[unit] - 1, excess - 1
@@ -101,7 +104,7 @@ def thin(mask: Array, counts: Array, budget: int, key: int) -> None:
 
 @kernel
 def fill_random(noise: Array, key: int, start: int) -> None:
-    """MurmurHash3's finaliser of `start`, `start + 1`, ..., with the key mixed in twice."""
+    """Fill `noise` with keyed hashes of `start`, `start + 1`, ..., by MurmurHash3's finaliser."""
     counter, second = uint32(key + uint64(start)), uint32(key >> uint64(32))
     # Counting through memory hides the 64-bit loop index, which would widen the whole hash.
     for j in range(len(noise)):
@@ -115,7 +118,7 @@ def fill_random(noise: Array, key: int, start: int) -> None:
 
 @kernel
 def accelerate(v: Array, x: Array, own: Array, social: Array, noise: Array, motion: Array) -> None:
-    """The paper's equation 3. Each pull takes one byte of `noise[j]`."""
+    """Update the velocities `v` by the paper's equation 3. Each pull uses a byte of `noise`."""
     drag, own_pull, social_pull, limit = motion[0], motion[1], motion[2], int16(motion[3])
     for j in range(len(v)):
         to_own = multiply_high(noise[j] | 128, own_pull) * (int16(own[j]) - x[j])
@@ -127,7 +130,7 @@ def accelerate(v: Array, x: Array, own: Array, social: Array, noise: Array, moti
 
 @kernel
 def sample(v: Array, noise: Array, x: Array) -> int:
-    """The paper's equation 4: set each bit with probability sigmoid(v). Returns how many are."""
+    """Set each bit of `x` with probability sigmoid(v) (equation 4), and return how many are set."""
     count = int32(0)
     for j in range(len(v)):
         odds = _exp_of_minus(uint16(abs(v[j])))
@@ -141,7 +144,7 @@ def sample(v: Array, noise: Array, x: Array) -> int:
 
 @kernel
 def _exp_of_minus(speed: int) -> int:
-    """exp(-speed / VELOCITY_UNIT) in 65,536ths: a Taylor series at a 16th, squared 4 times."""
+    """Compute 65,536 * exp(-speed / VELOCITY_UNIT), as the 16th power of a Taylor series."""
     t = uint16(speed * (65536 // 16 // VELOCITY_UNIT))
     y = uint16(65536 // 6 - multiply_high(t, 65536 // 26))
     y = uint16(65536 // 2 - multiply_high(t, y))
@@ -154,7 +157,7 @@ def _exp_of_minus(speed: int) -> int:
 
 @kernel
 def _fastest(v: Array, first: int) -> int:
-    """The place of the highest velocity, looking from `first` onwards so that ties are fair."""
+    """Find the index of the highest velocity. A random `first` index breaks ties fairly."""
     fastest = first
     for step in range(len(v)):
         if v[(first + step) % len(v)] > v[fastest]:
@@ -164,11 +167,11 @@ def _fastest(v: Array, first: int) -> int:
 
 @kernel
 def _flow(mask: Array, counts: Array, space: Array, flow: Array) -> None:
-    """Sweep back from the outputs. Output i draws `flow[i, unit]` from each of a unit's sources."""
+    """Fill `flow[i, unit]`: how much of each of the unit's sources reaches output i through it."""
     outputs, units = flow.shape
     neurons = units - outputs
     inputs, blocks = mask.shape[1] - neurons, -(-neurons // LANES)
-    # `space` holds what each output draws from each neuron, and then one unit's sources.
+    # `space` holds how much of each neuron reaches each output, and then one unit's sources.
     sources = space[outputs * blocks :]
     for row in range(outputs * blocks):
         store(space, row, zeros())
@@ -177,19 +180,19 @@ def _flow(mask: Array, counts: Array, space: Array, flow: Array) -> None:
         for block in range(used):
             _as_floats(mask[unit, inputs + block * LANES :], sources[block])
         for i in range(outputs):
-            drawn = space[i * blocks :]
+            reaching = space[i * blocks :]
             if unit < neurons:
-                flow[i, unit] = share * drawn[unit // LANES, unit % LANES]
+                flow[i, unit] = share * reaching[unit // LANES, unit % LANES]
             else:
                 flow[i, unit] = share * float32(unit == neurons + i)
             for block in range(used):
-                total = add_scaled(load(drawn, block), flow[i, unit], load(sources, block))
-                store(drawn, block, total)
+                total = add_scaled(load(reaching, block), flow[i, unit], load(sources, block))
+                store(reaching, block, total)
 
 
 @kernel
 def _density(mask: Array, inputs: int, flow: Array, tile: Array, density: Array) -> None:
-    """`density = flow @ mask[:, :inputs]`, by square tiles that are turned into floats once."""
+    """Compute `density = flow @ mask[:, :inputs]`, converting each tile to floats only once."""
     outputs, units = flow.shape
     blocks = len(density) // outputs
     for row in range(len(density)):
@@ -200,9 +203,9 @@ def _density(mask: Array, inputs: int, flow: Array, tile: Array, density: Array)
             for row in range(height):
                 _as_floats(mask[top + row, block * LANES : inputs], tile[row])
             for i in range(outputs):
-                total, drawn = load(density, i * blocks + block), flow[i, top:]
+                total, reaching = load(density, i * blocks + block), flow[i, top:]
                 for row in range(height):
-                    total = add_scaled(total, drawn[row], load(tile, row))
+                    total = add_scaled(total, reaching[row], load(tile, row))
                 store(density, i * blocks + block, total)
 
 
@@ -241,7 +244,7 @@ def _copy(source: Array, target: Array) -> None:
 
 @kernel
 def _mix(z: int) -> int:
-    """SplitMix64."""
+    """Hash 64 bits with SplitMix64."""
     z += uint64(0x9E3779B97F4A7C15)
     z = (z ^ z >> uint64(30)) * uint64(0xBF58476D1CE4E5B9)
     z = (z ^ z >> uint64(27)) * uint64(0x94D049BB133111EB)
