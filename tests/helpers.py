@@ -14,10 +14,10 @@ import numpy as np
 import torch
 from pytorch_lightning import Callback
 
-from gnn_pl import Rows, Structure
+from gnn_pl import Rows
 from gnn_pl.data.datasets.cifar10 import FILES
 from gnn_pl.data.datasets.table import TableData
-from gnn_pl.methods.bundles.structure import Bundles, units_of
+from gnn_pl.methods.bundles.structure import Bundles, BundleStructure, units_of
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -49,7 +49,7 @@ def random_bundles(inputs=11, outputs=3, sizes=((6, 4, 5, 3), (4, 2, 7, 0)), see
         fields = units_of(drawn(bundles, sources, below), together)
         layers.append(Bundles(fields, neurons, drawn(pools, 2, bundles) if pools else None))
         below, together = pools or bundles, neurons
-    return Structure.from_layers(layers, inputs, outputs)
+    return BundleStructure.from_layers(layers, inputs, outputs)
 
 
 def idx_bytes(array):

@@ -113,7 +113,7 @@ class AdditiveNetwork(WiredModule, Adapted, WithIndices):
         values = self.column_values(x)
         hidden = self.hidden_values(self.field_values(values), layers)
         sums = torch.baddbmm(
-            self.output.bias, layers[2], hidden.view(self.members, layers[2].shape[2], len(x))
+            self.output.bias, layers[2], hidden.view(self.members, layers[2].shape[2], x.size(0))
         )
         own = torch.baddbmm(self.own.bias, layers[3], values.transpose(0, 1).flatten(1, 2))
         sums = (sums + own).transpose(1, 2)
@@ -139,7 +139,7 @@ class AdditiveNetwork(WiredModule, Adapted, WithIndices):
 
     def direct_weight(self) -> Tensor:
         """Give `(in_features, out_features)`, from the inputs straight to the outputs."""
-        assert self.direct
+        assert self.direct is not None
         if not self.constraints:
             return self.direct.weight
         return self.direct.weight * (1 - self.constraints.in_columns[self.owners, None])
@@ -176,7 +176,7 @@ class AdditiveNetwork(WiredModule, Adapted, WithIndices):
 
     def _column_values(self, x: Tensor) -> Tensor:
         """`(columns, members * values, rows)`."""
-        (encoding, of_curves), rows, count = self.input_weights(), len(x), self.encoding.shape[1]
+        (encoding, of_curves), rows, count = self.input_weights(), x.size(0), self.encoding.shape[1]
         if is_sparse(x):
             x = x.to_sparse_coo().coalesce()
             (row, source), entries = x.indices(), soft_clip(x.values())[:, None]
