@@ -6,11 +6,26 @@ import sys
 import pytest
 import torch
 
+from benchmarks import gpu
 from gnn_pl import EDPM, GroupNetwork, Structure
 from gnn_pl.core.tasks.losses import cross_entropy
+from gnn_pl.methods.group.kernels.operators import CompiledPass
 from tests.helpers import ROOT, random_mask, run_process
 
 triton = pytest.importorskip("triton", reason="Triton exists only for Linux")
+
+
+def test_the_gpu_command_passes_on_a_cpu(capsys):
+    assert gpu.main(["--device", "cpu", "--quick"]) == 0, capsys.readouterr().out
+    assert capsys.readouterr().out.count(" ms\n") == 14
+
+
+def test_the_gpu_command_fails_on_a_mismatch(monkeypatch, capsys):
+    correct, every_check = CompiledPass.__call__, gpu.checks("cpu", quick=True)
+    monkeypatch.setattr(CompiledPass, "__call__", lambda *given: 1.01 * correct(*given))
+    monkeypatch.setattr(gpu, "checks", lambda *_: [next(every_check)])
+    assert gpu.main(["--device", "cpu"]) == 1
+    assert "FAILED  The group network, relu" in capsys.readouterr().out
 
 
 def interpreted(*line):
@@ -21,7 +36,14 @@ def interpreted(*line):
 
 @pytest.mark.slow
 def test_the_kernels_match_the_reference_under_the_interpreter():
-    code = "from benchmarks.gpu import *\nfor name in SHAPES: check_pass('cpu', name, triton=True)"
+    code = """
+from benchmarks.gpu import *
+for name in SHAPES:
+    check_group("cpu", name, triton=True)
+sums, weight = torch.randn(3, 6), torch.randn(6, 4).tril(-1)
+leaves = sums.requires_grad_(), weight.requires_grad_(), "tanh"
+torch.library.opcheck(torch.ops.gnn_pl.triangle_forward, leaves)
+"""
     interpreted("-c", code)
 
 
