@@ -23,7 +23,7 @@ from benchmarks.noise_kinds import CIFAR_10_C, HELD_OUT, TUNED, corrupted
 from gnn_pl import CNN, Cifar10, GroupNetwork, Mender, Run, TrainedModel, load_model
 from gnn_pl.core.figures import picture
 from gnn_pl.data.preprocessing.mender_scaling import without_mender
-from gnn_pl.mending.fitting import MOST_FITTED, fit_clean_model
+from gnn_pl.mending.fitting import MAX_FIT_ROWS, fit_clean_model
 from gnn_pl.report.photos import strip
 
 Filter = Callable[[np.ndarray], np.ndarray]
@@ -130,7 +130,7 @@ def main() -> None:
     filters: dict[str, Filter] = {
         "Unfiltered": np.asarray,
         "Mender": mender,
-        "Fields shuffled": shuffled_mender(data.train.x[:MOST_FITTED] / np.float32(255)),
+        "Fields shuffled": shuffled_mender(data.train.x[:MAX_FIT_ROWS] / np.float32(255)),
         "Median filter": median,
         "Classical peer": classical,
     }

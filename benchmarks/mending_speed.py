@@ -8,7 +8,7 @@ from benchmarks.timing import compare, in_new_process, peak_gb, race, seconds
 from gnn_pl import BundleNetwork, BundleSearch, Cifar10, Mender, find_structure
 from gnn_pl.data.corruptions import gaussian
 from gnn_pl.mending import plain
-from gnn_pl.mending.fitting import MOST_FITTED
+from gnn_pl.mending.fitting import MAX_FIT_ROWS
 
 
 def fit_cost(side: int) -> tuple[float, float]:
@@ -16,7 +16,7 @@ def fit_cost(side: int) -> tuple[float, float]:
     (data := Cifar10()).setup()
     Mender().fit(data.train.x[:200])
     tiles = torch.from_numpy(data.train.x).view(-1, 3072)
-    count, rows = (side // 32) ** 2, torch.empty(MOST_FITTED, 3, side, side, dtype=torch.uint8)
+    count, rows = (side // 32) ** 2, torch.empty(MAX_FIT_ROWS, 3, side, side, dtype=torch.uint8)
     for row in rows:
         drawn = tiles[torch.randint(len(tiles), (count,))].T.float()
         row[:] = F.fold(drawn, side, 32, stride=32)
@@ -29,7 +29,7 @@ def main() -> None:
     network = BundleNetwork(find_structure(BundleSearch(), data.train, progress=False))
     clean = data.val.x[:512] / np.float32(255)
     noisy = torch.from_numpy(gaussian(clean, np.random.default_rng(0), 0.1))
-    mender = Mender().fit(data.train.x[:MOST_FITTED] / np.float32(255))
+    mender = Mender().fit(data.train.x[:MAX_FIT_ROWS] / np.float32(255))
     network(x := data.preprocessor.scaling(clean))  # The first batch sets the whitening.
     network.eval()
     with torch.no_grad():

@@ -13,7 +13,7 @@ from gnn_pl.core.errors import InputError, require_count, require_number
 from gnn_pl.core.tasks.losses import full_precision
 from gnn_pl.lightning.packages import DualPackageCallback
 from gnn_pl.nn.layers import SparseLinear
-from gnn_pl.nn.naming import layer_names, named
+from gnn_pl.nn.naming import find_layers, layer_names
 from gnn_pl.wiring.copies import find_copies
 
 
@@ -68,7 +68,9 @@ class Rewire(DualPackageCallback):
         self._steps = state["steps"]
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        layers = named(module, self.layers, lambda m: isinstance(m, SparseLinear), "SparseLinear")
+        layers = find_layers(
+            module, self.layers, lambda m: isinstance(m, SparseLinear), "SparseLinear"
+        )
         self._copies: dict[Any, list[Any]] = defaultdict(list)
         for source, copy in find_copies(module, trainer.callbacks):
             for layer, copied_layer in zip(source.modules(), copy.modules(), strict=True):

@@ -12,8 +12,8 @@ from gnn_pl.mending import familiarity, kernel
 from gnn_pl.mending.model import BAND, BLUR, FIRST_BAND, OUTLIERS, STUCK, CleanModel
 from gnn_pl.mending.neighbours import locality_order, nearest_inputs
 
-FEWEST_FITTED, MOST_FITTED = 100, 6000  # Limits on the rows, of which a third are held out.
-FEWEST_VARYING = 2 * BAND  # The fewest inputs that must vary from row to row.
+MIN_FIT_ROWS, MAX_FIT_ROWS = 100, 6000  # Limits on the rows, of which a third are held out.
+MIN_VARYING = 2 * BAND  # The fewest inputs that must vary from row to row.
 _FIELD_SIZE, _NEIGHBOURS, _AVERAGED = 48, 24, 12  # The last two are for the regression and mean.
 _VOTES = 5  # The most fields from which one input takes its filtered value.
 _SEARCHED = 2000  # How many rows are used to find the neighbours.
@@ -32,15 +32,15 @@ def fit_clean_model(
             be modified in place.
         find_neighbours: A replacement for `nearest_inputs`, such as a benchmark's random control.
     """
-    if len(x) < FEWEST_FITTED:
-        raise InputError(f"A mender needs at least {FEWEST_FITTED} clean rows, but got {len(x)}.")
+    if len(x) < MIN_FIT_ROWS:
+        raise InputError(f"A mender needs at least {MIN_FIT_ROWS} clean rows, but got {len(x)}.")
     # Sorting the inputs by their values makes the result independent of the order they came in.
     keys = np.einsum("ri,r->i", x, np.random.default_rng(0).normal(size=len(x)), dtype=np.float64)
     _round_rare_values(x)
     low, high = x.min(0), x.max(0)
-    if (n := int(np.count_nonzero(low < high))) < FEWEST_VARYING:
+    if (n := int(np.count_nonzero(low < high))) < MIN_VARYING:
         raise InputError(
-            f"A mender needs at least {FEWEST_VARYING} inputs that vary from row to row, but only "
+            f"A mender needs at least {MIN_VARYING} inputs that vary from row to row, but only "
             f"{n} of these {x.shape[1]} do."
         )
     origin, span, ends = _ranges(x, low, high)
@@ -80,7 +80,7 @@ def fit_clean_model(
 
 def _round_rare_values(x: np.ndarray) -> None:
     """Round inputs in which only a few rows differ, since the mean would reveal their values."""
-    median = np.median(x[:FEWEST_FITTED], axis=0)
+    median = np.median(x[:MIN_FIT_ROWS], axis=0)
     rare = np.flatnonzero(np.count_nonzero(x != median, axis=0) < MIN_ROWS_PER_STATISTIC)
     steps = x[:, rare].astype(np.float64) - median[rare]
     x[:, rare] = median[rare] + rounded(steps, 8 * steps)

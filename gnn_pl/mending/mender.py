@@ -9,7 +9,7 @@ from torch import Tensor
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.torch_private import Conversion, HookedModule, State
 from gnn_pl.mending import familiarity, kernel, plain
-from gnn_pl.mending.fitting import MOST_FITTED, fit_clean_model
+from gnn_pl.mending.fitting import MAX_FIT_ROWS, fit_clean_model
 from gnn_pl.mending.model import CleanModel
 from gnn_pl.mending.sampling import as_numbers, sample_rows
 
@@ -79,7 +79,7 @@ class Mender(HookedModule):
         """
         device = self.order.device
         with torch.device("cpu"), torch.autocast("cpu", enabled=False):
-            clean = fit_clean_model(sample_rows(x, MOST_FITTED))
+            clean = fit_clean_model(sample_rows(x, MAX_FIT_ROWS))
         for name, part in clean._asdict().items():
             setattr(self, name, _stored(part).to(device))
         return self

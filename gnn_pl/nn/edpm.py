@@ -21,7 +21,7 @@ from gnn_pl.core.sparse_batch import with_values
 from gnn_pl.core.tasks.losses import Energy, full_precision
 from gnn_pl.nn.adapted import Adapted
 from gnn_pl.nn.ensemble import EachMember, over_members
-from gnn_pl.nn.naming import named
+from gnn_pl.nn.naming import find_layers
 from gnn_pl.nn.network import Network
 from gnn_pl.nn.perturbations import InputPerturbation, OutputPerturbation
 from gnn_pl.nn.rules import Rule
@@ -125,7 +125,7 @@ class EDPM(Rule):
         if isinstance(at, Tensor):
             site: _Perturbation = InputPerturbation(loss, at)
         else:
-            submodules = named(module, [at], lambda _: True, "submodule")
+            submodules = find_layers(module, [at], lambda _: True, "submodule")
             require(len(submodules) == 1, "at", at, "the name of one submodule")
             site = OutputPerturbation(loss, *submodules.values())
         # Validation may share the training step, and has no gradients.

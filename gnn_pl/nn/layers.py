@@ -17,7 +17,7 @@ from gnn_pl.nn.sparse_forms import InferenceWeights, packed, sparse_is_quicker, 
 from gnn_pl.nn.wired import WiredModule
 
 _KERNEL_TYPES = torch.float32, torch.bfloat16, torch.float16
-MOST_WEIGHTS = 500_000_000  # With their gradients and AdamW's state, they take 8 GB.
+MAX_WEIGHTS = 500_000_000  # With their gradients and AdamW's state, they take 8 GB.
 
 
 def relu_dropout(sums: Tensor, rate: float, training: bool) -> Tensor:
@@ -65,11 +65,11 @@ class DenseLinear(nn.Module):
         return f"in_features={self.in_features}, out_features={self.out_features}"
 
 
-def require_room(weights: int, settings: str) -> None:
+def check_weight_count(weights: int, settings: str) -> None:
     """Raise `InputError` if a network is too large. The message names the `settings` to lower."""
-    if weights > MOST_WEIGHTS:
+    if weights > MAX_WEIGHTS:
         raise InputError(
-            f"The network would have {weights:,} weights, and the limit is {MOST_WEIGHTS:,}. Lower "
+            f"The network would have {weights:,} weights, and the limit is {MAX_WEIGHTS:,}. Lower "
             f"the model's {settings}."
         )
 

@@ -19,7 +19,7 @@ def layer_names(layers: Any) -> list[str]:
     return names
 
 
-def named(
+def find_layers(
     module: nn.Module, patterns: Sequence[str], is_eligible: Callable[[nn.Module], bool], kind: str
 ) -> dict[str, Any]:
     """Find the layers that match these names or glob patterns. A shared layer appears once.

@@ -9,7 +9,7 @@ from gnn_pl.core.errors import InputError, short_list
 from gnn_pl.data.module import DataModule
 from gnn_pl.data.preprocessing.mender_scaling import mender_input
 from gnn_pl.data.preprocessing.numeric_columns import Number
-from gnn_pl.mending.fitting import MOST_FITTED
+from gnn_pl.mending.fitting import MAX_FIT_ROWS
 from gnn_pl.mending.mender import Mender
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ def fit_mender(data: DataModule, is_required: bool) -> tuple[Mender | None, floa
     If the rows do not allow a mender and it is not required, warn and return `None` in its place.
     """
     began, rows = time.perf_counter(), data.train.without_copies()
-    sample = rows.x[np.random.default_rng(0).permutation(len(rows))[:MOST_FITTED]]
+    sample = rows.x[np.random.default_rng(0).permutation(len(rows))[:MAX_FIT_ROWS]]
     try:
         mender = Mender().fit(mender_input(data.preprocessor.scaling, sample))
     except InputError as error:

@@ -16,7 +16,7 @@ from gnn_pl.core import ranks
 from gnn_pl.core.errors import InputError, require, require_count, require_flag, require_number
 from gnn_pl.core.progress import progress_bar
 from gnn_pl.nn.layers import SparseLinear
-from gnn_pl.nn.naming import layer_names, named
+from gnn_pl.nn.naming import find_layers, layer_names
 from gnn_pl.wiring import connections
 from gnn_pl.wiring.copies import ModelCopies
 from gnn_pl.wiring.forms import State, set_states, update_configs
@@ -125,9 +125,9 @@ class WireSettings:
         if any(type(w) is nn.Parameter and w.is_inference() for w in model.parameters()):
             raise InputError("This model was made under torch.inference_mode. Make it outside.")
         if self.search == "units":
-            return named(model, self.layers or ["*"], mixes_units, "Linear or a Conv2d")
+            return find_layers(model, self.layers or ["*"], mixes_units, "Linear or a Conv2d")
         kind = 'Linear, unless search is "units"'
-        layers = named(model, self.layers, is_linear, kind)
+        layers = find_layers(model, self.layers, is_linear, kind)
         for name, layer in layers.items():
             require_replaceable(model, name, layer, for_sparse=True)
         return {

@@ -15,7 +15,7 @@ from gnn_pl.core.tasks import Task
 from gnn_pl.methods.additive.monotone import Constraints, checked_signs, rising_activation
 from gnn_pl.methods.additive.structure import TermStructure
 from gnn_pl.nn.adapted import Adapted, Curves, Link, soft_clip
-from gnn_pl.nn.layers import DenseLinear, dense_product, require_room
+from gnn_pl.nn.layers import DenseLinear, check_weight_count, dense_product
 from gnn_pl.nn.network import RateFactors, as_rows
 from gnn_pl.nn.wired import WiredModule
 
@@ -75,7 +75,9 @@ class AdditiveNetwork(WiredModule, Adapted, WithIndices):
 
         terms, outputs = self.members * each, self.out_features
         each_term = width * (size * values + width + outputs)
-        require_room(terms * each_term + len(owners) * self.members * values, "width or values")
+        check_weight_count(
+            terms * each_term + len(owners) * self.members * values, "width or values"
+        )
         sizes = np.bincount(owners)[owners]
         self._narrow, scales = sizes <= _WIDE, np.where(sizes > _WIDE, sizes**-0.5, 0.5)
         self.encoding = nn.Parameter(torch.randn(len(owners), self.members * values, 1))

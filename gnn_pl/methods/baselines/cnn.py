@@ -10,7 +10,7 @@ from gnn_pl.core.errors import InputError
 from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.tasks import Task
 from gnn_pl.methods.baselines.mlp import Layered, checked_widths
-from gnn_pl.nn.layers import DenseLinear, require_room
+from gnn_pl.nn.layers import DenseLinear, check_weight_count
 from gnn_pl.nn.network import Network
 
 
@@ -48,14 +48,14 @@ class CNN(Network):
         )
         self.image_shape, self.dropout = inputs.image_shape, dropout
         planes, height, width = inputs.image_shape
-        require_room(25 * sum(a * b for a, b in pairwise([planes, *channels])), "channels")
+        check_weight_count(25 * sum(a * b for a, b in pairwise([planes, *channels])), "channels")
         self.convolutions = nn.Sequential()
         for before, after in pairwise([planes, *channels]):
             self.convolutions.append(nn.Conv2d(before, after, kernel_size=5, padding=2))
             self.convolutions.extend([nn.MaxPool2d(2, ceil_mode=True), nn.ReLU()])
             planes, height, width = after, -(-height // 2), -(-width // 2)
         widths = [planes * height * width, *hidden, len(task.outputs)]
-        require_room(sum(a * b for a, b in pairwise(widths)), "hidden")
+        check_weight_count(sum(a * b for a, b in pairwise(widths)), "hidden")
         self.head = Layered([DenseLinear(*pair) for pair in pairwise(widths)], dropout)
 
     def forward(self, x: Tensor) -> Tensor:

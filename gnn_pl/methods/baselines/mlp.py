@@ -10,7 +10,7 @@ from gnn_pl.core.errors import InputError, require, require_choice, require_coun
 from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.tasks import Task
 from gnn_pl.nn.adapted import Adapted
-from gnn_pl.nn.layers import DenseLinear, relu_dropout, require_room
+from gnn_pl.nn.layers import DenseLinear, check_weight_count, relu_dropout
 from gnn_pl.nn.network import LayeredNetwork
 
 
@@ -69,7 +69,7 @@ class MLP(Layered):
         elif (depth, shape) != (1, "rectangle"):
             raise InputError("depth and shape need a width. Set model.width, or use model.hidden.")
         widths = [len(inputs), *checked_widths("hidden", hidden), len(task.outputs)]
-        require_room(sum(a * b for a, b in pairwise(widths)), "hidden, width or depth")
+        check_weight_count(sum(a * b for a, b in pairwise(widths)), "hidden, width or depth")
         super().__init__([DenseLinear(*pair) for pair in pairwise(widths)], dropout)
         self.hidden, self.width, self.depth, self.shape = list(hidden), width, depth, shape
 

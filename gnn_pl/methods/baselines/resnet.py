@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from gnn_pl.core.errors import InputError, require_count
 from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.tasks import Task
-from gnn_pl.nn.layers import DenseLinear, require_room
+from gnn_pl.nn.layers import DenseLinear, check_weight_count
 from gnn_pl.nn.network import Network
 
 
@@ -35,7 +35,7 @@ class ResNet(Network):
             raise InputError("A ResNet needs images, and this data has none. Use model=gnn or mlp.")
         require_count("blocks", blocks)
         require_count("width", width)
-        require_room(18 * blocks * 21 * width**2, "blocks or width")
+        check_weight_count(18 * blocks * 21 * width**2, "blocks or width")
         self.image_shape, self.blocks, self.width = inputs.image_shape, blocks, width
         widths = [width, *(width << stage for stage in range(3) for _ in range(blocks))]
         self.stem = _convolution(inputs.image_shape[0], width)

@@ -16,7 +16,7 @@ from gnn_pl.core.errors import (
 )
 from gnn_pl.core.structure import Structure
 from gnn_pl.nn.adapted import Adapted
-from gnn_pl.nn.layers import DenseLinear, StructureLinear, relu_dropout, require_room
+from gnn_pl.nn.layers import DenseLinear, StructureLinear, check_weight_count, relu_dropout
 from gnn_pl.nn.network import LayeredNetwork, RateFactors, as_rows
 
 _FEW_UNITS = 16
@@ -73,7 +73,7 @@ class BSNN(Adapted, LayeredNetwork):
         blocks = structure.blocks.values()
         backbone = sum(math.prod(b.shape) if dense_backbone else b.nnz for b in blocks)
         units = self.in_features + sum(block.shape[0] for block in blocks)
-        require_room(backbone + units * head_width, "head_width, or the number of inputs")
+        check_weight_count(backbone + units * head_width, "head_width, or the number of inputs")
         self.backbone = nn.ModuleList(
             DenseLinear(*block.shape[::-1]) if dense_backbone else StructureLinear(block, compiled)
             for block in blocks
