@@ -103,7 +103,10 @@ def draw_examples(mender: Mender) -> bytes:
         photos.coffee(),
         photos.rocket(),
     ]
-    small = [ImageOps.fit(Image.fromarray(photo), (32, 32), Image.BILINEAR) for photo in originals]
+    small = [
+        ImageOps.fit(Image.fromarray(photo), (32, 32), Image.Resampling.BILINEAR)
+        for photo in originals
+    ]
     clean, pairs = np.array(small).transpose(0, 3, 1, 2) / np.float32(255), {}
     for number, (label, kind) in enumerate(shown.items()):
         noisy = corrupted(clean[[number % 4]], (TUNED | HELD_OUT)[kind])
