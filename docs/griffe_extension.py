@@ -14,6 +14,12 @@ class ApiPages(griffe.Extension):
             fenced = "```pycon\n\\g<0>\n```"
             obj.docstring.value = re.sub(doctest, fenced, obj.docstring.value, flags=re.M)
 
+    def on_class_members(self, *, cls: griffe.Class, **_: Any) -> None:
+        """Drop private attributes, which Griffe would list among a dataclass's arguments."""
+        for name in [name for name in cls.members if name.startswith("_")]:
+            if cls.members[name].is_attribute and name != "_":  # `_` marks keyword-only fields.
+                del cls.members[name]
+
     def on_package(self, *, pkg: griffe.Module, **_: Any) -> None:
         """List the methods that a public class inherits from a base that has no page of its own."""
         exported = [
