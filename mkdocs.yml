@@ -51,6 +51,7 @@ nav:
           - reference/api/estimators.md
           - reference/api/searches.md
           - reference/api/networks.md
+          - reference/api/methods.md
           - reference/api/data.md
           - reference/api/preprocessing.md
   - Glossary: glossary.md
