@@ -1,6 +1,6 @@
 """What fits any network to a table: a curve for each number, and a link for a skewed target."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from gnn_pl.core.indices import WithIndices
 from gnn_pl.core.privacy import rounded, rounded_knots
 from gnn_pl.core.sparse_batch import as_matrix, is_sparse
 from gnn_pl.core.tasks import Regression, Task
+from gnn_pl.core.torch_private import HookedModule, State
 from gnn_pl.nn.network import Network
 
 SOFT_LIMIT = 3.0  # In deviations.
@@ -110,7 +111,7 @@ class Link(nn.Module):
         return (bent * self.gains).where(self.bends > 0, sums)
 
 
-class Adapted(Network):
+class Adapted(Network, HookedModule):
     """A network that can have `curves` and a `link`. A state that holds them brings them along."""
 
     curves: Curves | None
@@ -144,7 +145,7 @@ class Adapted(Network):
     def _linked(self, sums: Tensor) -> Tensor:
         return sums if self.link is None else self.link(sums)
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
+    def _before_loading(self, state: State, prefix: str) -> State:
         like = next(self.parameters())
         if self.curves is None and (weight := state.get(f"{prefix}curves.weight")) is not None:
             parts = {
@@ -154,4 +155,4 @@ class Adapted(Network):
         if f"{prefix}link.bends" in state:
             stored = (state.get(f"{prefix}link.{name}") for name in ("limits", "floors"))
             self.link = Link(state[f"{prefix}link.bends"], *stored).to(like)  # type: ignore[arg-type]
-        super()._load_from_state_dict(state, prefix, *others)
+        return super()._before_loading(state, prefix)

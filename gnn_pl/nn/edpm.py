@@ -19,6 +19,7 @@ from gnn_pl.core.errors import (
 )
 from gnn_pl.core.sparse_batch import with_values
 from gnn_pl.core.tasks.losses import Energy, full_precision
+from gnn_pl.core.torch_private import HookedModule, State
 from gnn_pl.nn.adapted import Adapted
 from gnn_pl.nn.ensemble import EachMember, over_members
 from gnn_pl.nn.naming import find_layers
@@ -30,7 +31,7 @@ _Perturbation = InputPerturbation | OutputPerturbation
 _MEAN_DECAY = 0.98  # The running mean of the energy covers about fifty batches.
 
 
-class EDPM(Rule):
+class EDPM(Rule, HookedModule):
     """Flatten the loss (the energy) around each row, so that small changes to it do not matter.
 
     One step of gradient descent on the energy `E` takes the input `x` to `x^`, which is held fixed:
@@ -187,8 +188,7 @@ class EDPM(Rule):
             "contrast": contrast,
         }
 
-    def _load_from_state_dict(self, *arguments: Any) -> None:
-        super()._load_from_state_dict(*arguments)
+    def _after_loading(self, state: State, prefix: str) -> None:
         self._batch_count = int(self.batches)
 
     def _contrast(self, observed: Tensor, rows: int, default_limit: float) -> Tensor:

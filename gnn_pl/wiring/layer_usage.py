@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from gnn_pl.core.torch_private import tensor_version
 from gnn_pl.wiring.layer_types import mixes_units, output_rows
 from gnn_pl.wiring.model_calls import token_masks
 from gnn_pl.wiring.recording import ActivationRecorder
@@ -31,15 +32,15 @@ def trace_layer_usage(recorder: ActivationRecorder) -> LayerUsage:
         with_gradients.update([layer] * (recorder.is_forward_only or torch.is_grad_enabled()))
 
     snapshot = Snapshot(recorder.model)
-    versions = {layer: _version(layer) for layer in recorder.model.modules()}
+    versions = {layer: _weight_versions(layer) for layer in recorder.model.modules()}
     for layer in filter(mixes_units, versions):
         layer.register_forward_hook(count)
     recorder.run(0)
-    read_only = {layer for layer in rows if _version(layer) == versions[layer]}
+    read_only = {layer for layer in rows if _weight_versions(layer) == versions[layer]}
     snapshot.restore()  # This also removes the hooks, and resets batch norms' statistics.
     return LayerUsage(rows, with_gradients, read_only)
 
 
-def _version(layer: nn.Module) -> list[tuple[int, int]]:
+def _weight_versions(layer: nn.Module) -> list[tuple[int, int]]:
     weights = (w for w in layer.parameters(recurse=False) if not nn.parameter.is_lazy(w))
-    return [(weight._version, weight.data_ptr()) for weight in weights]
+    return [(tensor_version(weight), weight.data_ptr()) for weight in weights]
