@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from gnn_pl.report.photos import strip
 from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 from scipy import ndimage
@@ -24,7 +25,6 @@ from gnn_pl import CNN, Cifar10, GroupNetwork, Mender, Run, TrainedModel, load_m
 from gnn_pl.core.figures import picture
 from gnn_pl.data.preprocessing.mender_scaling import without_mender
 from gnn_pl.mending.fitting import MAX_FIT_ROWS, fit_clean_model
-from gnn_pl.report.photos import strip
 
 Filter = Callable[[np.ndarray], np.ndarray]
 

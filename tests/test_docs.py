@@ -7,13 +7,15 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
+import torch
 import yaml
 from huggingface_hub import hf_hub_download
 from markdown.extensions.toc import slugify
 
-from gnn_pl import Structure
+from gnn_pl import InputError, Structure, load_model
 from tests.examples import PAGES, ask_the_server, programs, run_program, write_files
 from tests.helpers import ROOT, run_process
 
@@ -83,6 +85,25 @@ def test_a_search_and_a_rule_from_another_package(files_of_the_docs):
     assert structure.settings["search"] == "MostRelevant"
     assert np.diff(structure.blocks["inputs_to_neurons"].indptr).tolist() == [20] * 50
     assert "train/noise" in Path("my_run/logs/metrics.csv").read_text()
+
+
+@pytest.mark.slow
+def test_a_method_from_one_folder_trains_predicts_exports_and_reports(files_of_the_docs):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(400, 5)), columns=list("abcde"))
+    table["diagnosis"] = np.where(table.b > table.d, "ill", "well")
+    table.to_csv("samples.csv", index=False)
+    run_process(["sh", "-e", "method.sh"])
+    assert json.loads(Path("my_run/metrics.json").read_text())["connections"] == 4
+    last = torch.load("my_run/last.ckpt", weights_only=True)
+    assert (last["gnn_pl"]["training"]["lr"], last["epoch"] + 1) == (0.05, 15)
+    predictions = pd.read_csv("predictions.csv").prediction
+    assert (predictions == table.diagnosis).mean() > 0.97
+    assert "The weight of each input that was kept." in Path("my_run/report.html").read_text()
+    x = np.array([[9, 1, 9, -1, 9], [9, -1, 9, 1, 9]], np.float32)
+    (exported,) = onnxruntime.InferenceSession("model.onnx").run(["probabilities"], {"x": x})
+    assert exported.argmax(1).tolist() == [0, 1]
+    with pytest.raises(InputError, match=r'"top_inputs\.TopLinear", is unknown.*imports=MODULE'):
+        load_model("my_run")
 
 
 @pytest.mark.parametrize("name", ["README.md", "CHANGELOG.md"])

@@ -14,7 +14,7 @@ from gnn_pl.lightning.quiet import quiet_lightning
 from gnn_pl.lightning.tracking import tracked
 from gnn_pl.lightning.trainers import Trainers
 from gnn_pl.methods.catalog import needs_structure
-from gnn_pl.report.table import print_results
+from gnn_pl.report.score_tables import print_results
 from gnn_pl.runs import stages
 from gnn_pl.runs.config import GROUPS, top_level_defaults
 from gnn_pl.runs.job import Job

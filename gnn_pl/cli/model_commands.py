@@ -14,7 +14,7 @@ from gnn_pl.inference.evaluate import evaluate_data, evaluate_file
 from gnn_pl.inference.model import TrainedModel, load_model
 from gnn_pl.inference.predict import predict_file
 from gnn_pl.methods.catalog import NetworkFactory
-from gnn_pl.report.table import print_evaluation
+from gnn_pl.report.score_tables import print_evaluation
 from gnn_pl.runs.folder import require_not_of_a_run
 from gnn_pl.runs.spec import RunSpec
 

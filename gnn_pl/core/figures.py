@@ -31,8 +31,9 @@ class Picture:
         wide: Whether it takes the whole width of the page.
         shows_rows: Whether it shows single test rows, and so must not go to a logger.
 
-    >>> Picture("Weights", "The first layer.", b"PNG").address
-    'data:image/png;base64,UE5H'
+    >>> png = Picture.draw(lambda figure: figure.subplots().plot([1, 4, 9]))
+    >>> Picture("Squares", "The first three.", png).address[:22]
+    'data:image/png;base64,'
     """
 
     title: str
@@ -40,6 +41,15 @@ class Picture:
     png: bytes
     wide: bool = False
     shows_rows: bool = False
+
+    @staticmethod
+    def draw(function: Callable[[Figure], Any]) -> bytes:
+        """Make a PNG in the report's style.
+
+        Args:
+            function: Draws on the matplotlib `Figure` that it is given.
+        """
+        return picture(function)()
 
     @property
     def address(self) -> str:

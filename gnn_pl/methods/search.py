@@ -15,13 +15,13 @@ from gnn_pl.data.rows import Rows
 class Search(TracksExplicitSettings, ABC):
     """Reads rows and produces a `Structure`, in steps that can be paused and resumed.
 
-    The constructor only stores settings as attributes: they key the cache. A run works on a copy,
+    The constructor only stores its settings, which form the cache key. A run works on a copy,
     so one search can be used many times.
 
     Attributes:
-        kind: Of the structure, so that a network that cannot use it is refused at once.
+        kind: The `Structure.kind` of the result. A run uses it to refuse an unsuitable network.
         needs_targets: False if it never looks at `y`, and so can search a table without one.
-        screened_from: The width from which a user's dense data is screened first.
+        screened_from: From this many inputs on, a user's dense data is screened before the search.
         reads_extra_words: False if its cost grows so fast with the number of inputs that it should
             get only a text's commonest words, without pairs of words or rare ones.
         steps: How often `step` is called. `start` may set it.
@@ -51,8 +51,8 @@ class Search(TracksExplicitSettings, ABC):
         """Read the training rows and set up the first state.
 
         Args:
-            rows: Before any standardising.
-            seed: Of every random choice.
+            rows: The training rows, before any standardising.
+            seed: The seed of every random choice.
         """
 
     @abstractmethod
@@ -60,27 +60,27 @@ class Search(TracksExplicitSettings, ABC):
         """Take one step. Return the objective so far, if any. Higher is better.
 
         Args:
-            index: From 0 to `steps - 1`.
+            index: The number of the step, from 0 to `steps - 1`.
         """
 
     @abstractmethod
     def result(self) -> Structure:
-        """The best structure so far."""
+        """Give the best structure so far."""
 
     @cached_property
     def chosen_(self) -> dict[str, Any]:
-        """What `start` made of the settings that were left to follow from the data."""
+        """The values that `choose_setting` gave, under the names of their settings."""
         return {}
 
-    def choose_setting(self, setting: str, suited: Any) -> Any:
-        """A setting's value or, if that is `None`, the suited one, which `chosen_` then records.
+    def choose_setting(self, setting: str, default: Any) -> Any:
+        """Give a setting's value, or `default` if it is `None`, and record it in `chosen_`.
 
         Args:
             setting: The attribute's name.
-            suited: What suits the data.
+            default: The value that fits the data.
         """
         value = getattr(self, setting)
-        self.chosen_[setting] = suited if value is None else value
+        self.chosen_[setting] = default if value is None else value
         return self.chosen_[setting]
 
     def split(self) -> None:
@@ -88,26 +88,26 @@ class Search(TracksExplicitSettings, ABC):
         raise NotImplementedError(f"{type(self).__name__} sets stage_starts, so it needs split().")
 
     def state_dict(self) -> dict[str, Any]:
-        """What the steps have changed, as tensors and plain values.
+        """Give the state that the steps have changed, as tensors and plain values.
 
         A search that returns nothing is not checkpointed, and starts again after an interruption.
         """
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """The opposite of `state_dict`, called after `start`.
+        """Restore the state of an interrupted search. This is called after `start`.
 
         Args:
-            state: What that returned.
+            state: What `state_dict` returned.
         """
         raise NotImplementedError(f"{type(self).__name__} saves state, so it must load it too.")
 
 
-def require_memory(needed: float, cure: str) -> None:
-    """Refuse a search before it allocates more bytes than the machine has free."""
+def require_memory(needed: float, remedy: str) -> None:
+    """Raise if a search needs more bytes than the machine has free."""
     free = psutil.virtual_memory().available
     if needed > free:
         raise InputError(
             f"This search needs about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:.1f} GB "
-            f"are free. {cure}"
+            f"are free. {remedy}"
         )

@@ -18,6 +18,7 @@ MOST_SERIES, MOST_CLASSES = 12, 20
 
 @picture
 def search_curve(figure: Figure, history: np.ndarray) -> None:
+    """Draw the search's objective after each step."""
     axes = figure.subplots()
     axes.plot(np.arange(len(history)) + 1, history)
     axes.set(xlabel="step", ylabel="objective")
@@ -25,6 +26,7 @@ def search_curve(figure: Figure, history: np.ndarray) -> None:
 
 @picture
 def training_curves(figure: Figure, epochs: Sequence[Mapping[str, float]], score: str) -> None:
+    """Draw the loss and the validation score after each epoch."""
     # EDPM's loss includes its contrast. Its energy is what the validation loss measures.
     train = "train/energy" if "train/energy" in epochs[0] else "train/loss"
     panels = {"loss": {"training": train, "validation": "val/loss"}}
@@ -41,6 +43,7 @@ def training_curves(figure: Figure, epochs: Sequence[Mapping[str, float]], score
 
 @picture
 def confusion(figure: Figure, y: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> None:
+    """Draw the confusion matrix of the commonest classes."""
     shown = np.sort(np.argsort(-np.bincount(y, minlength=len(names)), stable=True)[:MOST_CLASSES])
     counts = sparse.coo_array((np.ones(len(y), int), (y, predicted)), (len(names),) * 2).toarray()
     shares = (counts / counts.sum(1, keepdims=True).clip(min=1))[shown][:, shown]
@@ -57,6 +60,7 @@ def confusion(figure: Figure, y: np.ndarray, predicted: np.ndarray, names: Seque
 
 @picture
 def roc(figure: Figure, pairs: Pairs) -> None:
+    """Draw a ROC curve for each named pair of true labels and scores."""
     axes, shown = figure.subplots(), list(pairs)[:MOST_SERIES]
     lines = [
         axes.plot(*roc_curve(*pairs[name])[:2], linestyle="-" if i < 10 else "--", linewidth=1.2)[0]
@@ -69,6 +73,7 @@ def roc(figure: Figure, pairs: Pairs) -> None:
 
 @picture
 def precision_against_recall(figure: Figure, pairs: Pairs) -> None:
+    """Draw a precision-recall curve for each named pair of true labels and probabilities."""
     axes, shown, lines = figure.subplots(), list(pairs)[:MOST_SERIES], []
     for i, name in enumerate(shown):
         precision, recall, _ = precision_recall_curve(*pairs[name])
@@ -79,6 +84,7 @@ def precision_against_recall(figure: Figure, pairs: Pairs) -> None:
 
 @picture
 def reliability(figure: Figure, curves: Mapping[str, Sequence[np.ndarray]]) -> None:
+    """Draw reliability curves, each from its bins' probabilities, true shares and row counts."""
     axes, shown, lines = figure.subplots(), list(curves)[:MOST_SERIES], []
     for i, name in enumerate(shown):
         claimed, true, rows = curves[name]
@@ -91,6 +97,7 @@ def reliability(figure: Figure, curves: Mapping[str, Sequence[np.ndarray]]) -> N
 
 @picture
 def predicted_against_true(figure: Figure, pairs: Pairs) -> None:
+    """Draw a scatter plot for each named pair of true and predicted numbers."""
     shown = list(pairs)[:4]
     grid = figure.subplots(1 + (len(shown) > 2), min(len(shown), 2), squeeze=False)
     for axes, name in zip(grid.flat, shown, strict=False):
@@ -102,6 +109,7 @@ def predicted_against_true(figure: Figure, pairs: Pairs) -> None:
 
 @picture
 def residuals(figure: Figure, pairs: Pairs) -> None:
+    """Draw the errors against the predictions, with their mean in each tenth."""
     shown = list(pairs)[:4]
     grid = figure.subplots(1 + (len(shown) > 2), min(len(shown), 2), squeeze=False)
     for axes, name in zip(grid.flat, shown, strict=False):
@@ -110,11 +118,12 @@ def residuals(figure: Figure, pairs: Pairs) -> None:
         axes.scatter(predicted[:5000], errors[:5000], s=8, alpha=0.4, linewidths=0)
         axes.plot(*([own[rows].mean() for rows in tenths] for own in (predicted, errors)), "C1.-")
         axes.axhline(0, linestyle=":", color="grey")
-        axes.set(xlabel="predicted", ylabel="true less predicted", title=short([name])[0])
+        axes.set(xlabel="predicted", ylabel="true minus predicted", title=short([name])[0])
 
 
 @picture
 def noise(figure: Figure, curves: Curves, unmended: Curves, score: str) -> None:
+    """Draw the score against the level of each noise, dashed where it is without the mender."""
     axes = figure.subplots()
     for name, curve in curves.items():
         (line,) = axes.plot(*zip(*curve.items(), strict=True), marker="o", markersize=3, label=name)

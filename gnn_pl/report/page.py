@@ -22,17 +22,16 @@ from gnn_pl.data.images import ImageData, corrupt
 from gnn_pl.data.module import DataModule
 from gnn_pl.data.preprocessing.scaling import unit_pixels
 from gnn_pl.methods.base import method_of_structure
-from gnn_pl.report import columns, figures, photos
-from gnn_pl.report.groups import Group, drawings, tree_of
-from gnn_pl.report.review import coverage_by_fifth, lead_rows
-from gnn_pl.report.table import fact_rows, score_rows
+from gnn_pl.report import effect_figures, figures, image_figures
+from gnn_pl.report.input_tree import Group, drawings, tree_of
+from gnn_pl.report.score_tables import coverage_by_fifth, fact_rows, lead_rows, score_rows
 
 _SHOWN_INPUTS, _DRAWN_GROUPS, _DRAWN, _EXAMPLES = 20, 60, 8, 10
 
 
 @dataclass
 class Report:
-    """Pictures are added by what a run has: a structure, a trained network, or both."""
+    """Collects the pictures and tables of a run, and writes them as one HTML page."""
 
     title: str
     data: DataModule
@@ -50,11 +49,11 @@ class Report:
         tested: tuple[Tensor, Tensor],
         epochs: Sequence[Mapping[str, float]],
     ) -> None:
-        """From the test rows' outputs and targets, and each epoch's log."""
+        """Add the errors on test rows, from their outputs and targets, and the training curves."""
         self.pictures += _outcomes(task, *tested) + _probabilities(task, *tested)
         score = task.score_name
         if epochs:
-            caption = "The model is that of the epoch that was best on validation rows."
+            caption = "The saved model is from the epoch that scored best on the validation rows."
             self._add("Training", caption, figures.training_curves(epochs, score))
 
     def add_robustness(self, noise: figures.Curves, unmended: figures.Curves) -> None:
@@ -76,10 +75,11 @@ class Report:
             caption = "Noisy test images, and what the network reads in their place. The mender "
             caption += "saw only clean images, and was not told where any pixel lies."
             if pairs:
-                png = photos.strip(pairs)
+                png = image_figures.mended_images(pairs)
                 self.pictures.append(Picture("Mending", caption, png, wide=True, shows_rows=True))
 
     def add_structure(self, structure: Structure) -> None:
+        """Add the search's progress, its method's pictures, and any tree of inputs."""
         history = structure.findings.get("history", np.zeros(0))
         if np.isfinite(history).sum() > 1:
             caption = "The best objective so far. It can drop where a new stage starts."
@@ -88,6 +88,7 @@ class Report:
         self.tree = tree_of(structure, self.data) if structure.parents else []
 
     def add_effects(self, effects: Effects) -> None:
+        """Add the partial dependence of the prediction on the most important columns."""
         task = self.data.train.task
         chances = isinstance(task, Classes | Labels)
         if effects.curves:
@@ -98,37 +99,41 @@ class Report:
                 caption += " A band shows how the model's members differ (their middle 80%). They "
                 caption += "share most rows, so it understates the uncertainty."
             unit = "probability" if chances else "prediction"
-            png = columns.curves(effects, shown_outputs(self.data), unit)
+            png = effect_figures.curves(effects, shown_outputs(self.data), unit)
             self._add("Each column's effect", caption, png, wide=True)
         if effects.pairs:
             caption = "What two of the most important columns add together, beyond their own "
             caption += "curves. Red raises the " + ("log odds." if chances else "prediction.")
-            self._add("The strongest pairs", caption, columns.pairs(effects), wide=True)
+            self._add("The strongest pairs", caption, effect_figures.pairs(effects), wide=True)
 
     def add_examples(self, task: Task, outputs: Tensor) -> None:
-        """Show test images that were got right, and those that were got wrong most surely."""
+        """Add some correctly classified test images, and the most confident errors."""
         test, p = self.data.test, task.probabilities(outputs)
-        said, sure = p.argmax(1), p.max(1)
-        right = np.random.default_rng(0).permutation(np.flatnonzero(said == test.y))
-        wrong = np.flatnonzero(said != test.y)
-        rows = {"right": right[:_EXAMPLES], "wrong": wrong[np.argsort(-sure[wrong])][:_EXAMPLES]}
+        predicted, confidence = p.argmax(1), p.max(1)
+        right = np.random.default_rng(0).permutation(np.flatnonzero(predicted == test.y))
+        wrong = np.flatnonzero(predicted != test.y)
+        rows = {
+            "right": right[:_EXAMPLES],
+            "wrong": wrong[np.argsort(-confidence[wrong])][:_EXAMPLES],
+        }
         shape, names = test.inputs.image_shape or (), short(task.outputs)
         examples = {
             outcome: [
                 (
                     unit_pixels(test.x[row]).reshape(shape),
-                    f"{names[said[row]]} {sure[row]:.0%}"
+                    f"{names[predicted[row]]} {confidence[row]:.0%}"
                     + f"\nis {names[test.y[row]]}" * (outcome == "wrong"),
                 )
                 for row in own
             ]
             for outcome, own in rows.items()
         }
-        caption = "Test images with their predictions: some that are right, and the surest errors."
-        png = photos.examples(examples, _EXAMPLES)
+        caption = "Some test images that were classified correctly, and the most confident errors."
+        png = image_figures.examples(examples, _EXAMPLES)
         self.pictures.append(Picture("Right and wrong", caption, png, wide=True, shows_rows=True))
 
     def write(self, path: Path) -> None:
+        """Write the page, with its pictures embedded."""
         templates = Environment(
             loader=PackageLoader("gnn_pl.report", "."), autoescape=True, undefined=StrictUndefined
         )
@@ -158,7 +163,7 @@ class Report:
 
 @singledispatch
 def _outcomes(task: Task, outputs: Tensor, y: Tensor) -> list[Picture]:
-    """How the predictions compare with the truth."""
+    """Draw the predictions against the true targets, in the way that fits the task."""
     zero, one = task.decode(np.outer([0, 1], np.ones(len(task.outputs))))
     units = dict(zip(task.outputs, zip(zero, one - zero, strict=True), strict=True))
     pairs = {
@@ -202,21 +207,23 @@ def _probabilities(task: Task, outputs: Tensor, y: Tensor) -> list[Picture]:
             continue
         two = len(chances.classes) == 2
         rarest = present[np.argsort(np.bincount(truth)[present], stable=True)]
-        sought = [1] if chances.is_label else rarest[: 1 if two else figures.MOST_SERIES]
+        shown = [1] if chances.is_label else rarest[: 1 if two else figures.MOST_SERIES]
         if two:
-            p = chances.p[:, [1 - sought[0], sought[0]]]
-            curves[chances.name or chances.classes[sought[0]]] = reliability_curve(
-                p, truth == sought[0]
+            p = chances.p[:, [1 - shown[0], shown[0]]]
+            curves[chances.name or chances.classes[shown[0]]] = reliability_curve(
+                p, truth == shown[0]
             )
         else:
             curves["the likeliest class"] = reliability_curve(chances.p, truth)
-        for place in sought:
+        for place in shown:
             ranked[chances.name or chances.classes[place]] = truth == place, chances.p[:, place]
     if not curves:
         return []
-    honest = "On test rows. Honest probabilities lie on the diagonal. Large dots have many rows."
-    traded = "On test rows. Each point is a threshold."
+    calibrated = (
+        "On test rows. Calibrated probabilities lie on the diagonal. Large dots have many rows."
+    )
+    tradeoff = "On test rows. Each point is a threshold."
     return [
-        Picture("Reliability", honest, figures.reliability(curves)),
-        Picture("Precision against recall", traded, figures.precision_against_recall(ranked)),
+        Picture("Reliability", calibrated, figures.reliability(curves)),
+        Picture("Precision against recall", tradeoff, figures.precision_against_recall(ranked)),
     ]

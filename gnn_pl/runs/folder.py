@@ -28,7 +28,7 @@ IMPORTANCES, PAIRS = "inputs.csv", "pairs.csv"
 SEARCH_CHECKPOINT = "search.ckpt"
 EARLIER = "earlier_runs"
 _LOCK = ".lock"
-_PATIENCE = 5  # Seconds. A process that was just killed may take a moment to go.
+_PATIENCE = 5  # Seconds to wait for the lock. A killed process may take a moment to release it.
 _REPORTED = ("report.html", IMPORTANCES, PAIRS, TESTED)
 _LAST_STAGE = (METRICS, *_REPORTED, "units.json")
 _SEARCHED = (SEARCH_CHECKPOINT, STRUCTURE, "groups.json")
@@ -45,7 +45,7 @@ class RunFolder:
     """The folder that a run writes to. A user's own files may be in it too.
 
     Args:
-        held: Whether it has been claimed for this run, by this process or the one that started it.
+        held: Whether this process, or the one that started it, has already locked the folder.
     """
 
     path: Path
@@ -65,7 +65,7 @@ class RunFolder:
         settings and data have been accepted.
 
         Args:
-            resume: Whether to carry on from the run that is there.
+            resume: Whether to continue the run that is there.
             explain: Turns an error into the text of `error.txt`.
             also_writes: The names of the files that the caller writes beside the run's.
 
@@ -83,7 +83,7 @@ class RunFolder:
             try:
                 if aside:
                     log.info("The files of the run that was here are now in %s.", aside)
-                # At once, so that a run killed while it imports or reads can be resumed.
+                # Save the spec now, so that a run killed during its imports can be resumed.
                 if not (resume and self.existing(SPEC)):
                     spec.save(self.path)
                 (self.path / ERROR).unlink(missing_ok=True)
@@ -101,7 +101,7 @@ class RunFolder:
                     record_run_files(self.path, filter(self.existing, own))
 
     def own_files(self) -> set[str]:
-        """The names of the files here that a run wrote."""
+        """Give the names of the files here that a run wrote."""
         if (recorded := run_files(self.path)) is not None:
             return recorded
         try:  # A run whose folder was copied without its receipt is known by its spec.
@@ -122,12 +122,12 @@ class RunFolder:
                 (self.path / name).rmdir()
 
     def latest(self) -> RunSpec:
-        """The spec of the last run that was asked for here."""
+        """Load the spec of the last run that was requested here."""
         waiting = self.existing(NEXT_SPEC) and run_files(self.path) is None
         return RunSpec.load(self.path, NEXT_SPEC if waiting else SPEC)
 
     def started(self) -> RunSpec | None:
-        """The spec of the run that is here, if it got as far as reading its data."""
+        """Load the spec of the run that is here, if that run got as far as reading its data."""
         return found if self.existing(SPEC) and (found := self.latest()).rows else None
 
     def start(self, spec: RunSpec, earlier: RunSpec | None) -> None:
@@ -144,10 +144,11 @@ class RunFolder:
             log.info("These are now in %s: %s.", aside, short_list(again))
 
     def existing(self, name: str) -> Path | None:
+        """Give the path of this file of the folder, or `None` if it does not exist."""
         return self.path / name if (self.path / name).exists() else None
 
     def metrics(self) -> dict[str, float] | None:
-        """The results, which are written last. `None` until then."""
+        """Load `metrics.json`. A run writes it last, so `None` means that it has not finished."""
         if not (path := self.existing(METRICS)):
             return None
         try:
@@ -166,7 +167,7 @@ class RunFolder:
             )
 
     def _make_room(self, spec: RunSpec, resume: bool, own: set[str]) -> Path | None:
-        """Move the earlier run aside, unless the new one carries it on. Returns where it went."""
+        """Move the earlier run aside unless the new one resumes it, and return where it went."""
         earlier, copied = self.started() if resume else None, list[str]()
         if earlier and (earlier.command, spec.command) == ("search", "train"):
             copied = [SPEC, *_SEARCHED]  # A training carries on from a search, with its structure.
@@ -213,13 +214,13 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def next_aside(folder: Path) -> Path:
-    """The first of `earlier_runs/1`, `earlier_runs/2`, ... in `folder` that does not exist yet."""
+    """Give the first of `earlier_runs/1`, `earlier_runs/2`, ... that does not exist yet."""
     places = (folder / EARLIER / str(number) for number in count(1))
     return next(place for place in places if not place.exists())
 
 
 def require_not_of_a_run(output: Path | str) -> None:
-    """Refuse an output under a name that a run beside it has, or may yet write."""
+    """Raise if an output has a name that a run in the same folder has written, or may write."""
     output = Path(output).expanduser().resolve()
     if output.name in _OF_EVERY_RUN and output.with_name(SPEC).exists():
         raise InputError(f"{output} is one of a run's own files. Give the output another name.")

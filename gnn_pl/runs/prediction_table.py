@@ -9,7 +9,7 @@ from gnn_pl.data.module import DataModule
 
 
 def tested_table(task: Task, data: DataModule, outputs: Tensor) -> pa.Table:
-    """Each test row's number, identifiers or file, its targets, and what was predicted."""
+    """Build the table of each test row's identifiers, true targets and predictions."""
     rows = data.test
     truths, columns = rows.y.reshape(len(rows), -1).T, data.row_names(rows)
     # An identifier must not take the place of a column that follows.

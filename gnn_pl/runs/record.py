@@ -1,4 +1,4 @@
-"""What a report must state to be filed: how the model was made, from what, and when."""
+"""The record that ends a report: how the model was made, from what data, and when."""
 
 import platform
 import shlex

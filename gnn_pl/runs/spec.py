@@ -12,13 +12,13 @@ from gnn_pl.formats.rules import REVISION, Rules
 from gnn_pl.formats.run_spec import SPEC_VERSION, migrate_spec
 from gnn_pl.runs.config import GROUPS, defaults_without_recipes, options
 
-# These say where things are kept and shown, and change no result.
+# These keys say where things are kept and shown, and change no result.
 INCIDENTAL = (
     *("resume", "imports", "data_dir", "cache_dir", "data.cache_dir"),
     *("logger", "callbacks.progress"),
 )
-# These decide the structure, and are all that a search and a training have in common.
-WIRING = ("seed", "data", "search", "structure", "shuffle_structure")
+# These keys decide the structure, and are all that a search and a training have in common.
+_SEARCH_KEYS = ("seed", "data", "search", "structure", "shuffle_structure")
 
 
 @dataclass
@@ -30,10 +30,10 @@ class RunSpec:
         settings: The config, with interpolations as they were written. Release 0.1 left it empty
             for a run from Python.
         choices: The option of each config group.
-        typed: The keys that the user set. Any others follow from those.
+        typed: The keys that the user set. All other settings are defaults.
         cwd: Where the run started. Paths in `settings` may be relative to it.
         rows: A hash of the data, once that has been read.
-        revision: Of the rules by which the data is read and split. A run keeps to its own.
+        revision: The number of the `rules` that the run began with.
     """
 
     command: str = "train"
@@ -50,10 +50,12 @@ class RunSpec:
         return Rules.of_revision(self.revision)
 
     def save(self, folder: Path) -> None:
+        """Write `run.json` in this folder."""
         write_json(folder / SPEC, {"format_version": SPEC_VERSION} | asdict(self))
 
     @classmethod
     def load(cls, folder: Path, name: str = SPEC) -> "RunSpec":
+        """Read a folder's `run.json`, of this release or an earlier one."""
         path = folder / name
         if not path.is_file():
             raise InputError(f"{folder} is not a run's folder: it has no {name}.")
@@ -69,9 +71,9 @@ class RunSpec:
         return spec
 
     def values(self) -> dict[str, Any]:
-        """Every choice and setting that bears on the result, by its key on the command line.
+        """Give every choice and setting that affects the result, under its command-line key.
 
-        A key that is newer than the run has its default, which is to work as before there was one.
+        A key that is newer than the run has its default, which must keep the old behaviour.
         """
         own = flat(self.settings)
         newer = flat(defaults_without_recipes(self.choices)) if own else {}
@@ -79,24 +81,18 @@ class RunSpec:
         values = self.choices | {k: v for k, v in values.items() if v is not None}
         return {key: value for key, value in values.items() if not is_under(key, INCIDENTAL)}
 
-    def require_same(
-        self, other: "RunSpec", owner: str, remedy: str, only: tuple[str, ...] | None = None
-    ) -> None:
-        """Refuse settings or data that differ from the `other`'s, who is called `owner`.
-
-        Args:
-            only: Compare just these keys, and those beneath them.
-        """
-        if key := self.first_difference(other, only):
+    def require_same(self, other: "RunSpec", owner: str, remedy: str) -> None:
+        """Raise if a setting or the data differs from `other`, which the message calls `owner`."""
+        if key := self._first_difference(other):
             here, there = (written(spec.values().get(key)) for spec in (self, other))
             raise InputError(f"{owner} has {key}={there}, not {here}. {remedy}")
         if self.rows and other.rows and self.rows != other.rows:
             raise InputError(f"{owner} read other data: the rows or their targets differ. {remedy}")
 
-    def first_difference(self, other: "RunSpec", only: tuple[str, ...] | None = None) -> str | None:
-        """The key of a setting that differs, or of the choice that brought it."""
+    def _first_difference(self, other: "RunSpec") -> str | None:
+        """Find the key of a setting that differs, or of the choice that made it differ."""
         ours, theirs = self.values(), other.values()
-        only = only or (WIRING if self.command != other.command else None)
+        only = _SEARCH_KEYS if self.command != other.command else None
         differing = [
             key
             for key in (ours | theirs if other.settings else ())
@@ -110,7 +106,7 @@ class RunSpec:
         return next(iter(choices + settings), None)
 
     def _is_new_default(self, key: str, other: "RunSpec") -> bool:
-        """Whether a user's own class has gained this setting since, and was not given it."""
+        """Tell whether this is an unset setting that a user's own class has gained since."""
         group, _, name = key.partition(".")
         own = group in ("data", "search", "rule", "model") and name and group in other.settings
         return bool(
@@ -122,12 +118,13 @@ class RunSpec:
 
 
 def _compared(value: Any) -> Any:
-    """A list of one name is that name, and an empty one is null."""
+    """Treat a list of one name as that name, and an empty list as null."""
     return next(iter(value), None) if isinstance(value, list) and len(value) < 2 else value
 
 
 def flat(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """
+    """Turn nested settings into one dictionary with dotted keys.
+
     >>> flat({"seed": 0, "model": {"hidden": [5, 3]}})
     {'seed': 0, 'model.hidden': [5, 3]}
     """
@@ -141,11 +138,12 @@ def flat(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def is_under(key: str, parents: tuple[str, ...]) -> bool:
+    """Tell whether a dotted key is one of `parents`, or lies beneath one."""
     return any(f"{key}.".startswith(f"{parent}.") for parent in parents)
 
 
 def written(value: Any) -> str:
-    """A value as one types it.
+    """Write a value as it is typed on the command line.
 
     >>> written([500, 300]), written(None), written("gnn")
     ('[500,300]', 'null', 'gnn')

@@ -15,7 +15,7 @@ from gnn_pl.core.tasks.bootstrap import bootstrap
 from gnn_pl.core.tasks.ranking import mean_recall
 from gnn_pl.core.tasks.scoring import weighted_scores
 from gnn_pl.inference.checkpoint import CORRUPTION_ERRORS, model_description, read_checkpoint
-from gnn_pl.report.table import interval_of, show
+from gnn_pl.report.score_tables import interval_of, show
 from gnn_pl.runs.folder import IMPORTANCES, PAIRS, TESTED
 from gnn_pl.sweeps.jobs import Job
 from gnn_pl.sweeps.summary import Group, Summary

@@ -170,5 +170,5 @@ def test_a_pruned_mlp_is_retrained_and_stores_only_what_survives(tmp_path):
 
 
 def test_a_search_of_the_other_kind_is_refused_before_it_runs(tmp_path):
-    with pytest.raises(InputError, match="search=psa goes with model=bsnn"):
+    with pytest.raises(InputError, match="needs a tree structure, and the search finds a group"):
         train(tmp_path, BSNN, run={"search": SEARCH})

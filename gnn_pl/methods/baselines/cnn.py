@@ -20,7 +20,7 @@ class CNN(Network):
     It takes `(rows, inputs)` or whole images, and gives `(rows, outputs)`.
 
     Args:
-        inputs, task: What it reads and predicts. A `Run` gives them.
+        inputs, task: What the network reads and predicts. A `Run` passes them.
         channels: The number of feature maps in each convolution.
         hidden: The widths of the fully connected hidden layers.
         dropout: The share of each hidden layer's values that training drops.

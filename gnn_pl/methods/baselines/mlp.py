@@ -37,7 +37,7 @@ class MLP(Layered):
     """Fully connected layers with ReLU, from `(rows, inputs)` to `(rows, outputs)`.
 
     Args:
-        inputs, task: What it reads and predicts. A `Run` gives them.
+        inputs, task: What the network reads and predicts. A `Run` passes them.
         hidden: The widths of the hidden layers.
         width: If given, `hidden` is `depth` layers that start at this width.
         shape: A `rectangle` keeps the width. A `cone` shrinks it geometrically to the outputs.

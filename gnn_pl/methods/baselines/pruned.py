@@ -61,7 +61,7 @@ class PrunableMLP(MLP):
 
     @torch.no_grad()
     def pruned(self) -> SparseMLP:
-        """The weights of largest magnitude over all layers, with their values."""
+        """Build the sparse network that keeps the weights of largest magnitude over all layers."""
         weights = [layer.weight.cpu() for layer in self.layers]
         sizes = nn.utils.parameters_to_vector(weights).abs()
         kept = torch.zeros(len(sizes), dtype=torch.bool)

@@ -19,8 +19,8 @@ class ResNet(Network):
     It takes `(rows, inputs)` or whole images, and gives `(rows, outputs)`.
 
     Args:
-        inputs, task: What it reads and predicts. A `Run` gives them.
-        blocks: In each stage.
+        inputs, task: What the network reads and predicts. A `Run` passes them.
+        blocks: The number of residual blocks in each stage.
         width: The first stage's number of feature maps.
 
     >>> from gnn_pl.core.inputs import numbered
@@ -48,7 +48,7 @@ class ResNet(Network):
 
 
 class Block(nn.Module):
-    """Its shortcut has no weights: it skips pixels, and adds planes of zeros."""
+    """A residual block whose shortcut has no weights: it subsamples, and pads with zeros."""
 
     def __init__(self, before: int, after: int) -> None:
         super().__init__()

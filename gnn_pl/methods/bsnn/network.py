@@ -31,15 +31,15 @@ class BSNN(Adapted, LayeredNetwork):
         structure: The backbone's wiring, of kind `tree`.
         head_width: The units in each head. The output layer reads all heads. With 0, each head
             gives the outputs directly, and they are summed.
-        skip_paths: Without them, only the top layer has a head: the paper's "backbone only".
+        skip_paths: If false, only the top layer has a head: the paper's "backbone only".
         dense_backbone: Keep the widths and connect everything: the paper's BSNN-FC.
-        compiled: Use the kernels for float32 on the CPU. Turn it off for second derivatives.
+        compiled: Use compiled kernels for float32 on the CPU. Second derivatives need false.
         dropout: The share of each hidden layer's values that training drops.
         start: `random`, as in the paper. Or `mean`, for counts: each unit starts as the mean of its
             sources and changes slowly, and each level has length 1. By default a `Run` takes
             `mean` for text.
-        leak: The slope below 0 in layers of under 16 units, which a ReLU could silence for good. A
-            `Run` takes 0.1.
+        leak: The negative slope of the leaky ReLU in layers of fewer than 16 units, where dead
+            units would do most harm. A `Run` sets 0.1.
 
     Shape:
         `(rows, in_features)`, dense or torch sparse, to `(rows, out_features)`.
@@ -103,7 +103,7 @@ class BSNN(Adapted, LayeredNetwork):
         if self.start is None and is_text and not self.dense_backbone:
             self._start_from_means()
         if self.start == "mean":
-            # Few labels would only spoil what the wiring has learned from many rows.
+            # With few labels, training would overwrite what the search learned from many rows.
             self._backbone_rate = _BACKBONE_RATE * min(rows / _MANY_LABELS, 1) ** 2
 
     def rate_factors(self) -> dict[nn.Module, RateFactors]:
@@ -111,7 +111,7 @@ class BSNN(Adapted, LayeredNetwork):
 
     @torch.no_grad()
     def _start_from_means(self) -> None:
-        """A source that many units read counts for less in each. Units keep a bias of 0."""
+        """Start each unit as a mean of its sources, in which widely read sources count less."""
         self.start, backbone = "mean", cast(Any, self.backbone)
         for layer in backbone:
             sources = layer.places // layer.out_features
@@ -133,7 +133,7 @@ class BSNN(Adapted, LayeredNetwork):
         """Give the slope of a layer's activation below 0.
 
         Args:
-            layer: One of `backbone`.
+            layer: A layer of `backbone`.
         """
         return float(self.leak or 0) * (layer.out_features < _FEW_UNITS)
 

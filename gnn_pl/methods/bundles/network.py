@@ -19,7 +19,7 @@ class BundleNetwork(GroupNetwork):
     """Layers of bundles, whose neurons share a field but no weight. The outputs read the top layer.
 
     `GroupNetwork` gives one of these for a structure of bundles. In training, each neuron's sums
-    are normalised over the batch, and the first batch settles how the first fields are whitened.
+    are normalised over the batch, and the first layer's whitening is fitted on the first batch.
 
     Args:
         structure: The wiring, of kind `bundles`.

@@ -21,7 +21,7 @@ _POINTS, _STEPS, _STEP = 200, 100, 0.05
 
 
 class ToyFigures(Callback):
-    """Writes `figure6.png` and `figure7.png` to `folder`, of the steps since the fit began."""
+    """Draws the training as `figure6.png` and `figure7.png` in `folder`."""
 
     def __init__(self, folder: str) -> None:
         self.folder = Path(folder)
@@ -54,14 +54,14 @@ class ToyFigures(Callback):
 
 
 def _sample(module: Any) -> Tensor:
-    """Random points, each given a class and moved down the energy by gradient descent."""
+    """Draw random points, give each a class, and move it by gradient descent on the energy."""
     squared = getattr(module.rule, "energy", None) == "squared"
     energy = squared_error if squared else cross_entropy
     x = 6 * torch.rand(_POINTS, 3, generator=torch.Generator().manual_seed(0)) - 3
     x, y = x.to(module.device), torch.arange(_POINTS, device=module.device) % 2
     for _ in range(_STEPS):
-        (slope,) = torch.autograd.grad(energy(module.network(x.requires_grad_()), y).sum(), x)
-        x = x.detach() - _STEP * slope
+        (gradient,) = torch.autograd.grad(energy(module.network(x.requires_grad_()), y).sum(), x)
+        x = x.detach() - _STEP * gradient
     return x.cpu()
 
 
@@ -82,7 +82,7 @@ def _wiring(figure: Figure, mask: Any, amplitudes: np.ndarray) -> None:
         graph.annotate(
             name, place, ha="center", va="center", bbox={"boxstyle": "circle", "fc": "w"}
         )
-    graph.set(title="The wiring. x3 tells nothing.", xlim=(-1.7, 1.7), ylim=(-1.4, 1.2))
+    graph.set(title="The wiring. x3 is irrelevant.", xlim=(-1.7, 1.7), ylim=(-1.4, 1.2))
     graph.set_axis_off()
     for label, readers in (("to neurons", units < neurons), ("to outputs", units >= neurons)):
         if (chosen := readers & (sources < 3)).any():

@@ -45,6 +45,7 @@ def _density(axes: Any, grid: Grid) -> None:
 
 @picture
 def curves(figure: Figure, effects: Effects, outputs: Sequence[int], unit: str) -> None:
+    """Draw a panel for each column: the mean prediction for `outputs` against its value."""
     panels, names = (
         _panels(figure, len(effects.curves), 2.3, sharey=True),
         effects.data.train.task.outputs,
@@ -77,6 +78,7 @@ def curves(figure: Figure, effects: Effects, outputs: Sequence[int], unit: str) 
 
 @picture
 def pairs(figure: Figure, effects: Effects) -> None:
+    """Draw a heat map for each pair of columns, of what they add beyond their own curves."""
     names = effects.data.train.task.outputs
     for axes, (first, second, output, added) in zip(
         _panels(figure, len(effects.pairs), 2.5), effects.pairs, strict=True

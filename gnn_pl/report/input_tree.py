@@ -1,4 +1,4 @@
-"""PSA's tree for the report: each group's inputs, the classes that it speaks for, its drawings."""
+"""A structure's tree of inputs for the report, with each group's typical classes and drawings."""
 
 import base64
 from dataclasses import dataclass, field
@@ -15,10 +15,11 @@ _LEAST_USES, _LEAST_LIFT = 20, 1.5
 
 @dataclass
 class Group:
-    """
+    """One unit of the tree.
+
     Args:
-        names: The inputs beneath it, in their own order, so that the commonest words come first.
-        classes: Those that use its words far more than an even share, each with its share.
+        names: The inputs beneath it, in the data's order, which puts common words first.
+        classes: The classes that use its words far more than other classes, with their shares.
         parts: Its groups in the level below, largest first.
     """
 
@@ -28,7 +29,7 @@ class Group:
 
 
 def tree_of(structure: Structure, data: DataModule) -> list[Group]:
-    """The top level's groups, largest first, but those that speak for a class before the rest."""
+    """List the top groups: first those typical of one class, and otherwise the largest first."""
     level, uses = list[Group](), _uses(data)
     places = {name: place for place, name in enumerate(structure.inputs)}
     totals = uses.sum(0).clip(min=1)
@@ -51,7 +52,7 @@ def _is_clear(group: Group) -> bool:
 
 
 def _uses(data: DataModule) -> np.ndarray:
-    """`(inputs, classes)`, how many training rows have each word. Other data has no such count."""
+    """Count the training rows of each class that have each word, `(inputs, classes)`."""
     train = data.train
     if not (data.is_sparse and train.task.has_classes):
         return np.zeros((len(train.inputs), 0))
@@ -70,7 +71,7 @@ def _classes(uses: np.ndarray, totals: np.ndarray, data: DataModule) -> list[tup
 
 
 def drawings(data: DataModule, names: list[str]) -> dict[str, str]:
-    """For those of these inputs that are substructures, an image's address."""
+    """Give a drawing, as a `data:` URL, of each named input that is a molecular substructure."""
     patterns: dict[str, str] = {}
     for column in data.preprocessor.columns:
         if isinstance(column, Molecule) and column.labels:

@@ -1,4 +1,4 @@
-"""Pictures that show single images: what a mender makes of them, and what a model says."""
+"""Pictures that show single images: mended, or with their predictions."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from gnn_pl.core.figures import picture
 
 
 @picture
-def strip(figure: Figure, pairs: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> None:
+def mended_images(figure: Figure, pairs: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> None:
     """Draw noisy images above their mended versions.
 
     Args:

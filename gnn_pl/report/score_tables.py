@@ -1,4 +1,4 @@
-"""The table that closes a run."""
+"""A run's metrics as rows of text, for the terminal and for the report."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -19,11 +19,18 @@ _HEADINGS = {
     "forest/test/": "Forest",
     "majority/test/": "Majority",
 }
+_BASELINES = {
+    "linear": "the linear model",
+    "boosting": "boosting",
+    "forest": "the forest",
+    "majority": "the constant guess",
+}
+_LOWER_IS_BETTER = "loss", "mae", "rmse", "calibration_error"
 _SCORED = ("val/", "test/", "unmended/", "linear/", "boosting/", "forest/", "majority/", PREFIX)
 
 
 def score_rows(metrics: Mapping[str, float]) -> list[list[str]]:
-    """The headings, and then each score by split, with the baselines' beside it."""
+    """Give a row of headings, and a row for each score, with the baselines' scores beside it."""
     shown = [start for start in _HEADINGS if any(key.startswith(start) for key in metrics)]
     scores = dict.fromkeys(k.partition("/")[2] for k in metrics if k.startswith(("val/", "test/")))
     rows = [["Score", *(_HEADINGS[start] for start in shown)]] + [
@@ -45,17 +52,46 @@ def interval_of(metrics: Mapping[str, float], key: str) -> str:
 
 
 def fact_rows(metrics: Mapping[str, float]) -> list[list[str]]:
+    """Give a row for each metric that is not a score, such as a size or a time."""
     return [
         [key, show(key, value)] for key, value in metrics.items() if not key.startswith(_SCORED)
     ]
 
 
+def lead_rows(metrics: Mapping[str, float], main_score: str) -> list[list[str]]:
+    """Compare with each baseline: give the difference in a score, its interval, and a verdict."""
+    rows = []
+    for baseline, name in _BASELINES.items():
+        for score in dict.fromkeys([main_score, "auc", "loss"]):
+            key = f"{baseline}/difference/{score}"
+            if f"{PREFIX}{key}/low" in metrics and not (score == "loss" and main_score == "r2"):
+                low, high = (metrics[f"{PREFIX}{key}/{end}"] for end in ("low", "high"))
+                ahead = (low > 0) != (score in _LOWER_IS_BETTER)
+                verdict = "within noise" if low <= 0 <= high else "ahead" if ahead else "behind"
+                difference = metrics[f"test/{score}"] - metrics[f"{baseline}/test/{score}"]
+                rows.append(
+                    [name, score, show(score, difference), interval_of(metrics, key), verdict]
+                )
+    return rows
+
+
+def coverage_by_fifth(metrics: Mapping[str, float]) -> list[float]:
+    """Give the intervals' coverage in each fifth of the prediction, from the lowest."""
+    keys = (f"interval/test/fifth_{number}/coverage" for number in range(1, 6))
+    return [metrics[key] for key in keys if key in metrics]
+
+
 def print_results(metrics: Mapping[str, float]) -> None:
-    """Scores by split, with the run's size and times beneath."""
+    """Print the scores, with the run's sizes and times beneath them."""
     console, (headings, *rows) = Console(highlight=False), score_rows(metrics)
     if rows:
         _print_table(console, headings, rows)
-    print_facts(metrics)
+    facts = Table.grid(padding=(0, 2), pad_edge=True)
+    facts.add_column()
+    facts.add_column(justify="right")
+    for row in fact_rows(metrics):
+        facts.add_row(*map(Text, row))
+    console.print(facts)
 
 
 def print_evaluation(scores: Mapping[str, float], by: str | None) -> None:
@@ -69,9 +105,9 @@ def print_evaluation(scores: Mapping[str, float], by: str | None) -> None:
             group, _, name = key.removeprefix("by/").rpartition("/")
             groups[group][name] = value
     names = dict.fromkeys(name for own in groups.values() for name in ("rows", *own))
-    for some in (list(groups)[start : start + 5] for start in range(0, len(groups), 5)):
-        rows = [[name, *(show(name, groups[group].get(name)) for group in some)] for name in names]
-        _print_table(console, [str(by), *some], rows)
+    for chunk in (list(groups)[start : start + 5] for start in range(0, len(groups), 5)):
+        rows = [[name, *(show(name, groups[group].get(name)) for group in chunk)] for name in names]
+        _print_table(console, [str(by), *chunk], rows)
 
 
 def _print_table(console: Console, headings: list[str], rows: list[list[str]]) -> None:
@@ -82,15 +118,6 @@ def _print_table(console: Console, headings: list[str], rows: list[list[str]]) -
     for row in rows:
         table.add_row(*map(Text, row))
     console.print(table)
-
-
-def print_facts(metrics: Mapping[str, float]) -> None:
-    facts = Table.grid(padding=(0, 2), pad_edge=True)
-    facts.add_column()
-    facts.add_column(justify="right")
-    for row in fact_rows(metrics):
-        facts.add_row(*map(Text, row))
-    Console(highlight=False).print(facts)
 
 
 def show(key: str, value: float | None) -> str:
