@@ -29,6 +29,7 @@ nav:
       - explanations/reproduction.md
       - explanations/speed.md
       - explanations/architecture.md
+      - explanations/design.md
   - Reference:
       - reference/settings.md
       - reference/run-files.md

@@ -26,7 +26,6 @@ class WiredModule(nn.Module):
         return torch.tensor(self._checksum)
 
     def set_extra_state(self, state: Tensor) -> None:
-        """Raise `InputError` if a loaded checksum is not that of this wiring."""
         # A shuffled structure has the same number of weights, so checking shapes is not enough.
         if int(state) != self._checksum:
             raise InputError("These weights belong to another structure. Build the network on it.")
