@@ -1,1 +1,1 @@
-"""Measuring: the screen, baselines, importance, noise, and what units respond to."""
+"""Analyses of data and models: feature screening, baselines, importance, effects and noise."""

@@ -1,4 +1,4 @@
-"""What a network must beat to be worth having: the majority guess, a linear model, boosting."""
+"""The baselines that a network is compared with: a constant, a linear model, and tree models."""
 
 import warnings
 from collections import defaultdict
@@ -13,7 +13,7 @@ from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 from torch import Tensor
 
 from gnn_pl.analysis.boosting import boosted, for_boosting
-from gnn_pl.analysis.forest import bits_of, forest
+from gnn_pl.analysis.forest import fit_forest, unpack_fingerprints
 from gnn_pl.core.sparse_batch import as_batch, as_matrix
 from gnn_pl.core.tasks import Classes, Labels, Regression, Task
 from gnn_pl.core.tasks.scoring import weighted_scores
@@ -22,8 +22,8 @@ from gnn_pl.data.module import DataModule
 Predict = Callable[[Any], np.ndarray]
 Part = tuple[Any, np.ndarray]  # Encoded rows, and their encoded targets.
 _STRENGTHS = (1e-3, 1e-2, 0.1, 1, 10, 100)  # scikit-learn's C, from the strongest penalty.
-_MOST_IMAGES = 10_000  # That the linear model is fitted to.
-_LOG_OF_NEVER = -30.0
+_MAX_IMAGES = 10_000  # The linear model is fitted to at most this many images.
+_ABSENT_CLASS_LOGIT = -30.0
 
 
 def score_baselines(data: DataModule) -> tuple[dict[str, float], dict[str, Tensor]]:
@@ -38,33 +38,37 @@ def score_baselines(data: DataModule) -> tuple[dict[str, float], dict[str, Tenso
     task, splits = data.train.task, {"val": data.val, "test": data.test}
     is_image = data.train.inputs.kind == "pixels"
     train = data.train.sample(
-        _MOST_IMAGES if is_image else len(data.train), np.random.default_rng(0)
+        _MAX_IMAGES if is_image else len(data.train), np.random.default_rng(0)
     )
     parts = {"train": train, "tuning": data.val.resampled()} | splits
     x = {name: as_matrix(data.preprocessor.scaling(rows.x)) for name, rows in parts.items()}
     y = {name: task.encode(rows.y) for name, rows in parts.items()}
-    ours = type(task) in (Classes, Labels, Regression)
-    fit = _by_scikit_learn if ours else _by_own_loss
+    is_built_in = type(task) in (Classes, Labels, Regression)
+    fit = _fit_built_in_task if is_built_in else _fit_custom_task
     models = fit(task, (x["train"], y["train"]), (x["tuning"], y["tuning"]))
     metrics, read = dict[str, float](), dict.fromkeys(models, x)
-    if ours and not is_image and (dense := for_boosting(x, y["train"], data.train.inputs, task)):
+    if (
+        is_built_in
+        and not is_image
+        and (dense := for_boosting(x, y["train"], data.train.inputs, task))
+    ):
         read["boosting"], models["boosting"] = dense, []
         for target in _targets(task):
             train_part, tuning = (
-                _known(dense[name], y[name][target]) for name in ("train", "tuning")
+                _labelled(dense[name], y[name][target]) for name in ("train", "tuning")
             )
             varied = len(np.unique(train_part[1])) > 1
-            each = boosted(task, train_part, tuning) if varied else _guess(task, train_part[1])
+            each = boosted(task, train_part, tuning) if varied else _constant(task, train_part[1])
             models["boosting"].append(each)
-    if ours and data.train.fingerprints is not None:
+    if is_built_in and data.train.fingerprints is not None:
         read["forest"] = {
-            name: bits_of(np.asarray(rows.fingerprints)) for name, rows in parts.items()
+            name: unpack_fingerprints(np.asarray(rows.fingerprints)) for name, rows in parts.items()
         }
-        known = (_known(read["forest"]["train"], y["train"][c]) for c in _targets(task))
+        known = (_labelled(read["forest"]["train"], y["train"][c]) for c in _targets(task))
         models["forest"] = [
-            forest(task, *pair) if len(pair[1]) else _guess(task, pair[1]) for pair in known
+            fit_forest(task, *pair) if len(pair[1]) else _constant(task, pair[1]) for pair in known
         ]
-    tested = {}
+    test_outputs = {}
     for name, fitted in models.items():
         for split, rows in splits.items():
             outputs = torch.tensor(
@@ -72,39 +76,39 @@ def score_baselines(data: DataModule) -> tuple[dict[str, float], dict[str, Tenso
             ).float()
             scores = weighted_scores(task, outputs, torch.from_numpy(y[split]), rows.weights)
             metrics |= {f"{name}/{split}/{key}": value for key, value in scores.items()}
-        tested[name] = outputs
-    return metrics, tested
+        test_outputs[name] = outputs
+    return metrics, test_outputs
 
 
 def _targets(task: Task) -> list[Any]:
-    """What picks each from `y`."""
+    """List an index into `y` for each target."""
     return [...] if task.has_classes else [(..., i) for i in range(len(task.outputs))]
 
 
-def _by_scikit_learn(task: Task, train: Part, val: Part) -> dict[str, list[Predict]]:
+def _fit_built_in_task(task: Task, train: Part, val: Part) -> dict[str, list[Predict]]:
     models: dict[str, list[Predict]] = defaultdict(list)
     for column in _targets(task):
-        known_train, known_val = (_known(x, y[column]) for x, y in (train, val))
-        guess = _guess(task, known_train[1])
-        models["majority"].append(guess)
+        known_train, known_val = (_labelled(x, y[column]) for x, y in (train, val))
+        constant = _constant(task, known_train[1])
+        models["majority"].append(constant)
         varied = len(np.unique(known_train[1])) > 1
-        models["linear"].append(_best_linear(task, known_train, known_val) if varied else guess)
+        models["linear"].append(_best_linear(task, known_train, known_val) if varied else constant)
     return models
 
 
-def _by_own_loss(task: Task, train: Part, val: Part) -> dict[str, list[Predict]]:
-    """For a user's kind of task, of which we know nothing but its loss."""
+def _fit_custom_task(task: Task, train: Part, val: Part) -> dict[str, list[Predict]]:
+    """Fit the constant and the linear model for a user's own task, from its loss alone."""
 
     def val_loss(predict: Predict) -> float:
         return float(task.loss(torch.tensor(predict(val[0])), torch.tensor(val[1])).mean())
 
-    fits = (_minimized(task, *train, penalty=0.5 / (c * len(train[1]))) for c in _STRENGTHS)
-    constant = _minimized(task, train[0][:, :0], train[1], penalty=0)
+    fits = (_fit_with_lbfgs(task, *train, penalty=0.5 / (c * len(train[1]))) for c in _STRENGTHS)
+    constant = _fit_with_lbfgs(task, train[0][:, :0], train[1], penalty=0)
     return {"majority": [lambda x: constant(x[:, :0])], "linear": [min(fits, key=val_loss)]}
 
 
 @torch.enable_grad()
-def _minimized(task: Task, x: Any, y: np.ndarray, penalty: float) -> Predict:
+def _fit_with_lbfgs(task: Task, x: Any, y: np.ndarray, penalty: float) -> Predict:
     x, targets = as_batch(x), torch.from_numpy(y)
     weight = torch.zeros(x.shape[1], len(task.outputs), requires_grad=True)
     bias = torch.zeros(len(task.outputs), requires_grad=True)
@@ -120,12 +124,12 @@ def _minimized(task: Task, x: Any, y: np.ndarray, penalty: float) -> Predict:
     return _linear(weight.detach().numpy().T, bias.detach().numpy())
 
 
-def _known(x: Any, y: np.ndarray) -> tuple[Any, np.ndarray]:
+def _labelled(x: Any, y: np.ndarray) -> tuple[Any, np.ndarray]:
     known = ~np.isnan(y)
     return (x, y) if known.all() else (x[known], y[known])
 
 
-def _guess(task: Task, y: np.ndarray) -> Predict:
+def _constant(task: Task, y: np.ndarray) -> Predict:
     if isinstance(task, Regression):
         row = np.array([y.mean() if len(y) else 0])
     elif isinstance(task, Labels):
@@ -136,14 +140,14 @@ def _guess(task: Task, y: np.ndarray) -> Predict:
 
 
 def _best_linear(task: Task, train: Any, val: Any) -> Predict:
-    energy = (task if task.has_classes else replace(task, weights=())).loss
+    row_losses = (task if task.has_classes else replace(task, weights=())).loss
     tried: list[tuple[float, Predict]] = []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        for sparse_weights in (False, True)[: 1 + (train[0].shape[1] > train[0].shape[0])]:
+        for use_l1 in (False, True)[: 1 + (train[0].shape[1] > train[0].shape[0])]:
             last = np.inf
-            for predict in _fits(task, train[0], train[1], sparse_weights):
-                loss = float(energy(torch.tensor(predict(val[0])), torch.tensor(val[1])).sum())
+            for predict in _regularization_path(task, train[0], train[1], use_l1):
+                loss = float(row_losses(torch.tensor(predict(val[0])), torch.tensor(val[1])).sum())
                 # Weaker penalties take ever longer to fit, and only do worse from here.
                 if loss > last * 1.001:
                     break
@@ -151,18 +155,18 @@ def _best_linear(task: Task, train: Any, val: Any) -> Predict:
     return min(tried, key=lambda pair: pair[0])[1]
 
 
-def _fits(task: Task, x: Any, y: np.ndarray, sparse_weights: bool) -> Iterator[Predict]:
+def _regularization_path(task: Task, x: Any, y: np.ndarray, use_l1: bool) -> Iterator[Predict]:
     balance = "balanced" if task.weights else None
     for c in _STRENGTHS:
         if isinstance(task, Regression):
-            model = Lasso(0.5 / (c * len(y)), max_iter=200) if sparse_weights else Ridge(1 / c)
+            model = Lasso(0.5 / (c * len(y)), max_iter=200) if use_l1 else Ridge(1 / c)
             yield _linear(model.fit(x, y).coef_[None], model.intercept_)
             continue
         settings = {"C": c, "class_weight": balance, "random_state": 0}
-        if sparse_weights:  # liblinear takes two classes at a time.
+        if use_l1:  # liblinear takes two classes at a time.
             settings |= {"l1_ratio": 1, "solver": "liblinear"}
         classes = np.unique(y).astype(int)
-        if sparse_weights and len(classes) > 2:
+        if use_l1 and len(classes) > 2:
             fitted = [LogisticRegression(**settings).fit(x, y == k) for k in classes]
         else:
             fitted = [LogisticRegression(**settings).fit(x, y)]
@@ -175,8 +179,9 @@ def _fits(task: Task, x: Any, y: np.ndarray, sparse_weights: bool) -> Iterator[P
 def _for_all_classes(
     weight: np.ndarray, bias: np.ndarray, classes: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Two classes share one row of weights, and a class without training rows has none."""
-    full, biases = np.zeros((count, weight.shape[1]), weight.dtype), np.full(count, _LOG_OF_NEVER)
+    """Give each class a row of weights. scikit-learn has one row for two, and none if absent."""
+    full = np.zeros((count, weight.shape[1]), weight.dtype)
+    biases = np.full(count, _ABSENT_CLASS_LOGIT)
     biases[classes] = 0
     full[classes[-len(weight) :]], biases[classes[-len(weight) :]] = weight, bias
     return full, biases

@@ -1,4 +1,4 @@
-"""What a network makes of a table's columns, alone and in pairs: partial dependence.
+"""Partial dependence of a network's predictions on a table's columns, alone and in pairs.
 
 Some training rows are all given the same value of a column, and their predictions are averaged.
 """
@@ -19,14 +19,14 @@ from gnn_pl.data.preprocessing.columns import Category, Column
 from gnn_pl.data.preprocessing.numeric_columns import Date, Flag, Number
 from gnn_pl.nn.ensemble import member_outputs
 
-MOST_CURVES, _PAIRED, _MOST_PAIRS = 12, 6, 4
+_MAX_CURVES, _PAIRED_COLUMNS, _MAX_PAIRS = 12, 6, 4
 _ROWS, _POINTS, _PAIR_POINTS, _LEVELS, _BARS = 48, 32, 8, 12, 20
-_FAINT = 0.01  # Of the outputs' deviation. A pair that adds less is not shown.
+_MIN_INTERACTION = 0.01  # Weaker pairs are not shown. In standard deviations of the outputs.
 
 
 @dataclass
 class Grid:
-    """Values of one column: as a reader knows them, and as the inputs at `places`.
+    """Some values of one column, in its own units and `encoded` as the inputs at `places`.
 
     Args:
         shares: The share of the training rows at each level, or in even bins across the values.
@@ -40,9 +40,11 @@ class Grid:
 
     @property
     def has_levels(self) -> bool:
+        """Whether the values are categories."""
         return self.values.dtype.kind == "U"
 
     def coarse(self) -> "Grid":
+        """Return a grid with fewer values, for use in a pair."""
         count = min(len(self.values), _PAIR_POINTS)
         last = count - 1 if self.has_levels else len(self.values) - 1
         kept = np.linspace(0, last, count).round().astype(int)
@@ -58,13 +60,13 @@ class Curve(NamedTuple):
 
 
 class Effects:
-    """Of the first few of `names` that are numbers, dates or categories.
+    """The partial dependence on the first few of `names` that are numbers, dates or categories.
 
     Attributes:
-        curves: For each column. The band is the middle 80% of the members' curves, each moved to
-            the same mean, if the model has several members.
-        pairs: For the strongest, both grids, an output, and what they add to it together beyond
-            what each does alone. That is in the target's units, or in log odds.
+        curves: One for each column. If the model has several members, the band covers the middle
+            80% of their curves, after shifting them to the same mean.
+        pairs: The strongest interactions. Each has both grids, an output's index, and the joint
+            effect minus both main effects, in the target's units or in log odds.
     """
 
     @torch.no_grad()
@@ -75,24 +77,24 @@ class Effects:
         self._rows = data.preprocessor.scaling(rows).to_dense()
         columns = {column.name: column for column in data.preprocessor.columns}
         found = (self._grid(columns[name]) for name in names if name in columns)
-        grids = list(islice(filter(None, found), MOST_CURVES))
+        grids = list(islice(filter(None, found), _MAX_CURVES))
         self.curves = []
         for grid in grids:
             outputs = self._outputs([grid])
-            means, members = (
-                self._predicted(outputs.mean(0)),
-                np.array([*map(self._predicted, outputs)]),
-            )
+            means = self._predicted(outputs.mean(0))
+            members = np.array([*map(self._predicted, outputs)])
             members += means.mean(0) - members.mean(1, keepdims=True)
             band = np.quantile(members, [0.1, 0.9], axis=0) if len(members) > 1 else None
             self.curves.append(Curve(grid, means, band))
-        pairs = [self._pair(a.coarse(), b.coarse()) for a, b in combinations(grids[:_PAIRED], 2)]
-        least = _FAINT * self._centred(network(self._rows).numpy()).std(0).max()
+        pairs = [
+            self._pair(a.coarse(), b.coarse()) for a, b in combinations(grids[:_PAIRED_COLUMNS], 2)
+        ]
+        least = _MIN_INTERACTION * self._centred(network(self._rows).numpy()).std(0).max()
         pairs.sort(key=lambda pair: -pair[3].std())
-        self.pairs = [pair for pair in pairs[:_MOST_PAIRS] if pair[3].std() > least]
+        self.pairs = [pair for pair in pairs[:_MAX_PAIRS] if pair[3].std() > least]
 
     def _predicted(self, outputs: torch.Tensor) -> np.ndarray:
-        """Average `(values, rows, outputs)` over the rows, as probabilities or in units."""
+        """Average `(values, rows, outputs)` over the rows, as probabilities or in target units."""
         task = self.data.train.task
         return (
             task.decode(task.activate(outputs.flatten(0, 1)).numpy()).reshape(outputs.shape).mean(1)
@@ -114,12 +116,12 @@ class Effects:
         )
 
     def _outputs(self, grids: Sequence[Grid]) -> torch.Tensor:
-        """`(members, combinations of values, rows, outputs)`."""
+        """Compute `(members, combinations of values, rows, outputs)`."""
         choices = np.array(list(product(*(range(len(grid.values)) for grid in grids))))
         outputs = []
-        for some in np.array_split(choices, -(-len(choices) // 16)):
-            x = self._rows.repeat(len(some), 1, 1)
-            for grid, chosen in zip(grids, some.T, strict=True):
+        for batch in np.array_split(choices, -(-len(choices) // 16)):
+            x = self._rows.repeat(len(batch), 1, 1)
+            for grid, chosen in zip(grids, batch.T, strict=True):
                 x[:, :, grid.places] = torch.from_numpy(grid.encoded[chosen])[:, None]
             rows = x.flatten(0, 1).to_sparse() if self.data.is_sparse else x.flatten(0, 1)
             outputs.append(member_outputs(self.network, rows).unflatten(1, x.shape[:2]))
@@ -137,19 +139,17 @@ class Effects:
             shown = np.array([self._as_written(column, level) for level in values])
         elif isinstance(column, Flag):
             values = np.arange(2.0)
-            shares = np.bincount(column.mean + column.scale * seen[:, 0] > 0.5, minlength=2) / len(
-                seen
-            )
+            is_set = column.mean + column.scale * seen[:, 0] > 0.5
+            shares = np.bincount(is_set, minlength=2) / len(seen)
             shown = np.array([self._as_written(column, flag, f"{flag:g}") for flag in values])
         elif isinstance(column, Number) and kept[:1] == [0]:
             levels = np.linspace(0.02, 0.98, _POINTS)
             standard = np.unique(np.quantile(seen[:, 0].astype(float), levels, method="nearest"))
             inside = seen[(seen[:, 0] >= standard[0]) & (seen[:, 0] <= standard[-1]), 0]
-            shares = np.histogram(inside, min(len(standard), _BARS), (standard[0], standard[-1]))[
-                0
-            ] / len(seen)
+            counts, _ = np.histogram(inside, min(len(standard), _BARS), (standard[0], standard[-1]))
+            shares = counts / len(seen)
             values = column.mean + column.scale * standard
-            # Inputs are float32, so a 0 comes back as a speck.
+            # Inputs are float32, so a 0 comes back as a tiny number.
             shown = np.where(np.abs(values) < 1e-6 * abs(column.mean), 0, values)
             if isinstance(column, Date):
                 shown = np.round(values * 1440).astype("datetime64[m]")
@@ -171,7 +171,7 @@ class Effects:
 
 
 def shown_outputs(data: DataModule, most: int = 6) -> list[int]:
-    """Of two classes the rarer, of more the commonest, and otherwise the first few."""
+    """Choose the outputs to plot: the rarer of two classes, the commonest of more, or the first."""
     task = data.train.task
     if not task.has_classes:
         return list(range(len(task.outputs)))[:most]

@@ -8,13 +8,13 @@ import numpy as np
 from gnn_pl.core.errors import InputError, require_extra
 
 Embed = Callable[[list[str]], dict[str, np.ndarray]]
-"""Words to their vectors. A word that has none is left out."""
+"""A function from words to their vectors. It leaves out any word that has none."""
 
 _WORD2VEC_SUFFIXES = (".bin", ".txt", ".vec", ".gz")
 
 
 def load_embeddings(source: str) -> Embed:
-    """`source` is a word2vec file (binary if `.bin` or `.bin.gz`), or a model's name or folder."""
+    """Load a word2vec file (binary if `.bin` or `.bin.gz`), or a model by its name or folder."""
     path = Path(source).expanduser()
     if path.is_file():
         return _word2vec(path)
@@ -50,8 +50,7 @@ def _sentence_model(name: str) -> Embed:
         ) from error
 
     def embed(words: list[str]) -> dict[str, np.ndarray]:
-        return dict(
-            zip(words, model.encode(words, batch_size=256, show_progress_bar=False), strict=True)
-        )
+        vectors = model.encode(words, batch_size=256, show_progress_bar=False)
+        return dict(zip(words, vectors, strict=True))
 
     return embed

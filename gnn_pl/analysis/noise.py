@@ -16,20 +16,19 @@ from gnn_pl.data.module import EVALUATION_BATCH, DataModule
 
 ROWS = 2000
 _STEPS = 5
-_HIGHEST = {"bg_rand": 1.0, "salt_pepper": 0.5, "gaussian": 0.5}
+_MAX_IMAGE_NOISE = {"bg_rand": 1.0, "salt_pepper": 0.5, "gaussian": 0.5}
 
 
 @torch.no_grad()
-def outputs_of(
+def _outputs_and_targets(
     network: nn.Module, batches: Iterable[tuple[Tensor, Tensor]]
 ) -> tuple[Tensor, Tensor]:
-    """The network's outputs, and the targets."""
     outputs, y = zip(*((network(x), y) for x, y in batches), strict=True)
     return torch.cat(outputs), torch.cat(y)
 
 
 def noise_curves(network: nn.Module, data: DataModule) -> dict[str, dict[float, float]]:
-    """For each kind of noise, the task's score at each level."""
+    """Compute the task's score for each kind of noise, at each of its levels."""
     rows = data.test.take(np.random.default_rng(0).permutation(len(data.test))[:ROWS])
     batches = partial(
         Batches, rows, data.preprocessor.scaling, EVALUATION_BATCH, seed=CORRUPTION_SEED
@@ -41,8 +40,10 @@ def noise_curves(network: nn.Module, data: DataModule) -> dict[str, dict[float, 
             noisy = batches(partial(corrupt, name=name, level=level))
         else:
             generator = torch.Generator().manual_seed(CORRUPTION_SEED)
-            noisy = ((_disturbed(x, level, generator), y) for x, y in batches())
-        scores = weighted_scores(rows.task, *outputs_of(network, noisy), rows.weights, False)
+            noisy = ((_add_noise(x, level, generator), y) for x, y in batches())
+        scores = weighted_scores(
+            rows.task, *_outputs_and_targets(network, noisy), rows.weights, False
+        )
         return scores.get(rows.task.score_name, np.nan)
 
     other = (
@@ -50,11 +51,11 @@ def noise_curves(network: nn.Module, data: DataModule) -> dict[str, dict[float, 
     )
     return {
         name: {level: measure(name, level) for level in np.linspace(0, top, _STEPS + 1).tolist()}
-        for name, top in (_HIGHEST if isinstance(data, ImageData) else other).items()
+        for name, top in (_MAX_IMAGE_NOISE if isinstance(data, ImageData) else other).items()
     }
 
 
-def _disturbed(x: Tensor, level: float, generator: torch.Generator) -> Tensor:
+def _add_noise(x: Tensor, level: float, generator: torch.Generator) -> Tensor:
     if x.is_sparse:
         kept = torch.rand(len(x.values()), generator=generator) >= level
         return with_values(x, x.values() * kept)

@@ -1,4 +1,4 @@
-"""Reading a network's top units: the inputs that each follows, and how alike those words are."""
+"""Describing the last hidden layer: the inputs that each unit follows, and their similarity."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -16,7 +16,7 @@ _RANDOM_WORDS = 1000
 def correlations(
     top_units: Callable[[Tensor], Tensor], batches: Iterable[Sequence[Tensor]]
 ) -> Tensor:
-    """Pearson's `(units, inputs)`, with 0 where either is constant."""
+    """Compute `(units, inputs)` of Pearson correlations, with 0 where either is constant."""
     rows, sums = 0, dict[str, Tensor]()
     for x, _ in batches:
         h, x = top_units(x).to_dense().double(), x.double()
@@ -35,7 +35,7 @@ def correlations(
 
 
 def describe_units(table: Tensor, names: Sequence[str]) -> list[list[str]]:
-    """Each unit's most correlated inputs, best first. A unit that never changes has none."""
+    """List each unit's most correlated inputs, best first. A constant unit has none."""
     values, places = table.topk(min(TOP_INPUTS, len(names)))
     return [
         [names[i] for i in row[kept].tolist()] for row, kept in zip(places, values > 0, strict=True)
@@ -45,7 +45,7 @@ def describe_units(table: Tensor, names: Sequence[str]) -> list[list[str]]:
 def embedding_scores(
     units: list[list[str]], vocabulary: Sequence[str], embed: Embed
 ) -> dict[str, float]:
-    """The mean over units of how alike their words are, and the same for random words."""
+    """Compute the mean cosine similarity within each unit's words, and among random words."""
     chosen = np.random.default_rng(0).permutation(len(vocabulary))[:_RANDOM_WORDS]
     random_words = [vocabulary[i] for i in chosen]
     vectors = embed(sorted({word for unit in (*units, random_words) for word in unit}))
@@ -57,7 +57,7 @@ def embedding_scores(
 
 
 def mean_cosine(words: Sequence[str], vectors: Mapping[str, np.ndarray]) -> float | None:
-    """Over all pairs of the words that have a vector.
+    """Average the cosine similarity over all pairs of the words that have a vector.
 
     >>> mean_cosine(["a", "b", "c"], {"a": np.array([1, 0]), "b": np.array([3, 4])})
     0.6

@@ -1,7 +1,6 @@
 """Decision thresholds: finding one that meets a goal on validation rows, and applying it."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
@@ -9,11 +8,11 @@ from numbers import Real
 import numpy as np
 import torch
 
-from gnn_pl.core.errors import InputError, require, short_list, suggestion
+from gnn_pl.core.errors import InputError, require, short_list
 from gnn_pl.core.tasks import Task
 from gnn_pl.core.tasks.probabilities import ClassProbabilities, with_known_targets
 from gnn_pl.core.tasks.ranking import Weights
-from gnn_pl.data.io.options import FLAGS, are_flags, normalize_label
+from gnn_pl.data.io.options import FLAGS, are_flags, class_index, normalize_label
 from gnn_pl.inference.held_out_summary import HeldOutSummary, PredictedRows, require_held_out
 from gnn_pl.inference.probability_histogram import ProbabilityHistogram
 
@@ -81,17 +80,6 @@ def positive_index(
         members, others = held_out.counts[0][1].rows
         return int(members <= others)
     return None
-
-
-def class_index(classes: Sequence[str], requested: object) -> int:
-    """Find the index of the class that `positive` names, whatever its letter case."""
-    names, name = list(classes), str(requested)
-    if name not in names:
-        names, name = list(map(normalize_label, names)), normalize_label(name)
-    if name not in names:
-        hint = suggestion(str(requested), classes)
-        raise InputError(f'positive="{requested}" is not one of the classes. {hint}')
-    return names.index(name)
 
 
 def _meet_goal(goal: str, counts: ProbabilityHistogram, name: str) -> float:

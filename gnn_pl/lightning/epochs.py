@@ -1,4 +1,4 @@
-"""Remembering the best epoch, and writing the checkpoints from which training carries on."""
+"""Remembering the best epoch, and writing the checkpoints from which training resumes."""
 
 import copy
 import math
@@ -21,14 +21,14 @@ BEST, LAST = "model.ckpt", "last.ckpt"
 class Epochs(Checkpoint):
     """Keeps each epoch's logged values, and the weights of the best by `monitor`.
 
-    Those are the weights that were validated, which under a running average are the average's. If
-    a callback replaces the weights as training ends, as SWA does, then its weights stand.
+    It keeps the weights that were validated, which are the averaged ones under weight averaging.
+    If a callback replaces the weights as training ends, as SWA does, those are kept instead.
 
     `last.ckpt` holds all of that, so it alone is enough to resume, in any folder. Lightning's
     `ModelCheckpoint` forgets the best score when the folder has moved.
 
     Attributes:
-        seconds: Of training, without what an interruption lost.
+        seconds: The training time, not counting any epoch that was interrupted.
     """
 
     def __init__(self, monitor: str, seed: int, folder: Path | None, seconds: float = 0) -> None:
@@ -38,10 +38,10 @@ class Epochs(Checkpoint):
         self._best: dict[str, Any] | None = None
         self._best_is_last = True  # Whether the module's own weights are the best.
         self._validated: dict[str, Any] | None = None
-        self._sums: list[float] = []
+        self._checksums: list[float] = []
 
     def on_fit_start(self, trainer: Any, module: Any) -> None:
-        self._sums = _sums(module.state_dict())
+        self._checksums = _checksums(module.state_dict())
         if not self.history:
             return
         # A logger starts empty, so a resumed run gives it the earlier epochs again.
@@ -53,37 +53,31 @@ class Epochs(Checkpoint):
             self._copy_as_best(trainer)
 
     def on_validation_batch_end(
-        self,
-        trainer: Any,
-        module: Any,
-        outputs: Any,
-        batch: Any,
-        index: int,
-        dataloader_idx: int = 0,
+        self, trainer: Any, module: Any, outputs: Any, _: Any, index: int, dataloader_idx: int = 0
     ) -> None:
         if index == dataloader_idx == 0 and not trainer.sanity_checking:
             self._validated = copy.deepcopy(module.state_dict())
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
-        self._began = time.perf_counter()
-        # No generator's state needs saving then, and each process drops other units.
+        self._epoch_start = time.perf_counter()
+        # With a seed for each epoch and rank, no random state needs saving, and dropout differs.
         entropy = [self.seed, trainer.current_epoch, trainer.global_rank]
         seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
         for set_seed in (torch.manual_seed, np.random.seed, random.seed):
             set_seed(seed)
 
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
-        self.seconds += time.perf_counter() - self._began
+        self.seconds += time.perf_counter() - self._epoch_start
         self.history.append({name: float(v) for name, v in trainer.callback_metrics.items()})
         self._steps.append(trainer.global_step - 1)
         sign = -1 if self.monitor.endswith("loss") else 1
         *earlier, now = (sign * epoch.get(self.monitor, math.nan) for epoch in self.history)
         # On few rows a score often ties, and then the longer training is the safer choice.
         is_best = not any(s > now or (s == now and sign < 0) for s in earlier)
-        self._sums = _sums(module.state_dict())
+        self._checksums = _checksums(module.state_dict())
         if is_best:
             self._best = self._validated or copy.deepcopy(module.state_dict())
-        self._best_is_last = is_best and _sums(self._best or {}) == self._sums
+        self._best_is_last = is_best and _checksums(self._best or {}) == self._checksums
         if self.folder:
             trainer.save_checkpoint(self.folder / LAST, weights_only=False)
         if is_best:
@@ -96,27 +90,22 @@ class Epochs(Checkpoint):
     def restore_best(self, module: Any) -> None:
         """Give the module the weights that the run ends with."""
         averaged = any(isinstance(c, StochasticWeightAveraging) for c in module.trainer.callbacks)
-        known = self._sums, _sums(self._validated or {})
-        replaced = self._validated is not None and _sums(module.state_dict()) not in known
+        known = self._checksums, _checksums(self._validated or {})
+        replaced = self._validated is not None and _checksums(module.state_dict()) not in known
         if self._best and not (averaged or replaced):
             module.load_state_dict(self._best)
 
     def state_dict(self) -> dict[str, Any]:
-        best = None if self._best_is_last else self._best
-        return {
-            "history": self.history,
-            "steps": self._steps,
-            "seconds": self.seconds,
-            "best": best,
-        }
+        state = {"history": self.history, "steps": self._steps, "seconds": self.seconds}
+        return state | {"best": None if self._best_is_last else self._best}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.history, self._steps, self.seconds = state["history"], state["steps"], state["seconds"]
         self._best, self._best_is_last = state["best"], state["best"] is None
 
 
-def _sums(state: dict[str, Any]) -> list[float]:
-    """Enough of a module's state to see whether its weights have changed."""
+def _checksums(state: dict[str, Any]) -> list[float]:
+    """Sum each tensor of a module's state, to see whether its weights have changed."""
     tensors = (value for value in state.values() if isinstance(value, torch.Tensor))
     return [float(value.cpu().sum(dtype=torch.float64)) for value in tensors]
 
@@ -128,6 +117,7 @@ class FixedWeights(Callback):
         self._weights = copy.deepcopy(module.state_dict())
 
     def restore(self, module: Any) -> None:
+        """Give the module those weights again."""
         module.load_state_dict(self._weights)
 
     def on_validation_batch_start(
@@ -140,8 +130,8 @@ class FixedWeights(Callback):
         self.on_validation_batch_start(*arguments, **named)
 
 
-class WholeCheckpoints(TorchCheckpointIO):
-    """Lightning's own save may copy from another disk, and a kill then leaves half a file."""
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Saves atomically. Lightning may copy from another disk, so a kill can leave half a file."""
 
     def save_checkpoint(self, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
         write_checkpoint(Path(path), checkpoint)

@@ -15,7 +15,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from gnn_pl.core import ranks
 from gnn_pl.core.errors import InputError, require, require_count
-from gnn_pl.lightning.epochs import Epochs, WholeCheckpoints
+from gnn_pl.lightning.epochs import AtomicCheckpointIO, Epochs
 
 # Settings that would leave a run without its model or its scores, and what to do instead.
 _REFUSED = {
@@ -89,7 +89,7 @@ class Trainers:
             self.settings | spread | {"enable_checkpointing": True},
             logger=logger or False,
             callbacks=[*callbacks, epochs],
-            plugins=[WholeCheckpoints(), cluster],
+            plugins=[AtomicCheckpointIO(), cluster],
         )
 
     def scoring(self, logger: Logger | None, callbacks: Sequence[Callback]) -> Trainer:

@@ -53,11 +53,11 @@ class TrainingModule(LightningModule):
     dictionary of loaders.
 
     Args:
-        network: From `(rows, inputs)` to `(rows, outputs)`.
-        rule: Backpropagation by default.
+        network: Maps `(rows, inputs)` to `(rows, outputs)`.
+        rule: The learning rule. By default it is backpropagation.
         task: `classes`, `labels` or `regression`, or a `Task`, which also names the outputs.
         lr: The learning rate at its peak.
-        weight_decay: As AdamW has it.
+        weight_decay: The decoupled weight decay, as in AdamW.
         optimizer: `adamw` or `muon`. By default Muon for bundles, and AdamW for other networks.
 
     >>> from pytorch_lightning import Trainer
@@ -93,8 +93,8 @@ class TrainingModule(LightningModule):
         self._scores: dict[int, Scores] = {}
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # Lightning notes the running hook's name some 40 times a step. torch's checks for a
-        # parameter or a module would cost a tenth of one, and a plain attribute needs none.
+        # Lightning sets the running hook's name some 40 times a step. For a plain attribute, skip
+        # torch's checks for a parameter or a module, which would cost a tenth of a small step.
         if (value is None or type(value) is str) and name in self.__dict__:
             self.__dict__[name] = value
         else:
@@ -117,10 +117,10 @@ class TrainingModule(LightningModule):
         # Under mixed precision, Lightning refuses to clip for a fused optimiser.
         fused = not (self.trainer.gradient_clip_val and "mixed" in self.trainer.precision)
         return torch.optim.AdamW(
-            self._groups(), self.lr, weight_decay=self.weight_decay, fused=fused
+            self._parameter_groups(), self.lr, weight_decay=self.weight_decay, fused=fused
         )
 
-    def _groups(self) -> list[dict[str, Any]]:
+    def _parameter_groups(self) -> list[dict[str, Any]]:
         """Group the parameters by the factors on their learning rate and weight decay."""
         networks = (module for module in self.modules() if isinstance(module, Network))
         factors = {
@@ -149,9 +149,8 @@ class TrainingModule(LightningModule):
         training |= {"rule": describe_rule(self.rule)}
         if self._optimizer_name != method_of(self.network).optimizer:
             training["optimizer"] = self._optimizer_name
-        return describe_model(self.network, task, preprocessor, *self.built_from) | {
-            "training": training
-        }
+        description = describe_model(self.network, task, preprocessor, *self.built_from)
+        return description | {"training": training}
 
     @classmethod
     def load_from_checkpoint(
@@ -163,7 +162,7 @@ class TrainingModule(LightningModule):
         weights_only: bool | None = None,
         **kwargs: Any,
     ) -> Self:
-        """The module with its network, rule, task and rates, ready to test or to train on.
+        """Load the module with its network, rule, task and optimiser settings.
 
         Args:
             checkpoint_path: A checkpoint of a `TrainingModule`, such as a run's `model.ckpt`.
@@ -174,10 +173,8 @@ class TrainingModule(LightningModule):
         """
         load: Any = super().load_from_checkpoint
         if cls.__init__ is not TrainingModule.__init__:  # A subclass knows its own arguments.
-            return cast(
-                Self,
-                load(checkpoint_path, map_location, hparams_file, strict, weights_only, **kwargs),
-            )
+            arguments = checkpoint_path, map_location, hparams_file, strict, weights_only
+            return cast(Self, load(*arguments, **kwargs))
         safe = weights_only is not False
         with checkpoint_errors(checkpoint_path):
             content = _bytes_of(checkpoint_path)
@@ -188,10 +185,8 @@ class TrainingModule(LightningModule):
             )
         with checkpoint_errors(checkpoint_path):
             about = model_description(checkpoint)
-            model, stored = (
-                build_untrained_model(about, kwargs.pop("network", None)),
-                about["training"],
-            )
+            model = build_untrained_model(about, kwargs.pop("network", None))
+            stored = about["training"]
             rule = kwargs.pop("rule") if "rule" in kwargs else build_rule(stored["rule"])
         settings = stored | {"network": model.network, "rule": rule, "task": model.task} | kwargs
         module = load(io.BytesIO(content), map_location, hparams_file, strict, safe, **settings)
@@ -206,16 +201,16 @@ class TrainingModule(LightningModule):
             loss, values = self.rule(self.network, self.task.loss, *batch)
         self._recent.append({name: v.detach() for name, v in {"loss": loss, **values}.items()})
         if len(self._recent) == _STEPS_BETWEEN_CHECKS:
-            self._check_recent()
+            self._collect_recent_steps()
         return ranks.scale_loss_by_rows(loss, len(batch[1]))
 
     def on_train_epoch_end(self) -> None:
-        self._check_recent()
+        self._collect_recent_steps()
         means = {f"train/{name}": torch.cat(v).mean() for name, v in self._epoch_values.items()}
         self.log_dict(means, sync_dist=True)
         self._epoch_values.clear()
 
-    def _check_recent(self) -> None:
+    def _collect_recent_steps(self) -> None:
         if not self._recent:
             return
         for name in dict.fromkeys(name for step in self._recent for name in step):
@@ -223,7 +218,7 @@ class TrainingModule(LightningModule):
                 torch.stack([step[name] for step in self._recent if name in step]).float()
             )
         self._recent.clear()
-        # Over all processes, so that they stop together.
+        # The loss is averaged over all processes, so that they stop together.
         self._require_finite(float(ranks.mean_of_batch(self._epoch_values["loss"][-1].sum(), 1)))
 
     def _require_finite(self, loss: float) -> None:
@@ -237,7 +232,7 @@ class TrainingModule(LightningModule):
         self, batch: tuple[Tensor, Tensor], batch_index: int, dataloader_idx: int = 0
     ) -> None:
         if dataloader_idx not in self._scores:
-            # The details would cost each epoch time, and bury the variants' scores.
+            # Detailed scores would slow down each epoch, and clutter the scores under noise.
             detailed = self.trainer.state.fn != "fit" and dataloader_idx == 0
             self._scores[dataloader_idx] = Scores(self.task, detailed).to(self.device)
         self._scores[dataloader_idx].update(self.network(batch[0]), batch[1])
@@ -260,12 +255,10 @@ class TrainingModule(LightningModule):
         collected, self._scores = self._scores, {}
         for index, metric in collected.items():
             variant = list(loaders)[index] if isinstance(loaders, Mapping) else str(index or "")
-            metric.keep(_own_rows(loader := _loader(loaders, index)))
+            metric.keep(_unpadded_rows(loader := _loader(loaders, index)))
             if isinstance(loader, Batches) and loader.rows.weights is not None:
-                each = loader.rows.weights[: metric.rows]
-                metric.weights = np.tile(
-                    each, self.trainer.world_size
-                )  # Each process has them all.
+                weights = loader.rows.weights[: metric.rows]  # Each process scores all rows.
+                metric.weights = np.tile(weights, self.trainer.world_size)
             prefix = f"{split}/{variant}/" if variant else f"{split}/"
             scores = metric.compute()
             self._require_finite(scores["loss"])
@@ -284,8 +277,8 @@ def _loader(loaders: Any, index: int) -> Any:
     return loaders[index] if isinstance(loaders, list | tuple) else loaders
 
 
-def _own_rows(loader: Any) -> int | None:
-    """This process's rows without the repeats that Lightning adds to make the shares equal."""
+def _unpadded_rows(loader: Any) -> int | None:
+    """Count this process's rows, without the repeats that Lightning adds as padding."""
     sampler: Any = getattr(loader, "sampler", None)
     if not isinstance(sampler, DistributedSampler):
         return None
@@ -293,6 +286,7 @@ def _own_rows(loader: Any) -> int | None:
 
 
 def check_optimizer(lr: float, weight_decay: float, name: str | None = None) -> None:
+    """Raise an `InputError` if a setting of the optimiser is invalid."""
     if name is not None:
         require_choice("optimizer.name", name, ("adamw", "muon"))
     require_number("lr", lr)
@@ -301,7 +295,7 @@ def check_optimizer(lr: float, weight_decay: float, name: str | None = None) -> 
 
 
 def one_cycle(steps: float, step: int) -> float:
-    """The share of the peak learning rate: up in a line, then down along a cosine."""
+    """Give a step's share of the peak learning rate: a linear warm-up, then a cosine decay."""
     if not 0 < steps < math.inf:
         return 1.0
     progress = min((step + 0.5) / steps, 1)

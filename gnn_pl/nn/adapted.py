@@ -1,4 +1,4 @@
-"""What fits any network to a table: a curve for each number, and a link for a skewed target."""
+"""Layers that adapt a network to a table: a curve for each number, and a link function."""
 
 from typing import Self
 
@@ -14,12 +14,12 @@ from gnn_pl.core.tasks import Regression, Task
 from gnn_pl.core.torch_private import HookedModule, State
 from gnn_pl.nn.network import Network
 
-SOFT_LIMIT = 3.0  # In deviations.
-_SKEWED = 1.0
+SOFT_LIMIT = 3.0  # In standard deviations.
+_MIN_SKEWNESS = 1.0
 
 
 def soft_clip(x: Tensor) -> Tensor:
-    """So that one far value cannot swamp a unit."""
+    """Squash values smoothly to within `SOFT_LIMIT`, so that an outlier cannot dominate a unit."""
     return x * (1 + (x / SOFT_LIMIT).square()).rsqrt()
 
 
@@ -27,8 +27,8 @@ class Curves(WithIndices):
     """Piecewise-linear functions of some inputs, between their quantiles (Gorishniy et al. 2022).
 
     Args:
-        places: `(numbers,)`, those of the inputs.
-        middles, slopes: `(numbers, pieces, 1)`, of the ramps from -1 to 1 that the curves sum.
+        places: `(numbers,)`, the indices of the numeric inputs.
+        middles, slopes: `(numbers, pieces, 1)`. A curve sums these ramps, each from -1 to 1.
         width: How many curves each input has.
     """
 
@@ -45,6 +45,7 @@ class Curves(WithIndices):
 
     @classmethod
     def fit(cls, x: Tensor, places: np.ndarray, width: int) -> Self:
+        """Put knots at the quantiles of those inputs at `places` that have over two values."""
         values = as_matrix(x)[:, places]
         values = values.toarray() if sparse.issparse(values) else values
         numbers = ((values > values.min(0)) & (values < values.max(0))).any(0)
@@ -58,21 +59,21 @@ class Curves(WithIndices):
         return cls(torch.from_numpy(places[numbers]), *ramps, width)
 
     def forward(self, numbers: Tensor) -> Tensor:
-        """From `(numbers, rows)` to `(numbers, width, rows)`."""
+        """Map `(numbers, rows)` to `(numbers, width, rows)`."""
         return self.weight @ self.ramps(numbers)
 
     def ramps(self, numbers: Tensor) -> Tensor:
-        """From `(numbers, rows)` to `(numbers, pieces, rows)`, each rising from -1 to 1."""
+        """Map `(numbers, rows)` to `(numbers, pieces, rows)`, each rising from -1 to 1."""
         return ((numbers[:, None] - self.middles) * self.slopes).clamp(-1, 1)
 
 
 class Link(nn.Module):
-    """Makes effects multiply, as in a log link, while the loss stays in the target's own units.
+    """A log link function: effects multiply, while the loss stays in the target's own units.
 
     Args:
-        bends: `(outputs,)`, the target's deviation over its mean but at most 2, or 0 for no link.
+        bends: `(outputs,)`, the target's coefficient of variation, at most 2, or 0 for no link.
         limits: `(outputs,)`, the sum that gives the largest target. Above it, the link is linear.
-        floors: `(outputs,)`, how far 0 lies below the mean, in deviations. By default `1 / bends`.
+        floors: `(outputs,)`, the target's mean over its standard deviation. By default `1 / bends`.
     """
 
     bends: Tensor
@@ -87,12 +88,12 @@ class Link(nn.Module):
 
     @classmethod
     def fit(cls, y: np.ndarray, task: Task) -> Self | None:
-        """For targets that are never negative and have a long tail."""
+        """Fit a link for each target that is non-negative and skewed, or give `None` if none is."""
         if type(task) is not Regression or not task.scale:
             return None
         bends, limits, floors = parts = np.zeros((3, y.shape[1]), np.float32)
         for i, known in enumerate(column[~np.isnan(column)] for column in y.T):
-            if len(np.unique(known)) > 2 and known.min() >= 0 and stats.skew(known) > _SKEWED:
+            if len(np.unique(known)) > 2 and known.min() >= 0 and stats.skew(known) > _MIN_SKEWNESS:
                 bends[i] = min(task.scale[i] / task.center[i], 2)
                 largest = (rounded(known.max(), 0, np.ceil) - task.center[i]) / task.scale[i]
                 floors[i] = task.center[i] / task.scale[i]
@@ -112,7 +113,7 @@ class Link(nn.Module):
 
 
 class Adapted(Network, HookedModule):
-    """A network that can have `curves` and a `link`. A state that holds them brings them along."""
+    """A network that can have `curves` and a `link`. Loading a state dict creates them."""
 
     curves: Curves | None
     link: Link | None
@@ -121,7 +122,7 @@ class Adapted(Network, HookedModule):
         super().__init__()
         self.register_module("curves", None)
         self.register_module("link", None)
-        self.after_curves = nn.Identity()  # Where EDPM takes its step.
+        self.after_curves = nn.Identity()  # EDPM perturbs this layer's output.
 
     def adapt(self, x: Tensor, y: np.ndarray, task: Task) -> None:
         """Fit the network to a table, before training. A `Run` does so on your own data.
@@ -129,7 +130,7 @@ class Adapted(Network, HookedModule):
         Args:
             x: `(rows, inputs)`, a sample of the training rows as the network reads them.
             y: Their targets, in their own units.
-            task: The data's, once it is fitted.
+            task: The data's fitted task.
         """
         self.link = Link.fit(y, task)
         if not is_sparse(x):
@@ -148,9 +149,8 @@ class Adapted(Network, HookedModule):
     def _before_loading(self, state: State, prefix: str) -> State:
         like = next(self.parameters())
         if self.curves is None and (weight := state.get(f"{prefix}curves.weight")) is not None:
-            parts = {
-                name: state[f"{prefix}curves.{name}"] for name in ("places", "middles", "slopes")
-            }
+            names = "places", "middles", "slopes"
+            parts = {name: state[f"{prefix}curves.{name}"] for name in names}
             self.curves = Curves(**parts, width=weight.shape[1]).to(like)
         if f"{prefix}link.bends" in state:
             stored = (state.get(f"{prefix}link.{name}") for name in ("limits", "floors"))

@@ -1,4 +1,4 @@
-"""The end of a training: fitting, on validation rows, what turns outputs into decisions."""
+"""Calibrating a trained network on validation rows, for its probabilities and intervals."""
 
 from collections.abc import Sequence
 
@@ -17,31 +17,35 @@ from gnn_pl.inference.model import TrainedModel
 from gnn_pl.inference.training_means import TrainingMeans
 from gnn_pl.methods.base import terms_of
 
-_ROWS = 1000, 20_000  # The fewest and the most that are looked at, if there are that many.
-_MOST_INPUTS, _MOST_OUTPUTS = 10_000_000, 1_000_000  # Values in memory.
+_ROWS = 1000, 20_000  # The lower and upper limit on the size of a sample.
+_MAX_INPUTS, _MAX_OUTPUTS = 10_000_000, 1_000_000  # Values in memory.
 
 
 def calibrated_model(
     network: nn.Module, data: DataModule, members: Sequence[tuple[nn.Module, DataModule]] = ()
 ) -> tuple[TrainedModel, PredictedRows]:
-    """The model with its calibration, and the validation rows that this was fitted on.
+    """Return the calibrated model, and the validation rows that it was calibrated on.
 
-    Of an ensemble, each of the `members` predicts its own validation rows.
+    In an ensemble, each of the `members` predicts its own validation rows.
     """
     network, task = network.cpu().eval(), data.train.task
     width = 1 if data.is_sparse else len(data.train.inputs)
-    count = int(np.clip(min(_MOST_INPUTS // width, _MOST_OUTPUTS // len(task.outputs)), *_ROWS))
+    count = int(np.clip(min(_MAX_INPUTS // width, _MAX_OUTPUTS // len(task.outputs)), *_ROWS))
     parts = members or [(network, data)]
-    val = _joined([_predicted(part, own, own.val, count // len(parts)) for part, own in parts])
+    val = _concatenate(
+        [_predict_sample(part, own, own.val, count // len(parts)) for part, own in parts]
+    )
     if data.rules.calibrates:
         rows = slice(None) if val.weights is None else systematic_sample(val.weights, len(val.y))
         task = task.calibrated(val.outputs[rows], val.y[rows])
-    train = _predicted(network, data, data.train.resampled(), count)
+    train = _predict_sample(network, data, data.train.resampled(), count)
     held_out = HeldOutSummary.of(task, train, val)
     held_out.typical = TrainingMeans.of(network, task, train.x, train.outputs, held_out.average)
     # New files are counted row by row, so for drift the training rows have no weights either.
-    plain = train if data.train.weights is None else _predicted(network, data, data.train, count)
-    held_out.distributions = Distributions.of(plain.x, data.train.inputs)
+    unweighted = (
+        train if data.train.weights is None else _predict_sample(network, data, data.train, count)
+    )
+    held_out.distributions = Distributions.of(unweighted.x, data.train.inputs)
     if (terms := terms_of(network)) and terms.positive in task.outputs:
         held_out.positive = task.outputs.index(terms.positive)
     if held_out.spread:
@@ -51,14 +55,14 @@ def calibrated_model(
 
 
 @torch.no_grad()
-def _predicted(network: nn.Module, data: DataModule, rows: Rows, count: int) -> PredictedRows:
+def _predict_sample(network: nn.Module, data: DataModule, rows: Rows, count: int) -> PredictedRows:
     rows = rows.take(np.sort(np.random.default_rng(0).permutation(len(rows))[:count]))
     x = data.preprocessor.scaling(rows.x)
     outputs = torch.cat([network(batch) for batch in row_slices(x, EVALUATION_BATCH)])
     return PredictedRows(x, outputs, torch.from_numpy(rows.task.encode(rows.y)), rows.weights)
 
 
-def _joined(parts: Sequence[PredictedRows]) -> PredictedRows:
+def _concatenate(parts: Sequence[PredictedRows]) -> PredictedRows:
     x, outputs, y = (torch.cat([part[place] for part in parts]) for place in range(3))  # type: ignore[misc]
     weights = [part.weights for part in parts if part.weights is not None]
     x = x.coalesce() if x.is_sparse else x

@@ -18,20 +18,23 @@ def error_bars(
 ) -> Scores:
     """Give intervals for `test/<score>`, and for `<baseline>/difference/<score>`.
 
-    A difference is the network's score less the baseline's, on the same draws of rows.
+    A difference is the network's score minus the baseline's, on the same resampled rows.
 
     Args:
-        baselines: Each one's outputs for the test rows.
+        baselines: Each baseline's outputs for the test rows.
     """
 
     def score(rows: np.ndarray) -> Scores:
         drawn = tested.take(rows)
-        ours = weighted_scores(task, drawn.outputs, drawn.y, drawn.weights)
-        scores = {f"test/{name}": value for name, value in ours.items()}
+        of_network = weighted_scores(task, drawn.outputs, drawn.y, drawn.weights)
+        scores = {f"test/{name}": value for name, value in of_network.items()}
         for baseline, outputs in baselines.items():
-            theirs = weighted_scores(test.task, outputs[rows], drawn.y, drawn.weights)
-            both = (name for name in ours if name in theirs and "/" not in name)
-            scores |= {f"{baseline}/difference/{name}": ours[name] - theirs[name] for name in both}
+            of_baseline = weighted_scores(test.task, outputs[rows], drawn.y, drawn.weights)
+            both = (name for name in of_network if name in of_baseline and "/" not in name)
+            scores |= {
+                f"{baseline}/difference/{name}": of_network[name] - of_baseline[name]
+                for name in both
+            }
         return scores
 
     return bootstrap(score, len(tested.y), tested.outputs.shape[1], split_units(test))

@@ -1,4 +1,4 @@
-"""A run's last stage: measuring what it made, and writing that down."""
+"""A run's last stage: computing its metrics, and writing them and the report."""
 
 import logging
 from pathlib import Path
@@ -41,7 +41,7 @@ from gnn_pl.runs.training import Fitted
 
 Metrics = dict[str, float]
 _LOGGED = ("val/", "test/", "search/objective")  # The Trainer and the search log these.
-_LEVEL, _MOST_ADVICE, _FEWEST_FOR_FIFTHS = 0.9, 5, 50
+_INTERVAL_LEVEL, _MAX_ADVICE, _MIN_ROWS_FOR_QUINTILES = 0.9, 5, 50
 log = logging.getLogger(__name__)
 
 
@@ -76,7 +76,7 @@ def report_training(
     if isinstance(fitted.data, ImageData) and fitted.data.train_noise:
         metrics["train/gaussian_noise"] = float(fitted.data.train_noise)
     assert model.held_out and fitted.val
-    advice = rare_class_advice(model.task, model.held_out, fitted.val)[:_MOST_ADVICE]
+    advice = rare_class_advice(model.task, model.held_out, fitted.val)[:_MAX_ADVICE]
     for sentence in advice:
         log.warning(sentence)
     if job.settings["report"]:
@@ -119,7 +119,7 @@ def _write_report(
     folder: Path,
 ) -> None:
     network, data = fitted.module.network, fitted.data
-    kind = type(fitted.members[0].module.network if fitted.members else network).__name__
+    kind = type(members_of(network)[0]).__name__
     kind = f"{kind} (the mean of {len(fitted.members)})" if fitted.members else kind
     report = Report(f"{kind} on {job.data.title}", data, metrics)
     report.advice = advice
@@ -172,18 +172,18 @@ def _predict_test_rows(
 ) -> tuple[LabelledPredictions, Metrics]:
     """Predict for the test rows, and measure the coverage of their intervals."""
     try:
-        decisions = Predictor(model, interval=_LEVEL)
+        predictor = Predictor(model, interval=_INTERVAL_LEVEL)
     except InputError:  # There are too few validation rows, or the task has no intervals.
-        decisions = Predictor(model)
-    tested = decisions.predict_labelled(
+        predictor = Predictor(model)
+    tested = predictor.predict_labelled(
         Batch(*b) for b in data.evaluation("test")[""].with_weights()
     )
     found = {
-        k: v for k, v in decisions.scores(tested).items() if k in ("coverage", "width", "set_size")
+        k: v for k, v in predictor.scores(tested).items() if k in ("coverage", "width", "set_size")
     }
-    if "width" in found and len(tested.y) >= _FEWEST_FOR_FIFTHS:
+    if "width" in found and len(tested.y) >= _MIN_ROWS_FOR_QUINTILES:
         for number, rows in enumerate(quintiles(tested.outputs[:, 0].numpy()), 1):
-            found[f"fifth_{number}/coverage"] = decisions.scores(tested.take(rows))["coverage"]
+            found[f"fifth_{number}/coverage"] = predictor.scores(tested.take(rows))["coverage"]
     return tested, {f"interval/test/{name}": value for name, value in found.items()}
 
 

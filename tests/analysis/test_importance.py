@@ -25,7 +25,7 @@ def test_permutation_gives_twice_each_inputs_share_of_the_variance():
 
 
 def test_the_gradient_estimate_keeps_the_proportions(monkeypatch):
-    monkeypatch.setattr(importance, "MOST_PERMUTED", 2)
+    monkeypatch.setattr(importance, "MAX_PERMUTED", 2)
     ranks, method = linear_case(noise=1)
     assert (list(ranks), method) == (["x1", "x2", "x0"], "a gradient estimate")
     assert ranks["x1"] / ranks["x2"] == pytest.approx(4, rel=0.25)

@@ -41,7 +41,7 @@ def test_on_labels_that_are_noise_the_screen_seldom_stands():
 
 
 def test_on_a_very_wide_table_many_finds_need_no_proof_from_few_rows(monkeypatch):
-    monkeypatch.setattr("gnn_pl.analysis.screen._SURE", np.inf)
+    monkeypatch.setattr("gnn_pl.analysis.screen._SIGNIFICANT_Z", np.inf)
     x, y = normal(200, 2000), np.arange(200) % 2
     x[:, :10] += 1.5 * y[:, None]
     assert set(range(10)) <= set(screen(array_data(x, y)).kept)

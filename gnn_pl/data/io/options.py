@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gnn_pl.core.errors import InputError, require, require_choice, require_flag
+from gnn_pl.core.errors import InputError, require, require_choice, require_flag, suggestion
 
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
 NA_VALUES = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "?")
@@ -103,3 +103,14 @@ def normalize_label(label: str) -> str:
 def normalize_name(name: str) -> str:
     """Normalize a column's name like a label, with underscores as spaces."""
     return normalize_label(name.replace("_", " "))
+
+
+def class_index(classes: Sequence[str], requested: object) -> int:
+    """Find the index of the class that `positive` names, whatever its letter case."""
+    names, name = list(classes), str(requested)
+    if name not in names:
+        names, name = list(map(normalize_label, names)), normalize_label(name)
+    if name not in names:
+        hint = suggestion(str(requested), classes)
+        raise InputError(f'positive="{requested}" is not one of the classes. {hint}')
+    return names.index(name)

@@ -1,4 +1,4 @@
-"""Checking a run's `monotone` against its data, and settling which class it speaks of."""
+"""Checking a run's `monotone` against its data, and choosing the class that it applies to."""
 
 import logging
 from collections.abc import Mapping
@@ -7,28 +7,22 @@ from typing import Any
 import numpy as np
 
 from gnn_pl.core.errors import InputError, suggestion
-from gnn_pl.data.io.options import FLAGS, are_flags, normalize_label
+from gnn_pl.data.io.options import FLAGS, are_flags, class_index, normalize_label
 from gnn_pl.data.module import DataModule
-from gnn_pl.data.preprocessing.numeric_columns import (
-    OUTLIER_SUFFIX,
-    Date,
-    Flag,
-    Number,
-)
-from gnn_pl.inference.thresholds import class_index
-from gnn_pl.methods.additive.monotone import checked_signs
+from gnn_pl.data.preprocessing.numeric_columns import OUTLIER_SUFFIX, Date, Flag, Number
+from gnn_pl.methods.additive.monotone import validate_signs
 
 log = logging.getLogger(__name__)
 
 
 def resolve_constraints(arguments: dict[str, Any], mend: bool, data: DataModule) -> dict[str, Any]:
-    """Check `monotone` against the data, and give it with the data's spelling and its `positive`.
+    """Validate `monotone`, and return it with exact column names, along with `positive`.
 
     Raises:
-        InputError: If a column is unknown or has no order, or if a mender or the screen would come
-            between a column and the network.
+        InputError: If a column is unknown or has no order, or if a mender or the screen would
+            change or drop a constrained input.
     """
-    if arguments.get("monotone") is None or not (given := checked_signs(arguments["monotone"])):
+    if arguments.get("monotone") is None or not (given := validate_signs(arguments["monotone"])):
         return {}
     if mend:
         raise InputError("mend=true changes the inputs, and so would break monotone. Use only one.")
@@ -37,16 +31,13 @@ def resolve_constraints(arguments: dict[str, Any], mend: bool, data: DataModule)
         return {}
     columns = {column.name: column for column in data.preprocessor.columns}
     names, task, signs = [*columns] or data.train.inputs.names, data.train.task, {}
-    for asked, sign in given.items():
-        name = (
-            asked
-            if asked in names
-            else {normalize_label(n): n for n in names}.get(normalize_label(asked))
-        )
+    normalized = {normalize_label(name): name for name in names}
+    for requested, sign in given.items():
+        name = requested if requested in names else normalized.get(normalize_label(requested))
         if name is None:
             raise InputError(
-                f'monotone names "{asked}", which is not a column that the model reads. '
-                f"{suggestion(asked, names)}"
+                f'monotone names "{requested}", which is not a column that the model reads. '
+                f"{suggestion(requested, names)}"
             )
         if name in columns and type(columns[name]) not in (Number, Flag, Date):
             raise InputError(
@@ -67,9 +58,9 @@ def describe_constraints(signs: Mapping[str, int], positive: str | None) -> str:
 
 
 def _require_inputs_kept(signs: Mapping[str, int], data: DataModule) -> None:
-    with_marks = {c.name for c in data.preprocessor.columns if isinstance(c, Number) and c.far}
+    with_indicator = {c.name for c in data.preprocessor.columns if isinstance(c, Number) and c.far}
     for name in signs:
-        needed = [name, *[f"{name} {OUTLIER_SUFFIX}"] * (name in with_marks)]
+        needed = [name, *[f"{name} {OUTLIER_SUFFIX}"] * (name in with_indicator)]
         if lost := [each for each in needed if each not in data.train.inputs.names]:
             raise InputError(
                 f'The screen left out the input "{lost[0]}", which monotone needs. Raise '
@@ -77,16 +68,16 @@ def _require_inputs_kept(signs: Mapping[str, int], data: DataModule) -> None:
             )
 
 
-def _positive_class(data: DataModule, asked: object) -> str:
-    """Choose as a threshold does: the class that is asked for, or a yes, or else the rarer."""
+def _positive_class(data: DataModule, requested: object) -> str:
+    """Choose the requested class, or else the one that means yes, or else the rarer one."""
     classes = data.train.task.outputs
     if len(classes) != 2:
         raise InputError(
             f"monotone needs two classes, labels or numbers as the target, but it has "
             f"{len(classes)} classes, which have no order."
         )
-    if asked is not None:
-        return classes[class_index(classes, asked)]
+    if requested is not None:
+        return classes[class_index(classes, requested)]
     if are_flags(list(classes)):
         return classes[int(FLAGS[normalize_label(classes[1])])]
     counts = np.bincount(data.train.y, minlength=2)

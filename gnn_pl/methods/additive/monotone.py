@@ -1,7 +1,7 @@
 """Constraints that make an additive network's prediction only rise, or only fall, with a column.
 
-A constrained column's values rise with its input, or fall if its sign is -1. Every weight on a path
-from those values to an output is positive, and every activation on the way rises.
+A constrained column's embedding rises with its input, or falls if its sign is -1. From there to an
+output, every weight is positive and every activation function is increasing.
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,8 +18,8 @@ from gnn_pl.core.sparse_batch import is_sparse
 from gnn_pl.data.preprocessing.numeric_columns import MAX_Z_SCORE, MISSING_SUFFIX, OUTLIER_SUFFIX
 
 
-def checked_signs(monotone: Any) -> dict[str, int]:
-    """Refuse anything but names with a sign each, and leave out the names whose sign is 0."""
+def validate_signs(monotone: Any) -> dict[str, int]:
+    """Check that `monotone` maps names to -1, 0 or 1, and return the entries that are not 0."""
     signs = list(monotone.values()) if isinstance(monotone, Mapping) else [None]
     rule = "columns with a sign each, such as {income: -1, debt: 1}"
     require(all(sign in (-1, 0, 1) for sign in signs), "monotone", monotone, rule)
@@ -27,12 +27,12 @@ def checked_signs(monotone: Any) -> dict[str, int]:
 
 
 class Constraints(WithIndices):
-    """Turns an additive network's free weights into weights that keep its constraints.
+    """Turns an additive network's unconstrained weights into weights that obey its constraints.
 
     Args:
         signs: 1 or -1 for each constrained column, by the name of its first input.
-        inputs, owners: The name of each input, and the number of its column.
-        fields: `(members, fields, field_size)` of column numbers.
+        inputs, owners: The name of each input, and the index of its column.
+        fields: `(members, fields, field_size)` of column indices.
         directions: For each output, 1 if it rises with a column of sign 1, or -1 if it falls.
     """
 
@@ -62,22 +62,22 @@ class Constraints(WithIndices):
                 )
             input_signs[places[name]] = sign
         in_columns = np.bincount(owners, input_signs != 0) > 0
-        # A gap is neither high nor low, so its mark stays free. A date's cycles are not read.
-        gaps = np.isin(inputs, [f"{name} {MISSING_SUFFIX}" for name in signs])
-        far = [name for name in signs if f"{name} {OUTLIER_SUFFIX}" in places]
+        # A missing-value indicator stays unconstrained. A date's cyclic inputs are not read.
+        is_missing = np.isin(inputs, [f"{name} {MISSING_SUFFIX}" for name in signs])
+        with_outliers = [name for name in signs if f"{name} {OUTLIER_SUFFIX}" in places]
         for name, values in {
             "input_signs": input_signs,
-            "is_read": ~in_columns[owners] | (input_signs != 0) | gaps,
+            "is_read": ~in_columns[owners] | (input_signs != 0) | is_missing,
             "in_columns": in_columns,
             "in_fields": in_columns[fields],
             "directions": directions,
-            "marks": [places[f"{name} {OUTLIER_SUFFIX}"] for name in far],
-            "marked": [places[name] for name in far],
+            "marks": [places[f"{name} {OUTLIER_SUFFIX}"] for name in with_outliers],
+            "marked": [places[name] for name in with_outliers],
         }.items():
             self.register_indices(name, torch.tensor(np.asarray(values, int), device="cpu"))
 
-    def with_far_values(self, x: Tensor) -> Tensor:
-        """Undo the preprocessor's blanking of outliers: make them very high, or very low."""
+    def restore_outliers(self, x: Tensor) -> Tensor:
+        """Make outliers very high or very low again. The preprocessor set them to the mean."""
         if not len(self.marks):
             return x
         if not is_sparse(x):
@@ -90,25 +90,27 @@ class Constraints(WithIndices):
             torch.stack([rows, targets[sources]]), values, x.shape, check_invariants=False
         ).coalesce()
 
-    def of_inputs(self, weight: Tensor, places: Tensor | slice) -> Tensor:
-        """Constrain `(inputs, ...)` of weights that turn the inputs at `places` into values."""
+    def constrain_inputs(self, weight: Tensor, places: Tensor | slice) -> Tensor:
+        """Constrain the `(inputs, ...)` embedding weights of the inputs at `places`."""
         signs, is_read = (part[places].view(-1, 1, 1) for part in (self.input_signs, self.is_read))
         return torch.where(signs != 0, _positive(weight) * signs, weight * is_read)
 
-    def of_layers(self, first: Tensor, second: Tensor, output: Tensor, own: Tensor) -> list[Tensor]:
+    def constrain_layers(
+        self, first: Tensor, second: Tensor, output: Tensor, own: Tensor
+    ) -> list[Tensor]:
         """Constrain the weights of the bundles' three layers, and of the columns' own terms."""
         members, fields, size = self.in_fields.shape
-        width, towards = second.shape[1], self.directions[:, None]
+        width, directions = second.shape[1], self.directions[:, None]
         sources = self.in_fields.view(-1, 1, size).repeat_interleave(first.shape[2] // size, 2) != 0
         terms = self.in_fields.any(2)
         hidden = terms.view(members, 1, fields).repeat_interleave(width, 2)
         values = self.in_columns.repeat_interleave(own.shape[2] // len(self.in_columns)) != 0
-        damping = 2 / width**0.5  # Weights of one sign add up, where free ones would cancel.
+        damping = 2 / width**0.5  # Weights of one sign add up instead of cancelling.
         return [
             torch.where(sources, _positive(first), first),
             torch.where(terms.view(-1, 1, 1), damping * _positive(second), second),
-            torch.where(hidden, damping * _positive(output) * towards, output),
-            torch.where(values, _positive(own) * towards, own),
+            torch.where(hidden, damping * _positive(output) * directions, output),
+            torch.where(values, _positive(own) * directions, own),
         ]
 
 

@@ -12,7 +12,7 @@ from gnn_pl.core.indices import WithIndices
 from gnn_pl.core.sparse_batch import is_sparse
 from gnn_pl.core.structure import Structure
 from gnn_pl.core.tasks import Task
-from gnn_pl.methods.additive.monotone import Constraints, checked_signs, rising_activation
+from gnn_pl.methods.additive.monotone import Constraints, rising_activation, validate_signs
 from gnn_pl.methods.additive.structure import TermStructure
 from gnn_pl.nn.adapted import Adapted, Curves, Link, soft_clip
 from gnn_pl.nn.layers import DenseLinear, check_weight_count, dense_product
@@ -23,20 +23,20 @@ _WIDE = 200  # A column with more inputs is a text, a molecule or a large catego
 
 
 class AdditiveNetwork(WiredModule, Adapted, WithIndices):
-    """Each field of columns feeds a small bundle, and the output is the sum of these terms.
+    """A network for tables, whose output is a sum of terms that each read a few columns.
 
-    Every column also has a term of its own. The network is the mean of several members, each of
-    which has its own fields, its own encoding of the columns and, in training, its own loss.
+    Each field (a set of columns) feeds a bundle (a small MLP), and each column also has a term of
+    its own. The output is the mean of members, each with its own fields, embeddings and loss.
 
     Args:
         structure: The wiring, of kind `terms`.
         width: The neurons in each of a bundle's two layers.
-        values: How many numbers each column becomes.
+        values: The size of each column's embedding.
         monotone: Columns with a sign each. As a column of sign 1 grows, the prediction can only
             rise, whatever the other columns are. With -1 it can only fall.
-        positive: For two classes, the one whose probability `monotone` speaks of. A `Run` takes a
-            yes, or else the rarer class. Otherwise it is by default the second.
-        task: What the outputs are. It is needed only with `monotone`, and a `Run` gives it.
+        positive: For two classes, the one whose probability is constrained. By default the second,
+            but a `Run` takes the class that means yes, or else the rarer one.
+        task: Describes the outputs. Only `monotone` needs it, and a `Run` supplies it.
 
     Shape:
         `(rows, in_features)`, dense or torch sparse, to `(rows, out_features)`.
@@ -82,14 +82,14 @@ class AdditiveNetwork(WiredModule, Adapted, WithIndices):
         self._narrow, scales = sizes <= _WIDE, np.where(sizes > _WIDE, sizes**-0.5, 0.5)
         self.encoding = nn.Parameter(torch.randn(len(owners), self.members * values, 1))
         self.encoding.data *= torch.from_numpy(scales).to(self.encoding.device)[:, None, None]
-        self.first = _Products(terms, size * values, width)
-        self.second = _Products(terms, width, width)
-        self.output = _Products(self.members, each * width, outputs, gain=0.3)
-        self.own = _Products(self.members, self.columns * values, outputs, gain=0)
-        # A few values cannot hold all that a text says, so inputs then reach the outputs directly.
+        self.first = _BatchedLinear(terms, size * values, width)
+        self.second = _BatchedLinear(terms, width, width)
+        self.output = _BatchedLinear(self.members, each * width, outputs, gain=0.3)
+        self.own = _BatchedLinear(self.members, self.columns * values, outputs, gain=0)
+        # A small embedding cannot represent a text, so the inputs also feed the outputs directly.
         self.direct = None if self._narrow.all() else DenseLinear(len(owners), outputs)
 
-        self.monotone, self.positive = checked_signs(monotone or {}) or None, positive
+        self.monotone, self.positive = validate_signs(monotone or {}) or None, positive
         self.constraints = None
         if self.monotone:
             directions = _directions(task, positive, outputs)
@@ -125,35 +125,34 @@ class AdditiveNetwork(WiredModule, Adapted, WithIndices):
 
     def layer_weights(self) -> list[Tensor]:
         """Give the weights of the bundles' three layers, and of the columns' own terms."""
-        weights: list[Tensor] = [
-            self.first.weight,
-            self.second.weight,
-            self.output.weight,
-            self.own.weight,
-        ]
-        return self.constraints.of_layers(*weights) if self.constraints else weights
+        layers = self.first, self.second, self.output, self.own
+        weights: list[Tensor] = [layer.weight for layer in layers]
+        return self.constraints.constrain_layers(*weights) if self.constraints else weights
 
     def input_weights(self) -> tuple[Tensor, Tensor | None]:
-        """Give the weights that turn the inputs, and their curves, into the columns' values."""
-        constrain = self.constraints.of_inputs if self.constraints else lambda weight, _: weight
-        curves = None if self.curves is None else constrain(self.curves.weight, self.curves.places)
-        return constrain(self.encoding, slice(None)), curves
+        """Give the embedding weights of the inputs, and those of their piecewise-linear curves."""
+        curves = None if self.curves is None else self.curves.weight
+        if not self.constraints:
+            return self.encoding, curves
+        if self.curves is not None:
+            curves = self.constraints.constrain_inputs(self.curves.weight, self.curves.places)
+        return self.constraints.constrain_inputs(self.encoding, slice(None)), curves
 
     def direct_weight(self) -> Tensor:
-        """Give `(in_features, out_features)`, from the inputs straight to the outputs."""
+        """Give the `(in_features, out_features)` weights from the inputs directly to outputs."""
         assert self.direct is not None
         if not self.constraints:
             return self.direct.weight
         return self.direct.weight * (1 - self.constraints.in_columns[self.owners, None])
 
     def column_values(self, x: Tensor) -> Tensor:
-        """Turn each column into its values, `(columns, members, values, rows)`.
+        """Compute each column's embedding, `(columns, members, values, rows)`.
 
         Args:
             x: `(rows, in_features)`, dense or torch sparse.
         """
-        x = self.constraints.with_far_values(x) if self.constraints else x
-        # Rows come last throughout, so that a field gathers whole stretches of memory.
+        x = self.constraints.restore_outliers(x) if self.constraints else x
+        # Rows come last throughout, so that a field gathers contiguous blocks of memory.
         values = self.after_curves(self._column_values(x).permute(2, 0, 1))
         return values.permute(1, 2, 0).unflatten(1, (self.members, self.values))
 
@@ -177,8 +176,9 @@ class AdditiveNetwork(WiredModule, Adapted, WithIndices):
         return activate(torch.baddbmm(self.second.bias, layers[1], hidden))
 
     def _column_values(self, x: Tensor) -> Tensor:
-        """`(columns, members * values, rows)`."""
-        (encoding, of_curves), rows, count = self.input_weights(), x.size(0), self.encoding.shape[1]
+        """Compute the embeddings as `(columns, members * values, rows)`."""
+        encoding, curve_weights = self.input_weights()
+        rows, count = x.size(0), self.encoding.shape[1]
         if is_sparse(x):
             x = x.to_sparse_coo().coalesce()
             (row, source), entries = x.indices(), soft_clip(x.values())[:, None]
@@ -189,14 +189,14 @@ class AdditiveNetwork(WiredModule, Adapted, WithIndices):
         else:
             parts = encoding * soft_clip(x.T.contiguous())[:, None]
             values = parts.new_zeros(self.columns, count, rows).index_add(0, self.owners, parts)
-        if self.curves is None or of_curves is None:
+        if self.curves is None or curve_weights is None:
             return values
-        bent = of_curves @ self.curves.ramps(_picked(x, self.curves.places))
-        return values.index_add(0, self.owners[self.curves.places], bent.to(values.dtype))
+        from_curves = curve_weights @ self.curves.ramps(_select_inputs(x, self.curves.places))
+        return values.index_add(0, self.owners[self.curves.places], from_curves.to(values.dtype))
 
 
 def _directions(task: Task | None, positive: str | None, outputs: int) -> list[int]:
-    """For each output, 1 if it rises with a column of sign 1, and -1 if it falls."""
+    """Give 1 for each output that rises with a column of sign 1, and -1 for each that falls."""
     if task is None:
         raise InputError("monotone needs the task, to know what the outputs are. Pass it as task.")
     if not task.has_classes:
@@ -206,8 +206,8 @@ def _directions(task: Task | None, positive: str | None, outputs: int) -> list[i
     return [1, -1] if positive == task.outputs[0] else [-1, 1]
 
 
-def _picked(x: Tensor, places: Tensor) -> Tensor:
-    """`(places, rows)`, dense."""
+def _select_inputs(x: Tensor, places: Tensor) -> Tensor:
+    """Return the inputs at `places` as a dense `(places, rows)`."""
     if not x.is_sparse:
         return x.index_select(1, places).T.contiguous()
     # torch has no gradient for selecting from a sparse tensor. All other entries go to a spare row.
@@ -217,7 +217,7 @@ def _picked(x: Tensor, places: Tensor) -> Tensor:
     return picked.index_put((slots[source], row), x.values())[:-1]
 
 
-class _Products(nn.Module):
+class _BatchedLinear(nn.Module):
     """The weights and biases of several linear layers that run side by side."""
 
     def __init__(self, layers: int, sources: int, units: int, gain: float = 1.0) -> None:

@@ -15,22 +15,18 @@ def add_additive(network: AdditiveNetwork, graph: Graph, x: str) -> str:
     """Add the network's nodes, and return the name of its output."""
     add, members, rows_last = graph.add, network.members, graph.add("Transpose", x)
 
-    def shaped(values: str, *sizes: int) -> str:
-        return add(
-            "Reshape",
-            values,
-            add("Concat", list(sizes), add("Shape", x, end=1), axis=0),
-            allowzero=1,
-        )
+    def reshape(values: str, *sizes: int) -> str:
+        shape = add("Concat", list(sizes), add("Shape", x, end=1), axis=0)
+        return add("Reshape", values, shape, allowzero=1)
 
-    layers, (encoding, of_curves) = network.layer_weights(), network.input_weights()
+    layers, (encoding, curve_weights) = network.layer_weights(), network.input_weights()
 
-    def products(number: int, values: str) -> str:
+    def linear(number: int, values: str) -> str:
         layer = (network.first, network.second, network.output, network.own)[number]
-        values = shaped(values, *layer.weight.shape[::2])
+        values = reshape(values, *layer.weight.shape[::2])
         return add("Add", add("MatMul", layers[number], values), layer.bias)
 
-    def activated(values: str) -> str:
+    def activate(values: str) -> str:
         if not network.constraints:
             return add("Mul", values, add("Sigmoid", values))
         mirrors = unit_mirrors(network.width)
@@ -42,20 +38,20 @@ def add_additive(network: AdditiveNetwork, graph: Graph, x: str) -> str:
         rows_last = add("Add", rows_last, add("MatMul", moves, add("Gather", rows_last, marks)))
     sources, weight = add_soft_clip(graph, rows_last), encoding[..., 0]
     owners = network.owners.numpy()
-    if (curves := network.curves) is not None and of_curves is not None and len(curves.places):
+    if (curves := network.curves) is not None and curve_weights is not None and len(curves.places):
         ramps = add("Flatten", add_ramps(curves, graph, rows_last), axis=2)
         sources = add("Concat", sources, ramps, axis=0)
-        weight = torch.cat([weight, of_curves.mT.flatten(0, 1)])
+        weight = torch.cat([weight, curve_weights.mT.flatten(0, 1)])
         owners = np.r_[owners, owners[curves.places.numpy()].repeat(curves.weight.shape[2])]
     values = _column_sums(graph, sources, weight, owners)
     fields = add(
-        "Gather", shaped(values, network.columns * members, network.values), network.reads.numpy()
+        "Gather", reshape(values, network.columns * members, network.values), network.reads.numpy()
     )
-    hidden = activated(products(1, activated(products(0, fields))))
+    hidden = activate(linear(1, activate(linear(0, fields))))
     own = add(
-        "Transpose", shaped(values, network.columns, members, network.values), perm=[1, 0, 2, 3]
+        "Transpose", reshape(values, network.columns, members, network.values), perm=[1, 0, 2, 3]
     )
-    sums = add("Add", products(2, hidden), products(3, own))
+    sums = add("Add", linear(2, hidden), linear(3, own))
     sums = add("Transpose", sums, perm=[0, 2, 1])
     if network.direct is not None:
         direct = add("Gemm", x, graph.matrix(network.direct_weight()), network.direct.bias)
@@ -70,11 +66,9 @@ def _column_sums(graph: Graph, sources: str, weight: Tensor, owners: np.ndarray)
     ONNX Runtime's threads race where its indices repeat.
     """
     order, sizes = np.argsort(owners, kind="stable"), np.bincount(owners)
-    starts, products = sizes.cumsum() - sizes, []
+    starts, sums = sizes.cumsum() - sizes, []
     for size in np.unique(sizes):
         places = order[starts[sizes == size, None] + np.arange(size)]
-        products.append(
-            graph.add("MatMul", weight[places].mT, graph.add("Gather", sources, places))
-        )
+        sums.append(graph.add("MatMul", weight[places].mT, graph.add("Gather", sources, places)))
     columns = np.argsort(np.argsort(sizes, kind="stable"))
-    return graph.add("Gather", graph.add("Concat", *products, axis=0), columns)
+    return graph.add("Gather", graph.add("Concat", *sums, axis=0), columns)
