@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.linear_model import Ridge
 from torch import Tensor
 
 from gnn_pl.core.privacy import MIN_ROWS_PER_STATISTIC, rounded, rounded_knots
@@ -38,6 +37,8 @@ class ErrorScale:
     @classmethod
     def fit(cls, x: Tensor, outputs: Tensor, errors: np.ndarray) -> Self:
         """Fit it to `(rows, targets)` of absolute errors, with NaN where a target is missing."""
+        from sklearn.linear_model import Ridge
+
         logs, curves = np.zeros(errors.shape), []
         for column, output, error in zip(logs.T, outputs.numpy().T, errors.T, strict=True):
             known = ~np.isnan(error)

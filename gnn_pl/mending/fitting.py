@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.privacy import MIN_ROWS_PER_NAME, MIN_ROWS_PER_STATISTIC, rounded, rounded_span
-from gnn_pl.mending import familiarity, kernel
+from gnn_pl.mending import familiarity
 from gnn_pl.mending.model import BAND, BLUR, FIRST_BAND, OUTLIERS, STUCK, CleanModel
 from gnn_pl.mending.neighbours import locality_order, nearest_inputs
 
@@ -180,6 +180,8 @@ def _fields(centred: Tensor, nearest: Tensor) -> dict[str, Tensor]:
 
 def _calibrated(clean: CleanModel, held_out: Tensor) -> CleanModel:
     """Set the thresholds from held-out clean rows, so that clean rows pass unchanged."""
+    from gnn_pl.mending import kernel
+
     symptoms = kernel.mend(held_out, list(clean))[1]
     start = symptoms.quantile(_LEFT_ALONE, 0) + 1e-5
     start[:FIRST_BAND] += 1e-4

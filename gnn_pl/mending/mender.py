@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.torch_private import Conversion, HookedModule, State
-from gnn_pl.mending import familiarity, kernel, plain
+from gnn_pl.mending import familiarity, plain
 from gnn_pl.mending.fitting import MAX_FIT_ROWS, fit_clean_model
 from gnn_pl.mending.model import CleanModel
 from gnn_pl.mending.sampling import as_numbers, sample_rows
@@ -97,6 +97,8 @@ class Mender(HookedModule):
         Raises:
             InputError: If the mender is not fitted, or the rows have the wrong size.
         """
+        from gnn_pl.mending import kernel
+
         if not isinstance(x, Tensor):
             return self.forward(self._as_tensor(x)).numpy(force=True)
         clean, rows = self.clean_model, self._as_rows(x)

@@ -9,13 +9,13 @@ from torch import Tensor, nn
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.plugins import import_from_each_method
 from gnn_pl.core.structure import Structure
-from gnn_pl.data.module import DataModule
 from gnn_pl.methods.defaults import TrainingDefaults, adapt_to_data, general_defaults
 from gnn_pl.nn.adapted import Link
 from gnn_pl.nn.ensemble import members_of
 
-if TYPE_CHECKING:  # These import matplotlib and onnx, which training and predicting do without.
+if TYPE_CHECKING:  # These import Lightning, matplotlib and onnx, which predicting does without.
     from gnn_pl.core.figures import Picture
+    from gnn_pl.data.module import DataModule
     from gnn_pl.nn.onnx_graph import Graph
 
 _METHODS: list["Method"] = []
@@ -54,7 +54,7 @@ class Method:
         _METHODS.insert(0, cls())  # A class that a notebook defines again replaces the first.
 
     def network_arguments(
-        self, arguments: dict[str, Any], settings: Mapping[str, Any], data: DataModule
+        self, arguments: dict[str, Any], settings: Mapping[str, Any], data: "DataModule"
     ) -> dict[str, Any]:
         """Check and complete the network's arguments, before the search takes its time.
 
@@ -67,7 +67,7 @@ class Method:
         """
         return arguments
 
-    def defaults(self, network: Any, data: DataModule, optimizer: str) -> TrainingDefaults:
+    def defaults(self, network: Any, data: "DataModule", optimizer: str) -> TrainingDefaults:
         """Give the training settings that apply where neither the user nor a recipe sets one.
 
         Args:
@@ -77,7 +77,7 @@ class Method:
         """
         return general_defaults(network, data)
 
-    def prepare(self, network: Any, data: DataModule) -> None:
+    def prepare(self, network: Any, data: "DataModule") -> None:
         """Initialise whatever the network takes from the training rows, just before training.
 
         Args:
@@ -113,7 +113,7 @@ class Method:
         name = type(network).__name__
         raise InputError(f"{name} is a network of your own. Use torch.onnx for it.")
 
-    def draw_structure(self, structure: Structure, data: DataModule) -> "list[Picture]":
+    def draw_structure(self, structure: Structure, data: "DataModule") -> "list[Picture]":
         """Draw a structure for the report. By default, show each layer's mask.
 
         Args:
@@ -124,7 +124,7 @@ class Method:
 
         return draw_layer_masks(structure)
 
-    def draw_network(self, network: Any, data: DataModule) -> "list[Picture]":
+    def draw_network(self, network: Any, data: "DataModule") -> "list[Picture]":
         """Draw what a network has learned, for the report.
 
         Args:

@@ -1,13 +1,16 @@
 """The training settings that follow from the data, for any method that has no rules of its own."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from torch import nn
 
-from gnn_pl.data.module import DataModule
 from gnn_pl.data.preprocessing.columns import MAX_DENSE_LEVELS
 from gnn_pl.nn.adapted import Adapted, Link
+
+if TYPE_CHECKING:
+    from gnn_pl.data.module import DataModule
 
 _MOST_TABLE_INPUTS = 1000
 _ROWS_FOR_CURVES = 20_000
@@ -35,7 +38,7 @@ class TrainingDefaults:
     mend: bool = False
 
 
-def general_defaults(network: nn.Module, data: DataModule) -> TrainingDefaults:
+def general_defaults(network: nn.Module, data: "DataModule") -> TrainingDefaults:
     """Choose settings from the size and kind of the data."""
     batch_size, has_curves = data.training_batch_size(), _gets_curves(network, data)
     if has_curves and data.batch_size is None:
@@ -55,13 +58,13 @@ def general_defaults(network: nn.Module, data: DataModule) -> TrainingDefaults:
     return TrainingDefaults(default_lr(data), weight_decay, epochs, batch_size)
 
 
-def default_lr(data: DataModule) -> float:
+def default_lr(data: "DataModule") -> float:
     """Give AdamW's peak learning rate for a network that reads all of the data's inputs."""
     # Adam moves every weight alike, so the more inputs a unit has, the further its sum moves.
     return 0.003 if data.is_sparse else min(0.064 / len(data.train.inputs) ** 0.5, 0.008)
 
 
-def is_table(data: DataModule) -> bool:
+def is_table(data: "DataModule") -> bool:
     """Tell whether the data is a user's own table of numbers and categories, and not very wide."""
     inputs = data.train.inputs
     if not (data.is_user_data and inputs.kind == "numbers" and data.rules.adapts_to_tables):
@@ -72,7 +75,7 @@ def is_table(data: DataModule) -> bool:
     return bool(inputs.columns) and sizes[sizes <= MAX_DENSE_LEVELS].sum() <= _MOST_TABLE_INPUTS
 
 
-def adapt_to_data(network: nn.Module, data: DataModule) -> None:
+def adapt_to_data(network: nn.Module, data: "DataModule") -> None:
     """On a user's own data, give the network a link function and, on a table, its curves."""
     if not isinstance(network, Adapted):
         return
@@ -82,11 +85,11 @@ def adapt_to_data(network: nn.Module, data: DataModule) -> None:
         network.link = Link.fit(data.train.y, data.train.task)
 
 
-def fit_curves_and_link(network: Adapted, data: DataModule) -> None:
+def fit_curves_and_link(network: Adapted, data: "DataModule") -> None:
     """Call the network's `adapt` on a sample of the training rows."""
     rows = data.train.sample(_ROWS_FOR_CURVES, np.random.default_rng(0))
     network.adapt(data.preprocessor.scaling(rows.x), rows.y, rows.task)
 
 
-def _gets_curves(network: nn.Module, data: DataModule) -> bool:
+def _gets_curves(network: nn.Module, data: "DataModule") -> bool:
     return isinstance(network, Adapted) and is_table(data)

@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 import torch
-from scipy import sparse, stats
+from scipy import sparse
 from torch import Tensor, nn
 
 from gnn_pl.core.indices import WithIndices
@@ -89,6 +89,8 @@ class Link(nn.Module):
     @classmethod
     def fit(cls, y: np.ndarray, task: Task) -> Self | None:
         """Fit a link for each target that is non-negative and skewed, or give `None` if none is."""
+        from scipy import stats
+
         if type(task) is not Regression or not task.scale:
             return None
         bends, limits, floors = parts = np.zeros((3, y.shape[1]), np.float32)

@@ -11,8 +11,6 @@ from torch import Tensor, nn
 from gnn_pl.core.errors import InputError, require
 from gnn_pl.core.sparse_batch import entries, is_sparse
 from gnn_pl.core.torch_private import HookedModule, State
-from gnn_pl.kernels import sparse_operators as operators
-from gnn_pl.kernels.sparse_operators import adjacencies
 from gnn_pl.nn.sparse_forms import InferenceWeights, packed, sparse_is_quicker, unpacked
 from gnn_pl.nn.wired import WiredModule
 
@@ -173,6 +171,8 @@ class SparseLinear(HookedModule):
         Raises:
             InputError: If `places` are not ascending integers within the layer's size.
         """
+        from gnn_pl.kernels.sparse_operators import adjacencies
+
         found, size = places.numpy(force=True), self.in_features * self.out_features
         are_integers = found.ndim == 1 and found.dtype.kind == "i"
         if not (are_integers and (np.diff(np.r_[-1, found, size]) > 0).all()):
@@ -207,6 +207,8 @@ class SparseLinear(HookedModule):
         return sums + (x.to_dense().to(self.gradient_probe) @ self.gradient_probe).to(sums)
 
     def _product(self, x: Tensor) -> Tensor:
+        from gnn_pl.kernels import sparse_operators as operators
+
         weight, bias = self.weight, self.bias
         mixed = torch.is_autocast_enabled("cpu") and x.is_floating_point()
         dtype = torch.get_autocast_dtype("cpu") if mixed else x.dtype

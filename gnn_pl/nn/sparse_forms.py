@@ -1,14 +1,16 @@
 """The forms in which a sparse layer computes and is stored, and which of them to use."""
 
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from gnn_pl.core.torch_private import tensor_version
-from gnn_pl.kernels.simd import FEATURES, REGISTER
-from gnn_pl.kernels.sparse_operators import Adjacency
+
+if TYPE_CHECKING:
+    from gnn_pl.kernels.sparse_operators import Adjacency
 
 _MIN_SPARSE_SIZE = 2**16  # With fewer possible connections, a dense product is always faster.
 _MAX_LISTED_DENSITY = 0.25  # Above this, the wiring is stored as a bit mask.
@@ -25,6 +27,8 @@ def sparse_is_quicker(connections: int, size: int, half_precision: bool) -> bool
         connections, size: How many connections the layer has, and how many it could have.
         half_precision: Whether a dense product would be in bfloat16 or float16.
     """
+    from gnn_pl.kernels.simd import FEATURES, REGISTER
+
     limit = 0.12 if REGISTER > 8 else 0.25
     if half_precision and FEATURES.get("avx512bf16"):
         limit = 0.02 if FEATURES.get("amx-bf16") else 0.05
@@ -55,7 +59,7 @@ def unpacked(stored: Tensor) -> Tensor:
 class InferenceWeights:
     """A cache of a layer's weights, in the layouts that are fastest when no gradient is needed."""
 
-    def __init__(self, weight: Tensor, places: Tensor, by_unit: Adjacency, inputs: int) -> None:
+    def __init__(self, weight: Tensor, places: Tensor, by_unit: "Adjacency", inputs: int) -> None:
         self._weight, self._places, self._by_unit = weight.detach().view(-1), places, by_unit
         self._shape = inputs, len(by_unit.starts) - 1
         bits = self._weight.view(torch.int16 if weight.itemsize == 2 else torch.int32).numpy()

@@ -6,8 +6,6 @@ from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 import torch
-from sklearn.metrics import r2_score
-from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
 from gnn_pl.core.errors import InputError, require
@@ -148,6 +146,8 @@ class Task:
             y: The training rows' targets.
             class_weights: Whether rare classes should count as much as common ones.
         """
+        from sklearn.preprocessing import StandardScaler
+
         require(not class_weights, "class_weights", True, f"false for {self.kind}")
         if not (self.standardizes and self.outputs):
             return self
@@ -258,6 +258,8 @@ class Task:
             truth, predicted: `(rows,)` each, from `pairs`.
             weights: As for `score`.
         """
+        from sklearn.metrics import r2_score
+
         return {"r2": r2_score(truth, predicted, sample_weight=weights)}
 
     def pairs(self, outputs: Tensor, y: Tensor) -> dict[str, tuple[np.ndarray, np.ndarray]]:

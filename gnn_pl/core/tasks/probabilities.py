@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy.optimize import minimize
 from torch import Tensor
 
 from gnn_pl.core.tasks.ranking import Weights
@@ -95,6 +94,8 @@ def fit_calibration(logits: Tensor, y: Tensor, weights: np.ndarray) -> tuple[flo
         logits: `(rows, classes)`, from rows that training has not seen.
         y: `(rows,)` of classes.
     """
+    from scipy.optimize import minimize
+
     undo, initial = -torch.from_numpy(np.log(weights)), np.array([0.0, 1])
     # Copies of a row, from sampling by weight, count as one row and share a fold.
     rows = np.unique(logits.numpy(force=True), axis=0, return_inverse=True)[1]

@@ -8,7 +8,6 @@ from zipfile import BadZipFile
 
 import numpy as np
 from scipy import sparse
-from sklearn.datasets import load_svmlight_file
 
 from gnn_pl.core.errors import InputError
 
@@ -62,6 +61,8 @@ def read_npz(path: Path, needs_y: bool = True) -> tuple[np.ndarray, np.ndarray]:
 
 def read_svmlight(path: Path) -> tuple[sparse.csr_array, np.ndarray]:
     """Read `x` and `y`. Column `i` of `x` holds the values that have index `i` in the file."""
+    from sklearn.datasets import load_svmlight_file
+
     try:
         x, y = load_svmlight_file(path, dtype=np.float32, zero_based=True)
     except (ValueError, OverflowError, OSError, EOFError, zlib.error) as error:

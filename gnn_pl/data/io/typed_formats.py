@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import dataset, parquet
+from pyarrow import parquet
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
-from scipy.io import arff
 
 from gnn_pl.core.errors import InputError, suggestion
 from gnn_pl.data.io.cells import Cells, Header, arrow_column
@@ -21,6 +20,8 @@ Grid = list[tuple[int, list[Any]]]  # Each row that is not blank, with its numbe
 
 def parquet_blocks(request: ReadRequest) -> Iterator[Cells]:
     """Yield the blocks of a Parquet file, or of a folder of parts as Spark writes them."""
+    from pyarrow import dataset
+
     path, done = request.path, 0
     try:
         source = _open_folder(request) if path.is_dir() else dataset.dataset(path, format="parquet")
@@ -52,6 +53,8 @@ def parquet_blocks(request: ReadRequest) -> Iterator[Cells]:
 
 def _open_folder(request: ReadRequest) -> Any:
     """Open a folder's parts as one data set, with every column that any of them has."""
+    from pyarrow import dataset
+
     path = request.path
     for marker, kind in _VERSIONED.items():
         if (path / marker).is_dir():
@@ -138,6 +141,8 @@ def _restore_type(cell: Any) -> Any:
 
 def arff_blocks(request: ReadRequest) -> Iterator[Cells]:
     """Yield the rows of a dense ARFF file as one block."""
+    from scipy.io import arff
+
     try:
         with request.path.open(encoding=request.options.encoding) as file:
             rows, metadata = arff.loadarff(file)

@@ -12,7 +12,6 @@ from itertools import count, islice, pairwise
 import numpy as np
 import regex
 from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer
 
 from gnn_pl.core.privacy import MIN_ROWS_PER_NAME
 from gnn_pl.formats.rules import CURRENT_RULES, Rules
@@ -101,6 +100,8 @@ def count_words(documents: Iterable[str], pairs: int = 0) -> CountMatrix:
 
 def count_english_words(documents: Iterable[str], pairs: int = 0) -> CountMatrix:
     """Count words as `count_words` does, but leave out English stop words."""
+    from sklearn.feature_extraction.text import CountVectorizer
+
     counter = CountVectorizer(token_pattern=_ENGLISH_WORD, stop_words="english")
     return _count(documents, counter.build_analyzer(), pairs)
 

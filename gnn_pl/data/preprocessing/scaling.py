@@ -8,7 +8,6 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from scipy import sparse
-from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
 from gnn_pl.core.privacy import MIN_ROWS_PER_STATISTIC, rounded, safe_moments
@@ -90,6 +89,8 @@ class StandardScaling(Scaling):
     @classmethod
     def fit(cls, x: np.ndarray) -> "StandardScaling":
         """Measure each column's mean and standard deviation."""
+        from sklearn.preprocessing import StandardScaler
+
         scaler = StandardScaler().fit(x)
         return cls(torch.from_numpy(scaler.mean_), torch.from_numpy(scaler.scale_))
 

@@ -2,20 +2,24 @@
 
 import logging
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gnn_pl.core.errors import InputError, suggestion
 from gnn_pl.data.io.options import FLAGS, are_flags, class_index, normalize_label
-from gnn_pl.data.module import DataModule
 from gnn_pl.data.preprocessing.numeric_columns import OUTLIER_SUFFIX, Date, Flag, Number
 from gnn_pl.methods.additive.monotone import validate_signs
+
+if TYPE_CHECKING:
+    from gnn_pl.data.module import DataModule
 
 log = logging.getLogger(__name__)
 
 
-def resolve_constraints(arguments: dict[str, Any], mend: bool, data: DataModule) -> dict[str, Any]:
+def resolve_constraints(
+    arguments: dict[str, Any], mend: bool, data: "DataModule"
+) -> dict[str, Any]:
     """Validate `monotone`, and return it with exact column names, along with `positive`.
 
     Raises:
@@ -57,7 +61,7 @@ def describe_constraints(signs: Mapping[str, int], positive: str | None) -> str:
     return f"{subject} only {', '.join(moves)}."
 
 
-def _require_inputs_kept(signs: Mapping[str, int], data: DataModule) -> None:
+def _require_inputs_kept(signs: Mapping[str, int], data: "DataModule") -> None:
     with_indicator = {c.name for c in data.preprocessor.columns if isinstance(c, Number) and c.far}
     for name in signs:
         needed = [name, *[f"{name} {OUTLIER_SUFFIX}"] * (name in with_indicator)]
@@ -68,7 +72,7 @@ def _require_inputs_kept(signs: Mapping[str, int], data: DataModule) -> None:
             )
 
 
-def _positive_class(data: DataModule, requested: object) -> str:
+def _positive_class(data: "DataModule", requested: object) -> str:
     """Choose the requested class, or else the one that means yes, or else the rarer one."""
     classes = data.train.task.outputs
     if len(classes) != 2:

@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from gnn_pl.data.module import DataModule
 from gnn_pl.methods.additive.constraints import describe_constraints, resolve_constraints
 from gnn_pl.methods.additive.network import AdditiveNetwork
 from gnn_pl.methods.additive.terms import AdditiveTerms
 from gnn_pl.methods.base import Method, Terms
 from gnn_pl.methods.defaults import TrainingDefaults, fit_curves_and_link, is_table
+
+if TYPE_CHECKING:
+    from gnn_pl.data.module import DataModule
 
 _SMALL_TABLE = 50_000  # Training rows.
 
@@ -21,11 +23,11 @@ class AdditiveMethod(Method):
     structure_kind = "terms"
 
     def network_arguments(
-        self, arguments: dict[str, Any], settings: Mapping[str, Any], data: DataModule
+        self, arguments: dict[str, Any], settings: Mapping[str, Any], data: "DataModule"
     ) -> dict[str, Any]:
         return arguments | resolve_constraints(arguments, bool(settings["mend"]), data)
 
-    def defaults(self, network: Any, data: DataModule, optimizer: str) -> TrainingDefaults:
+    def defaults(self, network: Any, data: "DataModule", optimizer: str) -> TrainingDefaults:
         general = super().defaults(network, data, optimizer)
         if not is_table(data):
             return general
@@ -33,7 +35,7 @@ class AdditiveMethod(Method):
         ensemble = 3 if data.training_rows < _SMALL_TABLE else 1
         return replace(general, lr=0.015, weight_decay=0.1, ensemble=ensemble)
 
-    def prepare(self, network: AdditiveNetwork, data: DataModule) -> None:
+    def prepare(self, network: AdditiveNetwork, data: "DataModule") -> None:
         fit_curves_and_link(network, data)
 
     def terms(self, networks: Sequence[Any]) -> Terms | None:
@@ -45,7 +47,7 @@ class AdditiveMethod(Method):
 
         return add_additive(network, graph, x)
 
-    def draw_structure(self, structure: Any, data: DataModule) -> list[Any]:
+    def draw_structure(self, structure: Any, data: "DataModule") -> list[Any]:
         from gnn_pl.methods.additive.figures import draw_shared_fields
 
         return draw_shared_fields(structure, data.train.inputs)

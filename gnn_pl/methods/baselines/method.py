@@ -1,17 +1,19 @@
 """How runs, reports and exports treat the baselines."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
 from gnn_pl.core.errors import InputError
-from gnn_pl.data.module import DataModule
 from gnn_pl.methods.base import Method
 from gnn_pl.methods.baselines.cnn import CNN
 from gnn_pl.methods.baselines.mlp import MLP
 from gnn_pl.methods.baselines.pruned import PrunableMLP, SparseMLP
 from gnn_pl.methods.baselines.resnet import ResNet
+
+if TYPE_CHECKING:
+    from gnn_pl.data.module import DataModule
 
 
 class BaselinesMethod(Method):
@@ -31,7 +33,7 @@ class PruningMethod(BaselinesMethod):
     networks = (PrunableMLP,)  # type: ignore[assignment]
 
     def network_arguments(
-        self, arguments: dict[str, Any], settings: Mapping[str, Any], data: DataModule
+        self, arguments: dict[str, Any], settings: Mapping[str, Any], data: "DataModule"
     ) -> dict[str, Any]:
         if (settings["ensemble"] or 1) > 1:
             raise InputError("An ensemble shares one structure, so it cannot be of pruned MLPs.")

@@ -1,10 +1,12 @@
 """How runs, reports and exports treat a BSNN."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from gnn_pl.data.module import DataModule
 from gnn_pl.methods.base import Method
 from gnn_pl.methods.bsnn.network import BSNN
+
+if TYPE_CHECKING:
+    from gnn_pl.data.module import DataModule
 
 
 class BSNNMethod(Method):
@@ -13,7 +15,7 @@ class BSNNMethod(Method):
     networks = (BSNN,)
     structure_kind = "tree"
 
-    def prepare(self, network: BSNN, data: DataModule) -> None:
+    def prepare(self, network: BSNN, data: "DataModule") -> None:
         super().prepare(network, data)
         if network.leak is None and data.rules.leaks_in_narrow_layers:
             network.leak = 0.1

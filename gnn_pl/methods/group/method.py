@@ -1,11 +1,13 @@
 """How runs, reports and exports treat a group network."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gnn_pl.core.structure import Structure
-from gnn_pl.data.module import DataModule
 from gnn_pl.methods.base import Method
 from gnn_pl.methods.group.network import GroupNetwork
+
+if TYPE_CHECKING:
+    from gnn_pl.data.module import DataModule
 
 
 class GroupMethod(Method):
@@ -19,7 +21,7 @@ class GroupMethod(Method):
 
         return add_group(network, graph, x)
 
-    def draw_structure(self, structure: Structure, data: DataModule) -> list[Any]:
+    def draw_structure(self, structure: Structure, data: "DataModule") -> list[Any]:
         from gnn_pl.methods.group.figures import draw_group
 
         return draw_group(structure, data.train.inputs)
