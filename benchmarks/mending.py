@@ -13,7 +13,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from gnn_pl.report.photos import strip
 from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 from scipy import ndimage
@@ -25,6 +24,7 @@ from gnn_pl import CNN, Cifar10, GroupNetwork, Mender, Run, TrainedModel, load_m
 from gnn_pl.core.figures import picture
 from gnn_pl.data.preprocessing.mender_scaling import without_mender
 from gnn_pl.mending.fitting import MAX_FIT_ROWS, fit_clean_model
+from gnn_pl.report.image_figures import mended_images
 
 Filter = Callable[[np.ndarray], np.ndarray]
 
@@ -111,7 +111,7 @@ def draw_examples(mender: Mender) -> bytes:
     for number, (label, kind) in enumerate(shown.items()):
         noisy = corrupted(clean[[number % 4]], (TUNED | HELD_OUT)[kind])
         pairs[label] = noisy, mender(noisy)
-    return strip(pairs)
+    return mended_images(pairs)
 
 
 def main() -> None:
