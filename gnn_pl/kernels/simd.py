@@ -16,7 +16,7 @@ from numba.extending import intrinsic, models, register_model
 
 from gnn_pl.kernels.compiling import MATH, kernel
 
-LANES = 64
+LANES, SQUARE = 64, 16
 FEATURES = binding.get_host_cpu_features()
 # The number of floats in one hardware register.
 REGISTER = 16 if FEATURES.get("avx512f") else 8 if FEATURES.get("avx") else 4
@@ -52,7 +52,7 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, ir.VectorType(_FLOAT, numba_type.count))
 
 
-lanes, register = Lanes(LANES), Lanes(REGISTER)
+lanes = Lanes(LANES)
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any, stride: int) -> Any:
@@ -72,7 +72,12 @@ def loader(vector: Lanes) -> Any:
     return intrinsic(lambda _, array, row: (vector(array, row), build))
 
 
-load, load_register = loader(lanes), loader(register)
+def zeros_maker(vector: Lanes) -> Any:
+    """Make a `zeros()` that returns a `vector` of zeros."""
+    return intrinsic(lambda _: (vector(), lambda context, *_: context.get_constant_null(vector)))
+
+
+load, zeros = loader(lanes), zeros_maker(lanes)
 
 
 @intrinsic
@@ -97,12 +102,6 @@ def store(_: Any, array: Any, row: Any, value: Any) -> _Typed:
         builder.store(args[2], builder.bitcast(address, args[2].type.as_pointer()), align=4)
 
     return types.void(array, row, value), build
-
-
-@intrinsic
-def zero_register(_: Any) -> _Typed:
-    """Make a vector of `REGISTER` zeros."""
-    return register(), lambda *_: ir.VectorType(_FLOAT, REGISTER)(None)
 
 
 @intrinsic
@@ -141,9 +140,27 @@ def sum_lanes(_: Any, value: Any) -> _Typed:
 
 
 @intrinsic
-def zeros(_: Any) -> _Typed:
-    """Make a vector of `LANES` zeros."""
-    return lanes(), lambda *_: _VECTOR(None)
+def transpose_square(_: Any, target: Any, target_pitch: Any, source: Any, pitch: Any) -> _Typed:
+    """Transpose `SQUARE` rows of `SQUARE` floats. A pitch is the distance between two rows."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        kind, half = ir.VectorType(_FLOAT, SQUARE), SQUARE // 2
+
+        def address(which: int, row: int) -> Any:
+            data = context.make_array(signature.args[which])(context, builder, args[which]).data
+            offset = builder.mul(args[which + 1], args[which + 1].type(row))
+            return builder.bitcast(builder.gep(data, [offset]), kind.as_pointer())
+
+        rows = [builder.load(address(2, row), align=4, typ=kind) for row in range(SQUARE)]
+        order = np.arange(2 * SQUARE).reshape(2, SQUARE).T.reshape(2, SQUARE).tolist()
+        masks = [ir.VectorType(_INT, SQUARE)(lanes) for lanes in order]
+        for _ in range(half.bit_length()):  # Interleaving the two halves this often transposes.
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [builder.shuffle_vector(*pair, mask) for pair in pairs for mask in masks]
+        for row, values in enumerate(rows):
+            builder.store(values, address(0, row), align=4)
+
+    return types.void(target, types.intp, source, types.intp), build
 
 
 @intrinsic

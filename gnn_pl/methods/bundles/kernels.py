@@ -1,184 +1,187 @@
-"""A layer of bundles, compiled for the CPU.
+"""The CPU kernels of a layer of bundles: weighted sums, batch norm, ReLU and pools.
 
-Activations are `(units, rows)`, so that a gather copies whole rows. `fields` is `(bundles,
-sources)`, and weights are `(bundles, neurons, sources)`. Memory is slower than the arithmetic, so
-a layer writes only its normalised sums in full: the activation is applied as they are pooled.
+Activations are `(units, rows)`, so that gathering a field copies whole rows. `fields` is `(bundles,
+sources)`, and weights are `(bundles, neurons, sources)`. `sums` holds one panel for each bundle,
+with its neurons' weighted sums before the norm. `norm` is `(bundles, neurons, 3)`: each neuron's
+mean, variance and bias.
 
-Work is cut into `parts`, one for each thread. Every sum has a fixed order, so results do not
-depend on their number.
+Every sum is added up in a fixed order, so results do not depend on the number of threads.
 """
 
 import numpy as np
 from numba import float32, prange
 
 from gnn_pl.kernels.compiling import kernel, parallel_kernel
-from gnn_pl.kernels.products import TILE, add_times, new_panel, times_transposed
+from gnn_pl.kernels.products import multiply, multiply_transposed, new_panel
+from gnn_pl.kernels.simd import SQUARE, prefetch, transpose_square
 
 Array = np.ndarray
-Statistics = tuple[Array, Array]  # Each neuron's mean and variance.
-Pools = tuple[Array, Array, float]  # Each bundle's start, the pools that it is in, and its share.
+# Bundle `b` is in the pools `pools[starts[b] : starts[b + 1]]`, each with the weight `share`.
+Pools = tuple[Array, Array, float]
 EPSILON = 1e-5
+_CHUNK = 128  # So many rows of the batch are gathered and multiplied at a time.
+_STRIP = 256  # So many columns are transposed at a time.
 
 
 @parallel_kernel
-def normed_sums(
-    x: Array,
-    fields: Array,
-    weight: Array,
-    bias: Array,
-    statistics: Statistics,
-    measure: bool,
-    sums: Array,
-    parts: int,
+def weighted_sums(
+    x: Array, fields: Array, weight: Array, sums: Array, norm: Array, measure: bool, threads: int
 ) -> None:
-    """Fill `sums`. With `measure`, fill `statistics` from these rows, and otherwise read them."""
+    """Fill `sums`. If `measure`, also put their means and variances into `norm`."""
     (bundles, neurons, sources), rows = weight.shape, x.shape[1]
-    means, variances = statistics
-    for part in prange(parts):
-        panel, own = new_panel(sources, rows), new_panel(neurons, rows)
-        in_order = np.arange(neurons)
-        for bundle in range(part * bundles // parts, (part + 1) * bundles // parts):
-            _gather(panel, x, fields[bundle])
-            add_times(own, in_order, weight[bundle], panel, rows)
-            for neuron in range(neurons):
-                unit, values = bundle * neurons + neuron, own[neuron, :rows]
-                if measure:
-                    means[unit], variances[unit] = _moments(values)
-                _move_normed(sums[unit], values, means[unit], _scale(variances[unit]), bias[unit])
+    for thread in prange(threads):
+        panel = new_panel(sources, min(rows, _CHUNK))
+        for bundle in range(thread * bundles // threads, (thread + 1) * bundles // threads):
+            _multiply_field(sums[bundle], weight[bundle], x, fields[bundle], panel)
+            for neuron in range(neurons if measure else 0):
+                _measure(sums[bundle, neuron, :rows], norm[bundle, neuron])
 
 
 @parallel_kernel
-def pool(sums: Array, members: Array, output: Array) -> None:
-    """`output[i] = relu(sums[members[i]]).mean(0)`, where each row holds a whole bundle."""
-    share = float32(1 / members.shape[1])
-    for i in prange(len(output)):
-        for low in range(0, sums.shape[1], 1024):
-            total = output[i, low : low + 1024]
-            _clear(total)
-            for member in members[i]:
-                values = sums[member, low:]
-                for column in range(len(total)):
-                    total[column] += share * (float32(0) if values[column] < 0 else values[column])
+def add_to_pools(sums: Array, norm: Array, pooling: Pools, output: Array) -> None:
+    """Normalise and activate `sums`, and add them to the `(pools, neurons, rows)` output."""
+    starts, pools, share = pooling
+    for neuron in prange(output.shape[1]):
+        for bundle in range(len(norm)):
+            scale, shift = _scale_and_shift(norm[bundle, neuron], float32(share))
+            for pool in pools[starts[bundle] : starts[bundle + 1]]:
+                _add_activated(output[pool, neuron], sums[bundle, neuron], scale, shift)
 
 
 @parallel_kernel
 def gradients(
-    errors: Array,
-    pools: Pools,
+    grad_output: Array,
+    pooling: Pools,
     x: Array,
     fields: Array,
-    bias: Array,
-    variances: Array,
-    measured: bool,
+    weight: Array,
     sums: Array,
-    of_sums: Array,
-    of_weight: Array,
-    of_bias: Array,
-    parts: int,
+    norm: Array,
+    measured: bool,
+    grad_weight: Array,
+    grad_bias: Array,
+    grad_fields: Array,
+    threads: int,
 ) -> None:
-    """Fill the gradients of the weights, the biases and, unless it is empty, the raw sums."""
-    (bundles, neurons, sources), rows = of_weight.shape, x.shape[1]
-    starts, readers, share = pools
-    for part in prange(parts):
-        panel, own = new_panel(sources, rows), new_panel(neurons, rows)
-        for bundle in range(part * bundles // parts, (part + 1) * bundles // parts):
-            for neuron in range(neurons):
-                unit, error = bundle * neurons + neuron, own[neuron, :rows]
-                _clear(error)
-                for k in range(starts[bundle], starts[bundle + 1]):
-                    _add_active(error, share, errors[readers[k] * neurons + neuron], sums[unit])
-                scale = _scale(variances[unit])
-                of_bias[unit] = _through_norm(error, sums[unit], bias[unit], scale, measured)
-                if len(of_sums):
-                    _copy(of_sums[unit], error)
-            _gather(panel, x, fields[bundle])
-            times_transposed(of_weight[bundle], own, panel, rows)
+    """Fill the gradients of the weights, the biases and, unless it is empty, each bundle's field.
+
+    If `sums` is empty, the sums are computed again. `x` is padded with zeros to whole tiles.
+    """
+    (bundles, neurons, sources), rows = weight.shape, grad_output.shape[2]
+    starts, pools, share = pooling
+    for thread in prange(threads):
+        panel, grad_sums = new_panel(sources, min(rows, _CHUNK)), new_panel(neurons, rows)
+        recomputed = new_panel(neurons, rows)
+        for bundle in range(thread * bundles // threads, (thread + 1) * bundles // threads):
+            if not len(sums):
+                _multiply_field(recomputed, weight[bundle], x, fields[bundle], panel)
+            _backward_to_sums(
+                grad_output,
+                pools[starts[bundle] : starts[bundle + 1]],
+                float32(share),
+                sums[bundle] if len(sums) else recomputed,
+                norm[bundle],
+                measured,
+                grad_sums,
+                grad_bias[bundle],
+            )
+            multiply_transposed(grad_weight[bundle], grad_sums, x, fields[bundle])
+            if len(grad_fields):
+                multiply(grad_fields[bundle], 0, weight[bundle].T, grad_sums, rows)
 
 
 @parallel_kernel
-def send_back(of_sums: Array, fields: Array, weight: Array, of_x: Array, parts: int) -> None:
-    """Fill `of_x`. Bundles share sources, so here the threads divide the rows."""
-    (bundles, neurons, _), rows = weight.shape, of_x.shape[1]
-    width = -(-rows // (parts * TILE)) * TILE
-    for part in prange(-(-rows // width)):
-        left, right = part * width, min((part + 1) * width, rows)
-        total, own = new_panel(len(of_x), width), new_panel(neurons, width)
-        for bundle in range(bundles):
-            for neuron in range(neurons):
-                _copy(own[neuron], of_sums[bundle * neurons + neuron, left:right])
-            add_times(total, fields[bundle], weight[bundle].T, own, right - left)
-        for source in range(len(of_x)):
-            _copy(of_x[source, left:], total[source, : right - left])
+def add_to_sources(grad_fields: Array, fields: Array, grad_x: Array, threads: int) -> None:
+    """Add each field's gradient to its sources. Fields overlap, so threads divide the sources."""
+    for thread in prange(threads):
+        for bundle in range(len(fields)):
+            for i, source in enumerate(fields[bundle]):
+                if source % threads == thread:
+                    _add(grad_x[source], grad_fields[bundle, i])
 
 
 @parallel_kernel
 def transpose(x: Array, output: Array) -> None:
-    """Fill `output` with `x.T`, in squares of one cache line."""
-    for block in prange(-(-len(output) // 16)):
-        for top in range(0, len(x), 16):
-            rows = x[top : top + 16]
-            for column in range(16 * block, min(16 * block + 16, len(output))):
-                target = output[column, top:]
-                for row in range(len(rows)):
-                    target[row] = rows[row, np.uint64(column)]
+    """Fill `output` with `x.T`."""
+    height, width = x.shape
+    for strip in prange(-(-width // _STRIP)):
+        for top in range(0, height, SQUARE):
+            for left in range(strip * _STRIP, min((strip + 1) * _STRIP, width), SQUARE):
+                if top + SQUARE <= height and left + SQUARE <= width:
+                    transpose_square(output[left, top:], height, x[top, left:], width)
+                    continue
+                for column in range(left, min(left + SQUARE, width)):
+                    for row in range(top, min(top + SQUARE, height)):
+                        output[column, row] = x[row, column]
 
 
 @kernel
-def _gather(panel: Array, x: Array, places: Array) -> None:
-    for i in range(len(places)):
-        _copy(panel[i], x[places[i]])
+def _multiply_field(sums: Array, weight: Array, x: Array, field: Array, panel: Array) -> None:
+    for start in range(0, x.shape[1], _CHUNK):
+        for i in range(len(field)):
+            for row in range(start, min(start + _CHUNK, x.shape[1]), 16):
+                prefetch(x[field[min(i + 4, len(field) - 1)]], row)
+            source, target = x[field[i], start : start + _CHUNK], panel[i]
+            for row in range(len(source)):
+                target[row] = source[row]
+        multiply(sums, start, weight, panel, min(_CHUNK, x.shape[1] - start))
 
 
 @kernel
-def _copy(target: Array, source: Array) -> None:
-    for column in range(len(source)):
-        target[column] = source[column]
-
-
-@kernel
-def _clear(values: Array) -> None:
-    for column in range(len(values)):
-        values[column] = 0
-
-
-@kernel
-def _moments(values: Array) -> tuple[float, float]:
+def _measure(sums: Array, norm: Array) -> None:
     total = squares = float32(0)
-    for row in range(len(values)):
-        total += values[row]
-    mean = total / float32(len(values))
-    for row in range(len(values)):
-        squares += (values[row] - mean) * (values[row] - mean)
-    return mean, squares / float32(len(values))
+    for row in range(len(sums)):
+        total += sums[row]
+    mean = total / float32(len(sums))
+    for row in range(len(sums)):
+        squares += (sums[row] - mean) * (sums[row] - mean)
+    norm[0], norm[1] = mean, squares / float32(len(sums))
 
 
 @kernel
-def _scale(variance: float) -> float:
-    return float32(1) / np.sqrt(variance + float32(EPSILON))
+def _scale_and_shift(norm: Array, share: float) -> tuple[float, float]:
+    scale = float32(1) / np.sqrt(norm[1] + float32(EPSILON))
+    return share * scale, share * (norm[2] - norm[0] * scale)
 
 
 @kernel
-def _move_normed(target: Array, values: Array, mean: float, scale: float, bias: float) -> None:
-    """It leaves zeros in `values`, to which the next bundle's products are added."""
-    for row in range(len(values)):
-        target[row], values[row] = (values[row] - mean) * scale + bias, 0
-
-
-@kernel
-def _add_active(total: Array, share: float, errors: Array, sums: Array) -> None:
+def _add_activated(total: Array, sums: Array, scale: float, shift: float) -> None:
     for row in range(len(total)):
-        total[row] += errors[row] * (float32(share) if sums[row] > 0 else float32(0))
+        value = sums[row] * scale + shift
+        total[row] += float32(0) if value < 0 else value
 
 
 @kernel
-def _through_norm(errors: Array, sums: Array, bias: float, scale: float, measured: bool) -> float:
-    """Turn `errors` into those of the raw sums, and return the gradient of the bias."""
-    total = along = float32(0)
-    for row in range(len(errors)):
-        total += errors[row]
-        along += errors[row] * (sums[row] - bias)
-    share = float32(measured) / float32(len(errors))
-    mean, slope = total * share, along * share
-    for row in range(len(errors)):
-        errors[row] = (errors[row] - mean - slope * (sums[row] - bias)) * scale
-    return total
+def _add(total: Array, values: Array) -> None:
+    for row in range(len(total)):
+        total[row] += values[row]
+
+
+@kernel
+def _backward_to_sums(
+    grad_output: Array,
+    pools: Array,
+    share: float,
+    sums: Array,
+    norm: Array,
+    measured: bool,
+    grad_sums: Array,
+    grad_bias: Array,
+) -> None:
+    """Take one bundle's gradient back through its pools, its ReLU and its batch norm."""
+    rows = grad_output.shape[2]
+    for neuron in range(len(norm)):
+        grad, values, mean = grad_sums[neuron, :rows], sums[neuron], norm[neuron, 0]
+        grad[:] = 0
+        for pool in pools:
+            _add(grad, grad_output[pool, neuron])
+        scale, shift = _scale_and_shift(norm[neuron], float32(1))
+        total = moment = float32(0)
+        for row in range(rows):
+            grad[row] *= share if values[row] * scale + shift > 0 else float32(0)
+            total += grad[row]
+            moment += grad[row] * (values[row] - mean)
+        grad_bias[neuron], per_row = total, float32(measured) / float32(rows)
+        offset, slope = total * per_row, moment * per_row * scale * scale
+        for row in range(rows):
+            grad[row] = (grad[row] - offset - slope * (values[row] - mean)) * scale

@@ -12,6 +12,9 @@ from gnn_pl.methods.bundles.structure import Bundles
 from gnn_pl.nn.wired import kernels_fit
 
 _FEWEST_ROWS = 8  # A smaller batch, such as an epoch's last, uses the running statistics.
+# If a layer has more neurons than this, and each has fewer sources than that, its sums would not
+# stay in the cache until the backward pass, and it is faster to compute them again.
+_MANY_NEURONS, _FEW_SOURCES = 8192, 48
 _DAMPING = 1.0  # Relative to the inputs' variance. With less, whitening amplifies noise.
 
 
@@ -79,10 +82,14 @@ class BundleLayer(WithIndices):
             self._fit_whitening(x)
         weight, mean, var = self._effective_weight(), self.running_mean, self.running_var
         if self.compiled and self.activation == "relu" and kernels_fit(x, weight):
-            statistics = (None, None) if batch_statistics else (mean.clone(), var.clone())
-            wiring = self.fields, self.members
-            output, _, mean, var = operators.layer(x, weight, self.bias, *wiring, *statistics)
+            statistics = (None, None) if batch_statistics else (mean, var)
+            recompute = len(self.bias) > _MANY_NEURONS and weight.shape[2] < _FEW_SOURCES
+            keep_sums = self.training and not recompute
+            output, _, norm = operators.bundle_layer(
+                x, weight, self.members, keep_sums, self.fields, self.bias, *statistics
+            )
             if batch_statistics:
+                mean, var, _ = norm.flatten(0, 1).T
                 self._track_statistics(mean, var * (x.shape[1] / (x.shape[1] - 1)))
             return output
         gathered = x.index_select(0, self.fields.flatten()).unflatten(0, self.fields.shape)

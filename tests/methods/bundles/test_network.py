@@ -41,7 +41,9 @@ def test_it_is_a_masked_network_on_its_structures_connections():
 
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize("training", [True, False])
-def test_the_kernels_agree_with_plain_torch_in_float64(seed, training):
+def test_the_kernels_agree_with_plain_torch_in_float64(seed, training, monkeypatch):
+    monkeypatch.setattr("gnn_pl.methods.bundles.layer._MANY_NEURONS", 50)
+    monkeypatch.setattr(operators, "_WAVE_FLOATS", 1000)
     random = np.random.default_rng(seed)
     first, second, sources = random.integers(1, 19, 3)
     sizes = (7, sources, first, 4 * (seed % 2)), (3, 3, second, 2 * (seed % 3 > 0))
@@ -54,11 +56,18 @@ def test_the_kernels_agree_with_plain_torch_in_float64(seed, training):
     torch.testing.assert_close(passes(network, x), expected, atol=3e-4, rtol=1e-3)
 
 
-def test_the_number_of_threads_changes_no_bit_of_a_layer(one_thread_then_two):
+def test_the_number_of_threads_changes_no_bit_of_a_layer(one_thread_then_two, monkeypatch):
+    monkeypatch.setattr(operators, "_WAVE_FLOATS", 1)  # Each wave has one bundle for each thread.
     layer = BundleNetwork(random_bundles()).layers[1]
     x = torch.randn(15, 100)
     results = one_thread_then_two(lambda: passes(copy.deepcopy(layer), x))
     torch.testing.assert_close(*results, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(0, 5), (3, 40), (32, 48), (37, 530)])
+def test_the_transpose_is_exact_in_whole_squares_and_at_their_edges(shape):
+    x = torch.randn(shape)
+    assert torch.equal(operators.transpose(x), x.T)
 
 
 def test_a_prediction_does_not_depend_on_the_other_rows():
@@ -146,18 +155,18 @@ def test_one_batch_is_enough_to_predict_as_in_training(compiled):
 
 @pytest.mark.parametrize("batch_statistics", [True, False])
 def test_the_operators_keep_torchs_rules(batch_statistics):
-    layer, x = BundleNetwork(random_bundles()).layers[0], torch.randn(11, 20, requires_grad=True)
+    layer, x = BundleNetwork(random_bundles()).layers[0], torch.randn(11, 8, requires_grad=True)
     statistics = (None, None) if batch_statistics else (layer.running_mean, layer.running_var)
-    inputs = x, layer.weight, layer.bias, layer.fields, layer.members, *statistics
-    torch.library.opcheck(operators.layer, inputs)
-    torch.library.opcheck(operators.transpose, (x,))
+    inputs = x, layer.weight, layer.members, batch_statistics, layer.fields, layer.bias, *statistics
+    torch.library.opcheck(torch.ops.gnn_pl.bundle_layer, inputs)
+    torch.library.opcheck(torch.ops.gnn_pl.transpose, (x,))
 
 
 def test_torch_exports_it_for_any_number_of_rows():
     network, x = BundleNetwork(random_bundles()), torch.randn(40, 11)
     network(x)
     program = torch.export.export(network.eval(), (x,), dynamic_shapes=[{0: torch.export.Dim("n")}])
-    assert "gnn_pl.bundles" in str(program.graph)
+    assert "gnn_pl.bundle_layer" in str(program.graph)
     for rows in (1, 3, 40):
         assert torch.equal(program.module()(x[:rows]), network(x[:rows]))
 
