@@ -1,5 +1,9 @@
-"""A training step of CIFAR-10's default bundles: its arithmetic, its peers and its overheads."""
+"""Time a training step of CIFAR-10's default bundles.
 
+`--all` adds plain torch, `torch.compile` and an epoch under Lightning, which take some minutes.
+"""
+
+import sys
 from functools import partial
 
 import torch
@@ -15,6 +19,8 @@ BATCH, SIDE = 512, 2048
 
 
 def passes(network: torch.nn.Module, x: Tensor, y: Tensor, rule: Rule) -> Work:
+    """Make a function that runs one forward and one backward pass."""
+
     def work() -> None:
         network.zero_grad()
         rule(network, cross_entropy, x, y)[0].backward()
@@ -23,17 +29,17 @@ def passes(network: torch.nn.Module, x: Tensor, y: Tensor, rule: Rule) -> Work:
 
 
 def operations(network: BundleNetwork) -> int:
-    """Two for each weight and row, in each of three products. The first layer needs only two."""
+    """Count the FLOPs of three products a layer. The first layer's input needs no gradient."""
     weights = [layer.weight.numel() for layer in (*network.layers, network.output)]
     return 2 * BATCH * (3 * sum(weights) - weights[0])
 
 
-def steps(network: BundleNetwork, data: Cifar10) -> None:
+def time_steps(network: BundleNetwork, data: Cifar10) -> None:
+    """Compare a step with the dense product, with EDPM's step, and with making a batch."""
     x, y = next(iter(data.train_dataloader()))
     square, optimizer = torch.randn(SIDE, SIDE), Muon(*hidden_matrices(network), lr=1e-6)
-    bp, muon, dense = race(
-        passes(network, x, y, BP()), optimizer.step, partial(torch.mm, square, square), calls=4
-    )
+    contenders = passes(network, x, y, BP()), optimizer.step, partial(torch.mm, square, square)
+    bp, muon, dense = race(*contenders, rounds=9, calls=4)
     peak = 2 * SIDE**3 / dense
     for name, time in (("Forward and backward", bp), ("The same with Muon's step", bp + muon)):
         share = operations(network) / time / peak
@@ -43,13 +49,17 @@ def steps(network: BundleNetwork, data: Cifar10) -> None:
         work = passes(network, x, y, rule)
         return lambda: (work(), optimizer.step())
 
-    bp, usual, always = race(step(BP()), step(EDPM()), step(EDPM(every=1)), rounds=9, calls=4)
-    compare("An EDPM step over a BP step", usual, bp)
+    bp, default, always = race(step(BP()), step(EDPM()), step(EDPM(every=1)), rounds=5, calls=4)
+    compare("An EDPM step over a BP step", default, bp)
     compare("The same with rule.every=1", always, bp)
     batches = data.train_dataloader()
     epoch, bp = race(lambda: sum(1 for _ in batches), step(BP()), rounds=5)
     compare("Making a batch, with shifts and flips, over a BP step", epoch / len(batches), bp)
 
+
+def time_plain_torch(network: BundleNetwork, data: Cifar10) -> None:
+    """Compare the kernels with the same network in plain torch, eager and compiled."""
+    x, y = next(iter(data.train_dataloader()))
     eager, compiled = (BundleNetwork(network.structure, compiled=False) for _ in range(2))
     compiled(x)  # The first batch sets the whitening, which there is no need to compile.
     peers = network, eager, torch.compile(compiled)
@@ -59,12 +69,15 @@ def steps(network: BundleNetwork, data: Cifar10) -> None:
 
 
 def main() -> None:
+    """Print the comparisons."""
     torch.manual_seed(0)
     data = Cifar10(batch_size=BATCH)
     data.setup()
     structure = find_structure(BundleSearch(), data.train, progress=False)
-    steps(BundleNetwork(structure), data)
-    lightning_over_bare(data, structure, EDPM(), rounds=3)
+    time_steps(network := BundleNetwork(structure), data)
+    if "--all" in sys.argv:
+        time_plain_torch(network, data)
+        lightning_over_bare(data, structure, EDPM(), rounds=3)
 
 
 if __name__ == "__main__":

@@ -12,8 +12,8 @@ from gnn_pl.methods.bundles.structure import Bundles
 from gnn_pl.nn.wired import kernels_fit
 
 _FEWEST_ROWS = 8  # A smaller batch, such as an epoch's last, uses the running statistics.
-# If a layer has more neurons than this, and each has fewer sources than that, its sums would not
-# stay in the cache until the backward pass, and it is faster to compute them again.
+# In a layer of many neurons with few sources each, the backward pass recomputes the weighted sums,
+# because that is faster than reading them from memory.
 _MANY_NEURONS, _FEW_SOURCES = 8192, 48
 _DAMPING = 1.0  # Relative to the inputs' variance. With less, whitening amplifies noise.
 
