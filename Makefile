@@ -34,7 +34,7 @@ benchmark: $(INSTALLED)
 	$(INSTALL) -e '.[benchmarks]'
 	$(VENV)/bin/python -m benchmarks.search_speed
 	$(VENV)/bin/python -m benchmarks.training_speed
-	$(VENV)/bin/python -m benchmarks.bundle_speed
+	$(VENV)/bin/python -m benchmarks.bundle_speed --all
 	$(VENV)/bin/python -m benchmarks.mending_speed
 	$(VENV)/bin/python -m benchmarks.wire_speed
 	$(VENV)/bin/python -m benchmarks.psa_speed
