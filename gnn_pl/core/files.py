@@ -9,8 +9,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from gnn_pl.core.errors import InputError
-
 # In a run's folder: why it failed, if it did, and its results, which are written last.
 ERROR, METRICS = "error.txt", "metrics.json"
 # Also there: its settings, and the molecular fingerprints that a shared model must not contain.
@@ -72,10 +70,3 @@ def can_cache_in(folder: Path) -> bool:
     if not (usable := os.access(folder, os.W_OK)):
         log.warning("%s cannot be written to, so nothing is cached. See cache_dir.", folder)
     return usable
-
-
-def require_other_file(output: Path | str, source: Path | str) -> None:
-    """Raise if writing `output` would overwrite `source`."""
-    output, source = Path(output).expanduser(), Path(source).expanduser()
-    if output.exists() and source.exists() and output.samefile(source):
-        raise InputError(f"The output would overwrite {source}. Give it another name.")

@@ -21,11 +21,9 @@ _RUN_RECEIPT = "run"
 
 
 def require_replaceable(path: Path | str, command: str) -> None:
-    """Raise unless `path` is free, or still holds what this command last wrote there.
+    """Raise unless `path` is free, or still holds what `command`, such as `predict`, wrote there.
 
-    Args:
-        path: The output. A symbolic link stands for the file that it points to.
-        command: The writer's name, such as `predict`.
+    A symbolic link stands for the file that it points to.
     """
     file = Path(path).expanduser().resolve()
     if not file.exists():
@@ -33,10 +31,9 @@ def require_replaceable(path: Path | str, command: str) -> None:
     if not (file.stat().st_mode & stat.S_IWUSR and os.access(file, os.W_OK)):
         raise InputError(f"{path} is read-only. Give the output another name.")
     receipt = _receipt_of(file)
-    unchanged = file.is_file() and receipt.is_file()
-    if holds_something(file) and not (
-        unchanged and receipt.read_bytes() == _receipt_text(file, command)
-    ):
+    has_receipt = file.is_file() and receipt.is_file()
+    unchanged = has_receipt and receipt.read_bytes() == _receipt_text(file, command)
+    if holds_something(file) and not unchanged:
         raise InputError(
             f"{path} exists, and is not an unchanged output of gnn-{command}. Give the output "
             "another name, or delete that file."

@@ -53,8 +53,7 @@ def rounded_knots(knots: np.ndarray) -> np.ndarray:
 def safe_moments(values: np.ndarray, mean: Any, deviation: Any) -> tuple[Any, Any]:
     """Return each column's mean and standard deviation, rounded if few rows determine them.
 
-    Args:
-        values: `(rows,)` or `(rows, columns)`, without missing values.
+    `values` is `(rows,)` or `(rows, columns)`, without missing values.
     """
     few = np.count_nonzero(values != np.median(values, axis=0), axis=0) < MIN_ROWS_PER_STATISTIC
     deviation = np.where(few, rounded(deviation, 4 * deviation), deviation)
@@ -64,18 +63,14 @@ def safe_moments(values: np.ndarray, mean: Any, deviation: Any) -> tuple[Any, An
 def safe_class_names(names: Sequence[str], rows: np.ndarray) -> tuple[str, ...]:
     """Replace each class name that too few rows have with a placeholder, except small numbers.
 
-    Args:
-        rows: `(classes,)`, each class's rows outside the test set.
+    `rows` is `(classes,)`, the number of each class's rows outside the test set.
 
     >>> safe_class_names(["ill", "see Ms Li's note", "3"], np.array([9, 1, 1]))
     ('ill', '(rare class 2)', '3')
     """
-    return tuple(
-        name
-        if count >= MIN_ROWS_PER_NAME or (name.isdecimal() and len(name) < 4)
-        else _UNNAMED_CLASS.format(index + 1)
-        for index, (name, count) in enumerate(zip(names, rows, strict=True))
-    )
+    is_number = [name.isdecimal() and len(name) < 4 for name in names]
+    kept = (np.asarray(rows) >= MIN_ROWS_PER_NAME) | np.array(is_number, bool)
+    return tuple(name if kept[i] else _UNNAMED_CLASS.format(i + 1) for i, name in enumerate(names))
 
 
 def unnamed_class(names: Sequence[str]) -> int | None:

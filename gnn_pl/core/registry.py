@@ -10,8 +10,7 @@ Part = TypeVar("Part")
 class Registry(dict[str, type[Part]], Generic[Part]):
     """Classes by name. A subclass is registered when it is defined, so a file cannot add one.
 
-    Args:
-        noun: The word for such a class in messages, such as `task`.
+    `noun` is the word for such a class in messages, such as `task`.
     """
 
     def __init__(self, noun: str) -> None:

@@ -86,12 +86,8 @@ class Structure:
             "inputs_to_outputs": mask[neurons:, :in_features],
             "neurons_to_outputs": mask[neurons:, in_features:],
         }
-        return cls(
-            "group",
-            {name: sparse.csr_array(block) for name, block in blocks.items()},
-            numbered("x", in_features),
-            numbered("", len(mask) - neurons),
-        )
+        matrices = {name: sparse.csr_array(block) for name, block in blocks.items()}
+        return cls("group", matrices, numbered("x", in_features), numbered("", len(mask) - neurons))
 
     def __post_init__(self) -> None:
         for block in self.blocks.values():
@@ -167,10 +163,8 @@ class Structure:
                 f"The structure has {len(self.inputs)} inputs and {len(self.outputs)} outputs, "
                 f"but the data has {len(inputs)} and {len(task.outputs)}. {remedy}"
             )
-        for stored, given, prefix in (
-            (self.inputs, inputs.names, "x"),
-            (self.outputs, task.outputs, ""),
-        ):
+        sides = (self.inputs, inputs.names, "x"), (self.outputs, task.outputs, "")
+        for stored, given, prefix in sides:
             # A structure found on bare arrays has no names of its own to disagree with.
             if stored not in (given, numbered(prefix, len(stored))):
                 expected, found = next((a, b) for a, b in zip(stored, given, strict=True) if a != b)

@@ -23,17 +23,8 @@ from gnn_pl.formats.checkpoint import CHECKPOINT_VERSION, KEY, migrate_descripti
 from gnn_pl.inference.held_out_summary import HeldOutSummary
 from gnn_pl.methods.catalog import describe_network
 
-CORRUPTION_ERRORS = (
-    pickle.UnpicklingError,
-    BadZipFile,
-    OSError,
-    EOFError,
-    RuntimeError,
-    LookupError,
-    TypeError,
-    ValueError,
-    zlib.error,
-)
+_READ_ERRORS = OSError, EOFError, BadZipFile, zlib.error, pickle.UnpicklingError
+CORRUPTION_ERRORS = *_READ_ERRORS, RuntimeError, LookupError, TypeError, ValueError
 
 
 def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
@@ -56,10 +47,9 @@ def read_checkpoint(source: Path | IO[bytes], safe: bool = True) -> dict[str, An
 
 
 @contextmanager
-def checkpoint_errors(
-    path: object, advice: str = "Give the model.ckpt of a run."
-) -> Iterator[None]:
+def checkpoint_errors(path: object) -> Iterator[None]:
     """Turn any error from reading a checkpoint into an `InputError` that names the file."""
+    advice = "Give the model.ckpt of a run."
     try:
         yield
     except FileNotFoundError as error:
@@ -80,11 +70,13 @@ def describe_model(
     settings: dict[str, Any],
 ) -> dict[str, Any]:
     """Describe a model for a checkpoint. `structure` and `settings` rebuild a user's network."""
-    structure = getattr(network, "structure", structure)
+    stored = None
+    if isinstance(structure := getattr(network, "structure", structure), Structure):
+        stored = torch.frombuffer(bytearray(structure.to_bytes()), dtype=torch.uint8)
     return {
         "format_version": CHECKPOINT_VERSION,
         "network": describe_network(network, settings),
-        "structure": as_stored(structure if isinstance(structure, Structure) else None),
+        "structure": stored,
         "task": to_stored(asdict(task)),
         "preprocessor": preprocessor.describe(),
     }
@@ -123,13 +115,6 @@ def model_description(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """Return what `describe_model` wrote, in the current format."""
     require_format(checkpoint[KEY]["format_version"], CHECKPOINT_VERSION)
     return migrate_description(checkpoint)
-
-
-def as_stored(structure: Structure | None) -> torch.Tensor | None:
-    """Serialise a structure as a tensor of bytes."""
-    if structure is None:
-        return None
-    return torch.frombuffer(bytearray(structure.to_bytes()), dtype=torch.uint8)
 
 
 def stored_structure(description: dict[str, Any]) -> Structure | None:

@@ -101,9 +101,8 @@ def possible_range(y: np.ndarray) -> tuple[float, float]:
         is_near = np.quantile(y, 0.95) >= 0.9 * limit or (limit == 1 and y.max() >= 0.8)
         high = limit if is_near and y.max() <= limit else high
     # A value at which many rows pile up, at the very end, is a floor or a ceiling.
-    piled = [
-        np.sum(y == end) >= max(MIN_ROWS_PER_STATISTIC, 0.02 * len(y)) for end in (y.min(), y.max())
-    ]
+    pile = max(MIN_ROWS_PER_STATISTIC, 0.02 * len(y))
+    piled = [np.sum(y == end) >= pile for end in (y.min(), y.max())]
     return float(y.min() if piled[0] else low), float(y.max() if piled[1] else high)
 
 

@@ -60,7 +60,7 @@ class Explainer:
         with torch.no_grad():
             outputs = self.network(x)
         names = self.task.outputs or numbered("", outputs.shape[1])
-        rows, indices = np.arange(len(x)), self._places(outputs, names, output)
+        rows, indices = np.arange(len(x)), self._output_indices(outputs, names, output)
 
         def predict(batch: Tensor) -> Tensor:
             return self.task.activate(self.network(batch))[rows, indices]
@@ -72,7 +72,7 @@ class Explainer:
                 base = predict(start).double().numpy()
             values = self._exact_effects(x, start[0], indices)
             change = self.task.activate(outputs)[rows, indices].double().numpy() - base
-            values *= self._slopes(values.sum(1), change, base)[:, None]
+            values *= self._link_factors(values.sum(1), change, base)[:, None]
             values, base = rebased(values, base + change - values.sum(1), base)
         else:
             effects, base = integrated_gradients(predict, x, start)
@@ -83,7 +83,7 @@ class Explainer:
         outputs_per_target = len(names) // max(len(self.task.scale), 1)
         scale = np.repeat(self.task.scale or 1.0, outputs_per_target)[indices]
         values, base = values * scale[:, None], center + scale * base
-        return Explanation(values, base, self._data(x, raw), self.names, np.array(names)[indices])
+        return Explanation(values, base, self._cells(x, raw), self.names, np.array(names)[indices])
 
     @torch.no_grad()
     def terms(self, x: Tensor, output: str | None) -> Explanation:
@@ -94,7 +94,7 @@ class Explainer:
         reference = reference_row(x, self.held_out.average if self.held_out else None).to(x.dtype)
         outputs, found = self.network(x), self._terms.values(x, reference)
         classes, rows = self.task.outputs, np.arange(len(x))
-        indices = self._places(outputs, classes, output)
+        indices = self._output_indices(outputs, classes, output)
         terms, base = torch.stack([*found.values()]), self.network(reference[None])
         link = self._terms.link
         base, total = (self._before_link(link, part) for part in (base, outputs))
@@ -144,9 +144,8 @@ class Explainer:
 
     def _has_exact_effects(self, outputs: Tensor) -> bool:
         """Return whether exact Shapley values apply. They do not for more than two classes."""
-        has_one_sum = type(self.task) in (Labels, Regression) or (
-            type(self.task) is Classes and outputs.shape[1] == 2
-        )
+        has_two_classes = type(self.task) is Classes and outputs.shape[1] == 2
+        has_one_sum = has_two_classes or type(self.task) in (Labels, Regression)
         is_exact = self._terms is not None and self._terms.has_shapley_values
         return has_one_sum and is_exact and not any(self.is_part)
 
@@ -161,13 +160,15 @@ class Explainer:
         features = self.owners[np.unique(columns, return_index=True)[1]]
         return summed(effects, features, len(self.names))
 
-    def _slopes(self, sums: np.ndarray, change: np.ndarray, base: np.ndarray) -> np.ndarray:
+    def _link_factors(self, sums: np.ndarray, change: np.ndarray, base: np.ndarray) -> np.ndarray:
         """Return the positive factor that turns a row's effects on the sum into final effects."""
         at_start = np.ones(len(base)) if type(self.task) is Regression else base * (1 - base)
         is_clear = (abs(sums) > 0.05) & (change * sums > 0)
         return np.where(is_clear, change / np.where(is_clear, sums, 1), at_start)
 
-    def _places(self, outputs: Tensor, names: tuple[str, ...], output: str | None) -> np.ndarray:
+    def _output_indices(
+        self, outputs: Tensor, names: tuple[str, ...], output: str | None
+    ) -> np.ndarray:
         """Return the index of the output to explain in each row."""
         if self.task.has_classes and (targets := self.task.class_probabilities(outputs)):
             index = positive_index(targets[0], self.held_out, output)
@@ -180,7 +181,7 @@ class Explainer:
             raise InputError(f'The model has no output "{output}". {suggestion(output, names)}')
         return np.full(len(outputs), names.index(output or names[0]))
 
-    def _data(self, x: Tensor, raw: Cells | Any) -> np.ndarray:
+    def _cells(self, x: Tensor, raw: Cells | Any) -> np.ndarray:
         if not isinstance(raw, Cells):
             values = raw.toarray() if hasattr(raw, "toarray") else raw.reshape(len(x), -1)
             kept = self.preprocessor.kept

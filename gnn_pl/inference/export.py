@@ -12,9 +12,8 @@ from onnx import helper
 
 from gnn_pl.core.errors import InputError, require_flag
 from gnn_pl.core.overwrite_guard import require_replaceable, write_output
-from gnn_pl.inference import onnx_mender
 from gnn_pl.inference.model import TrainedModel, as_trained_model
-from gnn_pl.inference.onnx_preprocessor import PreprocessorGraph
+from gnn_pl.inference.onnx_preprocessor import MENDER_OPSET, PreprocessorGraph
 from gnn_pl.inference.thresholds import find_thresholds
 from gnn_pl.methods.base import method_of
 from gnn_pl.nn.ensemble import members_of
@@ -88,7 +87,7 @@ def export_onnx(
     for name, flags in (("out_of_range", columns.out_of_range), ("unseen", columns.unseen)):
         if flags:
             widths[graph.add("Identity", graph.any(flags), name=name)] = 1
-    opset = onnx_mender.OPSET if raw and preprocessor.mender else _OPSET
+    opset = MENDER_OPSET if raw and preprocessor.mender else _OPSET
     result = _model(graph, columns.inputs or [matrix_info("x", len(names))], widths, opset)
     if preprocessor.mender and not raw:
         log.warning(

@@ -1,29 +1,64 @@
 """The summary of its data that a model keeps, for thresholds, intervals and explanations."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from gnn_pl.core.errors import InputError
-from gnn_pl.core.privacy import rounded, rounded_down
+from gnn_pl.core.privacy import pooling_edges, rounded, rounded_down
 from gnn_pl.core.serialization import from_stored, to_stored
 from gnn_pl.core.tasks import Task
 from gnn_pl.core.tasks.probabilities import ClassProbabilities, with_known_targets
 from gnn_pl.core.tasks.scoring import systematic_sample
 from gnn_pl.inference.drift import Distributions
 from gnn_pl.inference.error_scale import ErrorBands, ErrorScale
-from gnn_pl.inference.probability_histogram import ProbabilityHistogram
 from gnn_pl.inference.training_means import TrainingMeans
 
-_PARTS: dict[str, Any] = {
-    "spread": ErrorScale,
-    "typical": TrainingMeans,
-    "distributions": Distributions,
-}
+_PARTS = {"spread": ErrorScale, "typical": TrainingMeans, "distributions": Distributions}
+
+
+@dataclass
+class ProbabilityHistogram:
+    """The counts of positive and negative rows by probability, from which a threshold is chosen.
+
+    Args:
+        edges: `(bins + 1,)`, ascending probabilities. Each is a possible threshold.
+        members, others: `(bins,)`, the weight in each bin of the class's rows, and of the rest.
+        rows: How many rows are of the class, and how many are not.
+    """
+
+    edges: np.ndarray
+    members: np.ndarray
+    others: np.ndarray
+    rows: tuple[int, int]
+
+    @classmethod
+    def of(cls, target: ClassProbabilities, truth: np.ndarray, index: int, exact: bool) -> Self:
+        """Count the rows by their probability of the class `index`. `truth` holds their classes.
+
+        If `exact`, each distinct probability gets a bin. Otherwise a bin pools several rows, and
+        sums of sample weights are rounded, so that no row can be identified.
+        """
+        p, is_member = target.p[:, index].astype(float), truth == index
+        if exact:  # The edges lie halfway between rows, so that rounding cannot move one across.
+            values = np.r_[0, np.unique(p), 1]
+            edges = (values[1:] + values[:-1]) / 2
+        else:
+            edges = np.r_[pooling_edges(p), 1]
+        bins = edges[1:-1].searchsorted(p, "right")
+        weights = 1.0 if target.weights is None else target.weights / target.weights.mean()
+        sums = [np.bincount(bins, weights * v, len(edges) - 1) for v in (is_member, ~is_member)]
+        if target.weights is not None and not exact:
+            sums = [rounded(v, v / 4) for v in sums]
+        return cls(edges, sums[0], sums[1], (int(is_member.sum()), int((~is_member).sum())))
+
+    def counts_above_edges(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the `(bins + 1,)` true and false positives, with each edge as the threshold."""
+        hits, alarms = (np.r_[v[::-1].cumsum()[::-1], 0] for v in (self.members, self.others))
+        return hits, alarms
 
 
 class PredictedRows(NamedTuple):
@@ -72,7 +107,7 @@ class HeldOutSummary:
         summary = cls(None if average is None else torch.from_numpy(average).float())
         pairs = with_known_targets(task.class_probabilities(val.outputs), val.y, val.weights)
         for target, truth in pairs:
-            summary.counts.append(_histograms(target, truth, ProbabilityHistogram.pooled))
+            summary.counts.append(_histograms(target, truth, exact=False))
             misses = -rounded_down(target.p[np.arange(len(truth)), truth])
             summary.misses.append(_sorted(misses, target.weights))
         if not (task.has_classes or pairs) and task.activate(val.outputs).shape == val.y.shape:
@@ -104,7 +139,7 @@ class HeldOutSummary:
         summary = cls(stored["average"], **parts, fills_only_empty_sets=True)
         targets = task.class_probabilities(stored["outputs"])
         for target, truth in with_known_targets(targets, stored["y"]):
-            summary.counts.append(_histograms(target, truth, ProbabilityHistogram.exact))
+            summary.counts.append(_histograms(target, truth, exact=True))
             summary.misses.append(np.sort(-target.p[np.arange(len(truth)), truth]))
         if stored["misses"] is not None:
             summary.misses = [_sorted(misses, None) for misses in stored["misses"].T]
@@ -112,10 +147,10 @@ class HeldOutSummary:
 
 
 def _histograms(
-    target: ClassProbabilities, truth: np.ndarray, count: Callable[..., ProbabilityHistogram]
+    target: ClassProbabilities, truth: np.ndarray, exact: bool
 ) -> dict[int, ProbabilityHistogram]:
     classes = [1] if target.is_label else range(len(target.classes))
-    return {index: count(target.p[:, index], truth == index, target.weights) for index in classes}
+    return {index: ProbabilityHistogram.of(target, truth, index, exact) for index in classes}
 
 
 def _sorted(misses: np.ndarray, weights: np.ndarray | None) -> np.ndarray:

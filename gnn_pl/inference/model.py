@@ -143,9 +143,8 @@ class TrainedModel:
         Args:
             x: A table, or an array of `(rows, inputs)`.
         """
-        return np.asarray(
-            encode_batch(self.preprocessor, as_rows(x), DoubtCounter()).notes["warning"]
-        )
+        batch = encode_batch(self.preprocessor, as_rows(x), DoubtCounter())
+        return np.asarray(batch.notes["warning"])
 
     def predict_proba(self, x: Any) -> np.ndarray:
         """Predict `(rows, outputs)` class or label probabilities, in the order of `task.outputs`.
@@ -250,11 +249,8 @@ def load_model(path: Path | str, network: nn.Module | NetworkFactory | None = No
         raise InputError(f"The run in {path.parent} {why}\nTo use it half trained, name {path}.")
     with checkpoint_errors(path):
         model = build_untrained_model(model_description(checkpoint), network)
-        weights = {
-            name.removeprefix("network."): value
-            for name, value in checkpoint["state_dict"].items()
-            if name.startswith("network.")
-        }
+        state = checkpoint["state_dict"].items()
+        weights = {k.removeprefix("network."): v for k, v in state if k.startswith("network.")}
         try:
             model.network.load_state_dict(weights)
         except RuntimeError as error:

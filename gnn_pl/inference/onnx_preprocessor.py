@@ -1,11 +1,16 @@
 """A `Preprocessor` as the start of an ONNX graph, which then reads a table's own columns."""
 
+import logging
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
+import onnx
+import torch
 from onnx import TensorProto, helper
 
 from gnn_pl.core.errors import InputError
@@ -17,8 +22,10 @@ from gnn_pl.data.preprocessing.mender_scaling import without_mender
 from gnn_pl.data.preprocessing.numeric_columns import CYCLES, MAX_Z_SCORE, Clock, Date, Flag, Number
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.inference import onnx_dates
-from gnn_pl.inference.onnx_mender import add_mender
+from gnn_pl.mending.mender import Mender
 from gnn_pl.nn.onnx_graph import Graph
+
+MENDER_OPSET = 18  # The oldest that torch's exporter writes.
 
 
 @dataclass
@@ -70,7 +77,7 @@ class PreprocessorGraph:
 
     def _mended(self, x: str) -> str:
         mender = self.preprocessor.mender
-        return add_mender(self.graph, mender, x) if mender else x
+        return _add_mender(self.graph, mender, x) if mender else x
 
     def _concat(self, parts: list[str]) -> str:
         return self.graph.add("Concat", *parts, axis=1)
@@ -141,20 +148,13 @@ class PreprocessorGraph:
         text, missing = self._text_and_missing(column)
         day_first = self.preprocessor.usual.get(column.name)
         days = onnx_dates.days(self.graph, text, missing, day_first)
-        turns = (
-            part
-            for cycle in column.cycles
-            for part in self._sine_cosine(days, CYCLES[cycle], missing)
-        )
-        return [*self._standardized(column, days, missing), *turns]
+        waves = (self._sine_cosine(days, CYCLES[cycle], missing) for cycle in column.cycles)
+        return [*self._standardized(column, days, missing), *chain.from_iterable(waves)]
 
     def _clock(self, column: Clock) -> list[str]:
         text, missing = self._text_and_missing(column)
         hours = onnx_dates.hours(self.graph, text, missing)
-        return [
-            *self._standardized(column, hours, missing),
-            *self._sine_cosine(hours, 24.0, missing),
-        ]
+        return self._standardized(column, hours, missing) + self._sine_cosine(hours, 24.0, missing)
 
     def _sine_cosine(self, values: str, period: float, missing: str) -> list[str]:
         add, cast = self.graph.add, self.graph.cast
@@ -171,19 +171,41 @@ def _spellings(labels: list[str], cases: bool = True) -> list[str]:
 
 def _scaled(graph: Graph, scaler: scaling.Scaling, x: str) -> str:
     add, kind = graph.add, type(scaler)
-    known = (scaling.NoScaling, scaling.StandardScaling, scaling.PixelScaling)
-    if kind not in known:
+    if kind not in (scaling.NoScaling, scaling.StandardScaling, scaling.PixelScaling):
         raise InputError(
             f"This model's inputs go through {kind.__name__}, which has no raw graph. Leave out "
             "raw, and give the graph what model.encode returns."
         )
     if isinstance(scaler, scaling.StandardScaling):
         x = add("Div", add("Sub", x, scaler.mean.double().numpy()), scaler.scale.double().numpy())
-        return (
-            add("Tanh", graph.cast(x, np.float32)) if scaler.squash else graph.cast(x, np.float32)
-        )
+        x = graph.cast(x, np.float32)
+        return add("Tanh", x) if scaler.squash else x
     x = graph.cast(x, np.float32)
     if isinstance(scaler, scaling.PixelScaling) and scaler.deviation is not None:
         size = add("Expand", np.float32(scaler.deviation), add("Shape", x, start=1))
         return add("LayerNormalization", x, size)
     return x
+
+
+def _add_mender(graph: Graph, mender: Mender, x: str) -> str:
+    """Add the nodes that mend `x`, which is `(rows, inputs)` of float32, and return the result."""
+    example, shapes = (torch.zeros(2, len(mender.order)),), [{0: "rows"}]
+    exporter_log = logging.getLogger("torch.onnx")
+    level = exporter_log.level
+    exporter_log.setLevel(logging.ERROR)  # It reports each optional library that it cannot find.
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                mender, example, dynamic_shapes=shapes, opset_version=MENDER_OPSET, verbose=False
+            )
+    finally:
+        exporter_log.setLevel(level)
+    assert program
+    exported = onnx.compose.add_prefix_graph(program.model_proto.graph, graph.free("mender") + "/")
+    graph.add("Identity", x, name=exported.input[0].name)
+    for tensor in exported.initializer:
+        graph.add("Constant", value=tensor, name=tensor.name)
+    for node in exported.node:
+        del node.metadata_props[:]  # Stack traces would reveal the user's file paths.
+        graph.nodes.append(node)
+    return str(exported.output[0].name)

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from gnn_pl.core.errors import InputError, require_count, require_flag
-from gnn_pl.core.files import require_other_file
 from gnn_pl.data.io.options import ReadOptions, as_list
 from gnn_pl.data.io.writing import write_table
 from gnn_pl.data.preprocessing.row_checks import DoubtCounter
@@ -62,7 +61,9 @@ def predict_file(
     >>> predict_file(model, "new.csv", "predictions.csv")
     2
     """
-    require_other_file(output, source)
+    written, read = Path(output).expanduser(), Path(source).expanduser()
+    if written.exists() and read.exists() and written.samefile(read):
+        raise InputError(f"The output would overwrite {read}. Give it another name.")
     model = as_trained_model(model)
     require_flag("terms", terms)
     if terms and not terms_of(model.network):

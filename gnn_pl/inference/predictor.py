@@ -64,8 +64,7 @@ class Predictor:
     def start(self, uses_positive: bool) -> None:
         """Before a whole data set is read, check and log the thresholds and start tracking drift.
 
-        Args:
-            uses_positive: Whether the caller needs `positive` even without a threshold.
+        `uses_positive` says whether the caller needs `positive` even without a threshold.
         """
         if self.threshold is None and self.positive is not None and not uses_positive:
             raise InputError("positive names the class for threshold or explain. Give one of them.")

@@ -18,8 +18,7 @@ from gnn_pl.inference.checkpoint import CORRUPTION_ERRORS, read_checkpoint
 def why_unfinished(folder: Path, checkpoint: dict[str, Any] | None) -> str | None:
     """Return the end of a message about an unfinished run in `folder`, or `None` if it finished.
 
-    Args:
-        checkpoint: A checkpoint from that folder, or `None` if it has no model.
+    `checkpoint` is one from that folder, or `None` if the folder has no model.
     """
     if (folder / METRICS).exists() or not any((folder / name).exists() for name in (SPEC, ERROR)):
         return None
@@ -49,10 +48,8 @@ def load_molecules(folder: Path, preprocessor: Preprocessor) -> None:
     """Give each column of molecules its fingerprints, if the folder has them."""
     for column in _molecules(preprocessor):
         if column.known is None and column.known_hash:
-            with (
-                suppress(*CORRUPTION_ERRORS),
-                np.load(folder / MOLECULES, allow_pickle=False) as stored,
-            ):
+            path = folder / MOLECULES
+            with suppress(*CORRUPTION_ERRORS), np.load(path, allow_pickle=False) as stored:
                 column.known = torch.from_numpy(stored[column.known_hash])
 
 

@@ -22,16 +22,8 @@ from gnn_pl.data.io.options import ReadOptions, as_list
 from gnn_pl.data.io.read_request import ReadRequest
 from gnn_pl.data.io.sampling import with_progress
 from gnn_pl.data.outliers import require_real_targets
+from gnn_pl.data.preprocessing import image_files
 from gnn_pl.data.preprocessing.grouping import group_labels
-from gnn_pl.data.preprocessing.image_files import (
-    class_number,
-    class_of,
-    find_images,
-    is_image,
-    pixel_range,
-    printable_name,
-    read_images,
-)
 from gnn_pl.data.preprocessing.kind_detection import named_like_identifier
 from gnn_pl.data.preprocessing.molecule_column import Molecule
 from gnn_pl.data.preprocessing.row_checks import DoubtCounter
@@ -75,11 +67,9 @@ class Source(ABC):
         for message in self.doubts.messages(self.path.name):
             alert(message)
         if shifts := drift.shifts():
-            log.warning(
-                "These columns of %s have drifted from training, by this share of their rows: %s.",
-                self.path.name,
-                short_list([f"{name} ({shift:.0%})" for name, shift in shifts.items()]),
-            )
+            message = "These columns of %s have drifted from training, by this share of their rows"
+            columns = short_list([f"{name} ({shift:.0%})" for name, shift in shifts.items()])
+            log.warning(message + ": %s.", self.path.name, columns)
 
     def _check_targets(self, y: np.ndarray) -> None:
         """Raise if a target looks like a code for a missing value, such as -999."""
@@ -91,7 +81,7 @@ class Source(ABC):
 def open_source(model: TrainedModel, path: Path | str, *settings: Any, **named: Any) -> Source:
     """Create the right kind of `Source` for `path`. A folder may also hold a table's parts."""
     path, inputs = Path(path).expanduser(), model.preprocessor.inputs
-    if is_image(path) or (path.is_dir() and inputs and inputs.image_shape):
+    if image_files.is_image(path) or (path.is_dir() and inputs and inputs.image_shape):
         return ImageFiles(model, path, *settings, **named)
     return (ArrayFile if holds_arrays(path) else TableFile)(model, path, *settings, **named)
 
@@ -165,9 +155,8 @@ class ArrayFile(Source):
     """An `.npz` or svmlight file."""
 
     def batches(self) -> Iterator[Batch]:
-        yield from encode_batches(
-            self.model.preprocessor, self._read(needs_y=False)[0], self.doubts
-        )
+        x, _ = self._read(needs_y=False)
+        yield from encode_batches(self.model.preprocessor, x, self.doubts)
 
     def labelled_batches(self) -> Iterator[Batch]:
         (x, stored), task = self._read(needs_y=True), self.model.task
@@ -218,15 +207,14 @@ class ImageFiles(Source):
         for paths, images, errors in self._blocks():
             failed = np.array(errors) != ""
             # An unreadable image is not checked, and borrows a row that is blanked later.
-            images, doubts = (
-                (images[:1], DoubtCounter()) if failed.all() else (images[~failed], self.doubts)
-            )
+            images = images[:1] if failed.all() else images[~failed]
+            doubts = DoubtCounter() if failed.all() else self.doubts
             batch = encode_batch(self.model.preprocessor, images, doubts)
             rows = ((~failed).cumsum() - 1).clip(min=0)
             failures = [f"It cannot be read: {error}." for error in errors]
             warnings = np.where(failed, failures, batch.notes.pop("warning")[rows])
             notes = {name: pa.array(note[rows], mask=failed) for name, note in batch.notes.items()}
-            names = [printable_name(path.relative_to(folder).as_posix()) for path in paths]
+            names = [image_files.printable_name(p.relative_to(folder).as_posix()) for p in paths]
             x, raw, notes["warning"] = batch.x[rows], images[rows], warnings
             yield Batch(x, raw=raw, skipped=failed, identifiers={"file": names}, notes=notes)
 
@@ -236,7 +224,8 @@ class ImageFiles(Source):
             rows = [i for i, p in enumerate(paths) if folder in p.parents[1:] and not errors[i]]
             if rows:
                 count += len(rows)
-                y = torch.tensor([class_number(class_of(paths[i], folder), classes) for i in rows])
+                names = [image_files.class_of(paths[i], folder) for i in rows]
+                y = torch.tensor([image_files.class_number(name, classes) for name in names])
                 yield Batch(self.model.preprocessor.from_array(images[rows], self.doubts), y)
         if not count:
             raise InputError(f"{folder} has no subfolders of images. Give each class its own.")
@@ -249,16 +238,15 @@ class ImageFiles(Source):
             raise InputError(f"{self.path} is an image, and this model was not trained on any.")
         if not self.path.exists():
             raise InputError(f"{self.path} does not exist. Check the path.")
-        paths = find_images(self.path) if self.path.is_dir() else [self.path]
+        paths = image_files.find_images(self.path) if self.path.is_dir() else [self.path]
         scale = preprocessor.pixel_range
         if scale is None and preprocessor.rules.shares_pixel_scale:  # Training images had 8 bits.
-            scale = pixel_range(paths)
+            scale = image_files.pixel_range(paths)
         for start in range(0, len(paths), BATCH_ROWS):
             block = paths[start : start + BATCH_ROWS]
-            images, errors = read_images(block, shape, scale)
+            images, errors = image_files.read_images(block, shape, scale)
             for path, error in zip(block, errors, strict=True):
                 if error:
-                    alert(
-                        printable_name(f"{path} cannot be read ({error}), so it has no prediction.")
-                    )
+                    message = f"{path} cannot be read ({error}), so it has no prediction."
+                    alert(image_files.printable_name(message))
             yield block, images, errors

@@ -13,8 +13,12 @@ from gnn_pl.core.tasks import Task
 from gnn_pl.core.tasks.probabilities import ClassProbabilities, with_known_targets
 from gnn_pl.core.tasks.ranking import Weights
 from gnn_pl.data.io.options import FLAGS, are_flags, class_index, normalize_label
-from gnn_pl.inference.held_out_summary import HeldOutSummary, PredictedRows, require_held_out
-from gnn_pl.inference.probability_histogram import ProbabilityHistogram
+from gnn_pl.inference.held_out_summary import (
+    HeldOutSummary,
+    PredictedRows,
+    ProbabilityHistogram,
+    require_held_out,
+)
 
 _NUMBER = r"\s*(\d+\.?\d*|\.\d+)\s*"
 _GOAL = re.compile(rf"f1|(?:recall|precision)[:=]{_NUMBER}|costs[:=]{_NUMBER}:{_NUMBER}")
@@ -40,8 +44,7 @@ def find_thresholds(
 ) -> dict[str, Threshold]:
     """Return the threshold of the positive class, or of each label, under its name.
 
-    Args:
-        width: The number of outputs, in case the task does not name them.
+    `width` is the number of outputs, in case the task does not name them.
     """
     targets = task.class_probabilities(torch.zeros(0, len(task.outputs) or width or 2))
     if not targets:
@@ -141,7 +144,7 @@ def rare_class_advice(task: Task, held_out: HeldOutSummary, val: PredictedRows) 
         for index in np.flatnonzero(rare)[int(target.is_label and rare[0]) :]:
             if (before := scores(target.chosen, index=index))["recall"] >= 0.5:
                 continue
-            exact = ProbabilityHistogram.exact(target.p[:, index], truth == index, target.weights)
+            exact = ProbabilityHistogram.of(target, truth, index, exact=True)
             better = Threshold(index, float(f"{_meet_goal('f1', exact, ''):.2g}"))
             after = scores(better.apply(target).chosen, index=index)
             if after["recall"] > before["recall"]:

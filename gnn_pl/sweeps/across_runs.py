@@ -1,7 +1,7 @@
 """What a sweep's runs show together: out-of-fold scores, and how stable their findings are."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -29,15 +29,13 @@ def out_of_fold(summary: Summary) -> dict[int, pa.Table]:
     pooled = {}
     for number, group in enumerate(summary.groups, 1):
         jobs = [job for job in _jobs_with_file(group, TESTED) if "data.fold" in job.values]
-        repeat = ["seed", "data.split_seed"]
-        parts = [
-            _read(job.folder / TESTED).to_pydict() | {"fold": job.values["data.fold"]}
-            for job in jobs
-            if job.values_of(repeat) == jobs[0].values_of(repeat)
-        ]
-        if len(parts) > 1:
-            for part in parts:
-                part["fold"] = [part["fold"]] * len(next(iter(part.values())))
+        seeds = ["seed", "data.split_seed"]
+        jobs = [job for job in jobs if job.values_of(seeds) == jobs[0].values_of(seeds)]
+        if len(jobs) > 1:
+            parts = []
+            for job in jobs:
+                table = _read(job.folder / TESTED)
+                parts.append(table.to_pydict() | {"fold": [job.values["data.fold"]] * len(table)})
             pooled[number] = pa.concat_tables(map(pa.table, parts), promote_options="default")
     return pooled
 
@@ -60,13 +58,14 @@ def stability(summary: Summary) -> Section:
     """Count in how many runs each column, and each pair, matters."""
     rows = []
     for number, group in enumerate(summary.groups, 1):
-        if len(jobs := _jobs_with_file(group, IMPORTANCES)) < 2 or not _jobs_with_file(
-            group, TESTED
-        ):
+        jobs = _jobs_with_file(group, IMPORTANCES)
+        if len(jobs) < 2 or not _jobs_with_file(group, TESTED):
             continue
         ranks, pairs = defaultdict(list), Counter[str]()
         for job in jobs:
-            for rank, name in enumerate(important := list(_important_columns(job)), 1):
+            found = _read(job.folder / IMPORTANCES).to_pylist()
+            important = [r["input"] for r in found if float(r.get("low") or r["importance"]) > 0]
+            for rank, name in enumerate(important, 1):
                 ranks[name].append(rank)
             path = job.folder / PAIRS
             for pair in _read(path).to_pylist() if path.exists() else ():
@@ -92,12 +91,6 @@ def _read(path: Path) -> pa.Table:
     types = dict.fromkeys(csv.open_csv(path, parse_options=lines).schema.names, pa.string())
     as_text = csv.ConvertOptions(column_types=types)
     return csv.read_csv(path, parse_options=lines, convert_options=as_text)
-
-
-def _important_columns(job: Job) -> Iterator[str]:
-    for row in _read(job.folder / IMPORTANCES).to_pylist():
-        if float(row.get("low") or row["importance"]) > 0:
-            yield row["input"]
 
 
 def _scores(table: pa.Table, checkpoint: Path) -> dict[str, float]:

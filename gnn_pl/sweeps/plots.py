@@ -14,12 +14,9 @@ _PANELS, _TICKS = 6, 10
 
 def numeric_axes(summary: Summary) -> list[str]:
     """Return the swept settings that take at least two numeric values."""
-    return [
-        key
-        for key in summary.axes
-        if key != "data version"
-        and len({_number(group, key) for group in summary.groups if group.finished} - {None}) > 1
-    ]
+    finished = [group for group in summary.groups if group.finished]
+    keys = (key for key in summary.axes if key != "data version")
+    return [key for key in keys if len({_number(group, key) for group in finished} - {None}) > 1]
 
 
 def _number(group: Group, key: str) -> float | None:

@@ -64,6 +64,10 @@ class Group:
         return Estimate([first[repeat] - second[repeat] for repeat in first if repeat in second])
 
 
+def _matching(groups: list[Group], group: Group, keys: Sequence[str]) -> list[Group]:
+    return [other for other in groups if other.values_of(keys) == group.values_of(keys)]
+
+
 class Summary:
     """A sweep's jobs, grouped by the settings that vary."""
 
@@ -105,17 +109,9 @@ class Summary:
         pairs = []
         groups = [group for group in self.groups if group.finished]
         for group in groups:
-            peers = [
-                other
-                for other in groups
-                if other.values_of(_OTHER_TASK) == group.values_of(_OTHER_TASK)
-            ]
-            firsts = []
-            for axis in self.axes:
-                rest = [key for key in self.axes if key != axis]
-                firsts.append(
-                    next(other for other in peers if other.values_of(rest) == group.values_of(rest))
-                )
+            peers = _matching(groups, group, _OTHER_TASK)
+            other_axes = ([key for key in self.axes if key != axis] for axis in self.axes)
+            firsts = [_matching(peers, group, keys)[0] for keys in other_axes]
             others = [other for other in firsts if other is not group] or peers[:1]
             pairs += [(group, other) for other in others if other is not group]
         return pairs

@@ -38,19 +38,14 @@ def _baselines(summary: Summary, metrics: Sequence[str]) -> Section:
 
 
 def _means(summary: Summary, metrics: Sequence[str]) -> Section:
-    over = " and ".join(summary.repeats) or "seed"
-    rows = [
-        [str(number), *group.values_of(summary.columns), _count(group)]
-        + [_mean_text(name, group.estimate(name)) for name in metrics]
-        for number, group in enumerate(summary.groups, 1)
-    ]
+    over, rows = " and ".join(summary.repeats) or "seed", []
+    for number, group in enumerate(summary.groups, 1):
+        done, total = len(group.finished), len(group.jobs)
+        runs = str(done) if done == total else f"{done} of {total}"
+        scores = [_mean_text(name, group.estimate(name)) for name in metrics]
+        rows.append([str(number), *group.values_of(summary.columns), runs, *scores])
     note = f"The mean ± the standard deviation over {over}. Accuracy is in percent."
     return Section("Scores", note, ["row", *summary.columns, "runs", *metrics], rows)
-
-
-def _count(group: Group) -> str:
-    done, total = len(group.finished), len(group.jobs)
-    return str(done) if done == total else f"{done} of {total}"
 
 
 def _differences(summary: Summary, metrics: Sequence[str]) -> Section:
@@ -59,10 +54,8 @@ def _differences(summary: Summary, metrics: Sequence[str]) -> Section:
         estimates = {name: group.minus(other, name) for name in metrics}
         first, second = (summary.groups.index(g) + 1 for g in (group, other))
         pairs = max(len(estimate.values) for estimate in estimates.values())
-        rows.append(
-            [f"{first} - {second}", _change(summary.columns, group, other), str(pairs)]
-            + [_interval_text(*item) for item in estimates.items()]
-        )
+        start = [f"{first} - {second}", _change(summary.columns, group, other), str(pairs)]
+        rows.append(start + [_interval_text(*item) for item in estimates.items()])
     note = "The mean difference between runs with the same seed and split, with its 95% interval."
     return Section("Paired differences", note, ["rows", "change", "pairs", *metrics], rows)
 
@@ -122,15 +115,11 @@ def mean_records(summary: Summary) -> list[dict[str, Any]]:
     """Return a record for each group: the settings that vary, and every metric's statistics."""
     records = []
     for group in summary.groups:
-        record: dict[str, Any] = dict(
-            zip(summary.varying, group.values_of(summary.varying), strict=True)
-        )
+        record: dict[str, Any] = {key: group.values_of([key])[0] for key in summary.varying}
         record |= {"runs": len(group.finished), "left_out": len(group.jobs) - len(group.finished)}
         for name in summary.all_metrics:
-            estimate = group.estimate(name)
-            record |= _nan_to_none(
-                {f"{name}_mean": estimate.mean, f"{name}_std": estimate.deviation}
-            )
+            found = group.estimate(name)
+            record |= _nan_to_none({f"{name}_mean": found.mean, f"{name}_std": found.deviation})
         records.append(record)
     return records
 

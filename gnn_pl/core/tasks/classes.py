@@ -90,8 +90,7 @@ class Classes(Task):
 
     def class_probabilities(self, outputs: Tensor) -> list[ClassProbabilities]:
         p = self.probabilities(outputs.float())
-        names = self.outputs or numbered("", p.shape[1])
-        return [ClassProbabilities("", names, p, outputs.argmax(1).numpy())]
+        return [ClassProbabilities("", self._names(outputs), p, outputs.argmax(1).numpy())]
 
     def prediction_columns(self, outputs: Tensor) -> dict[str, np.ndarray]:
         columns = zip(self.outputs, self.probabilities(outputs).T, strict=True)

@@ -8,7 +8,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gnn_pl.core.errors import InputError
-from gnn_pl.core.inputs import numbered
 from gnn_pl.core.tasks.base import TASKS, TargetColumns, Task
 from gnn_pl.core.tasks.losses import on_device
 from gnn_pl.core.tasks.probabilities import ClassProbabilities, fit_calibration
@@ -35,7 +34,7 @@ class Labels(Task):
         return replace(super().for_table(table, names), answers=tuple(map(table.answers, names)))
 
     def read(self, table: TargetColumns) -> tuple[np.ndarray, np.ndarray]:
-        pairs = zip(self.target_columns, self._answers, strict=True)
+        pairs = zip(self.target_columns, self._answers(len(self.outputs)), strict=True)
         y = np.column_stack([table.places(name, answers) for name, answers in pairs])
         return np.where(y < 0, np.nan, y).astype(np.float32), y.max(axis=1) >= 0
 
@@ -73,8 +72,8 @@ class Labels(Task):
 
     def class_probabilities(self, outputs: Tensor) -> list[ClassProbabilities]:
         count = outputs.shape[1]
-        names = [""] if count == 1 else self.outputs or numbered("", count)
-        answers = self.answers or (("0", "1"),) * count
+        names = [""] if count == 1 else self._names(outputs)
+        answers = self._answers(count)
         yes, chosen = self.probabilities(outputs.float()).T, self.predict(outputs).T
         return [
             ClassProbabilities(name, tuple(words), np.c_[1 - p, p], predicted, is_label=True)
@@ -95,9 +94,8 @@ class Labels(Task):
     def _scored_values(self, outputs: Tensor) -> Tensor:
         return outputs  # Logits keep their order where probabilities would round to 1.
 
-    @property
-    def _answers(self) -> tuple[tuple[str, str], ...]:
-        return self.answers or (("0", "1"),) * len(self.outputs)
+    def _answers(self, count: int) -> tuple[tuple[str, str], ...]:
+        return self.answers or (("0", "1"),) * count
 
 
 def is_binary(y: np.ndarray) -> bool:

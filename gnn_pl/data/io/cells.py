@@ -171,8 +171,7 @@ class Cells:
     def text(self, name: str, na_values: Sequence[str] = ()) -> Any:
         """Return the column as trimmed text, with null for each missing value.
 
-        Args:
-            na_values: More texts that mean missing. Passing any also converts digits to ASCII.
+        `na_values` are more texts that mean missing. Passing any also converts digits to ASCII.
         """
         try:
             text = pc.utf8_trim_whitespace(self[name].cast(pa.string()))

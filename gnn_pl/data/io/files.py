@@ -11,11 +11,10 @@ from gnn_pl.core.errors import InputError
 from gnn_pl.data.io.cells import Cells, FileState, arrow_column, is_text, joined
 from gnn_pl.data.io.delimited import all_rows, delimited_blocks, with_separator
 from gnn_pl.data.io.header import SAMPLE_ROWS, Shape, found
-from gnn_pl.data.io.molecule_files import chemical_blocks, chemical_format, is_delimited
+from gnn_pl.data.io.molecule_files import chemical_blocks, is_chemical
 from gnn_pl.data.io.numbers import look_like_numbers
 from gnn_pl.data.io.read_request import ReadRequest, trimmed
-from gnn_pl.data.io.subtotals import without_subtotals
-from gnn_pl.data.io.summary_rows import MOST_SUMMARIES, without_summaries
+from gnn_pl.data.io.summary_rows import MOST_SUMMARIES, without_subtotals, without_summaries
 from gnn_pl.data.io.typed_formats import Grid, arff_blocks, parquet_blocks, workbook_grid
 
 PARQUET = (".parquet", ".pq")
@@ -63,13 +62,7 @@ def _prepared(request: ReadRequest) -> ReadRequest:
             f"{request.path} is a {suffix} file, which is not read. Save it as CSV or Parquet."
         )
     typed = suffix in (*PARQUET, *_WORKBOOKS, ".arff") or request.path.is_dir()
-    return request if typed or _is_chemical(request) else with_separator(request)
-
-
-def _is_chemical(request: ReadRequest) -> bool:
-    kind = chemical_format(request.path)
-    may_be_smiles = kind == "smi" and request.options.header is None
-    return kind == "sdf" or (may_be_smiles and not is_delimited(request))
+    return request if typed or is_chemical(request) else with_separator(request)
 
 
 def _data_blocks(request: ReadRequest, file: FileState) -> Iterator[Cells]:
@@ -114,7 +107,7 @@ def _without_headers(request: ReadRequest) -> Iterator[Cells]:
 
 def _raw_blocks(request: ReadRequest) -> Iterator[Cells]:
     suffix, transposed = request.path.suffix.lower(), request.options.transpose
-    if _is_chemical(request):
+    if is_chemical(request):
         return chemical_blocks(request)
     if suffix in _WORKBOOKS:
         return _from_grid(request, workbook_grid(request))

@@ -64,25 +64,17 @@ class Shape:
     def first_row(self, header: int, single_unit: bool = True) -> int:
         """Return the index of the first row of data, below any units or rules under the header.
 
-        Args:
-            single_unit: Whether to skip a row that holds the unit of just one column.
+        With `single_unit`, a row that holds the unit of just one column is skipped too.
         """
         index = header + 1
         numeric = [i for i, (is_numeric, _) in self._patterns.items() if is_numeric]
-        while index < min(header + 4, len(self.rows) // 2):
-            if (
-                single_unit
-                and self._holds_units(index, numeric)
-                and not self._recurs(index, header)
-            ):
-                index += 1
-                continue
-            if any(matches := self._matches_patterns(index)) or len(matches) < 2:
-                break
-            if numeric and all(self.rows[index][i].strip().lower() in NA_VALUES for i in numeric):
-                break  # A real row may have rare labels and no numbers.
-            if self._recurs(index, header):
-                break
+        while index < min(header + 4, len(self.rows) // 2) and not self._recurs(index, header):
+            if not (single_unit and self._holds_units(index, numeric)):
+                if any(matches := self._matches_patterns(index)) or len(matches) < 2:
+                    break
+                row = self.rows[index]
+                if numeric and all(row[i].strip().lower() in NA_VALUES for i in numeric):
+                    break  # A real row may have rare labels and no numbers.
             index += 1
         return index
 
@@ -168,10 +160,7 @@ class Shape:
 def preamble(rows: Sequence[Row], names: Sequence[str], comments: int) -> int:
     """Count the rows of a long preamble to skip, so that the header is among the next few.
 
-    Args:
-        rows: A file's first rows.
-        names: Columns that the header should have.
-        comments: How many of the first rows start with `#`.
+    The header should have the columns `names`. The first `comments` of the rows start with `#`.
     """
     widths = [sum(map(bool, map(str.strip, row))) for row in rows[: MOST_ABOVE + SAMPLE_ROWS]]
 
@@ -182,8 +171,7 @@ def preamble(rows: Sequence[Row], names: Sequence[str], comments: int) -> int:
         prose = sum(not widths[index] / 2 < width <= widths[index] + 1 for width in widths[:index])
         return bool(below) and aligned and (index <= comments or prose > index / 2)
 
-    wanted = {normalize_name(name) for name in names[:_CELLS_CHECKED]}
-    for index, row in enumerate(rows[:MOST_ABOVE] if wanted else ()):
+    for index, row in enumerate(rows[:MOST_ABOVE] if names else ()):
         if index == SAMPLE_ROWS and len(set(map(len, rows))) == 1 and min(widths) > len(row) / 2:
             break  # It is all one table.
         is_first = index == comments == 0

@@ -27,9 +27,11 @@ def chemical_format(path: Path) -> str | None:
     return {".sdf": "sdf", ".sd": "sdf", ".smi": "smi", ".smiles": "smi"}.get(suffix)
 
 
-def is_delimited(request: ReadRequest) -> bool:
-    """Tell whether a list of SMILES is really a CSV file, to be read as an ordinary table."""
-    return any(set(name) & set(',;"') for name in _smiles_header(request))
+def is_chemical(request: ReadRequest) -> bool:
+    """Tell whether the file is an SD file, or a list of SMILES that is not really a CSV file."""
+    if (kind := chemical_format(request.path)) == "smi" and request.options.header is None:
+        return not any(set(name) & set(',;"') for name in _smiles_header(request))
+    return kind == "sdf"
 
 
 def chemical_blocks(request: ReadRequest) -> Iterator[Cells]:

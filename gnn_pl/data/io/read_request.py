@@ -24,12 +24,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Sample:
-    """A table's first rows, from which its header is found.
-
-    Args:
-        rows: The rows from the header on, with at most a few above it.
-        skipped: How many rows of a long preamble came before them.
-    """
+    """The first `rows` of a table, which include its header, after `skipped` rows of preamble."""
 
     rows: Sequence[Numbered]
     skipped: int = 0
@@ -59,8 +54,7 @@ class ReadRequest:
     def sample(self, rows: Iterable[Numbered], in_comment: Callable[[], bool] = bool) -> Sample:
         """Collect the first of a table's `rows`, after any long preamble.
 
-        Args:
-            in_comment: Tells whether the row that was read last starts with `#`.
+        `in_comment` tells whether the row that was read last starts with `#`.
         """
         rows, first = iter(rows), list[Numbered]()
         for row in islice(rows, MOST_ABOVE):
@@ -72,9 +66,8 @@ class ReadRequest:
         if not (self.rules.skips_long_preambles and first):
             return Sample(first)
         named = self.options.header is not False and self.names
-        if sum(len(row) for _, row in first) < _MAX_PREAMBLE_CELLS and (
-            named or self.options.header
-        ):
+        may_be_preamble = sum(len(row) for _, row in first) < _MAX_PREAMBLE_CELLS
+        if may_be_preamble and (named or self.options.header):
             first += islice(rows, MOST_ABOVE + SAMPLE_ROWS - len(first))
         if isinstance(line := self.options.header, bool | None):
             skipped = preamble([row for _, row in first], self.names if named else (), comments)
@@ -88,8 +81,9 @@ class ReadRequest:
         shape, asked = Shape([row for _, row in sample]), self.options.header
         if asked is None:
             index = shape.header(self.names)
-            looks_like_data = index is None and self._has_known_names(shape.rows[shape.top])
-            if looks_like_data or not self.rules.finds_header_by_shape:
+            # A row with several expected names is a header, even if it looks like data.
+            has_names = index is None and found(shape.rows[shape.top], self.names) > 2
+            if has_names or not self.rules.finds_header_by_shape:
                 index = _row_with_most_names(shape.rows, self.names)
         elif isinstance(asked, bool):
             index = (shape.header(self.names) or shape.top) if asked else None
@@ -139,10 +133,6 @@ class ReadRequest:
         """Log a message, unless `quiet` is set."""
         if not self.quiet:
             log.info(*message)
-
-    def _has_known_names(self, row: Row) -> bool:
-        """Tell whether a row has several expected names, and so is a header even if numeric."""
-        return len(self.names) > 2 and found(row, self.names) > 2
 
     def _default_names(self, shape: Shape) -> Sequence[str]:
         width = max(len(trimmed(row)) for row in shape.rows[shape.top :] if len(row) == shape.width)

@@ -13,6 +13,7 @@ from gnn_pl.data.io.files import TooLong, read_blocks, read_table
 from gnn_pl.data.io.read_request import ReadRequest
 
 WHOLE_CELLS, SAMPLE_ROWS = 25_000_000, 250_000
+_KeyedBlocks = list[tuple[Cells, np.ndarray]]  # Each block, with a random key for each row.
 
 
 def read_sample(request: ReadRequest, max_rows: int | None) -> tuple[Cells, np.ndarray, int | None]:
@@ -30,7 +31,7 @@ def read_sample(request: ReadRequest, max_rows: int | None) -> tuple[Cells, np.n
     except TooLong:
         pass
     size, random, limit, total = max_rows or SAMPLE_ROWS, np.random.default_rng(0), 1.0, 0
-    held: list[tuple[Cells, np.ndarray]] = []
+    held: _KeyedBlocks = []
     labels: dict[str, set[str]] = {name: set() for name in request.names}
     # Each row gets a random key, and the lowest keys stay. A label's first row gets its key - 1.
     for block in with_progress("Sampling", replace(request, quiet=True), None):
@@ -59,8 +60,6 @@ def with_progress(name: str, request: ReadRequest, rows: int | None) -> Iterator
             bar.update(len(block))
 
 
-def _keep_lowest_keys(
-    held: list[tuple[Cells, np.ndarray]], size: int
-) -> tuple[list[tuple[Cells, np.ndarray]], float]:
+def _keep_lowest_keys(held: _KeyedBlocks, size: int) -> tuple[_KeyedBlocks, float]:
     limit = np.sort(np.concatenate([keys % 1 for _, keys in held]))[:size][-1]
     return [(block.where(keys <= limit), keys[keys <= limit]) for block, keys in held], limit

@@ -21,41 +21,33 @@ _NUMBER = r"^ *[-+](\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)? *$"
 
 
 def write_table(path: Path | str, blocks: Iterable[pa.Table], command: str | None = None) -> int:
-    """Write blocks as CSV, TSV or Parquet. In the first two, formulas get a `'` before them.
+    """Write blocks as CSV, TSV or Parquet, and return the number of rows.
 
-    Args:
-        command: The command that is writing, which may replace only its own earlier output. Leave
-            it out inside a run's folder, which the run has already locked.
-
-    Returns:
-        The number of rows.
+    In CSV and TSV, a formula gets a `'` before it. A `command` may replace only its own earlier
+    output. Leave it out inside a run's folder, which the run has already locked.
     """
     path, blocks = Path(path).expanduser(), iter(blocks)
     suffix = path.suffix.lower()
     if suffix not in (".csv", ".tsv", *PARQUET):
         raise InputError(f"The name of the output, {path}, must end in .csv, .tsv or .parquet.")
     with write_output(path, command) if command else atomic_write(path) as file:
-        first, rows = next(blocks), 0
-        if suffix not in PARQUET:
-            return _write_csv(file, chain([first], blocks), "\t" if suffix == ".tsv" else ",")
-        with parquet.ParquetWriter(file, first.schema) as writer:
+        first, rows, separator = next(blocks), 0, "\t" if suffix == ".tsv" else ","
+        if suffix in PARQUET:
+            with parquet.ParquetWriter(file, first.schema) as writer:
+                for block in chain([first], blocks):
+                    writer.write_table(block)
+                    rows += len(block)
+        else:
+            _write_csv(file, [_escaped(pa.array(first.column_names))], separator)
             for block in chain([first], blocks):
-                writer.write_table(block)
+                _write_csv(file, zip(*map(_escaped, block.columns), strict=True), separator)
                 rows += len(block)
     return rows
 
 
-def _write_csv(file: BinaryIO, blocks: Iterable[pa.Table], separator: str) -> int:
-    rows = 0
-    for number, block in enumerate(blocks):
-        text = io.StringIO()
-        writer = csv.writer(text, delimiter=separator)
-        if number == 0:
-            writer.writerow(_escaped(pa.array(block.column_names)))
-        writer.writerows(zip(*map(_escaped, block.columns), strict=True))
-        file.write(text.getvalue().encode())
-        rows += len(block)
-    return rows
+def _write_csv(file: BinaryIO, rows: Iterable[Any], separator: str) -> None:
+    csv.writer(text := io.StringIO(), delimiter=separator).writerows(rows)
+    file.write(text.getvalue().encode())
 
 
 def _escaped(column: Any) -> list[str | None]:

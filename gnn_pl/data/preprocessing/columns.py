@@ -164,9 +164,8 @@ class Category(Column):
         ranked = (counts := Counter(values)).most_common()
         levels = [level for level, count in ranked[:MAX_DENSE_LEVELS] if count >= MIN_ROWS_PER_NAME]
         if rules.keeps_many_levels:
-            levels += [
-                level for level, n in ranked[MAX_DENSE_LEVELS:] if n >= _MIN_SPARSE_LEVEL_ROWS
-            ]
+            others = ranked[MAX_DENSE_LEVELS:]
+            levels += [level for level, count in others if count >= _MIN_SPARSE_LEVEL_ROWS]
         if not levels or len(counts) < 2:
             return None
         rare = [level for level, n in ranked[len(levels) :] if n >= MIN_ROWS_PER_NAME or not level]

@@ -1,6 +1,5 @@
 """Computing the descriptors and fragment counts of molecules with RDKit."""
 
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, reduce
@@ -36,7 +35,6 @@ _PROBES = (
     "CCOP(=O)([O-])OCC=C.[Na+]",
     "C[C@H](Cl)C(F)(Br)CC[N+](=O)[O-]",
 )
-log = logging.getLogger(__name__)
 # Common counter-ions that may be larger than the compound itself.
 _COUNTER_IONS = {
     Chem.CanonSmiles(smiles)
@@ -75,7 +73,7 @@ def describe_molecules(
     """
     if cache_dir is None or not can_cache_in(cache_dir / "molecules"):
         return _compute(records, parent, rules)
-    code = rdkit.__version__, Path(__file__).read_bytes()
+    code = VERSION, Path(__file__).read_bytes()
     key = joblib.hash((list(records), parent, rules, *code), "sha1")
     path = cache_dir / "molecules" / f"{key}.npz"
     with FileLock(path.with_suffix(".lock")):
@@ -93,8 +91,7 @@ def describe_molecules(
 
 def probe(features: Sequence[str]) -> tuple[float, ...]:
     """Sum each feature over a few fixed molecules, to detect changes between RDKit versions."""
-    rows = _probed()
-    return tuple(float(np.nansum([row.get(name, 0) for row in rows])) for name in features)
+    return tuple(float(np.nansum([row.get(name, 0) for row in _probed()])) for name in features)
 
 
 @cache
@@ -109,14 +106,15 @@ def no_longer_described(features: Sequence[str]) -> list[str]:
 
 
 def _compute(records: Sequence[str], parent: bool, rules: Rules) -> NamedMatrix:
+    if not len(records):
+        return sparse.csr_array((0, 0)), ()
     chunks = [records[start : start + _CHUNK] for start in range(0, len(records), _CHUNK)]
+    jobs = (joblib.delayed(_describe_chunk)(chunk, parent, rules) for chunk in chunks)
     workers = joblib.Parallel(min(torch.get_num_threads(), len(chunks)), return_as="generator")
 
     def rows() -> Any:
         with progress_bar("Describing molecules", len(records), shown=len(chunks) > 1) as bar:
-            for chunk in workers(
-                joblib.delayed(_describe_chunk)(chunk, parent, rules) for chunk in chunks
-            ):
+            for chunk in workers(jobs):
                 bar.update(len(chunk))
                 yield from chunk
 

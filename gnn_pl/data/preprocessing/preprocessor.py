@@ -140,9 +140,7 @@ class Preprocessor:
             x = self.encode_columns(len(cells), values)
             batch = self._from_values(x, notes, doubts) if self.mender else as_batch(x)
         if counter:
-            notes["warning"] = counter.add(
-                doubts, len(cells), lambda name, row: cells[name][row].as_py()
-            )
+            notes["warning"] = counter.add(doubts, len(cells), lambda n, row: cells[n][row].as_py())
         return batch, notes
 
     def from_array(self, x: Any, counter: DoubtCounter | None = None) -> Tensor:
@@ -180,9 +178,7 @@ class Preprocessor:
         doubts = self._range_doubts(x) if counter else []
         batch, names = self._from_values(x, notes, doubts), self.inputs.names if self.inputs else ()
         if counter:
-            notes["warning"] = counter.add(
-                doubts, x.shape[0], lambda n, row: x[row, names.index(n)]
-            )
+            notes["warning"] = counter.add(doubts, len(batch), lambda n, i: x[i, names.index(n)])
         return batch, notes
 
     def encode_columns(self, rows: int, values: Callable[[Column], Any]) -> Any:
@@ -197,9 +193,8 @@ class Preprocessor:
             x = sparse.hstack([sparse.csr_array(b, dtype=np.float32) for b in blocks], "csr")
         else:
             x = np.empty((rows, sum(self._widths)), np.float32, order="F")
-            for column, block, end, width in zip(
-                self.columns, blocks, np.cumsum(self._widths), self._widths, strict=True
-            ):
+            spans = zip(self._widths, np.cumsum(self._widths), strict=True)
+            for column, block, (width, end) in zip(self.columns, blocks, spans, strict=True):
                 if np.shape(block) != (rows, width):
                     raise InputError(
                         f"{type(column).__name__}.encode must give ({rows}, {width}), a column for "

@@ -51,8 +51,7 @@ class _Count:
 class DoubtCounter:
     """Counts the doubts about a whole table, which may come in blocks.
 
-    Args:
-        confirmed: The `(column, what)` of doubts that an earlier pass found to be `widespread`.
+    `confirmed` holds the `(column, what)` of doubts that an earlier pass found to be `widespread`.
     """
 
     confirmed: frozenset[tuple[str, str]] = frozenset()
@@ -92,26 +91,21 @@ class DoubtCounter:
 
     def messages(self, source: str) -> list[str]:
         """Write a message for each doubt that is more frequent than chance would explain."""
-        found = self._reportable()
-        messages = [
-            f"In {count.rows:,} of {self.rows:,} rows of {source}, "
-            + (f'"{name}" has {what}' if name else f"the row has {what}")
-            + (f", such as {', '.join(map(repr, count.examples))}." if count.examples else ".")
-            for (name, what), count in found[:_MAX_MESSAGES]
-        ]
-        if rest := [name for (name, _), _ in found[_MAX_MESSAGES:]]:
-            messages.append(f"These columns of {source} are doubtful too: {short_list(rest)}.")
-        return messages
-
-    def _reportable(self) -> list[tuple[tuple[str, str], _Count]]:
-        found: dict[tuple[str, str], _Count] = {}
-        reported_rows = dict[str, int]()
+        messages, names, reported_rows = [], [], dict[str, int]()
         for (name, what), count in self._counts.items():
             # A column's most specific doubt comes first. A vaguer one needs twice as many rows.
             is_redundant = count.doubt.needs and count.rows <= 2 * reported_rows.get(name, 0)
             if self._is_significant(count) and not is_redundant:
-                found[name, what], reported_rows[name] = count, count.rows
-        return list(found.items())
+                reported_rows[name] = count.rows
+                place = f"In {count.rows:,} of {self.rows:,} rows of {source}"
+                subject = f'"{name}"' if name else "the row"
+                end = f", such as {', '.join(map(repr, count.examples))}" if count.examples else ""
+                messages.append(f"{place}, {subject} has {what}{end}.")
+                names.append(name)
+        if len(names) > _MAX_MESSAGES:
+            rest = short_list(names[_MAX_MESSAGES:])
+            messages[_MAX_MESSAGES:] = [f"These columns of {source} are doubtful too: {rest}."]
+        return messages
 
     def _is_significant(self, count: _Count) -> bool:
         doubt = count.doubt

@@ -1,6 +1,6 @@
 """Turning a fragment's hash into a readable name, a SMARTS pattern and a drawing."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from rdkit import Chem, rdBase
 from rdkit.Chem import MACCSkeys, rdFingerprintGenerator
@@ -12,13 +12,7 @@ from gnn_pl.formats.rules import CURRENT_RULES, Rules
 _TITLES = {"morgan": "environment", "feature": "roles as in", "path": "path", "torsion": "torsion"}
 # The MACCS keys that RDKit computes in code, without a SMARTS pattern.
 _WITHOUT_PATTERN = {1: "an isotope", 125: "several aromatic rings", 166: "several fragments"}
-
-
-class Substructure(NamedTuple):
-    """A fragment's readable name, and its SMARTS pattern, which is empty if it has none."""
-
-    name: str
-    pattern: str
+Substructure = tuple[str, str]  # A readable name, and a SMARTS pattern or an empty string.
 
 
 def substructures(
@@ -26,24 +20,22 @@ def substructures(
 ) -> list[Substructure]:
     """Identify fragments such as `morgan_864662311` in a molecule that has all of them.
 
-    >>> substructures("CCO", ["morgan_864662311", "morgan_1535166686", "maccs_139"])[1].name
+    >>> substructures("CCO", ["morgan_864662311", "morgan_1535166686", "maccs_139"])[1][0]
     'environment [CH2][OH]'
     """
     with rdBase.BlockLogs():
-        molecule, found = parsed(record, True, rules), dict[str, Any]()
+        molecule, locations = parsed(record, True, rules), dict[str, Any]()
     for kind, generator in generators().items():
         if any(feature.startswith(kind) for feature in features):
-            found[kind] = where = rdFingerprintGenerator.AdditionalOutput()
-            where.AllocateBitInfoMap()
-            where.AllocateBitPaths()
-            generator.GetSparseCountFingerprint(molecule, additionalOutput=where)
-    maps = {
-        kind: where.GetBitPaths() if kind in ("path", "torsion") else where.GetBitInfoMap()
-        for kind, where in found.items()
-    }
+            output = rdFingerprintGenerator.AdditionalOutput()
+            output.AllocateBitInfoMap()
+            output.AllocateBitPaths()
+            generator.GetSparseCountFingerprint(molecule, additionalOutput=output)
+            is_path = kind in ("path", "torsion")
+            locations[kind] = output.GetBitPaths() if is_path else output.GetBitInfoMap()
     pairs = ((kind, int(key)) for kind, key in (feature.split("_") for feature in features))
     return [
-        _maccs(key) if kind == "maccs" else _fragment(molecule, kind, maps[kind][key][0])
+        _maccs(key) if kind == "maccs" else _fragment(molecule, kind, locations[kind][key][0])
         for kind, key in pairs
     ]
 
@@ -51,8 +43,8 @@ def substructures(
 def _maccs(key: int) -> Substructure:
     pattern, count = MACCSkeys.smartsPatts[key]
     if key in _WITHOUT_PATTERN:
-        return Substructure(_WITHOUT_PATTERN[key], "")
-    return Substructure(f"MACCS {pattern}" + f", over {count} times" * bool(count), pattern)
+        return _WITHOUT_PATTERN[key], ""
+    return f"MACCS {pattern}" + f", over {count} times" * bool(count), pattern
 
 
 def _fragment(molecule: Any, kind: str, location: tuple[int, ...]) -> Substructure:
@@ -60,7 +52,7 @@ def _fragment(molecule: Any, kind: str, location: tuple[int, ...]) -> Substructu
         ends = sorted(_atom(molecule.GetAtomWithIdx(i)) for i in location)
         bonds = len(Chem.GetShortestPath(molecule, *location)) - 1
         name = f"pair {ends[0]} and {ends[1]}, {bonds} apart"
-        return Substructure(name, "~".join([ends[0], *"*" * (bonds - 1), ends[1]]))
+        return name, "~".join([ends[0], *"*" * (bonds - 1), ends[1]])
     if kind == "path":
         used = list(location)
     elif kind == "torsion":
@@ -74,7 +66,7 @@ def _fragment(molecule: Any, kind: str, location: tuple[int, ...]) -> Substructu
     pattern = Chem.MolFragmentToSmiles(
         molecule, sorted(atoms) or [location[0]], used or None, symbols, isomericSmiles=False
     )
-    return Substructure(f"{_TITLES[kind]} {pattern}", pattern)
+    return f"{_TITLES[kind]} {pattern}", pattern
 
 
 def _atom(atom: Any, exact: bool = True) -> str:

@@ -24,8 +24,7 @@ _ROWS, _INPUTS, _BANDS = 20_000, 1000, 5
 def kind_of_array(y: np.ndarray, x: Callable[[], Any] | None) -> str:
     """Detect the task from the values of `y`, since a file may store classes as floats.
 
-    Args:
-        x: Returns the `(rows, inputs)` features, which help to tell numbered classes from a count.
+    `x` returns the `(rows, inputs)` features, which help to tell numbered classes from a count.
     """
     if y.ndim > 1:
         return "labels" if is_binary(y) else "regression"

@@ -44,6 +44,14 @@ def test_an_sd_file_is_the_table_and_scaffolds_stay_on_one_side():
         table_data(Path("set.sdf"), "acid")
 
 
+def test_a_molecule_model_predicts_no_rows_for_an_empty_table():
+    data = table_data(table(smiles=SMILES, acid=ACID), "acid", smiles="smiles")
+    model = Run(data=data, progress=False).fit(MLP, max_epochs=1)
+    for empty in ({"smiles": []}, pd.DataFrame({"smiles": SMILES})[:0]):
+        assert model.predict(empty).shape == (0,)
+        assert model.predict_proba(empty).shape == (0, 2)
+
+
 def read(path):
     cells = read_table(ReadRequest(Path(path)))
     return {name: list(cells.strings(name)) for name in cells.columns}
