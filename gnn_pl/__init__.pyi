@@ -67,6 +67,6 @@ from .nn.rules import Rule as Rule
 from .runs.run import Run as Run
 from .wiring.forms import accept_wiring as accept_wiring
 from .wiring.pretrained import load_pretrained as load_pretrained
-from .wiring.searches.watched_layer import WatchedLayer as WatchedLayer
+from .wiring.searches import WatchedLayer as WatchedLayer
 from .wiring.summary import WiringSummary as WiringSummary
 from .wiring.wire import wire as wire

@@ -1,6 +1,5 @@
 """Running a search to the end, or loading its result from the cache."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,16 +15,9 @@ from gnn_pl.data.rows import Rows
 from gnn_pl.lightning.progress import SearchProgress
 from gnn_pl.lightning.quiet import quiet_lightning
 from gnn_pl.lightning.search_cache import cache_key, cached
-from gnn_pl.lightning.search_callbacks import (
-    LogObjective,
-    SearchCheckpoint,
-    WriteStructure,
-    log_history,
-)
+from gnn_pl.lightning.search_callbacks import LogObjective, SearchCheckpoint, log_history
 from gnn_pl.lightning.search_module import SearchModule
 from gnn_pl.methods.search import Search
-
-log = logging.getLogger(__name__)
 
 
 def find_structure(
@@ -84,9 +76,9 @@ def find_structure(
         if structure := cached(result):
             log_search(logger, structure)
             return structure
-        saving = [SearchCheckpoint(checkpoint), WriteStructure(result)]
-        structure = _fit(module, logger, saving + callbacks)
+        structure = _fit(module, logger, [SearchCheckpoint(checkpoint), *callbacks])
         if module.finished:
+            structure.save(result)
             checkpoint.unlink(missing_ok=True)
         return structure
 

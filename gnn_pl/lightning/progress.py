@@ -24,8 +24,7 @@ class _Progress(Callback):
             self.bar.close()
         self.bar = None
 
-    def on_exception(self, *_: Any) -> None:
-        self.on_train_end()
+    on_exception = on_train_end
 
 
 class SearchProgress(_Progress):

@@ -6,7 +6,7 @@ import signal
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 
@@ -19,35 +19,32 @@ _IGNORED_WARNINGS = (
     r".*The number of training batches .* is smaller than the logging interval",
     r".*`isinstance\(treespec, LeafSpec\)` is deprecated",
 )
+# Seeds, warning filters and log levels are process-wide, so one thread fits at a time.
+_lock = threading.RLock()
 
 
-class _ProcessLock:
-    """Seeds, warning filters and log levels are process-wide, so one thread fits at a time."""
-
-    lock = threading.RLock()
-
-    @classmethod
-    def renew(cls) -> None:
-        """Replace the lock in a forked child, where its holder may no longer exist."""
-        cls.lock = threading.RLock()
+def _renew_lock() -> None:
+    """Replace the lock in a forked child, where its holder may no longer exist."""
+    global _lock
+    _lock = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_ProcessLock.renew)
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 @contextmanager
 def quiet_lightning() -> Iterator[None]:
     """Silence Lightning's tips, default to float32, and let Ctrl-C raise `KeyboardInterrupt`."""
-    loggers = [logging.getLogger(name) for name in _LOGGERS]
-    with _ProcessLock.lock, warnings.catch_warnings():
-        levels, dtype = [logger.level for logger in loggers], torch.get_default_dtype()
-        sigint_handler = signal.getsignal(signal.SIGINT)
+    with _lock, warnings.catch_warnings(), ExitStack() as undo:
         for message in _IGNORED_WARNINGS:
             warnings.filterwarnings("ignore", message)
-        for logger in loggers:
+        for logger in map(logging.getLogger, _LOGGERS):
+            undo.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.WARNING)
+        undo.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
+        sigint_handler = signal.getsignal(signal.SIGINT)
         try:
             yield
         except SystemExit as stop:
@@ -57,7 +54,3 @@ def quiet_lightning() -> Iterator[None]:
             if threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGINT, sigint_handler)
             raise KeyboardInterrupt from None
-        finally:
-            torch.set_default_dtype(dtype)
-            for logger, level in zip(loggers, levels, strict=True):
-                logger.setLevel(level)

@@ -113,16 +113,12 @@ class Rewire(DualPackageCallback):
                 layers = [layer, *self._copies[layer]]
                 _swap(layers, gradients.abs_().flatten(), share, trainer.optimizers)
 
-    def on_train_end(self, *_: Any) -> None:
-        self._stop_probing()
-
-    def on_exception(self, *_: Any, **__: Any) -> None:
-        self._stop_probing()
-
-    def _stop_probing(self) -> None:
+    def _stop_probing(self, *_: Any, **__: Any) -> None:
         if self._probing is not None:
             self._probing.close()
         self._probing = None
+
+    on_train_end = on_exception = _stop_probing
 
     def _is_due(self, step: int) -> bool:
         return step % self.every == 0 and step < self._last_step

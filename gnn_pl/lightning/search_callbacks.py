@@ -1,4 +1,4 @@
-"""Callbacks that log a search, checkpoint it, and write its result."""
+"""Callbacks that log a search and checkpoint it."""
 
 import logging
 import time
@@ -63,14 +63,3 @@ class SearchCheckpoint(Callback):
         if (state := module.get_extra_state())["search"]:
             write_checkpoint(self.path, state)
         self.saved = time.monotonic()
-
-
-class WriteStructure(Callback):
-    """Writes the structure once the search has finished."""
-
-    def __init__(self, path: Path | str) -> None:
-        self.path = path
-
-    def on_fit_end(self, trainer: Any, module: Any) -> None:
-        if module.finished:
-            module.structure().save(self.path)

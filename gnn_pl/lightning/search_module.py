@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from pytorch_lightning import Callback, LightningModule
+from pytorch_lightning import LightningModule
 
 from gnn_pl.core.errors import require_count
 from gnn_pl.core.structure import Structure
@@ -46,13 +46,12 @@ class SearchModule(LightningModule):
     def configure_optimizers(self) -> None:
         return None
 
-    def configure_callbacks(self) -> Callback:
-        return StageSplit()
-
     def train_dataloader(self) -> Iterator[int]:
         return itertools.count()
 
     def training_step(self, batch: int, batch_index: int) -> None:
+        if self.done in self.search.stage_starts:
+            self.search.split()
         began = time.perf_counter()
         stop = min(s for s in (*self.search.stage_starts, self.search.steps) if s > self.done)
         for index in range(self.done, stop):
@@ -96,11 +95,3 @@ class SearchModule(LightningModule):
 
 def _name_of(value: Any) -> str:
     return str(getattr(value, "__qualname__", value))
-
-
-class StageSplit(Callback):
-    """Calls the search's `split` at the start of each new stage."""
-
-    def on_train_batch_start(self, trainer: Any, module: Any, *_: Any) -> None:
-        if module.done in module.search.stage_starts:
-            module.search.split()

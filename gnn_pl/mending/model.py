@@ -30,52 +30,30 @@ class CleanModel(NamedTuple):
     """A description of clean rows. Each part is a tensor, or inside a kernel an array.
 
     `inputs` counts all of a row's values, and `n` those that vary in clean rows.
-
-    Attributes:
-        order: `(inputs,)`, the positions in a row of the `n` varying inputs, and then of the
-            constant ones. All other parts follow this order, in which neighbours lie close.
-        origin, span: `(inputs,)`. A value is `origin + span * scaled_value`.
-        ends: `(2, n)`, the lowest and highest possible values, or infinities if there are none.
-        end_shares: `(2, n)`, the share of clean rows in which an input is at each end.
-        mean: `(n,)`, the mean of each scaled input.
-        neighbours: `(n, k)`, the most correlated other inputs, nearest first.
-        closeness: `(n, at most k)`, the weights of a mean over the nearest neighbours.
-        regression: `(n, k)`, the weights that best predict an input from its neighbours.
-        tolerance: `(n,)`, the smallest variance against which an input's error is judged.
-        background: `(n,)`, the weights of a mean over the inputs that always show the background.
-            They are all 0 if clean rows have no flat background.
-        level: `(1,)`, the background's scaled value.
-        fields: `(fields, size)`, overlapping groups of correlated inputs.
-        bases: `(fields, size, size)`. Each column is a principal component, the weakest first.
-        variances: `(fields, size)`, of those components.
-        slots: `(n, votes)`, where an input lies in the flattened `fields`.
-        votes: `(n, votes)`, 1 for each slot that is in use, and otherwise 0.
-        usual: `(symptoms,)`, the median of each symptom in held-out clean rows.
-        thresholds: `(2, symptoms)`, where the repair of each symptom starts, and how much further
-            on it reaches its full strength.
-        familiar: `(3,)`, the lower limits of the statistics in `mending/familiarity.py`.
     """
 
-    order: Any
-    origin: Any
-    span: Any
-    ends: Any
-    end_shares: Any
-    mean: Any
-    neighbours: Any
-    closeness: Any
-    regression: Any
-    tolerance: Any
-    background: Any
-    level: Any
-    fields: Any
-    bases: Any
-    variances: Any
-    slots: Any
-    votes: Any
-    usual: Any
-    thresholds: Any
-    familiar: Any
+    # (inputs,): the positions in a row of the n varying inputs, and then of the constant ones.
+    order: Any  # All other parts follow this order, in which neighbours lie close.
+    origin: Any  # (inputs,): a value is origin + span * scaled_value.
+    span: Any  # (inputs,)
+    ends: Any  # (2, n): the lowest and highest possible values, or infinities if there are none.
+    end_shares: Any  # (2, n): the share of clean rows in which an input is at each end.
+    mean: Any  # (n,): the mean of each scaled input.
+    neighbours: Any  # (n, k): the most correlated other inputs, nearest first.
+    closeness: Any  # (n, at most k): the weights of a mean over the nearest neighbours.
+    regression: Any  # (n, k): the weights that best predict an input from its neighbours.
+    tolerance: Any  # (n,): the smallest variance against which an input's error is judged.
+    # (n,): the weights of a mean over the inputs that always show the background.
+    background: Any  # They are all 0 if clean rows have no flat background.
+    level: Any  # (1,): the background's scaled value.
+    fields: Any  # (fields, size): overlapping groups of correlated inputs.
+    bases: Any  # (fields, size, size): each column is a principal component, the weakest first.
+    variances: Any  # (fields, size): the variances of those components.
+    slots: Any  # (n, votes): where an input lies in the flattened fields.
+    votes: Any  # (n, votes): 1 for each slot that is in use, and otherwise 0.
+    usual: Any  # (symptoms,): the median of each symptom in held-out clean rows.
+    thresholds: Any  # (2, symptoms): where each repair starts, and the width of its ramp to 1.
+    familiar: Any  # (3,): the lower limits of the statistics in mending/familiarity.py.
 
     def is_consistent(self) -> bool:
         """Tell whether all shapes agree and all indices are in range. The kernel checks neither."""

@@ -102,7 +102,7 @@ class EDPM(Rule, HookedModule):
         if isinstance(inner, Adapted) and inner.curves:
             site = OutputPerturbation(lambda: energy(network(x), y), inner.after_curves, len(y))
         has_classes = y.ndim == 1 and not y.is_floating_point()
-        return self._contrastive_loss(network, site, 20 if has_classes else 1)
+        return self._contrastive_loss(network, site, 20 if has_classes else 1, user_loss=False)
 
     def harden(self, module: nn.Module, loss: Callable[..., Tensor], at: Tensor | str) -> Tensor:
         """Apply EDPM to a loss of your own. Return the result from your `training_step`.
@@ -133,21 +133,17 @@ class EDPM(Rule, HookedModule):
         if not torch.is_grad_enabled():
             return site.clean_loss()
         if isinstance(at, Tensor):
-            return self._contrastive_loss(module, site, 1, custom_loss=True)[0]
+            return self._contrastive_loss(module, site, 1, user_loss=True)[0]
 
         @torch.compiler.disable
         def eagerly() -> Tensor:  # Code that was compiled earlier would skip the forward hook.
             with torch.compiler.set_stance("force_eager"):
-                return self._contrastive_loss(module, site, 1, custom_loss=True)[0]
+                return self._contrastive_loss(module, site, 1, user_loss=True)[0]
 
         return eagerly()
 
     def _contrastive_loss(
-        self,
-        network: nn.Module,
-        site: _Perturbation,
-        default_limit: float,
-        custom_loss: bool = False,
+        self, network: nn.Module, site: _Perturbation, default_limit: float, user_loss: bool
     ) -> tuple[Tensor, dict[str, Tensor]]:
         every = self.every or (network.contrast_every if isinstance(network, Network) else 1)
         self._batch_count += 1
@@ -166,15 +162,12 @@ class EDPM(Rule, HookedModule):
         # A user's loss may reach any weights, and Rewire adds a probe that is no parameter.
         perturbed = set(site.leaves)
         reached = [leaf for leaf in _graph_leaves(observed) if leaf not in perturbed]
-        parameters = reached if custom_loss else list(dict.fromkeys([*parameters, *reached]))
+        parameters = reached if user_loss else list(dict.fromkeys([*parameters, *reached]))
         # One backward pass gives both the step and the weights' gradient at x.
+        leaves = [*site.leaves, *parameters]
         with site.backward_context():
             found = torch.autograd.grad(
-                observed,
-                [*site.leaves, *parameters],
-                weight,
-                retain_graph=custom_loss,
-                materialize_grads=True,
+                observed, leaves, weight, retain_graph=user_loss, materialize_grads=True
             )
         observed, gradients = observed.detach(), found[len(site.leaves) :]
         steps = [self._step_down(*pair, weight) for pair in zip(site.values, found, strict=False)]

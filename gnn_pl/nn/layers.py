@@ -80,11 +80,6 @@ def set_data(parameter: Tensor, data: Tensor) -> None:
     parameter.data = data
 
 
-def weight_of(linear: nn.Linear | DenseLinear) -> Tensor:
-    """Return a view of the layer's weight, of shape `(out_features, in_features)`."""
-    return linear.weight.T if isinstance(linear, DenseLinear) else linear.weight
-
-
 class SparseLinear(HookedModule):
     """A linear layer with one weight for each connection. Weights are sorted by their input.
 
@@ -137,7 +132,7 @@ class SparseLinear(HookedModule):
             linear: The layer to copy, which is not changed. The copy has its device and dtype.
             mask: `(out_features, in_features)`, as for the constructor.
         """
-        weight = weight_of(linear)
+        weight = linear.weight.T if isinstance(linear, DenseLinear) else linear.weight
         shape = tuple(weight.shape)
         require(tuple(np.shape(mask)) == shape, "mask's shape", tuple(np.shape(mask)), f"{shape}")
         with torch.random.fork_rng([]):  # The random initial weights are overwritten below.
@@ -215,9 +210,8 @@ class SparseLinear(HookedModule):
         fits = x.is_cpu and weight.is_cpu and weight.dtype in _KERNEL_TYPES and not x.is_nested
         traced = torch.compiler.is_exporting() or torch.jit.is_tracing()
         if traced or not (self.compiled and fits and (mixed or dtype == weight.dtype)):
-            return F.linear(
-                x.to_dense() if is_sparse(x) and not x.is_nested else x, self.dense_weight().T, bias
-            )
+            x = x.to_dense() if is_sparse(x) and not x.is_nested else x
+            return F.linear(x, self.dense_weight().T, bias)
         needs_grad, size = torch.is_grad_enabled(), self.in_features * self.out_features
         if is_sparse(x):
             parts = weight.float().view(-1), *entries(x.float()), *self._by_input[:2]

@@ -31,21 +31,15 @@ def find_layers(
     Raises:
         InputError: If a pattern matches no eligible layer.
     """
-    every = {
-        name: (uncompiled_name(name), layer)
-        for name, layer in module.named_modules(remove_duplicate=False)
-    }
-    eligible = {name: pair for name, pair in every.items() if is_eligible(pair[1])}
+    layers = dict(module.named_modules(remove_duplicate=False))
+    eligible = [name for name, layer in layers.items() if is_eligible(layer)]
     found: dict[nn.Module, str] = {}
     for pattern in patterns:
-        names = [
-            n for n, (plain, _) in eligible.items() if n == pattern or fnmatchcase(plain, pattern)
-        ]
-        if not names:
-            others = [layer for plain, layer in every.values() if fnmatchcase(plain, pattern)]
-            problem = f"is a {type(others[0]).__name__}" if others else "names nothing"
+        matches = [n for n in layers if n == pattern or fnmatchcase(uncompiled_name(n), pattern)]
+        if not (names := [name for name in matches if is_eligible(layers[name])]):
+            problem = f"is a {type(layers[matches[0]]).__name__}" if matches else "names nothing"
             hint = suggestion(pattern, eligible) if eligible else "This module has none."
             raise InputError(f'"{pattern}" {problem}, and must be a {kind}. {hint}')
         for name in names:
-            found.setdefault(eligible[name][1], name)
+            found.setdefault(layers[name], name)
     return {name: layer for layer, name in found.items()}

@@ -15,8 +15,7 @@ from gnn_pl.wiring.layer_types import matrix_of, widths
 from gnn_pl.wiring.least_squares import sparse_fit
 from gnn_pl.wiring.recording import MIN_ROWS, ActivationRecorder, require_called, require_rows
 from gnn_pl.wiring.refitting import RowWeights, refitted_bias, residual_moments
-from gnn_pl.wiring.searches.scorers import Scorer, next_masks
-from gnn_pl.wiring.searches.watched_layer import WatchedLayer
+from gnn_pl.wiring.searches import Scorer, WatchedLayer, as_mask
 
 
 def connection_budget(name: str, layer: nn.Module, density: float) -> int:
@@ -76,11 +75,11 @@ def search_connections(
             weight = matrix_of(remaining[name]).float().numpy(force=True).copy()
             connections = connection_budget(name, remaining[name], density)
             watched.append(WatchedLayer(name, weight, inputs, gradients, connections, rng))
-        allowed = {name: _allowed_mask(layer).cpu().numpy() for name, layer in remaining.items()}
-        for name, found_mask in next_masks(scorer, watched, allowed).items():
-            layer = remaining.pop(name)
-            matrix = matrix_of(layer)
-            kept = matrix * (mask := torch.as_tensor(found_mask, device=matrix.device))
+        for seen, scores in zip(watched, scorer(watched), strict=False):
+            name, layer = seen.name, remaining.pop(seen.name)
+            matrix, allowed = matrix_of(layer), _allowed_mask(layer).cpu().numpy()
+            mask = torch.as_tensor(as_mask(scores, seen, allowed), device=matrix.device)
+            kept = matrix * mask
             if name in untrained:
                 kept *= (matrix.norm(dim=1) / kept.norm(dim=1)).nan_to_num(1, 1)[:, None]
             set_states(recorder.model, {name: _sparse_state(layer, mask, kept, None)})

@@ -10,7 +10,7 @@ from torch.optim.swa_utils import AveragedModel
 from gnn_pl.wiring.forms import State, is_wired, parent_of, set_states
 from gnn_pl.wiring.initialization import untrained_layers
 from gnn_pl.wiring.layer_types import matrix_of, mixes_units
-from gnn_pl.wiring.layer_usage import LayerUsage
+from gnn_pl.wiring.recording import LayerUsage
 
 _IS_COPY = "_follows_wiring"  # An attribute that marks a layer as a copy.
 _MIN_COSINE = 0.9  # The cosine similarity from which two layers' weights count as copies.
@@ -81,26 +81,20 @@ def find_copies(
 
     paired = set[nn.Module]()
     for average in find_averages(model, holders):
-        matches = (
-            p for p, own in signatures.items() if own == _signature(average) and p is not average
-        )
-        if (source := next(matches, None)) is not None:
+        wanted = _signature(average)
+        if matches := [p for p, own in signatures.items() if own == wanted and p is not average]:
             paired.update(average.modules())
-            yield source, average
+            yield matches[0], average
     sources = [part for part in signatures if is_trained(part)]
     stacks = [set(p.modules()) for p in signatures if isinstance(p, nn.Sequential | nn.ModuleList)]
     for part, signature in signatures.items():
         if part not in paired and part not in sources and any(map(mixes_units, part.modules())):
-            matches = (
-                source
-                for source in sources
-                if signatures[source] == signature
-                and _has_similar_weights(part, source)
-                and not any({part, source} <= stack for stack in stacks)
-            )
-            if (source := next(matches, None)) is not None:
-                paired.update(part.modules())
-                yield source, part
+            for source in sources:
+                is_alike = signatures[source] == signature and _has_similar_weights(part, source)
+                if is_alike and not any({part, source} <= stack for stack in stacks):
+                    paired.update(part.modules())
+                    yield source, part
+                    break
 
 
 def _is_teacher(

@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from gnn_pl.core.errors import InputError
 from gnn_pl.nn.layers import SparseLinear, set_data
-from gnn_pl.wiring.layer_types import is_linear, is_per_channel, mixes_units, widths
+from gnn_pl.wiring.layer_types import is_linear, is_per_channel, is_transposed, mixes_units, widths
 
 Module = TypeVar("Module", bound=nn.Module)
 State = Mapping[str, Tensor]
@@ -84,6 +85,35 @@ def match_forms(model: nn.Module, states: Mapping[str, State]) -> None:
                 setattr(parent, key, count * after // before)
 
 
+def require_replaceable(model: nn.Module, name: str, layer: Any, for_sparse: bool) -> None:
+    """Raise if the weight cannot be replaced or, `for_sparse`, if the layer's class is needed."""
+    parameters, added = dict(layer.named_parameters(recurse=False)), set[str]()
+    for kind in type(layer).__mro__:
+        if kind in (nn.Linear, nn.Conv2d, nn.Module, SparseLinear) or is_transposed(layer):
+            break
+        added |= {key for key in vars(kind) if not key.startswith("__")} - {"reset_parameters"}
+    has_plain_weight = "weight" in parameters and parameters["weight"].is_floating_point()
+    if "forward" in added or not has_plain_weight:
+        raise InputError(
+            f'"{name}" has a custom forward, or a weight that is computed, as by pruning, '
+            "quantisation or weight norm. Make it a plain layer, or leave it out of layers."
+        )
+    if nn.parameter.is_lazy(layer.weight):
+        raise InputError(f'"{name}" has no size yet. Call the module once before wiring it.')
+    if for_sparse and added:
+        raise InputError(
+            f'"{name}" is a {type(layer).__name__}, whose {min(added)} a SparseLinear would lack. '
+            "Make it a plain nn.Linear, or leave it out of layers."
+        )
+    parameter_ids = set(map(id, parameters.values()))
+    for other, owner in model.named_modules():
+        if owner is not layer and parameter_ids & set(map(id, owner.parameters(recurse=False))):
+            raise InputError(
+                f'The weights of "{name}" are tied to those of "{other}", and wiring it would '
+                "untie them. Leave it out of layers, or give it separate weights."
+            )
+
+
 def parent_of(model: nn.Module, name: str) -> nn.Module:
     """Find the module that holds the named layer."""
     return model.get_submodule(name.rpartition(".")[0])
@@ -151,11 +181,10 @@ def _write_width_to_config(model: Any) -> bool:
 
 def _follow_state(module: nn.Module, state: dict[str, Any], prefix: str, *_: Any) -> None:
     keys = "weight", "bias", "places", "running_mean", "running_var"
-    starts = {name: prefix + name + "." * bool(name) for name, _ in module.named_modules()}
-    states = {
-        name: {key: state[start + key] for key in keys if start + key in state}
-        for name, start in starts.items()
-    }
+    states = {}
+    for name, _layer in module.named_modules():
+        start = f"{prefix}{name}." if name else prefix
+        states[name] = {key: state[start + key] for key in keys if start + key in state}
     match_forms(module, states)
 
 

@@ -5,7 +5,6 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gnn_pl.core.errors import InputError
 from gnn_pl.nn.layers import DenseLinear, SparseLinear
 
 _BATCH_NORMS = nn.BatchNorm1d, nn.BatchNorm2d, nn.SyncBatchNorm
@@ -82,35 +81,3 @@ def input_rows(layer: nn.Module, x: Tensor, output: Tensor, index: tuple[Tensor,
     patches = x.unfold(-2, spans[0], layer.stride[0]).unfold(-2, spans[1], layer.stride[1])
     patches = patches[..., :: layer.dilation[0], :: layer.dilation[1]]
     return patches.movedim(-5, -3)[index].flatten(1)
-
-
-def require_replaceable(model: nn.Module, name: str, layer: Any, for_sparse: bool) -> None:
-    """Raise if the weight cannot be replaced or, `for_sparse`, if the layer's class is needed."""
-    parameters, added = dict(layer.named_parameters(recurse=False)), set[str]()
-    for kind in type(layer).__mro__:
-        if kind in (nn.Linear, nn.Conv2d, nn.Module, SparseLinear) or is_transposed(layer):
-            break
-        added |= {key for key in vars(kind) if not key.startswith("__")} - {"reset_parameters"}
-    if (
-        "weight" not in parameters
-        or "forward" in added
-        or not parameters["weight"].is_floating_point()
-    ):
-        raise InputError(
-            f'"{name}" has a custom forward, or a weight that is computed, as by pruning, '
-            "quantisation or weight norm. Make it a plain layer, or leave it out of layers."
-        )
-    if nn.parameter.is_lazy(layer.weight):
-        raise InputError(f'"{name}" has no size yet. Call the module once before wiring it.')
-    if for_sparse and added:
-        raise InputError(
-            f'"{name}" is a {type(layer).__name__}, whose {min(added)} a SparseLinear would lack. '
-            "Make it a plain nn.Linear, or leave it out of layers."
-        )
-    parameter_ids = set(map(id, parameters.values()))
-    for other, owner in model.named_modules():
-        if owner is not layer and parameter_ids & set(map(id, owner.parameters(recurse=False))):
-            raise InputError(
-                f'The weights of "{name}" are tied to those of "{other}", and wiring it would '
-                "untie them. Leave it out of layers, or give it separate weights."
-            )

@@ -82,8 +82,7 @@ def _allocate_budget(
     # A unit can stay only if those that would be removed after it stay too.
     gains = [ranking.errors.cummax(0).values[:-1] for ranking in rankings]
     group_ids = torch.cat([torch.full((len(gain),), number) for number, gain in enumerate(gains)])
-    group_ids = group_ids[
-        (torch.cat(gains) / costs[group_ids]).argsort(descending=True, stable=True)
-    ]
+    gains_per_cost = torch.cat(gains) / costs[group_ids]
+    group_ids = group_ids[gains_per_cost.argsort(descending=True, stable=True)]
     kept = group_ids[costs[group_ids].cumsum(0) <= budget]
     return (1 + kept.bincount(minlength=len(groups))).tolist()

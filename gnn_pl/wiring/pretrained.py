@@ -58,9 +58,8 @@ def load_pretrained(path: Path | str, model_class: type | None = None, **setting
             # from_pretrained loads only parameters and buffers, so make `places` a buffer.
             is_packed = is_stored_as_bits(len(state["weight"]), layer.weight.numel())
             sparse[name] = layer.weight.shape
-            layer.register_buffer(
-                "places", state["places"].to(torch.uint8 if is_packed else torch.int64)
-            )
+            dtype = torch.uint8 if is_packed else torch.int64
+            layer.register_buffer("places", state["places"].to(dtype))
             set_data(layer.weight, state["weight"])
         match_forms(self, narrowed)
 

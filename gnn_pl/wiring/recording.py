@@ -1,6 +1,6 @@
-"""Recording the inputs, outputs and output gradients of a model's layers on some batches."""
+"""Recording how a model uses its layers on some batches: their inputs, outputs and gradients."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
@@ -12,13 +12,16 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from gnn_pl.core.errors import InputError
-from gnn_pl.wiring.layer_types import input_rows, output_rows
+from gnn_pl.core.torch_private import tensor_version
+from gnn_pl.wiring.layer_types import input_rows, mixes_units, output_rows
 from gnn_pl.wiring.model_calls import find_loss, random_projection, token_masks
 from gnn_pl.wiring.residuals import ResidualTracker
+from gnn_pl.wiring.snapshot import Snapshot
 
 MIN_ROWS = 16  # The fewest rows from which a layer can be refitted.
 Layers = Mapping[str, nn.Module]
 Gradient = Literal["loss", "outputs", None]
+_Sample = tuple[torch.Size, Tensor]  # The shape of one call's rows, and the sampled positions.
 
 
 class LayerRows(NamedTuple):
@@ -67,9 +70,7 @@ class ActivationRecorder:
     seed: int
     bar: tqdm
     _token_masks: dict[tuple[int, torch.Size], Tensor] = field(default_factory=dict)
-    _sampled_rows: dict[tuple[int, str], list[tuple[torch.Size, Tensor]]] = field(
-        default_factory=dict
-    )
+    _sampled_rows: dict[tuple[int, str], list[_Sample]] = field(default_factory=dict)
 
     def run(self, number: int, with_graph: bool = False) -> Any:
         """Return the step's result for one batch."""
@@ -89,21 +90,21 @@ class ActivationRecorder:
         for number in range(len(self.batches)):
             calls = self._calls(number, layers, gradient)
             self._find_padding(number, calls)
-            yield {
-                name: self._rows(number, name, layers[name], calls.pop(name)) for name in [*calls]
-            }
+            yield {n: self._rows(number, n, layers[n], calls.pop(n)) for n in list(calls)}
             self.bar.update()
 
     def _calls(self, number: int, layers: Layers, gradient: Gradient) -> dict[str, list[_Call]]:
         calls: dict[str, list[_Call]] = defaultdict(list)
         known = [self._sampled_rows.get((number, name)) for name in layers]
-        calls_left = [sum(map(len, filter(None, known))) if all(known) and not gradient else -1]
+        # Without gradients, the step can stop after as many calls as an earlier pass has counted.
+        calls_left = sum(map(len, filter(None, known))) if all(known) and not gradient else -1
 
         def finish(call: _Call, residual: Tensor | None) -> None:
+            nonlocal calls_left
             if residual is not None:
                 call.output = call.output + residual.detach()
-            calls_left[0] -= 1
-            if not calls_left[0]:
+            calls_left -= 1
+            if not calls_left:
                 raise _StopStep
 
         def record(name: str, _: nn.Module, args: Any, kwargs: Any, output: Tensor) -> Tensor:
@@ -168,9 +169,8 @@ class ActivationRecorder:
             generator = torch.Generator().manual_seed(self.seed + number)
             self._sampled_rows[number, name] = []
             for shape in shapes:
-                is_token = self._token_masks.get(
-                    (number, shape), torch.ones(shape, dtype=torch.bool)
-                )
+                all_rows = torch.ones(shape, dtype=torch.bool)
+                is_token = self._token_masks.get((number, shape), all_rows)
                 positions = is_token.flatten().nonzero()[:, 0]
                 if len(positions) > self.max_rows:
                     positions = positions[torch.randperm(len(positions), generator=generator)]
@@ -195,6 +195,39 @@ class ActivationRecorder:
         if not rows.inputs.isfinite().all():
             raise InputError(f'"{name}" receives NaN or infinity. Check the batches.')
         return rows
+
+
+class LayerUsage(NamedTuple):
+    """What one step did with the model's linear layers and convolutions."""
+
+    rows: Counter[nn.Module]  # How many rows each layer read, without padding.
+    with_gradients: set[nn.Module]  # The layers that ran with gradients enabled.
+    read_only: set[nn.Module]  # The layers that ran, and whose weights the step did not change.
+
+
+def trace_layer_usage(recorder: ActivationRecorder) -> LayerUsage:
+    """Run the first batch to see how it uses the layers, and then restore the model."""
+    rows, with_gradients = Counter[nn.Module](), set[nn.Module]()
+    token_counts = {mask.shape: int(mask.sum()) for mask in token_masks(recorder.batches[0])}
+
+    def count(layer: nn.Module, _: Any, output: Any) -> None:
+        shape = output_rows(layer, output).shape[:-1]
+        rows[layer] += token_counts.get(shape, shape.numel())
+        with_gradients.update([layer] * (recorder.is_forward_only or torch.is_grad_enabled()))
+
+    snapshot = Snapshot(recorder.model)
+    versions = {layer: _weight_versions(layer) for layer in recorder.model.modules()}
+    for layer in filter(mixes_units, versions):
+        layer.register_forward_hook(count)
+    recorder.run(0)
+    read_only = {layer for layer in rows if _weight_versions(layer) == versions[layer]}
+    snapshot.restore()  # This also removes the hooks, and resets batch norms' statistics.
+    return LayerUsage(rows, with_gradients, read_only)
+
+
+def _weight_versions(layer: nn.Module) -> list[tuple[int, int]]:
+    weights = (w for w in layer.parameters(recurse=False) if not nn.parameter.is_lazy(w))
+    return [(tensor_version(weight), weight.data_ptr()) for weight in weights]
 
 
 def require_called(names: Sequence[str], called: Mapping[str, Any]) -> None:

@@ -55,13 +55,11 @@ class Snapshot:
                 self._remember(inner)
 
 
-def _restore_parameter(
-    parameter: Tensor, data: Tensor, grad: Tensor | None, trainable: bool
-) -> None:
-    set_data(parameter, data)
-    parameter.grad = grad
-    if parameter.requires_grad != trainable:
-        parameter.requires_grad_(trainable)
+def _restore_parameter(weight: Tensor, data: Tensor, grad: Tensor | None, trainable: bool) -> None:
+    set_data(weight, data)
+    weight.grad = grad
+    if weight.requires_grad != trainable:
+        weight.requires_grad_(trainable)
 
 
 def _restore_tensor(tensor: Tensor, values: Tensor) -> None:

@@ -2,8 +2,9 @@
 
 import statistics
 import time
+from collections import deque
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -89,12 +90,9 @@ def summarize(
             results.append(measure(*arguments))
         return results
 
-    summary = WiringSummary(
-        search,
-        described,
-        Change(*measure_both(lambda: sum(weight.numel() for weight in model.parameters()))),
-        Change(*measure_both(_stored_bytes, model)),
-    )
+    parameters = Change(*measure_both(lambda: sum(weight.numel() for weight in model.parameters())))
+    stored_bytes = Change(*measure_both(_stored_bytes, model))
+    summary = WiringSummary(search, described, parameters, stored_bytes)
     if not held_out.batches:
         return summary
     times = [measure_both(_seconds, held_out) for _ in range(_TIMING_ROUNDS)]
@@ -137,11 +135,12 @@ def _stored_bytes(model: nn.Module) -> int:
 
 def _seconds(recorder: ActivationRecorder) -> float:
     torch.clear_autocast_cache()
-    call = partial(recorder.step, recorder.batches[0])
     for _ in range(2):  # The first call warms up.
         began = time.perf_counter()
         with torch.no_grad():
-            result = call() if recorder.is_forward_only else recorder.run(0)
+            result = (
+                recorder.step(recorder.batches[0]) if recorder.is_forward_only else recorder.run(0)
+            )
         for tensor in find_tensors(result):
             tensor.detach().flatten()[:1].cpu()  # A GPU must finish its work.
     return time.perf_counter() - began
@@ -149,13 +148,10 @@ def _seconds(recorder: ActivationRecorder) -> float:
 
 def _outputs(recorder: ActivationRecorder, number: int) -> list[Tensor]:
     """Return the step's outputs or, if it returns only a loss, those of the last layer called."""
-    last: list[Tensor] = []
-    hooks = [
-        layer.register_forward_hook(lambda *call: last.__setitem__(slice(None), [call[-1]]))
-        for layer in filter(mixes_units, recorder.model.modules())
-    ]
-    outputs = find_outputs(recorder.run(number))
-    for hook in hooks:
-        hook.remove()
+    last = deque[Tensor](maxlen=1)
+    with ExitStack() as hooks:
+        for layer in filter(mixes_units, recorder.model.modules()):
+            hooks.enter_context(layer.register_forward_hook(lambda *call: last.append(call[-1])))
+        outputs = find_outputs(recorder.run(number)) or find_outputs(list(last))
     masks = token_masks(recorder.batches[number])
-    return [drop_padding(each.detach(), masks).float() for each in outputs or find_outputs(last)]
+    return [drop_padding(each.detach(), masks).float() for each in outputs]

@@ -16,15 +16,8 @@ from torch import Tensor, nn
 
 from gnn_pl.core.errors import InputError, short_list
 from gnn_pl.nn.layers import SparseLinear
-from gnn_pl.wiring.forms import State, head_width, parent_of, set_states
-from gnn_pl.wiring.layer_types import (
-    is_per_channel,
-    matrix_of,
-    mixes_units,
-    require_replaceable,
-    state_of,
-    widths,
-)
+from gnn_pl.wiring.forms import State, head_width, parent_of, require_replaceable, set_states
+from gnn_pl.wiring.layer_types import is_per_channel, matrix_of, mixes_units, state_of, widths
 from gnn_pl.wiring.model_calls import find_tensors
 from gnn_pl.wiring.recording import ActivationRecorder, require_called
 from gnn_pl.wiring.snapshot import Snapshot
@@ -87,14 +80,13 @@ def find_groups(
     A layer that cannot be narrowed safely is skipped or, if the layers `are_named` by the user,
     raises `InputError`. So does a model in which no layer can be narrowed.
     """
-    graph, groups, reasons = _LayerGraph(recorder), [], {}
+    graph, groups, reasons = _LayerGraph(recorder), [], dict[str, str]()
     require_called([*layers] if are_named else [], graph.sources)
     for consumer in filter(_RESULT.__ne__, graph.sources):
         try:
             groups.append(graph.group_of(consumer))
         except InputError as error:
-            for name in graph.sources[consumer]:
-                reasons[name] = str(error)
+            reasons |= dict.fromkeys(graph.sources[consumer], str(error))
             reasons.setdefault(consumer, str(error))
     if are_named:
         groups = _named_groups(groups, [*layers], reasons)
@@ -182,9 +174,7 @@ class _LayerGraph:
         cost = sum(self.multiplications[name] for name in layers) / count
         return UnitGroup(repeats, [*self.between[consumer]], consumer, count, cost)
 
-    def _record(
-        self, name: str, layer: nn.Module, args: Any, kwargs: Any, output: Tensor
-    ) -> Tensor:
+    def _record(self, name: str, layer: Any, args: Any, kwargs: Any, output: Tensor) -> Tensor:
         if mixes := mixes_units(layer):
             self._trace(name, args[0] if args else next(iter(kwargs.values())))
             self.multiplications[name] += output.numel() * matrix_of(layer).shape[1]
@@ -207,35 +197,33 @@ class _LayerGraph:
 
 def _are_safe(recorder: ActivationRecorder, groups: list[UnitGroup]) -> bool:
     """Check that removing about every other unit equals zeroing the weights that read them."""
-    model, dense, results = recorder.model, Snapshot(recorder.model), []
+    model, dense = recorder.model, Snapshot(recorder.model)
     consumers = {group.consumer: model.get_submodule(group.consumer) for group in groups}
     halves = {group.consumer: _trial_units(group.count) for group in groups}
+    outputs: dict[tuple[str, bool], Tensor] = {}
+
+    def record(name: str, removing: bool, *call: Any) -> None:
+        outputs[name, removing] = call[-1].detach().clone()
+
     for removing in (False, True):
-        outputs: dict[str, Tensor] = {}
-
-        def record(name: str, *call: Any, outputs: dict[str, Tensor] = outputs) -> None:
-            outputs[name] = call[-1].detach().clone()
-
         try:
             for group in groups:
                 kept, consumer = halves[group.consumer], consumers[group.consumer]
                 states = group.states(model, kept) if removing else _zeroed(group, consumer, kept)
                 set_states(model, states)
             for name, consumer in consumers.items():
-                consumer.register_forward_hook(partial(record, name))
+                consumer.register_forward_hook(partial(record, name, removing))
             recorder.run(0)
         except (RuntimeError, ValueError, IndexError, AssertionError):
             return False
         finally:
             dense.restore()
-        results.append(outputs)
     for group in groups:
-        zeroed, removed = (each[group.consumer] for each in results)
+        zeroed, removed = outputs[group.consumer, False], outputs[group.consumer, True]
         for other in (g for g in groups if group.consumer in g.producers):  # It lost outputs too.
             axis = -3 if isinstance(consumers[group.consumer], nn.Conv2d) else -1
-            kept = other.features(
-                halves[other.consumer], zeroed.shape[axis], other.producers[group.consumer]
-            )
+            repeats = other.producers[group.consumer]
+            kept = other.features(halves[other.consumer], zeroed.shape[axis], repeats)
             zeroed = zeroed.index_select(axis, kept.to(zeroed.device))
         limit = (1e-3 if zeroed.itemsize > 2 else 5e-2) * zeroed.float().norm()
         if zeroed.shape != removed.shape or not (zeroed - removed).float().norm() <= limit:

@@ -19,14 +19,13 @@ from gnn_pl.nn.layers import SparseLinear
 from gnn_pl.nn.naming import find_layers, layer_names
 from gnn_pl.wiring import connections
 from gnn_pl.wiring.copies import ModelCopies
-from gnn_pl.wiring.forms import State, set_states, update_configs
+from gnn_pl.wiring.forms import require_replaceable, set_states, update_configs
 from gnn_pl.wiring.initialization import untrained_layers
-from gnn_pl.wiring.layer_types import is_linear, matrix_of, mixes_units, require_replaceable, widths
-from gnn_pl.wiring.layer_usage import LayerUsage, trace_layer_usage
+from gnn_pl.wiring.layer_types import is_linear, matrix_of, mixes_units, widths
 from gnn_pl.wiring.model_calls import call_model, split_by_length
 from gnn_pl.wiring.narrowing import narrow
-from gnn_pl.wiring.recording import ActivationRecorder
-from gnn_pl.wiring.searches.scorers import scorer_for
+from gnn_pl.wiring.recording import ActivationRecorder, LayerUsage, trace_layer_usage
+from gnn_pl.wiring.searches import scorer_for
 from gnn_pl.wiring.snapshot import Snapshot
 from gnn_pl.wiring.summary import WiringSummary, summarize
 from gnn_pl.wiring.unit_groups import find_groups
@@ -173,7 +172,8 @@ class WireSettings:
             search, changed = self._prune(recorder, layers)
             states = {name: model.get_submodule(name).state_dict() for name in changed}
             summary = summarize(replace(recorder, batches=held_out), dense, changed, search)
-        wired = ranks.run_on_rank_zero(lambda: _on_cpu(states))
+        on_cpu = {name: {k: v.cpu() for k, v in state.items()} for name, state in states.items()}
+        wired = ranks.run_on_rank_zero(lambda: on_cpu)
         copies.follow({model.get_submodule(name): state for name, state in wired.items()})
         set_states(model, wired)
         update_configs(model)
@@ -225,30 +225,22 @@ class WireSettings:
             groups = find_groups(recorder, layers, are_named=self.layers is not None)
             return "units", narrow(recorder, groups, self.density, self.evenly)
         untrained = untrained_layers(model, layers)
-        searches = {
-            name: self.search or ("fields" if name in untrained else "refit") for name in layers
-        }
+        searches = {n: self.search or ("fields" if n in untrained else "refit") for n in layers}
         if refitted := {n: layer for n, layer in layers.items() if searches[n] == "refit"}:
             model.eval()
             connections.refit_connections(recorder, refitted, self.density)
         if others := {name: layer for name, layer in layers.items() if name not in refitted}:
             scorer = scorer_for(self.search or "fields")
             connections.search_connections(recorder, others, self.density, scorer, untrained)
-        names = [
-            getattr(s, "__name__", s if isinstance(s, str) else type(s).__name__)
-            for s in searches.values()
-        ]
-        return " and ".join(dict.fromkeys(names)), list(layers)
+        if self.search is None or isinstance(self.search, str):
+            return " and ".join(dict.fromkeys(searches.values())), list(layers)
+        return getattr(self.search, "__name__", type(self.search).__name__), list(layers)
 
 
 def _from_rank_zero(batches: Iterable[Any]) -> list[Any]:
     """Return rank 0's batches on every rank, so that a step's collective calls match."""
     local = list(batches)  # Reading a loader may involve the other processes too.
     return ranks.run_on_rank_zero(lambda: local)
-
-
-def _on_cpu(states: dict[str, Any]) -> dict[str, State]:
-    return {name: {k: v.cpu() for k, v in state.items()} for name, state in states.items()}
 
 
 @contextmanager

@@ -11,8 +11,7 @@ from torch.optim.swa_utils import AveragedModel
 from torchmetrics import SumMetric
 
 from gnn_pl import MSBPSO, FieldSearch, InputError, Rewire, SparseLinear, Wire, load_model
-from gnn_pl.wiring.searches import baselines
-from gnn_pl.wiring.searches.watched_layer import WatchedLayer
+from gnn_pl.wiring.searches import WatchedLayer, snip, synflow
 from tests.helpers import ROOT, run_process
 from tests.lightning.own_module import KIND, QUIET, Batch, Own, fit, loader, module_class, rows
 
@@ -117,13 +116,13 @@ def test_a_search_of_ones_own_sees_the_inputs_and_the_errors():
     assert torch.equal(module.body[0].mask, torch.eye(32, 48) > 0)
     np.testing.assert_array_equal(seen[0].inputs, x)
     gradient, weight = reference.body[0].weight.grad, reference.body[0].weight.detach()
-    np.testing.assert_allclose(baselines.snip(seen)[0], (gradient * weight).abs(), atol=1e-6)
+    np.testing.assert_allclose(snip(seen)[0], (gradient * weight).abs(), atol=1e-6)
 
 
 def test_synflow_keeps_the_strongest_whole_paths():
     weights = np.array([[9, 1], [1, 5]], "f4"), np.array([[0.01, 2]], "f4")
     layers = [WatchedLayer("", w, w, w, n, None) for w, n in zip(weights, (2, 1), strict=True)]
-    assert [m.tolist() for m in baselines.synflow(layers)] == [[[1, 0], [0, 1]], [[0, 1]]]
+    assert [m.tolist() for m in synflow(layers)] == [[[1, 0], [0, 1]], [[0, 1]]]
 
 
 def test_resuming_and_loading():

@@ -55,9 +55,8 @@ def importance(signals: np.ndarray, targets: np.ndarray | None) -> np.ndarray:
         return everything
     kept, others = relevant.copy(), np.flatnonzero(~relevant)
     if len(others):
-        threshold = (
-            stats.norm.isf(_FALSE_POSITIVE_RATE / (2 * len(others) * relevant.sum())) / rows**0.5
-        )
+        pairs = len(others) * relevant.sum()
+        threshold = stats.norm.isf(_FALSE_POSITIVE_RATE / (2 * pairs)) / rows**0.5
         known = signals[relevant].T
         for chunk in np.array_split(others, -(-len(others) // 512)):
             kept[chunk] = np.abs(signals[chunk] @ known).max(1) > threshold
@@ -112,9 +111,6 @@ def _medoids(similarity: np.ndarray, weights: np.ndarray, count: int) -> np.ndar
         clusters[seeds] = np.arange(count)
         for i in range(count):
             members = np.flatnonzero(clusters == i)
-            seeds[i] = members[
-                (
-                    similarity[np.ix_(members, members)] @ weights[members] * weights[members]
-                ).argmax()
-            ]
+            centrality = similarity[np.ix_(members, members)] @ weights[members] * weights[members]
+            seeds[i] = members[centrality.argmax()]
     return seeds

@@ -10,6 +10,7 @@ from scipy import sparse
 from gnn_pl.kernels.compiling import parallel_kernel, share_threads
 
 Array = np.ndarray
+Pattern = tuple[Array, Array]
 _BLOCK_VALUES = 8_000_000
 # A multiply-add in a dense product is about this much cheaper than one in a sparse product.
 _DENSE_SPEED_UP = 40
@@ -51,7 +52,7 @@ def products(left: sparse.csr_array, right: sparse.csr_array) -> Array:
     if _DENSE_SPEED_UP * sparse_work < left.shape[0] * table.size:
         share_threads()
         by_column = left.tocsc()
-        _sparse_products(*_parts(by_column), *_parts(right), table)
+        _sparse_products(pattern(by_column), by_column.data, pattern(right), right.data, table)
         return table
     height = max(_BLOCK_VALUES // max(table.shape), 1)
     for top in range(0, left.shape[0], height):
@@ -60,21 +61,16 @@ def products(left: sparse.csr_array, right: sparse.csr_array) -> Array:
     return table
 
 
-def _parts(x: sparse.csr_array) -> tuple[Array, Array, Array]:
-    # The dtypes are fixed, so that the kernel is compiled once.
-    return x.indptr.astype(np.int64), x.indices.astype(np.int32, copy=False), x.data
+def pattern(x: sparse.csr_array) -> Pattern:
+    """Return a matrix's `indptr` and `indices` in fixed dtypes, so that kernels compile once."""
+    return x.indptr.astype(np.int64), x.indices.astype(np.int32, copy=False)
 
 
 @parallel_kernel
 def _sparse_products(
-    starts: Array,
-    rows: Array,
-    values: Array,
-    row_starts: Array,
-    columns: Array,
-    row_values: Array,
-    table: Array,
+    left: Pattern, values: Array, right: Pattern, row_values: Array, table: Array
 ) -> None:
+    (starts, rows), (row_starts, columns) = left, right
     # Frequent columns may all come first, so interleave the columns among the threads.
     for turn in prange(64):
         for column in range(turn, len(table), 64):

@@ -31,15 +31,9 @@ def conditional_information(
         with_parent.data = latents[rows, parents[x.indices]]
         with_parent.eliminate_zeros()
     table = products(latents, x)
-    _counts_to_conditional(
-        table,
-        products(latents, with_parent),
-        products(latents, latents),
-        column_counts(x),
-        column_counts(with_parent),
-        parents,
-        _n_log_n(x.shape[0]),
-    )
+    pair_counts = products(latents, with_parent), products(latents, latents)
+    counts = column_counts(x), column_counts(with_parent)
+    _counts_to_conditional(table, *pair_counts, *counts, parents, _n_log_n(x.shape[0]))
     return table
 
 

@@ -114,10 +114,8 @@ def _grow(
         counts = patterns.table(w, len(members) - 1)
         leaves_x = progressive.fit_one_latent(counts, model)[X]
         two = progressive.fit_two_latents(counts, model)
-        gain = two_latent_gain(
-            patterns.seen, patterns.counts, leaves[members[:-1]], leaves_x, two, w
-        )
-        if gain > margin:
+        old_leaves = leaves[members[:-1]]
+        if two_latent_gain(patterns.seen, patterns.counts, old_leaves, leaves_x, two, w) > margin:
             free[members[w]] = True
             return [m for m in members if not free[m]], model[Y, 0]
         # A full island is tested once more: its last member may be the first of another island.

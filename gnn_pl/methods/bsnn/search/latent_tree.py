@@ -8,7 +8,7 @@ from scipy.special import expit, logit
 
 from gnn_pl.kernels.compiling import share_threads
 from gnn_pl.methods.bsnn import kernels as inference
-from gnn_pl.methods.bsnn.search.binary import by_blocks, column_counts, products
+from gnn_pl.methods.bsnn.search.binary import by_blocks, column_counts, pattern, products
 from gnn_pl.methods.bsnn.search.information import soft_information
 from gnn_pl.methods.bsnn.search.islands import Islands
 
@@ -61,12 +61,12 @@ class LatentTree:
     def expected_counts(self, x: sparse.csr_array) -> tuple[Array, Array, Array]:
         """Count how often each latent is on, on with its parent, and on with each of its leaves."""
         share_threads()
-        return inference.expected_counts(*_pattern(x), self._model())
+        return inference.expected_counts(*pattern(x), self._model())
 
     def complete(self, x: sparse.csr_array) -> sparse.csr_array:
         """Return each latent's most probable state for each row, as `(rows, latents)`."""
         share_threads()
-        (starts, columns), model = _pattern(x), self._model()
+        (starts, columns), model = pattern(x), self._model()
 
         def states(rows: slice) -> Array:
             return inference.states(starts[rows.start : rows.stop + 1], columns, model)
@@ -117,7 +117,3 @@ def _log_ratios(parents: Array, leaves: Array) -> tuple[Array, Array]:
 
 def _smoothed(on: Array, total: Array) -> Array:
     return (on.clip(0, total) + 1) / (total + 2)
-
-
-def _pattern(x: sparse.csr_array) -> tuple[Array, Array]:
-    return x.indptr.astype(np.int64), x.indices.astype(np.int32, copy=False)

@@ -42,8 +42,6 @@ class GroupSearch(Search):
     ...         mask = self.allowed()
     ...         mask[self.size :, : self.in_features] = False
     ...         return mask
-    ...     def step(self, index):
-    ...         return self.score(self.mask())
     >>> from gnn_pl import Toy, find_structure
     >>> found = find_structure(NoShortcuts(neurons=2), Toy().read()[0], progress=False)
     >>> found.connections
@@ -72,6 +70,10 @@ class GroupSearch(Search):
     @abstractmethod
     def mask(self) -> np.ndarray:
         """Return the best mask so far, `(neurons + outputs, inputs + neurons)`."""
+
+    def step(self, index: int) -> float | None:
+        """Score the mask. A search that improves its mask step by step overrides this."""
+        return self.score(self.mask())
 
     def bytes_per_bit(self) -> int:
         """Return the memory that the search needs for each entry of the mask."""

@@ -26,9 +26,6 @@ class DenseSearch(GroupSearch):
     def mask(self) -> np.ndarray:
         return self.allowed()
 
-    def step(self, index: int) -> float:
-        return self.score(self.mask())
-
 
 @dataclass(kw_only=True, eq=False)
 class RandomSearch(GroupSearch):
@@ -61,6 +58,3 @@ class RandomSearch(GroupSearch):
 
     def mask(self) -> np.ndarray:
         return self._mask
-
-    def step(self, index: int) -> float:
-        return self.score(self._mask)

@@ -74,9 +74,8 @@ class FieldSearch(GroupSearch):
         self._mask = np.zeros_like(self.allowed())
         below, first_source, first_unit = np.arange(self.in_features), 0, 0
         for layer_seeds, size in zip(seeds, sizes, strict=True):
-            scores = np.log(
-                information[np.ix_(used.searchsorted(layer_seeds), below)] + noise_level
-            )
+            shared = information[np.ix_(used.searchsorted(layer_seeds), below)]
+            scores = np.log(shared + noise_level)
             scores += self.jitter * random.gumbel(size=scores.shape)
             if not first_unit:
                 scores += np.log(weights) / 2

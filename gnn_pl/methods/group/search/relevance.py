@@ -119,7 +119,6 @@ def _add_squares(
         for column in range(len(binned)):
             for target in range(len(codes)):
                 for row in range(part * chunk, min((part + 1) * chunk, len(squares))):
-                    if codes[target, row] >= 0:
-                        squares[row] += squared[
-                            column, target, codes[target, row], binned[column, row]
-                        ]
+                    code = codes[target, row]
+                    if code >= 0:
+                        squares[row] += squared[column, target, code, binned[column, row]]

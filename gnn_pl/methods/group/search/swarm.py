@@ -93,20 +93,10 @@ class BPSO(GroupSearch):
         share_threads()
         # No particle beats an infinite score, so the kernel then only moves them.
         to_beat = np.full(self.particles, np.inf) if self.objective else self.best_scores
-        kernels.generation(
-            self.velocity,
-            self.position,
-            self.best,
-            to_beat,
-            self.mask(),
-            self._budget(),
-            self._streams[index],
-            self._motion,
-            self._means,
-            self.relevance.shares,
-            self.penalty,
-            self._space,
-        )
+        swarm = self.velocity, self.position, self.best, to_beat, self.mask()
+        movement = self._budget(), self._streams[index], self._motion
+        objective = self._means, self.relevance.shares, self.penalty
+        kernels.generation(*swarm, *movement, *objective, self._space)
         for particle, mask in enumerate(self.position if self.objective else ()):
             if (score := self.score(mask)) > self.best_scores[particle]:
                 self.best[particle], self.best_scores[particle] = mask, score

@@ -1,1 +1,0 @@
-"""Searches that choose a single layer's connections from its recorded inputs and gradients."""
