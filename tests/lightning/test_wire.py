@@ -225,7 +225,7 @@ def test_rewiring_grows_the_steepest_and_carries_the_optimisers_state():
         def on_train_batch_end(self, trainer, module, *_):
             layer = module.body[0]
             moment = trainer.optimizers[0].state[layer.weight]["exp_avg"]
-            self.found = layer.mask, layer.dense_weight().T, layer._spread(moment).T
+            self.found = layer.mask, layer.dense_weight().T, layer._scatter(moment).T
 
     torch.manual_seed(0)
     dense, (x, y) = Own(), rows()
