@@ -4,13 +4,15 @@ import logging
 import os
 import threading
 from collections.abc import Callable
-from functools import cached_property, update_wrapper
+from functools import update_wrapper
 from types import FunctionType
 from typing import Any
 
 import numba
 import torch
 from numba.core import event
+
+from gnn_pl.kernels.cache import content_cache
 
 # Sums may be reordered and fused, but NaN and infinity still propagate: training checks for them.
 MATH = ("reassoc", "contract", "nsz", "arcp")
@@ -31,7 +33,7 @@ class _Pool:
 
     @classmethod
     def after_fork(cls) -> None:
-        """Use one thread. OpenMP's are lost in a fork, so numba would abort and torch hang."""
+        """Use one thread. A fork loses OpenMP's threads, so numba would abort and torch hang."""
         cls.lock = threading.Lock()
         torch.set_num_threads(1)
         try:
@@ -47,7 +49,8 @@ if hasattr(os, "register_at_fork"):
 def _compiled(function: Callable[..., Any], **options: Any) -> Any:
     options |= {"fastmath": set(MATH), "error_model": "numpy"}
     try:
-        return numba.njit(cache=True, **options)(function)
+        with content_cache():
+            return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # numba has no writable folder for its cache.
         return numba.njit(**options)(function)
 
@@ -55,17 +58,14 @@ def _compiled(function: Callable[..., Any], **options: Any) -> Any:
 class _ParallelKernel:
     def __init__(self, function: Any) -> None:
         update_wrapper(self, function)
-        self.function, self.threaded = function, _compiled(function, parallel=dict(_ONLY_PRANGE))
+        self.threaded = _compiled(function, parallel=dict(_ONLY_PRANGE))
+        copy = FunctionType(function.__code__, function.__globals__)
+        copy.__qualname__ += "_serial"  # numba's cache tells functions apart by name.
+        self.serial = _compiled(copy)
 
     def __call__(self, *arguments: Any) -> Any:
         with _Pool.lock:
             return (self.serial if _Pool.is_lost else self.threaded)(*arguments)
-
-    @cached_property
-    def serial(self) -> Any:
-        copy = FunctionType(self.function.__code__, self.function.__globals__)
-        copy.__qualname__ += "_serial"  # numba's cache tells functions apart by name.
-        return _compiled(copy)
 
 
 def parallel_kernel(function: Callable[..., Any]) -> Any:
@@ -112,7 +112,7 @@ class _CompilingNotice(event.Listener):
             "gnn_pl."
         ):
             self.has_logged = True
-            log.warning("Compiling kernels. This takes about 20 seconds, on first use only.")
+            log.warning("Compiling kernels. This takes about 20 seconds, once for each machine.")
 
     def on_end(self, compiling: event.Event) -> None:
         pass

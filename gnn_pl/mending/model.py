@@ -3,7 +3,6 @@
 The method scales values so that clean ones run from 0 to 1, and subtracts each input's clean mean.
 A symptom is a statistic of a row that measures one kind of corruption, such as blur. A field is a
 group of correlated inputs. `docs/explanations/mending.md` explains the steps and the constants.
-The kernel compiles the constants in, so delete this folder's `__pycache__` after changing one.
 """
 
 from typing import Any, NamedTuple
