@@ -1,27 +1,12 @@
-"""The commands: config in, library calls out. Only this package imports Hydra."""
+"""The entry points of the commands, such as `gnn-train`."""
+
+from functools import partial
 
 from gnn_pl.cli.launch import launch
 
-
-def train() -> None:
-    launch("train")
-
-
-def search() -> None:
-    launch("search")
-
-
-def predict() -> None:
-    launch("predict")
-
-
-def evaluate() -> None:
-    launch("evaluate")
-
-
-def export() -> None:
-    launch("export")
-
-
-def report() -> None:
-    launch("report")
+train = partial(launch, "train")
+search = partial(launch, "search")
+predict = partial(launch, "predict")
+evaluate = partial(launch, "evaluate")
+export = partial(launch, "export")
+report = partial(launch, "report")

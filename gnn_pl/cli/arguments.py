@@ -17,11 +17,11 @@ _NAMES = re.compile(
     r"|missing|not_missing|weight|time|unlabelled_path|kinds\..+)"
 )
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_PIECE = re.compile(rf"(?:^|(?<=[][{{,: ]))(?:{_QUOTED})|.", re.DOTALL)
+_TOKEN = re.compile(rf"(?:^|(?<=[][{{,: ]))(?:{_QUOTED})|.", re.DOTALL)
 # What Hydra's grammar takes without quotes.
 _BARE = re.compile(r"(?:[\w/\-+.$%*@?|: \\]|(?<=\\)[][(){}=,]|\$\{[^}]+\})*", re.ASCII)
 _CALL = r"(choice|range|interval|tag|sort|shuffle|glob|int|str|bool|float)\(.*\)"
-_HYDRAS_OWN = re.compile(rf"{_CALL}|\{{.*\}}|{_QUOTED}", re.DOTALL)
+_HYDRA_SYNTAX = re.compile(rf"{_CALL}|\{{.*\}}|{_QUOTED}", re.DOTALL)
 _KEYWORD = re.compile(r"null|.*\$\{.*\}.*|.*\\[][(){}=, ].*", re.IGNORECASE)
 
 
@@ -58,7 +58,7 @@ def as_typed(argument: str) -> str:
     ('seed=0,1', "data.path='a.csv','b.csv'", 'data.group=null')
     """
     key, equals, value = argument.partition("=")
-    if not equals or _HYDRAS_OWN.fullmatch(value):
+    if not equals or _HYDRA_SYNTAX.fullmatch(value):
         return argument
     if key == "resume" and value.lower() in ("true", "false"):
         return argument
@@ -73,18 +73,18 @@ def _item_as_typed(item: str, is_name: bool) -> str:
     if item.startswith("[") and item.endswith("]"):
         return f"[{','.join(_item_as_typed(inner, is_name) for inner in _items(item[1:-1]))}]"
     bare = _BARE.fullmatch(item) and (not is_name or _KEYWORD.fullmatch(item))
-    return item if bare or _HYDRAS_OWN.fullmatch(item) else quoted(item)
+    return item if bare or _HYDRA_SYNTAX.fullmatch(item) else quoted(item)
 
 
 def _items(text: str) -> list[str]:
     """Split the text at the commas that are outside quotes and brackets."""
     items, depth = [""], 0
-    for piece in _PIECE.findall(text):
-        depth += (piece in ("[", "{")) - (piece in ("]", "}"))
-        if piece == "," and depth <= 0:
+    for token in _TOKEN.findall(text):
+        depth += (token in ("[", "{")) - (token in ("]", "}"))
+        if token == "," and depth <= 0:
             items.append("")
         else:
-            items[-1] += piece
+            items[-1] += token
     return [item.strip() for item in items] if text.strip() else []
 
 
@@ -102,17 +102,17 @@ def unquoted(value: str) -> str | None:
 
 
 def key_of(override: str) -> str:
-    """Give an override's key, without its prefix or package."""
+    """Return an override's key, without its prefix or package."""
     return override.partition("=")[0].lstrip("+~").partition("@")[0]
 
 
-def with_keys_of_jobs(overrides: Sequence[str]) -> list[str]:
+def allow_job_keys(overrides: Sequence[str]) -> list[str]:
     """Add `++` to the keys that only a job's config will have. Each job still checks its own.
 
     Hydra first composes the config without a sweep's choices and without the default search, and
     would refuse such keys there.
 
-    >>> with_keys_of_jobs(["experiment=bsnn_text", "model.head_width=50", "seed=0"])
+    >>> allow_job_keys(["experiment=bsnn_text", "model.head_width=50", "seed=0"])
     ['experiment=bsnn_text', '++model.head_width=50', 'seed=0']
     """
     chosen = dict(override.partition("=")[::2] for override in overrides)

@@ -9,11 +9,11 @@ from types import ModuleType
 
 @cache
 def import_heavy(name: str) -> ModuleType:
-    """The garbage collector would slow the import, searching objects that never die."""
+    """Import a module with the garbage collector off, which would scan objects that never die."""
     gc.disable()
     try:
         return import_module(name)
     finally:
         gc.freeze()
         gc.enable()
-        atexit.register(gc.unfreeze)  # Or Triton reports its objects as leaked.
+        atexit.register(gc.unfreeze)  # Otherwise Triton reports its objects as leaked.

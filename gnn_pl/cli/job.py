@@ -2,21 +2,19 @@
 
 import logging
 import os
-from typing import Any
 
 import torch
 
 from gnn_pl.cli.processes import run_processes
-from gnn_pl.cli.settings import build, check_keys, import_own
+from gnn_pl.cli.settings import build, import_modules
 from gnn_pl.cli.start import JobRequest, is_follower
-from gnn_pl.core.errors import InputError, require, require_flag
+from gnn_pl.core.errors import InputError
 from gnn_pl.lightning.quiet import quiet_lightning
 from gnn_pl.lightning.tracking import tracked
 from gnn_pl.lightning.trainers import Trainers
 from gnn_pl.methods.catalog import needs_structure
 from gnn_pl.report.score_tables import print_results
 from gnn_pl.runs import stages
-from gnn_pl.runs.config import GROUPS, top_level_defaults
 from gnn_pl.runs.job import Job
 from gnn_pl.runs.spec import is_under
 
@@ -26,13 +24,12 @@ log = logging.getLogger(__name__)
 def run_job(request: JobRequest) -> float:
     """Run the job. Returns the validation score or the search's objective, for Hydra's sweepers."""
     settings, trains = request.settings, request.spec.command == "train"
-    _check_keys(settings, trains)
-    import_own(settings["imports"])
+    import_modules(settings["imports"])
     trainers = Trainers(settings["trainer"] if trains else {})
-    launched = "TORCHELASTIC_RUN_ID" in os.environ
-    if trainers.processes > 1 and not launched:
+    under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
+    if trainers.processes > 1 and not under_torchrun:
         return run_processes(run_job, request, trainers.processes)
-    if launched and os.environ["WORLD_SIZE"] != "1" and not trainers.distributed:
+    if under_torchrun and os.environ["WORLD_SIZE"] != "1" and not trainers.distributed:
         raise InputError("Under torchrun, use gnn-train with trainer=ddp.")
     job = _build_job(request, trains)
     # With several ranks, rank 0 must not leave here, or the others would wait for it for ever.
@@ -48,16 +45,6 @@ def run_job(request: JobRequest) -> float:
         print(f"\nThe run's files are in {job.path}")
     score = f"val/{job.data.train.task.score_name}"
     return metrics.get(score, metrics.get("search/objective", float("nan")))
-
-
-def _check_keys(settings: dict[str, Any], trains: bool) -> None:
-    defaults = top_level_defaults()
-    check_keys(settings, (*GROUPS, "callbacks", *defaults))
-    for key in ("data_dir", "cache_dir", "structure"):
-        require(isinstance(settings[key], str | None), key, settings[key], "a path")
-    for group in ("optimizer", "interpret") if trains else ():
-        check_keys(settings[group], defaults[group], f"{group}.")
-        require_flag("interpret.score", settings["interpret"]["score"])
 
 
 def _build_job(request: JobRequest, trains: bool) -> Job:

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from omegaconf import OmegaConf
 
-from gnn_pl.cli.settings import build, check_keys, import_own, plain, require_known_classes
+from gnn_pl.cli.settings import build, import_modules, plain, require_known_classes
 from gnn_pl.core.errors import InputError, require, require_extra
 from gnn_pl.core.files import as_json
 from gnn_pl.core.overwrite_guard import require_replaceable, write_output
@@ -18,21 +18,24 @@ from gnn_pl.report.score_tables import print_evaluation
 from gnn_pl.runs.folder import require_not_of_a_run
 from gnn_pl.runs.spec import RunSpec
 
-_SPELLING = "gnn_pl.data.io.options.ReadOptions"
 _DECISIONS = ("threshold", "positive", "interval")
 
 
 def predict(settings: dict[str, Any]) -> None:
-    model = _model(settings, ("input", "output"), ("keep", "data", "explain", "terms", *_DECISIONS))
-    asked = {key: settings[key] for key in ("explain", "terms", *_DECISIONS)}
+    """Write a row of predictions for each row of the input."""
+    model = _load(settings, "input", "output")
+    options = {key: settings[key] for key in ("explain", "terms", *_DECISIONS)}
     source, output = settings["input"], settings["output"]
-    rows = predict_file(model, source, output, settings["keep"], **asked, **_spelling(settings))
+    rows = predict_file(
+        model, source, output, settings["keep"], **options, **_read_options(settings)
+    )
     print(f"{output} has {rows:,} rows of predictions.")
 
 
 def evaluate(settings: dict[str, Any]) -> None:
-    model = _model(settings, (), ("input", "output", "data", "by", *_DECISIONS))
-    asked = {key: settings[key] for key in ("by", *_DECISIONS)}
+    """Score a model on a labelled table, or on its run's test rows."""
+    model = _load(settings)
+    options = {key: settings[key] for key in ("by", *_DECISIONS)}
     if (output := settings["output"]) is not None:
         require(str(output).endswith(".json"), "output", output, "a .json file")
         require_replaceable(output, "evaluate")
@@ -45,9 +48,9 @@ def evaluate(settings: dict[str, Any]) -> None:
                     "The run's data has changed since, so its test rows are unknown. Give labelled "
                     "rows as input=FILE."
                 )
-            metrics = evaluate_data(model, data, **asked)
+            metrics = evaluate_data(model, data, **options)
     else:
-        metrics = evaluate_file(model, str(settings["input"]), **asked, **_spelling(settings))
+        metrics = evaluate_file(model, str(settings["input"]), **options, **_read_options(settings))
     print_evaluation(metrics, settings["by"])
     if output is not None:
         with write_output(output, "evaluate") as file:
@@ -55,19 +58,19 @@ def evaluate(settings: dict[str, Any]) -> None:
 
 
 def export(settings: dict[str, Any]) -> None:
+    """Write a model as an ONNX graph."""
     require_extra("onnx", "onnx")
     from gnn_pl.inference.export import export_onnx
 
-    asked = "raw", "threshold", "positive"
-    model = _model(settings, ("output",), asked)
-    export_onnx(model, settings["output"], **{key: settings[key] for key in asked})
+    options = {key: settings[key] for key in ("raw", "threshold", "positive")}
+    export_onnx(_load(settings, "output"), settings["output"], **options)
     print(f"The graph is in {settings['output']}.")
 
 
 def report(settings: dict[str, Any]) -> None:
-    from gnn_pl.sweeps.outputs import report_sweep  # matplotlib takes a second.
+    """Summarise the runs of a sweep in tables and plots."""
+    from gnn_pl.sweeps.outputs import report_sweep  # It imports matplotlib, which is slow.
 
-    check_keys(settings, ("runs", "output", "metrics"))
     runs, output = settings["runs"], settings["output"]
     require(runs not in (None, []), "runs", runs, "given: a sweep's folder, or a list of folders")
     folders = [Path(str(folder)).expanduser() for folder in _listed(runs)]
@@ -79,25 +82,22 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _model(
-    settings: dict[str, Any], paths: tuple[str, ...], others: tuple[str, ...]
-) -> TrainedModel:
-    check_keys(settings, ("run", "network", "imports", *paths, *others))
-    for key in ("run", *paths):
+def _load(settings: dict[str, Any], *required_paths: str) -> TrainedModel:
+    for key in ("run", *required_paths):
         require(isinstance(settings[key], str | int), key, settings[key], "given, as a path")
         settings[key] = str(settings[key])
     if settings["output"] is not None:
         require_not_of_a_run(str(settings["output"]))
-    import_own(settings["imports"])
-    return load_model(settings["run"], _own_network(settings))
+    import_modules(settings["imports"])
+    return load_model(settings["run"], _custom_network(settings))
 
 
-def _own_network(settings: dict[str, Any]) -> NetworkFactory | None:
-    """The class that the user named, with the settings that the run gave it."""
+def _custom_network(settings: dict[str, Any]) -> NetworkFactory | None:
+    """Return the network class that the user named, bound to the run's settings for it."""
     if (target := settings["network"]) is None:
         return None
     recorded = {}
-    with suppress(InputError):  # A checkpoint may be alone, and then has to have them itself.
+    with suppress(InputError):  # Without a run.json, the checkpoint's own settings are used.
         recorded = _spec_of(Path(settings["run"]).expanduser()).settings.get("model", {})
     stored = {k: v for k, v in recorded.items() if not str(v).startswith(("<", "${"))}
     model = (stored if stored.get("_target_") == target else {}) | {"_target_": target}
@@ -109,12 +109,13 @@ def _spec_of(run: Path) -> RunSpec:
     return RunSpec.load(run if run.is_dir() else run.parent)
 
 
-def _spelling(settings: dict[str, Any]) -> dict[str, Any]:
-    return vars(build("data", settings["data"] | {"_target_": _SPELLING}))
+def _read_options(settings: dict[str, Any]) -> dict[str, Any]:
+    target = {"_target_": "gnn_pl.data.io.options.ReadOptions"}
+    return vars(build("data", settings["data"] | target))
 
 
 def _data_of(run: Path) -> tuple[Any, RunSpec]:
-    """The run's data set, which must be one of our own classes, and its spec."""
+    """Build the run's data set, which must be a built-in class. Returns it and the run's spec."""
     remedy = "Give a table of labelled rows as input=FILE."
     try:
         spec = _spec_of(run)

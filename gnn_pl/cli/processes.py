@@ -26,7 +26,7 @@ from gnn_pl.core.errors import InputError
 
 def run_processes(work: Callable[[JobRequest], float], job: JobRequest, count: int) -> float:
     """Run `work` on `count` ranks, and return rank 0's result. If any rank fails, all stop."""
-    # A joblib worker's own start method is unknown to the processes that it would start.
+    # A joblib worker's default start method does not exist in the processes that it starts.
     multiprocessing.set_start_method("spawn", force=True)
     variables = {
         "TORCHELASTIC_RUN_ID": str(os.getpid()),
@@ -37,8 +37,8 @@ def run_processes(work: Callable[[JobRequest], float], job: JobRequest, count: i
     }
     outcomes: Any = multiprocessing.SimpleQueue()
     threads = max(torch.get_num_threads() // count, 1)
-    before = signal.signal(signal.SIGTERM, _terminated)
-    ranks = spawn(_rank, (work, job, variables, threads, outcomes), count, join=False)
+    previous_handler = signal.signal(signal.SIGTERM, _raise_sigterm)
+    ranks = spawn(_run_rank, (work, job, variables, threads, outcomes), count, join=False)
     try:
         while not ranks.join():
             pass
@@ -46,7 +46,7 @@ def run_processes(work: Callable[[JobRequest], float], job: JobRequest, count: i
         if outcomes.empty():
             raise
     finally:
-        signal.signal(signal.SIGTERM, before)
+        signal.signal(signal.SIGTERM, previous_handler)
         for process in ranks.processes:
             process.kill()
             process.join()
@@ -55,11 +55,11 @@ def run_processes(work: Callable[[JobRequest], float], job: JobRequest, count: i
     return float(outcome)
 
 
-def _terminated(*_: Any) -> None:
+def _raise_sigterm(*_: Any) -> None:
     raise SIGTERMException
 
 
-def _rank(
+def _run_rank(
     rank: int,
     work: Callable[[JobRequest], float],
     job: JobRequest,
@@ -73,7 +73,7 @@ def _rank(
     torch.set_num_threads(threads)
     if rank == 0:
         logging.config.dictConfig(job.logging)
-    warnings.simplefilter("ignore", DataWarning)  # The log has them.
+    warnings.simplefilter("ignore", DataWarning)  # They are logged.
     try:
         result = work(job)
     except (*USER_ERRORS, SIGTERMException) as error:

@@ -1,5 +1,6 @@
-"""`resume=RUN`: taking a job's settings from the folder of the run that it carries on."""
+"""`resume=RUN`: taking a job's settings from the folder of the run that it resumes."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -22,13 +23,20 @@ def with_resume(overrides: Sequence[str], is_sweep: bool) -> list[str]:
     if (text := unquoted(named[-1])) is None or is_sweep:
         raise InputError(f"resume=RUN takes one run, without -m. {_how_to_resume_a_sweep('SWEEP')}")
     folder = Path(text).expanduser().absolute()
+    if "TORCHELASTIC_RUN_ID" in os.environ and not folder.exists():
+        raise InputError(
+            f"This node has no {folder}. Repeat the run's command on every node, with "
+            "hydra.run.dir=RUN resume=true."
+        )
     if (folder / "multirun.yaml").exists():
         raise InputError(
             f"{folder} holds a sweep, and not one run. {_how_to_resume_a_sweep(str(folder))}"
         )
     spec, typed = RunFolder(folder).latest(), set(map(key_of, overrides))
     if not spec.settings:
-        raise InputError(f"{folder} records no settings. Resume it from Python, as it was begun.")
+        raise InputError(
+            f"{folder} records no settings. Resume it from Python, where it was started."
+        )
     # With the run's own choices, Hydra knows the keys that the user may repeat.
     choices = [
         f"{group}={name}"
@@ -45,7 +53,7 @@ def _how_to_resume_a_sweep(folder: str) -> str:
 
 
 def resumed_spec(asked: RunSpec) -> RunSpec:
-    """Give the stored run's spec. Raise if the user has typed a setting that would change it."""
+    """Return the stored run's spec. Raise if the user has typed a setting that would change it."""
     folder = Path(asked.settings["resume"])
     found = RunFolder(folder).latest()
     # Add the keys that are newer than the run. A folder must never choose what is imported.

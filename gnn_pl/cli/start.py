@@ -19,7 +19,7 @@ from omegaconf import OmegaConf
 from gnn_pl.cli.imports import import_heavy
 from gnn_pl.cli.messages import explain
 from gnn_pl.cli.resume import resumed_spec
-from gnn_pl.cli.settings import plain, require_known_classes
+from gnn_pl.cli.settings import check_run_keys, plain, require_known_classes
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.files import atomic_write
 from gnn_pl.runs.folder import HYDRA_FILES, RunFolder
@@ -49,6 +49,7 @@ def start_job(resume: bool | str | None) -> float:
             stack.enter_context(_explain_how_to_resume(job))
             if not (job.settings["resume"] and job.folder.started()):
                 _save_config(job)
+        check_run_keys(job.settings, job.spec.typed)
         with chdir(job.spec.cwd):
             return float(import_heavy("gnn_pl.cli.job").run_job(job))
 
@@ -72,7 +73,7 @@ def _job_request(resume: bool | str | None) -> JobRequest:
         settings = plain(OmegaConf.create(spec.settings)) | {"resume": True}
         # This comes after interpolation, which could have turned a string into a class's name.
         require_known_classes(settings, "Repeat its whole command, with resume=RUN.", asked)
-    if settings["resume"] is None:  # A job that Slurm has put back in the queue carries on.
+    if settings["resume"] is None:  # A job that Slurm has requeued resumes by itself.
         settings["resume"] = os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
     if sweep and (settings.get("logger") or {}).get("group", "") is None:
         name = "-".join(Path(hydra.sweep.dir).parts[-2:])
@@ -87,8 +88,8 @@ def _share_cores() -> None:
     hydra = HydraConfig.get()
     if hydra.mode == RunMode.MULTIRUN and "cpus_per_task" in hydra.launcher:
         os.environ.setdefault("OMP_NUM_THREADS", str(hydra.launcher.cpus_per_task or 1))
-    # OpenMP's threads spin while they wait for each other. That saves a tenth on a quiet machine,
-    # and on a busy one keeps the awaited thread off the core. It is settled when torch is imported.
+    # OpenMP's threads spin while they wait for each other. That saves time on a quiet machine, but
+    # on a busy one it keeps the awaited thread off the core. torch reads this once, on import.
     if "torch" not in sys.modules and psutil.cpu_percent(0.1) > 50:
         os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
@@ -98,9 +99,11 @@ def _explain_how_to_resume(job: JobRequest) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        if stop := _signal_behind(error):
+        if stop := _causing_signal(error):
             command = f"gnn-{job.spec.command} resume={quote(str(job.folder.path))}"
-            print(f"\nStopped. To carry on: {command}", file=sys.stderr)
+            if "TORCHELASTIC_RUN_ID" in os.environ:
+                command = f"on each node, add hydra.run.dir={job.folder.path} resume=true"
+            print(f"\nStopped. To resume: {command}", file=sys.stderr)
             sys.exit(128 + stop)
         raise
 
@@ -114,7 +117,7 @@ def _save_config(job: JobRequest) -> None:
             file.write(OmegaConf.to_yaml(content).encode())
 
 
-def _signal_behind(error: BaseException | None) -> int | None:
+def _causing_signal(error: BaseException | None) -> int | None:
     """Find the signal that caused an error. Lightning turns Ctrl-C and SIGTERM into plain exits."""
     while error:
         if isinstance(error, KeyboardInterrupt):

@@ -15,7 +15,7 @@ from gnn_pl.core.overwrite_guard import holds_something, move_files
 from gnn_pl.runs.folder import RunFolder, locked, next_aside
 
 LOCKS = ExitStack()  # The command closes it. Hydra calls no callback when a sweep fails.
-_CONFIG, _OPTIMIZED = "multirun.yaml", "optimization_results.yaml"
+_CONFIG, _OPTUNA_RESULTS = "multirun.yaml", "optimization_results.yaml"
 
 
 class SweepFolder(Callback):
@@ -34,12 +34,14 @@ class SweepFolder(Callback):
 
 
 def _make_room(folder: Path, replaces_jobs: bool) -> None:
-    if not (taken := [name for name in (_CONFIG, _OPTIMIZED) if holds_something(folder / name)]):
+    if not (
+        taken := [name for name in (_CONFIG, _OPTUNA_RESULTS) if holds_something(folder / name)]
+    ):
         return
-    if not _is_of_a_sweep(folder / _CONFIG):
+    if not _is_sweep_config(folder / _CONFIG):
         raise InputError(
             f"{folder} holds {taken[0]}, which no sweep of ours wrote. Give the sweep another "
-            "folder, or move that away."
+            "folder, or move that file."
         )
     aside = next_aside(folder)
     jobs = [RunFolder(path) for path in folder.iterdir() if path.name.isdecimal() and path.is_dir()]
@@ -54,11 +56,9 @@ def _make_room(folder: Path, replaces_jobs: bool) -> None:
         print(f"The files of the sweep that was here are now in {aside}.")
 
 
-def _is_of_a_sweep(path: Path) -> bool:
+def _is_sweep_config(path: Path) -> bool:
     try:
-        return yaml.safe_load(path.read_bytes())["hydra"]["job"]["config_name"] in (
-            "train",
-            "search",
-        )
+        command = yaml.safe_load(path.read_bytes())["hydra"]["job"]["config_name"]
+        return command in ("train", "search")
     except (OSError, LookupError, TypeError, yaml.YAMLError):
         return False

@@ -27,7 +27,7 @@ def why_unfinished(folder: Path, checkpoint: dict[str, Any] | None) -> str | Non
     why = "has not finished."
     if (folder / ERROR).exists():
         why = f"failed. {(folder / ERROR).read_text('utf-8', 'replace').strip()[:200]}"
-    return f"{why} To carry on: gnn-train resume={quote(str(folder))}"
+    return f"{why} To resume: gnn-train resume={quote(str(folder))}"
 
 
 def _ended_in_version_1(folder: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Finding again what a search found before."""
+"""The cache of search results: computing an entry's key, and loading an entry."""
 
 import inspect
 import logging
@@ -16,7 +16,7 @@ _PACKAGE = Path(__file__).parents[1]
 
 
 def cache_key(search: Search, rows: Rows, seed: int) -> str:
-    """Covers the rows, the settings, the seed, and the code, so that no result is ever stale."""
+    """Hash the rows, the settings, the seed and the source code, so that no result is stale."""
     paths = sorted(
         path for part in ("methods", "kernels") for path in (_PACKAGE / part).rglob("*.py")
     )
@@ -40,6 +40,7 @@ def _source(kind: type) -> str:
 
 
 def cached(path: Path) -> Structure | None:
+    """Load a cached structure, or return `None` if it is missing or damaged."""
     if not path.exists():
         return None
     try:

@@ -10,6 +10,7 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment, TorchElasticEnvironment
+from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities import rank_zero_only
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
@@ -21,10 +22,10 @@ from gnn_pl.lightning.epochs import AtomicCheckpointIO, Epochs
 _REFUSED = {
     "logger": "Use the run's own logger setting.",
     "callbacks": "Use the run's own callbacks setting.",
-    "plugins": "A run needs its own.",
+    "plugins": "A run sets its own plugins.",
     "barebones": "A run needs its checkpoints and its log.",
 }
-# The rest are about fitting. Some, such as limit_val_batches, would score only part of the rows.
+# Scoring ignores all other settings. limit_val_batches, for example, would leave out rows.
 _FOR_SCORING = ("accelerator", "deterministic", "benchmark", "inference_mode", "default_root_dir")
 
 
@@ -36,9 +37,9 @@ class Trainers:
 
     def __post_init__(self) -> None:
         self.settings = {"accelerator": "cpu", "devices": 1, "strategy": "auto"} | self.settings
-        for name, cure in _REFUSED.items():
+        for name, advice in _REFUSED.items():
             if self.settings.pop(name, None):
-                raise InputError(f"trainer.{name} cannot be set. {cure}")
+                raise InputError(f"trainer.{name} cannot be set. {advice}")
         strategy, precision = self.settings["strategy"], self.settings.get("precision")
         rule = "auto or ddp, which starts its own processes"
         require(strategy in ("auto", "ddp"), "trainer.strategy", strategy, rule)
@@ -57,10 +58,10 @@ class Trainers:
         self.processes: int = len(devices) if isinstance(devices, list) else devices
         self.distributed = self.processes > 1 or (strategy == "ddp" and "RANK" in os.environ)
         if not self.distributed:
-            act_as_first_rank()
+            act_as_rank_zero()
 
     def _devices(self, devices: Any) -> Any:
-        """Their number or a list of them, from any spelling that Lightning takes."""
+        """Convert any form of `devices` that Lightning accepts to a count or a list of indices."""
         if devices in ("auto", -1, "-1"):
             return torch.cuda.device_count() if self.gpu else 1
         if isinstance(devices, str) and devices.replace(",", "").isdecimal():
@@ -72,41 +73,42 @@ class Trainers:
     def fitting(
         self, logger: Logger | None, epochs: Epochs, callbacks: Sequence[Callback]
     ) -> Trainer:
+        """Build the Trainer that fits, on all the ranks of the process group if there is one."""
         require_count("trainer.max_epochs", self.settings["max_epochs"])
-        spread: dict[str, Any] = {"strategy": "auto"}
+        parallel: dict[str, Any] = {"strategy": "auto"}
         if ranks.world_size() > 1:
-            here = int(os.environ["LOCAL_WORLD_SIZE"])
-            devices = self.settings["devices"] if self.processes == here else here
-            spread = {
-                "strategy": "ddp",
+            per_node = int(os.environ["LOCAL_WORLD_SIZE"])
+            devices = self.settings["devices"] if self.processes == per_node else per_node
+            parallel = {
+                "strategy": DDPStrategy(gradient_as_bucket_view=True),  # Saves a copy in each step.
                 "devices": devices,
-                "num_nodes": ranks.world_size() // here,
+                "num_nodes": ranks.world_size() // per_node,
             }
-        # Named, or Lightning would take the tasks of a Slurm job for ranks, and requeue it itself.
+        # Left to itself, Lightning would treat a Slurm job's tasks as ranks, and requeue the job.
         cluster = TorchElasticEnvironment() if ranks.world_size() > 1 else LightningEnvironment()
-        # `epochs` is a checkpoint callback to Lightning, whatever the user thinks of its own.
+        # `epochs` is a checkpoint callback, so checkpointing must stay on.
         return _trainer(
-            self.settings | spread | {"enable_checkpointing": True},
+            self.settings | parallel | {"enable_checkpointing": True},
             logger=logger or False,
             callbacks=[*callbacks, epochs],
             plugins=[AtomicCheckpointIO(), cluster],
         )
 
     def scoring(self, logger: Logger | None, callbacks: Sequence[Callback]) -> Trainer:
-        """One process in float32, as `load_model` predicts. Each row then counts once."""
+        """Build the Trainer that scores. Like `load_model`, it uses one process and float32."""
         devices = self.settings["devices"]
-        alone = {name: self.settings[name] for name in _FOR_SCORING if name in self.settings}
-        alone["devices"] = devices[:1] if isinstance(devices, list) else 1
+        settings = {name: self.settings[name] for name in _FOR_SCORING if name in self.settings}
+        settings["devices"] = devices[:1] if isinstance(devices, list) else 1
         return _trainer(
-            alone | {"enable_checkpointing": False},
+            settings | {"enable_checkpointing": False},
             logger=logger or False,
             callbacks=[callback for callback in callbacks if not isinstance(callback, Checkpoint)],
             plugins=[LightningEnvironment()],
         )
 
 
-def act_as_first_rank() -> None:
-    """Lightning takes the number of a Slurm task for its rank, and lets only rank 0 log."""
+def act_as_rank_zero() -> None:
+    """Let this process log. Lightning would take a Slurm task's number for its rank."""
     rank_zero_only.rank = 0  # type: ignore[attr-defined]
 
 

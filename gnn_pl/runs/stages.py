@@ -11,7 +11,7 @@ from gnn_pl.core.structure import Structure
 from gnn_pl.formats.rules import Rules
 from gnn_pl.inference.model import TrainedModel
 from gnn_pl.lightning.quiet import quiet_lightning
-from gnn_pl.lightning.trainers import Trainers, act_as_first_rank
+from gnn_pl.lightning.trainers import Trainers, act_as_rank_zero
 from gnn_pl.methods.catalog import needs_structure
 from gnn_pl.runs import results, searching, training
 from gnn_pl.runs.folder import STRUCTURE
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 def search(job: Job) -> Metrics:
     """Find a structure and write it. Returns its size and the search's own figures."""
-    act_as_first_rank()
+    act_as_rank_zero()
     with ExitStack() as lock:
         _claim_folder(job, lock)
         if metrics := finished_metrics(job):
@@ -57,13 +57,13 @@ def train(job: Job) -> Metrics:
         scores = training.test(job, fitted, model)
         if job.folder:
             job.folder.make_room_for_results()
-        if fitted.structure and not _needs_structure(job):  # Training made it, as pruning does.
+        if fitted.structure and not _needs_structure(job):  # Pruning has produced a structure.
             searching.save(job, fitted.structure)
         return results.report_training(job, fitted, model, scores, embed)
 
 
 def finished_metrics(job: Job) -> Metrics | None:
-    """Give the metrics of the run that the job resumes, if that run has already finished.
+    """Return the metrics of the run that the job resumes, if that run has already finished.
 
     Raises:
         InputError: If the job's settings or data differ from that run's.
@@ -71,13 +71,13 @@ def finished_metrics(job: Job) -> Metrics | None:
     if not (job.earlier and job.folder):
         return None
     _read_data(job)
-    metrics = None
     if not job.earlier.settings:  # Release 0.1 did not record whether a `Run` searched or trained.
         return None
+    metrics = None
     if job.earlier.command == job.spec.command:
         metrics = job.folder.metrics()
     elif job.spec.command == "search" and (saved := job.folder.existing(STRUCTURE)):
-        # A training has got past its search, and its files stay as they are.
+        # The stored training has finished its search. Its files stay as they are.
         metrics = results.search_metrics(Structure.load(saved))
     if metrics:
         log.info("This run had already finished.")
@@ -115,7 +115,7 @@ def _read_data(job: Job) -> None:
     if not (job.earlier and job.folder):
         return
     owner = f"The run in {job.path}"
-    remedy = "To resume it, put that back. To start another run, leave out resume."
+    remedy = "To resume it, restore the original. To start another run, leave out resume."
     job.spec.require_same(job.earlier, owner, remedy)
     saved, seed = job.folder.existing(STRUCTURE), job.settings["seed"]
     # Release 0.1 recorded no settings for a `Run`, but the structure that it found has the seed.
@@ -131,7 +131,9 @@ def _search_and_train(job: Job) -> training.Fitted:
     training.check(job)
     if Trainers(job.settings["trainer"]).distributed:
         for rank, spec in enumerate(ranks.all_gather(job.spec)):
-            job.spec.require_same(spec, f"Rank {rank}", "Give all ranks the same.")
+            job.spec.require_same(
+                spec, f"Rank {rank}", "Give all ranks the same settings and data."
+            )
     structure, path = ranks.run_on_rank_zero(lambda: (_start(job), job.path))
     return training.fit(job, searching.data_for(job.data, structure), structure, path)
 

@@ -25,7 +25,7 @@ from tests.helpers import FIXTURES, run_command, write_mnist
         ("data=toy model=cnn", "A CNN needs images"),
         ("data=toy model=resnet20", "A ResNet needs images"),
         ("search=fields search.connections=100", "connections must be at least 2,816"),
-        ("search=psa", "search=psa goes with model=bsnn"),
+        ("search=psa", "needs a group structure, and the search finds a tree"),
         ("model=mlp shuffle_structure=true", "fixed wiring"),
         ("data=array", "data.path must be an .npz or svmlight file"),
         ("structure=nowhere.npz", "nowhere.npz cannot be read"),

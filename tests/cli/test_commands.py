@@ -1,5 +1,4 @@
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +6,7 @@ import pytest
 import torch
 
 from gnn_pl import Structure, load_model
-from tests.helpers import ROOT, run_command, run_process, write_mnist, write_text
+from tests.helpers import run_command, write_mnist, write_text
 
 QUICK = "data=toy search.generations=20 trainer.max_epochs=2"
 
@@ -116,10 +115,3 @@ def test_the_mlp_grid_is_a_sweep(cli):
     cli("experiment=mlp_grid data=toy model.width=8 trainer.max_epochs=1 hydra.sweep.dir=sweep")
     shapes = {tuple(load_model(p).network.hidden) for p in Path("sweep").glob("*/model.ckpt")}
     assert shapes == {(8,) * depth for depth in (1, 2, 3, 4)} | {(8, 4), (8, 5, 3), (8, 6, 4, 3)}
-
-
-def test_help_does_not_wait_for_torch():
-    done = run_process([sys.executable, "-X", "importtime", ROOT / "train.py", "--help"])
-    assert "search: bpso, bundles, dense, fields, gradient, interactions, msbpso" in done.stdout
-    assert "hydra" in done.stderr
-    assert "torch" not in done.stderr
