@@ -68,6 +68,19 @@ def all_gather(value: Result) -> list[Result]:
     return values
 
 
+def map_in_shares(function: Callable[[Tensor], Tensor], stack: Tensor) -> Tensor:
+    """Compute `function(stack)`, with each rank doing an equal share if the stack divides evenly.
+
+    All ranks must hold the same stack, and `function` must map each item to one of the same shape.
+    """
+    if world_size() == 1 or len(stack) % world_size():
+        return function(stack)
+    result = stack.new_empty(stack.shape)
+    share = function(stack.chunk(world_size())[rank()]).contiguous()
+    dist.all_gather(list(result.chunk(world_size())), share)
+    return result
+
+
 def mean_of_batch(mean: Tensor, rows: int) -> Tensor:
     """Compute the mean over all ranks' rows from this rank's `mean` over its `rows`."""
     if world_size() == 1:

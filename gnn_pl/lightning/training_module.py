@@ -12,6 +12,7 @@ import fsspec
 import numpy as np
 import torch
 from pytorch_lightning import LightningModule
+from pytorch_lightning.strategies import DDPStrategy
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import DistributedSampler
@@ -113,7 +114,11 @@ class TrainingModule(LightningModule):
             matrices, others = hidden_matrices(self.network)
             rule = "adamw, since this network has no hidden layer that is a matrix"
             require(bool(matrices), "optimizer.name", "muon", rule)
-            return Muon(matrices, [*others, *self.rule.parameters()], self.lr, self.weight_decay)
+            muon = Muon(matrices, [*others, *self.rule.parameters()], self.lr, self.weight_decay)
+            # Between nodes or GPUs, sending the shares may take longer than computing them.
+            is_local = self.trainer.num_nodes == 1 and self.device.type == "cpu"
+            muon.shares_work = is_local and type(self.trainer.strategy) is DDPStrategy
+            return muon
         # Under mixed precision, Lightning refuses to clip for a fused optimiser.
         fused = not (self.trainer.gradient_clip_val and "mixed" in self.trainer.precision)
         return torch.optim.AdamW(
@@ -257,8 +262,8 @@ class TrainingModule(LightningModule):
             variant = list(loaders)[index] if isinstance(loaders, Mapping) else str(index or "")
             metric.keep(_unpadded_rows(loader := _loader(loaders, index)))
             if isinstance(loader, Batches) and loader.rows.weights is not None:
-                weights = loader.rows.weights[: metric.rows]  # Each process scores all rows.
-                metric.weights = np.tile(weights, self.trainer.world_size)
+                weights = loader.rows.weights[: metric.rows]
+                metric.weights = np.concatenate(ranks.all_gather(weights))
             prefix = f"{split}/{variant}/" if variant else f"{split}/"
             scores = metric.compute()
             self._require_finite(scores["loss"])

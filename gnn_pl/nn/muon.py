@@ -1,17 +1,20 @@
 """Muon (Jordan et al. 2024), for matrices and for stacks of them."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from gnn_pl.core import ranks
 from gnn_pl.nn.layers import SparseLinear
 
 _COEFFICIENTS = 3.4445, -4.775, 2.0315  # Of the Newton-Schulz polynomial, from Jordan et al.
 _ITERATIONS = 2
 _UPDATE_RMS = 0.2  # AdamW's typical update, so that a learning rate means the same for both.
 _MOMENTUM, _BETA2 = 0.9, 0.999
+_MIN_SHARED = 100_000  # Weights. For fewer, sending a share takes longer than computing it.
 
 
 class Muon(torch.optim.Optimizer):
@@ -36,6 +39,9 @@ class Muon(torch.optim.Optimizer):
     >>> loss.item() < 9
     True
     """
+
+    # If set, the ranks split the work on each large stack. Their gradients must be the same.
+    shares_work = False
 
     def __init__(
         self,
@@ -62,7 +68,9 @@ class Muon(torch.optim.Optimizer):
         with torch.enable_grad():
             loss = closure() if closure else None
         for group in self.param_groups:
-            direction = _muon_update if group["matrices"] else _adam_update
+            direction = (
+                partial(_muon_update, self.shares_work) if group["matrices"] else _adam_update
+            )
             momentum = group.get("momentum", _MOMENTUM)  # A checkpoint of format 2 has none.
             for weight in (weight for weight in group["params"] if weight.grad is not None):
                 with torch.autocast(weight.device.type, enabled=False):
@@ -101,11 +109,15 @@ def orthogonalized(stack: Tensor) -> Tensor:
     return product.mul_(bound.rsqrt_()) @ stack
 
 
-def _muon_update(gradient: Tensor, state: dict[str, Any], beta: float) -> tuple[Tensor, Tensor]:
+def _muon_update(
+    shares_work: bool, gradient: Tensor, state: dict[str, Any], beta: float
+) -> tuple[Tensor, Tensor]:
     if not state:
         state["momentum"] = torch.zeros_like(gradient)
     nesterov = gradient.lerp(state["momentum"].lerp_(gradient, 1 - beta), beta)
-    update = orthogonalized(nesterov if nesterov.ndim == 3 else nesterov.flatten(1)[None])
+    stack = nesterov if nesterov.ndim == 3 else nesterov.flatten(1)[None]
+    is_shared = shares_work and stack.numel() >= _MIN_SHARED
+    update = ranks.map_in_shares(orthogonalized, stack) if is_shared else orthogonalized(stack)
     norms = torch.linalg.vector_norm(update, dim=(1, 2), keepdim=True).clamp_(min=1e-12)
     scale = _UPDATE_RMS * update[0].numel() ** 0.5 / norms
     return update.reshape(gradient.shape), scale if nesterov.ndim == 3 else scale.squeeze()

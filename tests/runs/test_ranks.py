@@ -23,6 +23,16 @@ class Gradients(Callback):
         self.steps.append([parameter.grad.clone() for parameter in module.parameters()])
 
 
+class Stack(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.randn(4, 150, 200) / 20)
+        self.output = torch.nn.Linear(600, 2)
+
+    def forward(self, x):
+        return self.output(x @ self.weight.flatten(0, 1).T)
+
+
 def measure(**spread):
     """Batches of 5 rows, so that one process gets 3 and the other 2."""
     found = {}
@@ -36,6 +46,13 @@ def measure(**spread):
             }
             run.fit(network, rule(), lr=1e-6, **settings, **spread)
             found[f"{name} {rule.__name__}"] = seen.steps
+    # Muon splits a large stack of matrices between the ranks.
+    torch.manual_seed(0)
+    module = TrainingModule(Stack(), optimizer="muon")
+    rows = DataLoader(TensorDataset(torch.randn(8, 200), torch.arange(8) % 2), batch_size=8)
+    Trainer(accelerator="cpu", logger=False, max_epochs=2, **spread).fit(module, rows)
+    assert module.trainer.optimizers[0].shares_work == bool(spread)
+    found["muon"] = module.state_dict()
     # 17 rows, of which only the first is wrong. Padding would count it twice.
     y = torch.arange(17) % 2
     x = torch.eye(2)[y].index_fill(0, torch.tensor(0), 0) + torch.tensor([0, 0.5])
