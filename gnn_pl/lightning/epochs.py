@@ -1,6 +1,7 @@
 """Remembering the best epoch, and writing the checkpoints from which training resumes."""
 
 import copy
+import io
 import math
 import random
 import time
@@ -12,6 +13,7 @@ import torch
 from pytorch_lightning.callbacks import Callback, Checkpoint, StochasticWeightAveraging
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
+from gnn_pl.core import ranks
 from gnn_pl.core.files import atomic_copy
 from gnn_pl.inference.checkpoint import read_checkpoint, write_checkpoint
 
@@ -130,6 +132,11 @@ class FixedWeights(Callback):
         self.on_validation_batch_start(*arguments, **named)
 
 
+def read_shared_checkpoint(path: Path) -> dict[str, Any]:
+    """Read rank 0's checkpoint on every rank. Other nodes need not have the file."""
+    return read_checkpoint(io.BytesIO(ranks.run_on_rank_zero(path.read_bytes)))
+
+
 class AtomicCheckpointIO(TorchCheckpointIO):
     """Saves atomically. Lightning may copy from another disk, so a kill can leave half a file."""
 
@@ -137,4 +144,4 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         write_checkpoint(Path(path), checkpoint)
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> Any:
-        return read_checkpoint(Path(path))
+        return read_shared_checkpoint(Path(path))

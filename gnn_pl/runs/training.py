@@ -21,13 +21,12 @@ from gnn_pl.data.module import DataModule
 from gnn_pl.inference.checkpoint import (
     CORRUPTION_ERRORS,
     model_description,
-    read_checkpoint,
     write_finished,
 )
 from gnn_pl.inference.held_out_summary import PredictedRows
 from gnn_pl.inference.model import TrainedModel, build_untrained_model
 from gnn_pl.inference.run_folder import save_molecules
-from gnn_pl.lightning.epochs import BEST, LAST, Epochs, FixedWeights
+from gnn_pl.lightning.epochs import BEST, LAST, Epochs, FixedWeights, read_shared_checkpoint
 from gnn_pl.lightning.trainers import Trainers
 from gnn_pl.lightning.training_module import TrainingModule, check_optimizer
 from gnn_pl.methods.base import method_of
@@ -222,7 +221,7 @@ def _existing(path: Path | None) -> Path | None:
 def _network_of_checkpoint(network: nn.Module, last: Path) -> nn.Module:
     """Give `network`, or the second stage's network if the checkpoint is from that stage."""
     try:
-        checkpoint = read_checkpoint(last)
+        checkpoint = read_shared_checkpoint(last)
         log.info("Carrying on with training after epoch %d.", checkpoint["epoch"] + 1)
         about = model_description(checkpoint)
         if about["network"]["name"] in (None, describe_network(network, {})["name"]):
