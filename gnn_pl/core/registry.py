@@ -1,14 +1,20 @@
-"""Registries of the classes that a file may name, so that loading it imports no code."""
+"""Registries of the classes that a file may name, and finding the built-in methods."""
 
+import pkgutil
+from collections.abc import Iterator
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
 from typing import Generic, TypeVar
 
 from gnn_pl.core.errors import InputError, suggestion
 
 Part = TypeVar("Part")
+_METHODS = "gnn_pl.methods"
 
 
 class Registry(dict[str, type[Part]], Generic[Part]):
-    """Classes by name. A subclass is registered when it is defined, so a file cannot add one.
+    """Classes by name. A subclass is registered when it is defined, so loading imports no code.
 
     `noun` is the word for such a class in messages, such as `task`.
     """
@@ -39,3 +45,10 @@ class Registry(dict[str, type[Part]], Generic[Part]):
             f'{self.noun} "{name}" is unknown. {suggestion(str(name), self)} If it is your own, '
             "import its module first, or give a command imports=MODULE."
         )
+
+
+def import_from_each_method(module: str) -> Iterator[ModuleType]:
+    """Import and yield the module of this name from each method's folder that has one."""
+    for folder in pkgutil.iter_modules(import_module(_METHODS).__path__):
+        if folder.ispkg and find_spec(name := f"{_METHODS}.{folder.name}.{module}"):
+            yield import_module(name)

@@ -14,7 +14,7 @@ from scipy import sparse
 from gnn_pl.core.errors import InputError, require_format
 from gnn_pl.core.files import atomic_write
 from gnn_pl.core.inputs import Inputs, numbered
-from gnn_pl.core.plugins import import_from_each_method
+from gnn_pl.core.registry import import_from_each_method
 from gnn_pl.formats.structure import STRUCTURE_VERSION, migrate_structure
 
 if TYPE_CHECKING:  # A structure can be read without torch.

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from gnn_pl.data.preprocessing.count_matrix import FRAGMENT, STEREO, CountMatrix
-from gnn_pl.data.preprocessing.similarity import MoleculeFeatures
+from gnn_pl.data.preprocessing.molecule_column import MoleculeFeatures
 
 _BY_CHANCE = 0.25  # Equal rows are not copies if chance alone would give this many of them.
 # Equal rows are a common case, and not copies, if they exceed both this number and this share of

@@ -13,7 +13,7 @@ from gnn_pl.core.tasks import Classes, Labels, Regression, Task
 from gnn_pl.data.io.cells import Cells
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.inference.held_out_summary import HeldOutSummary
-from gnn_pl.inference.reasons import Explanation, integrated_gradients, rebased, summed
+from gnn_pl.inference.reasons import Explanation, integrated_gradients, rebased, sum_by_feature
 from gnn_pl.inference.thresholds import positive_index
 from gnn_pl.inference.training_means import reference_row
 from gnn_pl.methods.base import terms_of
@@ -76,7 +76,7 @@ class Explainer:
             values, base = rebased(values, base + change - values.sum(1), base)
         else:
             effects, base = integrated_gradients(predict, x, start)
-            values = summed(effects, self.owners, len(self.names))
+            values = sum_by_feature(effects, self.owners, len(self.names))
         if typical:
             values, base = rebased(values, base, typical.prediction.double().numpy()[indices])
         center = self.task.decode(np.zeros((1, len(names))))[0, indices]
@@ -158,7 +158,7 @@ class Explainer:
         effects = effects[:, np.arange(len(x)), indices].T
         columns = self._terms.columns.numpy()
         features = self.owners[np.unique(columns, return_index=True)[1]]
-        return summed(effects, features, len(self.names))
+        return sum_by_feature(effects, features, len(self.names))
 
     def _link_factors(self, sums: np.ndarray, change: np.ndarray, base: np.ndarray) -> np.ndarray:
         """Return the positive factor that turns a row's effects on the sum into final effects."""

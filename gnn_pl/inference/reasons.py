@@ -89,7 +89,7 @@ def rebased(effects: np.ndarray, old: np.ndarray, new: np.ndarray) -> tuple[np.n
     return effects + abs(effects) * ((old - new) / sizes.clip(min=1e-300))[:, None], new
 
 
-def summed(effects: Any, owners: np.ndarray, count: int) -> np.ndarray:
+def sum_by_feature(effects: Any, owners: np.ndarray, count: int) -> np.ndarray:
     """Sum the inputs' effects into `(rows, count)`. `owners` holds each input's feature."""
     size = len(owners)
     total = effects @ sparse.csr_array((np.ones(size), (np.arange(size), owners)), (size, count))

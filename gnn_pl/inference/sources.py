@@ -23,8 +23,7 @@ from gnn_pl.data.io.read_request import ReadRequest
 from gnn_pl.data.io.sampling import with_progress
 from gnn_pl.data.outliers import require_real_targets
 from gnn_pl.data.preprocessing import image_files
-from gnn_pl.data.preprocessing.grouping import group_labels
-from gnn_pl.data.preprocessing.kind_detection import named_like_identifier
+from gnn_pl.data.preprocessing.kind_detection import group_labels, named_like_identifier
 from gnn_pl.data.preprocessing.molecule_column import Molecule
 from gnn_pl.data.preprocessing.row_checks import DoubtCounter
 from gnn_pl.inference.batches import BATCH_ROWS, Batch, encode_batch, encode_batches
@@ -111,15 +110,11 @@ class TableFile(Source):
             targets.append(y[known])
             if known.any():
                 x, encoded = as_batch(as_matrix(batch.x)[known]), task.encode(y[known])
-                columns = weights, self._segments(cells), self._groups(cells)
+                by = None if self.by is None else cells.header.find(str(self.by), "by")
+                columns = weights, group_labels(cells, by) if by else None, self._groups(cells)
                 selected: Any = (None if column is None else column[known] for column in columns)
                 yield Batch(x, torch.from_numpy(encoded), *selected)
         self._check_targets(np.concatenate(targets))
-
-    def _segments(self, cells: Cells) -> np.ndarray | None:
-        if self.by is None:
-            return None
-        return group_labels(cells, cells.header.find(str(self.by), "by"))
 
     def _groups(self, cells: Cells) -> np.ndarray | None:
         if not (name := cells.header.get(self.model.preprocessor.group or "")):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from torch import Tensor, nn
 
 from gnn_pl.core.errors import InputError
-from gnn_pl.core.plugins import import_from_each_method
+from gnn_pl.core.registry import import_from_each_method
 from gnn_pl.core.structure import Structure
 from gnn_pl.methods.defaults import TrainingDefaults, adapt_to_data, general_defaults
 from gnn_pl.nn.adapted import Link

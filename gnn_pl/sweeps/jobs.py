@@ -10,7 +10,7 @@ from gnn_pl.core.files import ERROR, SPEC
 from gnn_pl.runs.folder import EARLIER, RunFolder
 from gnn_pl.runs.spec import RunSpec, written
 
-# Runs that differ only in these repeat one experiment.
+# Runs that differ only in these repeat one experiment. Two groups are paired by them.
 REPEATS = ("seed", "data.split_seed", "data.fold")
 
 
@@ -30,11 +30,6 @@ class Job:
     rows: str | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     problem: str | None = None
-
-    @property
-    def repeat(self) -> tuple[str, ...]:
-        """The seed, split seed and fold, by which the runs of two groups are paired."""
-        return self.values_of(REPEATS)
 
     def values_of(self, keys: Sequence[str]) -> tuple[str, ...]:
         """Return the values of these settings."""

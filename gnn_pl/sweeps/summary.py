@@ -52,7 +52,8 @@ class Group:
         return [job for job in self.jobs if not job.problem]
 
     def _by_repeat(self, metric: str) -> dict[tuple[str, ...], float]:
-        return {job.repeat: job.metrics[metric] for job in self.finished if metric in job.metrics}
+        scored = (job for job in self.finished if metric in job.metrics)
+        return {job.values_of(REPEATS): job.metrics[metric] for job in scored}
 
     def estimate(self, metric: str) -> Estimate:
         """Estimate a metric's mean over the finished jobs."""

@@ -30,9 +30,9 @@ from gnn_pl.data.io.read_request import ReadRequest
 from gnn_pl.data.io.sampling import read_sample, with_progress
 from gnn_pl.data.overflow import OverflowRows
 from gnn_pl.data.preprocessing.columns import COLUMNS, Category, Column
-from gnn_pl.data.preprocessing.grouping import group_labels
 from gnn_pl.data.preprocessing.kind_detection import (
     could_be_groups,
+    group_labels,
     is_identifier,
     kind_of,
     named_like_identifier,

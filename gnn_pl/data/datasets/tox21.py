@@ -27,10 +27,9 @@ from gnn_pl.data.io.options import ReadOptions
 from gnn_pl.data.io.read_request import ReadRequest
 from gnn_pl.data.module import DataModule
 from gnn_pl.data.preprocessing.count_matrix import CountMatrix
-from gnn_pl.data.preprocessing.molecule_column import Molecule
+from gnn_pl.data.preprocessing.molecule_column import Molecule, MoleculeFeatures
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.data.preprocessing.scaling import StandardScaling, signed_log
-from gnn_pl.data.preprocessing.similarity import MoleculeFeatures
 from gnn_pl.data.rows import Rows
 
 MIRRORS = ("http://bioinf.jku.at/research/DeepTox/",)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from gnn_pl.core.errors import InputError
 from gnn_pl.data.io.cells import Cells, FileState, arrow_column, is_text, joined
 from gnn_pl.data.io.delimited import all_rows, delimited_blocks, with_separator
-from gnn_pl.data.io.header import SAMPLE_ROWS, Shape, found
+from gnn_pl.data.io.header import SAMPLE_ROWS, Shape, count_names
 from gnn_pl.data.io.molecule_files import chemical_blocks, is_chemical
 from gnn_pl.data.io.numbers import look_like_numbers
 from gnn_pl.data.io.read_request import ReadRequest, trimmed
@@ -166,6 +166,6 @@ def _transposed(request: ReadRequest, grid: Grid) -> Grid:
     labels = [column[0] for column in columns[1:]]
     are_numbers = look_like_numbers(list(map(str, labels))).all()
     are_names = len(set(labels)) == len(labels) and not are_numbers
-    if are_names and not found([str(columns[0][0])], request.names):
+    if are_names and not count_names([str(columns[0][0])], request.names):
         columns[0][0] = "sample"
     return list(enumerate(columns, 1))

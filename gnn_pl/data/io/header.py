@@ -58,7 +58,8 @@ class Shape:
                 break
             if index == self.top or (matches and not any(matches)):
                 above.append(index)
-        scores = {i: (found(self.rows[i], names), len(set(self.rows[i]) - {""})) for i in above}
+        rows = {i: self.rows[i] for i in above}
+        scores = {i: (count_names(row, names), len(set(row) - {""})) for i, row in rows.items()}
         return max(scores, key=scores.__getitem__, default=None)
 
     def first_row(self, header: int, single_unit: bool = True) -> int:
@@ -102,12 +103,12 @@ class Shape:
             return True
         body, checked = self.rows[self.top + 1 :], indices[:_CELLS_CHECKED]
         again = any(row[i : i + 1] == [top[i]] for row in body for i in checked)
-        return bool(found(top, names)) and (len(numbers) > 3 or not again)
+        return bool(count_names(top, names)) and (len(numbers) > 3 or not again)
 
     def _heads_text_column(self, top: Row, names: Sequence[str]) -> bool:
         """Detect a header by a single word above a column of sentences."""
         body = [row for row in self.rows[self.top + 1 :] if len(row) == len(top)]
-        if not (body and found(top, names)) or any(map(_VALUE.fullmatch, top)):
+        if not (body and count_names(top, names)) or any(map(_VALUE.fullmatch, top)):
             return False
         return any(
             cell.isidentifier()
@@ -175,7 +176,7 @@ def preamble(rows: Sequence[Row], names: Sequence[str], comments: int) -> int:
         if index == SAMPLE_ROWS and len(set(map(len, rows))) == 1 and min(widths) > len(row) / 2:
             break  # It is all one table.
         is_first = index == comments == 0
-        if index >= comments - 3 and found(row, names) and (is_first or starts_table(index)):
+        if index >= comments - 3 and count_names(row, names) and (is_first or starts_table(index)):
             return index if index > _SHORT_PREAMBLE or index <= comments else 0
     # Rows of data may start with a # too, but then they are as wide as the others.
     body = Counter(widths[comments:]).most_common(1)
@@ -193,7 +194,7 @@ def find_separator(samples: Mapping[str, Sequence[Row]], names: Sequence[str]) -
         index = shape.header(names)
         body = rows[(shape.top if index is None else index) + 1 :] or rows
         regular = sum(len(row) == shape.width for row in body) / len(body)
-        named = 0 if index is None else found(rows[index], names)
+        named = 0 if index is None else count_names(rows[index], names)
         # Spaces occur in any text and commas in decimals, so both lose a tie.
         possible = separator != "space" or regular > 0.9
         return possible, named, shape.width > 1, regular, separator not in ("comma", "space")
@@ -202,7 +203,7 @@ def find_separator(samples: Mapping[str, Sequence[Row]], names: Sequence[str]) -
     return "space" if score("space")[:3] > score(best)[:3] and not score(best)[1] else best
 
 
-def found(row: Row, names: Sequence[str]) -> int:
+def count_names(row: Row, names: Sequence[str]) -> int:
     """Count how many of `names` occur in the row."""
     wanted = {normalize_name(name) for name in names[:_CELLS_CHECKED]}
     ends = row[:_CELLS_CHECKED] + row[-_CELLS_CHECKED:]

@@ -10,7 +10,7 @@ from typing import Any
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.data.io.cells import Header
-from gnn_pl.data.io.header import MOST_ABOVE, SAMPLE_ROWS, Row, Shape, found, preamble
+from gnn_pl.data.io.header import MOST_ABOVE, SAMPLE_ROWS, Row, Shape, count_names, preamble
 from gnn_pl.data.io.options import ReadOptions
 from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
@@ -82,7 +82,7 @@ class ReadRequest:
         if asked is None:
             index = shape.header(self.names)
             # A row with several expected names is a header, even if it looks like data.
-            has_names = index is None and found(shape.rows[shape.top], self.names) > 2
+            has_names = index is None and count_names(shape.rows[shape.top], self.names) > 2
             if has_names or not self.rules.finds_header_by_shape:
                 index = _row_with_most_names(shape.rows, self.names)
         elif isinstance(asked, bool):
@@ -91,7 +91,7 @@ class ReadRequest:
             raise InputError(f"data.header={asked} is not among the first rows of {self.path}.")
         if skipped := above + (shape.top if index is None else index):
             self.say("%d rows above the table in %s are skipped.", skipped, self.path.name)
-        if index is None or (self.unnamed and not found(shape.rows[index], self.names)):
+        if index is None or (self.unnamed and not count_names(shape.rows[index], self.names)):
             return self.header(self._default_names(shape)), above + shape.top
         names = trimmed(shape.rows[index])
         if shape.lacks_first_name(index):
@@ -114,7 +114,7 @@ class ReadRequest:
             )
         for name, count in Counter(names).most_common(1):
             if count > 1:
-                is_transposed = found(names[:1], self.names) and count > 2
+                is_transposed = count_names(names[:1], self.names) and count > 2
                 advice = "Rename them, or set data.header=false if that row is data."
                 if is_transposed:
                     advice = "If each column is a sample, set data.transpose=true."
@@ -164,4 +164,5 @@ def trimmed(row: Row) -> Row:
 
 def _row_with_most_names(rows: Sequence[Row], names: Sequence[str]) -> int:
     filled = [sum(map(bool, map(str.strip, row))) for row in rows]
-    return max(range(len(rows)), key=lambda i: (found(rows[i], names), filled[i] > max(filled) / 2))
+    scores = [(count_names(row, names), filled[i] > max(filled) / 2) for i, row in enumerate(rows)]
+    return scores.index(max(scores))

@@ -99,7 +99,7 @@ def _probed() -> list[dict[str, float]]:
     return _describe_chunk(_PROBES, False, CURRENT_RULES)
 
 
-def no_longer_described(features: Sequence[str]) -> list[str]:
+def missing_descriptors(features: Sequence[str]) -> list[str]:
     """List the descriptors among `features` that the installed RDKit lacks."""
     known = {name for name, _ in Descriptors.descList} | set(STEREO)
     return [name for name in features if name not in known and not FRAGMENT.fullmatch(name)]
@@ -177,10 +177,10 @@ def _is_compound(part: Any) -> bool:
     return organic and Chem.MolToSmiles(neutral, isomericSmiles=False) not in _COUNTER_IONS
 
 
-def fault(record: str) -> str:
+def why_rejected(record: str) -> str:
     """Explain in a sentence why RDKit rejects a molecule.
 
-    >>> fault("C1CC"), fault("")
+    >>> why_rejected("C1CC"), why_rejected("")
     ('It is not SMILES.', 'It is empty.')
     """
     with rdBase.BlockLogs():

@@ -133,3 +133,14 @@ def could_be_groups(values: np.ndarray) -> bool:
     """Tell whether the values are many codes such as P017, which often name patients."""
     levels = set(values[:_SAMPLE]) - {""}
     return len(levels) >= _MANY and all(_CODE.fullmatch(v) and not _MONTH.match(v) for v in levels)
+
+
+def group_labels(cells: Cells, name: str) -> np.ndarray:
+    """Return `(rows,)` of text: labels, normalized numbers, or days. A missing value is empty."""
+    if (numbers := plain_numbers(cells, name)) is not None:
+        return np.array(["" if np.isnan(value) else f"{value:.15g}" for value in numbers], object)
+    if kind_of(cells, name) is Date:
+        days = np.floor(Date.parse(cells, name))
+        texts = np.nan_to_num(days).astype(int).astype("datetime64[D]").astype(str)
+        return np.where(np.isnan(days), "", texts).astype(object)
+    return np.asarray(cells.labels(name), object)

@@ -3,12 +3,14 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from gnn_pl.core.errors import require_extra, short_list
@@ -17,12 +19,46 @@ from gnn_pl.data.preprocessing.columns import Column
 from gnn_pl.data.preprocessing.count_matrix import FRAGMENT, CountMatrix
 from gnn_pl.data.preprocessing.row_checks import Doubt
 from gnn_pl.data.preprocessing.scaling import StandardScaling, signed_log
-from gnn_pl.data.preprocessing.similarity import MoleculeFeatures, similarities
 from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
+BITS = 2048
 REJECTED = "molecule_rejected"
 FAR_BELOW = 0.3  # Below this Tanimoto similarity, two molecules seldom act alike.
 _MAX_FINGERPRINTS = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class MoleculeFeatures(CountMatrix):
+    """The descriptors and fragment counts of molecules, with each one's SMILES or mol block."""
+
+    records: np.ndarray
+    rules: Rules = CURRENT_RULES  # The rules by which the features were computed.
+    remembered: dict[int, np.ndarray] = field(default_factory=dict)
+
+    def __getitem__(self, index: np.ndarray) -> "MoleculeFeatures":
+        return MoleculeFeatures(self.x[index], self.names, self.records[index], self.rules)
+
+    @cached_property
+    def fingerprints(self) -> np.ndarray:
+        """`(rows, BITS / 8)` of bytes: Morgan fingerprints of radius 2, folded as RDKit does."""
+        morgan = [i for i, name in enumerate(self.names) if name.startswith("morgan_")]
+        bits = np.array([int(self.names[i][7:]) % BITS for i in morgan], int)
+        rows, columns = sparse.csr_array(self.x[:, morgan]).nonzero()
+        packed = np.zeros((self.x.shape[0], BITS // 8), np.uint8)
+        masks = (128 >> bits[columns] % 8).astype(np.uint8)
+        np.bitwise_or.at(packed, (rows, bits[columns] // 8), masks)
+        return packed
+
+
+def similarities(new: np.ndarray, known: np.ndarray, rank: int = 1) -> np.ndarray:
+    """Return each `new` fingerprint's Tanimoto similarity to its `rank`th nearest `known` one."""
+    new, known = new.view(np.uint64), np.ascontiguousarray(known.view(np.uint64).T)
+    sizes, found = np.bitwise_count(known).sum(0, dtype=np.int32), np.zeros(len(new))
+    for row, bits in enumerate(new if known.shape[1] >= rank else ()):
+        intersection = np.bitwise_count(known & bits[:, None]).sum(0, dtype=np.int32)
+        union = (sizes + int(np.bitwise_count(bits).sum()) - intersection).clip(min=1)
+        found[row] = np.partition(intersection / union, -rank)[-rank]
+    return found
 
 
 @dataclass(eq=False)
@@ -112,7 +148,7 @@ class Molecule(Column):
         if self.known is not None:
             what = f"a molecule that is far from all of training's (similarity below {FAR_BELOW})"
             yield Doubt(what, self._nearest(values) < FAR_BELOW, self.far_share)
-        changed = descriptors.no_longer_described(self.features)
+        changed = descriptors.missing_descriptors(self.features)
         if self.probe and self.rdkit != descriptors.VERSION:
             same = np.isclose(self.probe, descriptors.probe(self.features), rtol=1e-4, atol=1e-6)
             changed += [name for name, kept in zip(self.features, same, strict=True) if not kept]
@@ -122,12 +158,13 @@ class Molecule(Column):
             yield Doubt(what, ~values.empty)
 
     def notes(self, values: MoleculeFeatures) -> dict[str, np.ndarray]:
-        from gnn_pl.data.preprocessing.descriptors import fault
+        from gnn_pl.data.preprocessing.descriptors import why_rejected
 
         notes = {REJECTED: values.empty}
         if self.labels:  # A model of release 0.1 has no labels.
             pairs = zip(values.records, values.empty, strict=True)
-            notes["molecule_fault"] = np.array([fault(r) if bad else "" for r, bad in pairs], str)
+            reasons = [why_rejected(record) if rejected else "" for record, rejected in pairs]
+            notes["molecule_fault"] = np.array(reasons, str)
         if self.known is not None:
             notes["nearest_similarity"] = self._nearest(values)
         return notes

@@ -91,7 +91,7 @@ class Number(Column):
 
     def doubts(self, values: np.ndarray) -> Iterator[Doubt]:
         seen = self.range
-        if len(values) == 1 and seen.holds(values.item()):  # A shortcut for serving one row.
+        if len(values) == 1 and seen.is_typical(values.item()):  # A shortcut for one row.
             return
         if not self.gaps:
             yield Doubt(NEWLY_MISSING, np.isnan(values), seen.gap_share)

@@ -53,7 +53,7 @@ class Range(NamedTuple):
         found = *spans, *shares, least, most, small, small_share
         return cls._make(map(float, found))
 
-    def holds(self, value: float) -> bool:
+    def is_typical(self, value: float) -> bool:
         """Tell whether a single value is typical enough to cause no doubt."""
         inside = max(self.low, self.near_low) <= value <= min(self.high, self.near_high)
         return inside and abs(value) >= self.small
