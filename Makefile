@@ -7,6 +7,9 @@ INSTALLED := $(VENV)/.installed
 INSTALL = $(VENV)/bin/uv pip install --quiet --python $(VENV) -c constraints.txt \
 	--config-settings-package gnn-pl:editable_mode=compat \
 	$(addprefix --default-index=,$(or $(PIP_INDEX_URL),$(shell $(VENV)/bin/pip config get global.index-url 2>/dev/null)))
+# An import compiles the bytecode of the modules that the commands use, and of no others.
+COMPILE = $(VENV)/bin/python -m compileall -q gnn_pl && PYTHONDONTWRITEBYTECODE= $(VENV)/bin/python -c \
+	'import gnn_pl.cli.job, gnn_pl.cli.model_commands, gnn_pl.report.page, gnn_pl.data.datasets.builtin'
 PYTEST := OMP_NUM_THREADS=1 $(VENV)/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
 .PHONY: run test test-slow lint docs benchmark
@@ -40,6 +43,7 @@ benchmark: $(INSTALLED)
 	$(VENV)/bin/python -m benchmarks.psa_speed
 	$(VENV)/bin/python -m benchmarks.table_speed
 	$(VENV)/bin/python -m benchmarks.sweep_speed
+	$(VENV)/bin/python -m benchmarks.process_speed
 
 # torch is left to pip, whose settings may point to a build without CUDA.
 $(VENV)/.pip: constraints.txt
@@ -49,8 +53,12 @@ $(VENV)/.pip: constraints.txt
 
 $(RUNNABLE): $(VENV)/.pip pyproject.toml
 	$(INSTALL) -e .
+	$(COMPILE)
 	touch $@
 
+# Hydra's Ray launcher asks for cloudpickle<3, which only its AWS launcher uses. joblib needs 3.
 $(INSTALLED): $(RUNNABLE)
 	$(INSTALL) -e '.[dev]'
+	$(INSTALL) --no-deps hydra-ray-launcher
+	$(COMPILE)
 	touch $@
