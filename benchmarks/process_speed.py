@@ -16,7 +16,7 @@ from benchmarks.whole_run import TRAIN
 from gnn_pl import InputError
 
 # The mender plays no part in training.
-SETTINGS = "data=cifar10 mend=false report=false trainer.max_epochs=4"
+SETTINGS = "data=cifar10 mend=false report=false trainer.max_epochs=3"
 TIMES = "GNN_PL_EPOCH_TIMES"
 
 
@@ -33,7 +33,7 @@ class EpochClock(Callback):
 
 
 def epoch_seconds(*trainer: str) -> float:
-    """Time the quicker of two epochs after a warm-up, with its validation and its checkpoint."""
+    """Time the quicker of the first two epochs, with its validation and its checkpoint."""
     with TemporaryDirectory() as folder:
         line = [sys.executable, TRAIN, *SETTINGS.split(), *trainer, f"hydra.run.dir={folder}/run"]
         line += ["+callbacks.clock._target_=benchmarks.process_speed.EpochClock"]
@@ -42,7 +42,7 @@ def epoch_seconds(*trainer: str) -> float:
         if "The timing is complete." not in done.stderr:
             sys.exit(done.stderr)
         starts = list(map(float, Path(folder, "times").read_text().split()))
-    return min(end - start for start, end in pairwise(starts[1:]))
+    return min(end - start for start, end in pairwise(starts))
 
 
 def main() -> None:
