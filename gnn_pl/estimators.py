@@ -17,7 +17,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from gnn_pl.analysis.importance import rank_used_inputs
-from gnn_pl.core.errors import InputError, require, require_choice, without_keys
+from gnn_pl.core.errors import InputError, require, require_choice
 from gnn_pl.core.inputs import numbered
 from gnn_pl.core.serialization import defaults_of
 from gnn_pl.core.tasks import Task
@@ -41,6 +41,13 @@ from gnn_pl.nn.rules import BP
 from gnn_pl.runs.run import Run
 
 _RULES = {"edpm": EDPM, "bp": BP}
+_ARGUMENT_OF_KEY = {
+    "data.not_missing": "not_missing",
+    "search.max_inputs": "max_inputs",
+    "search.neurons": "neurons",
+    "trainer.max_epochs": "max_epochs",
+    "val_fraction": "validation_fraction",
+}
 _WIDEST_TABLE = 1000  # A sparse matrix with more columns may hold word counts.
 
 
@@ -69,7 +76,7 @@ class _Estimator(BaseEstimator):
         seed = int(check_random_state(self.random_state).randint(2**31))
         settings |= self._settings("batch_size") | {"split_seed": seed}
         settings["val_fraction"] = _python_scalar(self.validation_fraction)
-        with without_keys(), quiet_lightning(), _restoring_seeds():
+        with _estimator_errors(), quiet_lightning(), _restoring_seeds():
             if not sparse.issparse(x):
                 x = Cells.of(x)
                 self._had_text = not all(_holds_numbers(x[name]) for name in x.columns)
@@ -156,6 +163,19 @@ def _python_scalar(setting: Any) -> Any:
 
 
 @contextmanager
+def _estimator_errors() -> Iterator[None]:
+    """Make an `InputError` name the estimator's arguments, since its caller has no config keys."""
+    try:
+        yield
+    except InputError as error:
+        message = error.cause + " Fix or drop it in X." * bool(error.advice)
+        for key, argument in _ARGUMENT_OF_KEY.items():
+            message = message.replace(key, argument)
+        error.args = (message,)
+        raise
+
+
+@contextmanager
 def _restoring_seeds() -> Iterator[None]:
     """Restore the global generators and environment variables that Lightning seeds."""
     before = {name: os.environ.get(name) for name in ("PL_GLOBAL_SEED", "PL_SEED_WORKERS")}
@@ -194,7 +214,7 @@ class _Classifier(ClassifierMixin, _Estimator):
             X: New rows, with the same columns as in `fit`.
         """
         x = self._validated(X, reset=False)
-        with without_keys():
+        with _estimator_errors():
             return self.model_.predict_proba(x)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -204,7 +224,7 @@ class _Classifier(ClassifierMixin, _Estimator):
             X: New rows, with the same columns as in `fit`.
         """
         x = self._validated(X, reset=False)
-        with without_keys():
+        with _estimator_errors():
             return self.classes_[self.model_.outputs(x).argmax(1).numpy()]
 
 
@@ -236,7 +256,7 @@ class _Regressor(RegressorMixin, _Estimator):
             X: New rows, with the same columns as in `fit`.
         """
         x = self._validated(X, reset=False)
-        with without_keys():
+        with _estimator_errors():
             return self.model_.predict(x).reshape(-1, *self._target_shape)
 
     def __sklearn_tags__(self) -> Tags:

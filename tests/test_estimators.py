@@ -21,6 +21,7 @@ from gnn_pl import (
     AdditiveRegressor,
     BSNNClassifier,
     BSNNRegressor,
+    DataWarning,
     GroupNetworkClassifier,
     GroupNetworkRegressor,
     InputError,
@@ -124,8 +125,29 @@ def test_a_frames_values_an_arrow_table_and_the_export():
     session = onnxruntime.InferenceSession("model.onnx")
     found = session.run(["probabilities"], {"x": fitted.model_.encode(frame)})[0]
     np.testing.assert_allclose(found, expected, atol=1e-5)
-    with pytest.raises(InputError, match=r"'old' in row 1, .*\. Mend or drop it in X\.$"):
+    with pytest.raises(InputError, match=r"'old' in row 1, .*\. Fix or drop it in X\.$"):
         fitted.predict(frame.assign(age="old"))
+
+
+@pytest.mark.parametrize(
+    ("settings", "column", "message"),
+    [
+        ({"validation_fraction": 2.0}, [1, 2], "^validation_fraction must be"),
+        ({"max_epochs": 0}, [1, 2], "^max_epochs must be"),
+        ({"max_inputs": 0}, [1, 2], "^max_inputs must be"),
+        ({}, [1, 1], r"constant\. Fix or drop it in X\.$"),
+        ({}, ["01/02/2020", "03/04/2020"], r"month first\. Fix or drop it in X\.$"),
+    ],
+)
+def test_errors_name_arguments_and_no_config_keys(settings, column, message):
+    with pytest.raises(InputError, match=message):
+        BSNNClassifier(**settings).fit(pd.DataFrame({"a": column * 20}), [0, 0, 1, 1] * 10)
+
+
+def test_warnings_advise_no_config_keys():
+    x = np.random.default_rng(0).normal(size=(200, 2))
+    with pytest.warns(DataWarning, match=r'^"x0" alone predicts .* scores are false\.$'):
+        BSNNClassifier(max_epochs=1).fit(x, x[:, 0] > 0)
 
 
 @pytest.mark.parametrize("towns", [12, 1100])

@@ -2,6 +2,8 @@ _target_: gnn_pl.ImageFolder
 path: null # a folder with a subfolder of images for each class
 test_path: null
 size: null # the side that images are scaled to: their own up to 64, and otherwise 32
+on_disk: null # keep the decoded images in a file; by default above 256 MB
+cache_dir: ${cache_dir}
 val_fraction: 0.1
 test_fraction: 0.2
 folds: null # for cross-validation: -m data.folds=5 'data.fold=range(5)'

@@ -19,6 +19,7 @@ weight: null # a column that says how much each row counts, in training and in s
 split: random # time, to validate and test on the latest rows; or scaffold, for molecules
 time: null # for a split by time, the column; by default the only one of dates
 max_rows: null # held in memory: all of up to 25 million cells, or else a sample of 250,000
+on_disk: null # keep the word counts of text columns in a file; by default above 256 MB
 cache_dir: ${cache_dir}
 val_fraction: 0.1
 test_fraction: 0.2

@@ -17,6 +17,7 @@ from gnn_pl.analysis.forest import fit_forest, unpack_fingerprints
 from gnn_pl.core.sparse_batch import as_batch, as_matrix
 from gnn_pl.core.tasks import Classes, Labels, Regression, Task
 from gnn_pl.core.tasks.scoring import weighted_scores
+from gnn_pl.data import disk
 from gnn_pl.data.module import DataModule
 
 Predict = Callable[[Any], np.ndarray]
@@ -24,6 +25,7 @@ Part = tuple[Any, np.ndarray]  # Encoded rows, and their encoded targets.
 _STRENGTHS = (1e-3, 1e-2, 0.1, 1, 10, 100)  # scikit-learn's C, from the strongest penalty.
 _MAX_IMAGES = 10_000  # The linear model is fitted to at most this many images.
 _ABSENT_CLASS_LOGIT = -30.0
+_MAX_BYTES = 32_000_000  # Of other rows on disk, the baselines are fitted to a sample this large.
 
 
 def score_baselines(data: DataModule) -> tuple[dict[str, float], dict[str, Tensor]]:
@@ -37,11 +39,15 @@ def score_baselines(data: DataModule) -> tuple[dict[str, float], dict[str, Tenso
     """
     task, splits = data.train.task, {"val": data.val, "test": data.test}
     is_image = data.train.inputs.kind == "pixels"
-    train = data.train.sample(
-        _MAX_IMAGES if is_image else len(data.train), np.random.default_rng(0)
-    )
-    parts = {"train": train, "tuning": data.val.resampled()} | splits
-    x = {name: as_matrix(data.preprocessor.scaling(rows.x)) for name, rows in parts.items()}
+    if is_image:
+        train, val = data.train.sample(_MAX_IMAGES, np.random.default_rng(0)), data.val
+    else:
+        train, val = data.train.in_memory(_MAX_BYTES), data.val.in_memory(_MAX_BYTES / 8)
+    parts = {"train": train.resampled(), "tuning": val.resampled()} | splits
+    x = {
+        name: disk.map_blocks(rows.x, lambda block: as_matrix(data.preprocessor.scaling(block)))
+        for name, rows in parts.items()
+    }
     y = {name: task.encode(rows.y) for name, rows in parts.items()}
     is_built_in = type(task) in (Classes, Labels, Regression)
     fit = _fit_built_in_task if is_built_in else _fit_custom_task
@@ -72,7 +78,7 @@ def score_baselines(data: DataModule) -> tuple[dict[str, float], dict[str, Tenso
     for name, fitted in models.items():
         for split, rows in splits.items():
             outputs = torch.tensor(
-                np.hstack([predict(read[name][split]) for predict in fitted])
+                np.hstack([disk.per_row(read[name][split], predict) for predict in fitted])
             ).float()
             scores = weighted_scores(task, outputs, torch.from_numpy(y[split]), rows.weights)
             metrics |= {f"{name}/{split}/{key}": value for key, value in scores.items()}

@@ -10,9 +10,10 @@ from scipy import sparse, stats
 from torch import nn
 
 from gnn_pl.core.errors import InputError
+from gnn_pl.data import disk
 from gnn_pl.data.module import DataModule
 from gnn_pl.data.preprocessing.text_column import MAX_WORDS, Words
-from gnn_pl.data.rows import Rows
+from gnn_pl.data.rows import MAX_BYTES_LOADED, Rows
 from gnn_pl.methods.baselines.mlp import MLP
 from gnn_pl.methods.defaults import default_lr
 
@@ -73,7 +74,9 @@ def rank_inputs(rows: Rows) -> tuple[np.ndarray, int]:
     targets. Later rounds score the residuals of a linear fit to the inputs that have passed.
     """
     random = np.random.default_rng(0)
-    if not sparse.issparse(rows.x):
+    if disk.is_sparse(rows.x):
+        rows = rows.in_memory(MAX_BYTES_LOADED)
+    else:
         count = max(_MAX_VALUES // len(rows.inputs), _MIN_ROWS)
         rows = rows.take(random.permutation(len(rows))[:count])
     bases, targets = _bases(rows.x), _targets(rows)

@@ -3,8 +3,6 @@
 import logging
 import warnings
 
-from gnn_pl.core.errors import for_caller
-
 log = logging.getLogger(__name__)
 log.addHandler(logging.NullHandler())  # Where no log is set up, the warning alone is printed.
 
@@ -21,5 +19,5 @@ class DataWarning(UserWarning):
 
 def alert(message: str) -> None:
     """Log a message, and issue it as a `DataWarning`."""
-    log.warning("Warning: %s", message := for_caller(message))
+    log.warning("Warning: %s", message)
     warnings.warn(message, DataWarning, stacklevel=2)

@@ -2,15 +2,10 @@
 
 import difflib
 import math
-import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
 from numbers import Integral, Real
-
-_HAS_KEYS = ContextVar("has_keys", default=True)
 
 
 class InputError(ValueError):
@@ -30,37 +25,6 @@ class InputError(ValueError):
     def __init__(self, cause: str, advice: str = "") -> None:
         super().__init__(f"{cause} {advice}" if advice else cause)
         self.cause, self.advice = cause, advice
-
-
-@contextmanager
-def without_keys() -> Iterator[None]:
-    """For callers that have no config keys: an estimator's messages must not advise any."""
-    token = _HAS_KEYS.set(False)
-    try:
-        yield
-    except InputError as error:
-        error.args = (for_caller(str(error)),)
-        raise
-    finally:
-        _HAS_KEYS.reset(token)
-
-
-def for_caller(message: str) -> str:
-    """
-    >>> with without_keys():
-    ...     for_caller("It holds 'old'. Add it to data.missing. Or lower search.neurons.")
-    "It holds 'old'. Or lower neurons."
-    """
-    if _HAS_KEYS.get():
-        return message
-    message = re.sub(
-        r"\b(search|trainer|model)\.(?=[a-z])|\bdata\.(?=batch_size|not_missing)", "", message
-    )
-    first, *rest = re.split(
-        r"(?<=\.) (?=[A-Z])", message.replace("val_fraction", "validation_fraction")
-    )
-    kept = [sentence for sentence in rest if not re.search(r"\bdata\.[a-z]", sentence)]
-    return " ".join([first, *kept] if kept or not rest else [first, "Mend or drop it in X."])
 
 
 def in_short(error: BaseException) -> str:

@@ -9,13 +9,14 @@ import pyarrow.compute as pc
 from scipy import sparse, stats
 
 from gnn_pl.core.errors import short_list
+from gnn_pl.data import disk
 from gnn_pl.data.outliers import Finding, outlier_warnings
 from gnn_pl.data.preprocessing.count_matrix import CountMatrix
 from gnn_pl.data.rows import Rows
 
-_MOST_ROWS, _MOST_CELLS = 5000, 10_000_000  # The size of the sample that is checked for leaks.
+_MAX_ROWS, _MAX_CELLS = 5000, 10_000_000  # The size of the sample that is checked for leaks.
 _NEAR_SHARE = 0.3
-_MOST_COMPARED = 20_000, 60  # The rows and columns that are checked for near copies.
+_MAX_COMPARED = 20_000, 60  # The rows and columns that are checked for near copies.
 
 
 def audit(
@@ -46,7 +47,7 @@ def audit(
 
 def _leaks(train: Rows, columns: Mapping[str, Any], groups: bool) -> Iterator[Finding]:
     """Find columns that leak the target: sorted by one, neighbouring rows share their target."""
-    count = min(_MOST_ROWS, max(_MOST_CELLS // max(len(columns), 1), 200))
+    count = min(_MAX_ROWS, max(_MAX_CELLS // max(len(columns), 1), 200))
     rows = np.random.default_rng(0).permutation(len(train))[:count]
     keys = {name: _codes(values[rows]) for name, values in columns.items()}
     y = train.y[rows].reshape(len(rows), -1)
@@ -102,12 +103,12 @@ def _is_pure(levels: np.ndarray, classes: np.ndarray) -> bool:
 
 def _near_copies(train: Rows, columns: Mapping[str, Any]) -> Iterator[Finding]:
     """Find rows that differ in only one column, such as a replicate's number or a time stamp."""
-    if not (train.y.size and train.groups is None and 2 < len(columns) <= _MOST_COMPARED[1]):
+    if not (train.y.size and train.groups is None and 2 < len(columns) <= _MAX_COMPARED[1]):
         return
     if train.copies is not None:
         firsts = np.sort(np.unique(train.copies, return_index=True)[1])
-        train, columns = train.take(firsts), {name: v[firsts] for name, v in columns.items()}
-    rows, random = np.arange(min(len(train), _MOST_COMPARED[0])), np.random.default_rng(0)
+        train, columns = train.subset(firsts), {name: v[firsts] for name, v in columns.items()}
+    rows, random = np.arange(min(len(train), _MAX_COMPARED[0])), np.random.default_rng(0)
     values = [_codes(v[rows]) for v in (*columns.values(), np.nan_to_num(train.y, nan=0.5))]
     codes = np.array([np.unique(v, return_inverse=True)[1] for v in values])
     if np.count_nonzero(codes[:-1].max(1) > (1 - _NEAR_SHARE) * len(rows)) > 1:
@@ -130,7 +131,7 @@ def _near_copies(train: Rows, columns: Mapping[str, Any]) -> Iterator[Finding]:
 def _repeats(train: Rows, held_out: Rows, columns: Mapping[str, Any]) -> Iterator[Finding]:
     if not (len(held_out) and train.y.size):
         return
-    sampled = _row_keys(held_out.take(slice(None, None, -(-len(held_out) // _MOST_ROWS))))
+    sampled = _row_keys(held_out.subset(slice(None, None, -(-len(held_out) // _MAX_ROWS))))
     known = pa.array(_row_keys(train))
     seen = np.isin(sampled, known.filter(pc.is_in(known, pa.array(sampled))))
     if (share := seen.mean()) < 0.05 or seen.sum() < 3:
@@ -153,11 +154,14 @@ def _row_keys(rows: Rows) -> np.ndarray:
     """Hash each row. Integer sums wrap around exactly, so their order does not matter."""
     random, x = np.random.default_rng(0), rows.x
     weights = random.integers(2**63, size=x.shape[1], dtype=np.int64)
-    if sparse.issparse(x):
-        keys = sparse.csr_array((_bits(x.data), x.indices, x.indptr), x.shape) @ weights
-    else:
-        step = max(_MOST_CELLS // 10 // x.shape[1], 1)
-        keys = np.concatenate([_bits(x[i : i + step]) @ weights for i in range(0, len(x), step)])
+
+    def keys_of(x: Any) -> np.ndarray:
+        if sparse.issparse(x):
+            return sparse.csr_array((_bits(x.data), x.indices, x.indptr), x.shape) @ weights
+        step = max(_MAX_CELLS // 10 // x.shape[1], 1)
+        return np.concatenate([_bits(x[i : i + step]) @ weights for i in range(0, len(x), step)])
+
+    keys = disk.per_row(x, keys_of)
     y = _bits(np.nan_to_num(rows.y.reshape(len(rows), -1), nan=0.5))
     return np.asarray(keys + y @ random.integers(2**63, size=y.shape[1], dtype=np.int64))
 

@@ -40,8 +40,12 @@ class ShiftAndFlip:
         return draws
 
     def __call__(self, x: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        return self.apply(x, self.draw(len(x), random))
+
+    def apply(self, x: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        """Apply the result of `draw` to images that are a NumPy array."""
         share_threads()
-        draws = self.draw(len(x), random)
+        draws = np.ascontiguousarray(draws)
         images = np.ascontiguousarray(x, np.uint8 if x.dtype == np.uint8 else np.float32)
         moved = np.empty_like(images)
         by_plane = len(x), *self.shape

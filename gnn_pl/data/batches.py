@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from gnn_pl.data.augmentation import ShiftAndFlip
+from gnn_pl.data.disk import release_free_memory
 from gnn_pl.data.preprocessing.scaling import Scaling
 from gnn_pl.data.rows import Rows
 
@@ -50,7 +52,10 @@ class Batches:
 
     def __iter__(self) -> Iterator[tuple[Any, torch.Tensor]]:
         random, indices = self.plan_epoch()
-        yield from (self.make_batch(self.rows, index, random) for index in indices)
+        for number, index in enumerate(indices):
+            if self.rows.on_disk and not self.shuffle and number % 4 == 3:
+                release_free_memory()
+            yield self.make_batch(self.rows, index, random)
         self.epoch += 1
 
     def with_weights(self) -> Iterator[tuple[Any, torch.Tensor, np.ndarray | None]]:
@@ -62,8 +67,11 @@ class Batches:
     def make_batch(self, rows: Rows, index: np.ndarray, random: Any) -> tuple[Any, torch.Tensor]:
         """Return this process's share of the batch that has these row indices."""
         own = index[self.share]
-        # The whole batch is transformed, so that the number of processes makes no difference.
-        x = self.transform(rows.x[index], random)[self.share] if self.transform else rows.x[own]
+        # Random numbers are drawn for the whole batch, so the number of processes changes nothing.
+        if isinstance(shift := self.transform, ShiftAndFlip):
+            x = shift.apply(rows.x[own], shift.draw(len(index), random)[:, self.share])
+        else:
+            x = self.transform(rows.x[index], random)[self.share] if self.transform else rows.x[own]
         return self.scaling(x), torch.from_numpy(rows.task.encode(rows.y[own]))
 
     @property

@@ -13,12 +13,14 @@ from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.privacy import MIN_ROWS_PER_NAME
 from gnn_pl.core.tasks import Task
 from gnn_pl.core.threads import map_in_threads
+from gnn_pl.data import disk
 from gnn_pl.data.copies import RowIdentity, hashes
 from gnn_pl.data.io import read_request as request
 from gnn_pl.data.io.cells import Cells, is_text
 from gnn_pl.data.io.numbers import plain_numbers
 from gnn_pl.data.io.options import as_list
 from gnn_pl.data.preprocessing.columns import Category, Column
+from gnn_pl.data.preprocessing.count_matrix import CountMatrix
 from gnn_pl.data.preprocessing.molecule_column import Molecule
 from gnn_pl.data.preprocessing.numeric_columns import Clock, Date, Flag, Number
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
@@ -112,7 +114,7 @@ class ColumnData(UserData):
             inputs = Inputs(tuple(columns[0].words), "words", columns=owners)
 
         def encoded(rows: Rows) -> Rows:
-            x = preprocessor.encode_columns(len(rows), lambda column: rows.x.values(column.name))
+            x = _encode(preprocessor, rows.x)
             molecules = (rows.x.values(c.name) for c in columns if isinstance(c, Molecule))
             fingerprints = next((values.fingerprints for values in molecules), None)
             return replace(rows, x=x, inputs=inputs, fingerprints=fingerprints)
@@ -171,6 +173,30 @@ class ColumnData(UserData):
             units=self._units,
             not_missing=as_list(self.not_missing),
         )
+
+
+def _encode(preprocessor: Preprocessor, x: ParsedColumns) -> Any:
+    """Encode all columns. If the counts of a text are on disk, so is the result."""
+    on_disk = {
+        column.name: (x.values(column.name).only(column.words), column.words)
+        for column in preprocessor.columns
+        if isinstance(column, Words)
+        and isinstance(getattr(x.columns[column.name][1], "x", None), disk.DiskMatrix)
+    }
+
+    def encode(rows: slice) -> Any:
+        texts = {name: CountMatrix(m[rows], words) for name, (m, words) in on_disk.items()}
+        part = x[rows]
+        return preprocessor.encode_columns(
+            len(part.index), lambda column: texts.get(column.name) or part.values(column.name)
+        )
+
+    if not on_disk:
+        return encode(slice(None))
+    matrices = [matrix for matrix, _ in on_disk.values()]
+    entries = len(preprocessor.columns) + np.sum([disk.row_lengths(m) for m in matrices], axis=0)
+    blocks = disk.block_slices(8 * entries)
+    return disk.DiskMatrix.of(lambda: map(encode, blocks), matrices[0].records.folder)
 
 
 def _without_repeats(rows: Rows, name: str) -> ParsedColumns:

@@ -6,20 +6,21 @@ and so will every new row. So rows count as copies only if chance would seldom h
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from gnn_pl.data import disk
 from gnn_pl.data.preprocessing.count_matrix import FRAGMENT, STEREO, CountMatrix
 from gnn_pl.data.preprocessing.molecule_column import MoleculeFeatures
 
 _BY_CHANCE = 0.25  # Equal rows are not copies if chance alone would give this many of them.
 # Equal rows are a common case, and not copies, if they exceed both this number and this share of
 # all rows. The shares are for equal inputs, and for equal inputs and targets.
-_MOST_COPIES, _COMMON_SHARES = 10, (0.02, 0.05)
-_FEWEST_DISTINCT = 10
+_MAX_COPIES, _COMMON_SHARES = 10, (0.02, 0.05)
+_MIN_DISTINCT = 10
 _SENTENCE = 5  # A text with fewer distinct words is more like a category than like a sentence.
 _COLUMNS_WEIGHED = 64
 
@@ -63,8 +64,8 @@ class RowIdentity:
         # Targets that follow from the inputs add no evidence.
         of_y = np.exp(_log_chance(self.y)) if distinct[1] > 1.5 * distinct[0] else 1
         unlikely = np.c_[np.where(self._has_content, 0, chance), chance * of_y] < _BY_CHANCE
-        common = counts > np.maximum(_MOST_COPIES, rows * np.array(_COMMON_SHARES))
-        return np.asarray(unlikely & ~common & (distinct >= _FEWEST_DISTINCT))
+        common = counts > np.maximum(_MAX_COPIES, rows * np.array(_COMMON_SHARES))
+        return np.asarray(unlikely & ~common & (distinct >= _MIN_DISTINCT))
 
     def copies(self) -> np.ndarray | None:
         """Return `(rows,)`, the index of each row's first copy, or `None` if no row has a copy."""
@@ -100,7 +101,9 @@ class RowIdentity:
 def hashes(column: Any) -> np.ndarray:
     """Hash each row's values. Hashes can be compared across files, but not across processes."""
     if isinstance(column, CountMatrix):
-        return _sparse_hashes(column.x, _name_hashes(column))
+        return disk.per_row(column.x, partial(_sparse_hashes, names=_name_hashes(column)))
+    if isinstance(column, disk.DiskMatrix):
+        return disk.per_row(column, hashes)
     if sparse.issparse(column):
         return _sparse_hashes(column, _mixed(np.arange(column.shape[1], dtype=np.uint64)))
     if not (isinstance(column, np.ndarray) and column.dtype.kind in "fiub"):
@@ -131,25 +134,26 @@ def _is_content(column: Any) -> np.ndarray | None:
     if not isinstance(column, CountMatrix):
         return None
     words = np.array([" " not in name for name in column.names], np.float32)
-    return np.asarray((column.x != 0) @ words >= _SENTENCE)
+    return disk.per_row(column.x, lambda block: (block != 0) @ words >= _SENTENCE)
 
 
 def _log_chance(column: Any) -> np.ndarray:
     """Return the log probability of each row's values, if the inputs were independent."""
     column = column.x if isinstance(column, CountMatrix) else column
-    if sparse.issparse(column):
-        shares = np.bincount(column.indices, minlength=column.shape[1]) / column.shape[0]
-        return np.asarray((column != 0) @ np.log(shares.clip(min=1e-300)))
-    numeric = isinstance(column, np.ndarray) and column.dtype.kind in "fiub"
+    if disk.is_sparse(column):
+        logs = np.log((disk.column_counts(column) / column.shape[0]).clip(min=1e-300))
+        return disk.per_row(column, lambda block: (block != 0) @ logs)
+    numeric = isinstance(column, np.ndarray | disk.DiskMatrix) and column.dtype.kind in "fiub"
     if numeric and column.ndim > 1:
         step = -(-column.shape[1] // _COLUMNS_WEIGHED)
-        return np.asarray(sum(map(_log_chance, column.T[::step])))
+        weighed = disk.map_blocks(column, lambda block: block[:, ::step])
+        return np.asarray(sum(map(_log_chance, disk.each_column(weighed))))
     counts = _counts(hashes(column))
     chance = counts / len(counts)
-    if numeric and len(distinct := np.unique(column[~np.isnan(column)])) > 2 * _FEWEST_DISTINCT:
+    if numeric and len(distinct := np.unique(column[~np.isnan(column)])) > 2 * _MIN_DISTINCT:
         # A number with many digits is unlikely, though its copies make it look frequent.
         finest = np.diff(distinct).min() / np.ptp(np.quantile(distinct, [0.1, 0.9]))
-        rare = (counts <= _MOST_COPIES) & ~np.isnan(column)
+        rare = (counts <= _MAX_COPIES) & ~np.isnan(column)
         chance = np.where(rare, np.minimum(chance, finest), chance)
     return np.asarray(np.log(chance))
 

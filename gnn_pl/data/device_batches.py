@@ -17,6 +17,7 @@ from gnn_pl.data.batches import Batches
 from gnn_pl.data.preprocessing.scaling import PixelScaling
 
 _CHUNK = 4096
+_MAX_BYTES_FROM_DISK = 1_000_000_000
 
 
 @dataclass
@@ -27,12 +28,14 @@ class DeviceBatches(Batches):
 
     @classmethod
     def of(cls, batches: Batches, device: Any) -> Batches:
-        """Move batches to a device, unless they have an overflow or a custom augmentation."""
+        """Move batches to a device, unless they are too large or have a custom augmentation."""
         built_in = (
             isinstance(batches.transform, ShiftAndFlip) and type(batches.scaling) is PixelScaling
         )
         fits = type(batches) is Batches and (built_in or not batches.transform)
-        return cls(**vars(batches), device=device) if fits else batches
+        if not fits or (batches.rows.on_disk and batches.rows.x.nbytes > _MAX_BYTES_FROM_DISK):
+            return batches
+        return cls(**vars(replace(batches, rows=batches.rows.in_memory())), device=device)
 
     def __iter__(self) -> Iterator[tuple[Any, Tensor]]:
         random, indices = self.plan_epoch()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -90,12 +91,17 @@ class ImageData(DataModule):
         }
 
 
-def image_rows(images: np.ndarray, labels: np.ndarray, classes: tuple[str, ...]) -> Rows:
-    """Make rows from `(rows, channels, height, width)`, with inputs named by their position."""
-    shape = images.shape[1:]
+def image_rows(
+    images: Any, labels: np.ndarray, classes: tuple[str, ...], shape: tuple[int, ...] = ()
+) -> Rows:
+    """Make rows from images, with inputs named by their position.
+
+    Args:
+        images: `(rows, channels, height, width)` or, with `shape`, `(rows, inputs)`.
+    """
+    x, shape = (images, shape) if shape else (images.reshape(len(images), -1), images.shape[1:])
     planes = ("r", "g", "b") if shape[0] == 3 else ("pixel",)
     names = tuple(f"{planes[c]}_{row}_{column}" for c, row, column in np.ndindex(shape))
-    x = images.reshape(len(images), -1)
     return Rows(
         x, labels.astype(np.int64), Inputs(names, "pixels", shape), Task("classes", classes)
     )

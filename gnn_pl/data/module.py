@@ -18,6 +18,7 @@ from gnn_pl.core.alerts import alert
 from gnn_pl.core.errors import InputError, require, require_count, require_flag
 from gnn_pl.core.explicit_settings import TracksExplicitSettings
 from gnn_pl.core.privacy import safe_class_names
+from gnn_pl.data import disk
 from gnn_pl.data.batches import Batches, Transform
 from gnn_pl.data.copies import RowIdentity
 from gnn_pl.data.device_batches import DeviceBatches
@@ -138,10 +139,12 @@ class DataModule(TracksExplicitSettings, LightningDataModule, ABC):
             train: The training rows, after `fit_inputs` and any screen.
         """
         if not sparse.issparse(train.x):
-            scaling = StandardScaling.fit(train.x)
-            if self.rules.hides_rare_values:
-                scaling = scaling.made_safe(train.x)
-            return Preprocessor(scaling=scaling)
+            parts = []
+            for block in disk.column_blocks(train.x):
+                part = StandardScaling.fit(block)
+                parts.append(part.made_safe(block) if self.rules.hides_rare_values else part)
+            mean, scale = torch.cat([p.mean for p in parts]), torch.cat([p.scale for p in parts])
+            return Preprocessor(scaling=StandardScaling(mean, scale))
         if are_counts(train.x, self.rules):
             return Preprocessor(scaling=CountScaling.fit(train.x))
         return Preprocessor(scaling=SparseScaling.fit(train.x, self.rules))
@@ -208,7 +211,7 @@ class DataModule(TracksExplicitSettings, LightningDataModule, ABC):
     @property
     def is_sparse(self) -> bool:
         """Whether `x` is a CSR array."""
-        return bool(sparse.issparse(self.train.x))
+        return disk.is_sparse(self.train.x)
 
     @property
     def training_rows(self) -> int:
@@ -305,7 +308,7 @@ class DataModule(TracksExplicitSettings, LightningDataModule, ABC):
             )
             return rows, None
         log.warning("%d training rows are copies of test rows, and are left out.", copied.sum())
-        return rows.take(~copied), test
+        return rows.subset(~copied), test
 
     def _hide_rare_classes(self) -> None:
         """Replace the name of each class that too few training and validation rows have."""
@@ -327,11 +330,11 @@ class DataModule(TracksExplicitSettings, LightningDataModule, ABC):
             setting: The setting that gives the held-out share: `val_fraction` or `test_fraction`.
         """
         held_out = self._held_out_mask(rows, setting)
-        return rows.take(~held_out), rows.take(held_out)
+        return rows.subset(~held_out), rows.subset(held_out)
 
     def _split_for_fold(self, rows: Rows, folds: int, fold: int) -> tuple[Rows, Rows]:
         held_out = fold_mask(rows, folds, fold, self.split_seed, self.rules)
-        return rows.take(~held_out), rows.take(held_out)
+        return rows.subset(~held_out), rows.subset(held_out)
 
     def _held_out_mask(self, rows: Rows, setting: str) -> np.ndarray:
         fraction = getattr(self, setting)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,9 @@ from gnn_pl.data.preprocessing.ranges import inlier_span, subsample
 from gnn_pl.data.rows import Rows
 
 Finding = tuple[str, str]  # What is wrong, and advice that needs config keys.
-_MOST_COLUMNS = 2000
+_MAX_COLUMNS = 2000
 _FAR_SPANS = 50  # An outlier is reported if it lies this many spans away from the other values.
-_MOST_CODES = 4  # Surveys have several: refused, not known, not asked.
+_MAX_CODES = 4  # Surveys have several: refused, not known, not asked.
 _CODE = re.compile(r"-[1-9]|9|-?9+[5-9](\.9+)?|-?(7{2,}|8{2,})|32767|-32768|65535")
 
 
@@ -54,7 +55,7 @@ def outlier_warnings(
 ) -> Iterator[Finding]:
     """Yield a finding for each likely code for a missing value, and each column with outliers."""
     columns_of_code: dict[str, list[str]] = {}
-    for name, values in _numbers(train, columns).items():
+    for name, values in _numbers(train, columns):
         if len(known := values[~np.isnan(values)].astype(np.float64, copy=False)) < 20:
             continue
         as_text = _as_date if name in dates else "{:.15g}".format
@@ -78,19 +79,19 @@ def outlier_warnings(
         )
 
 
-def _numbers(train: Rows, columns: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """Return the numeric columns, and the targets if they are numeric too."""
-    numbers = [
+def _numbers(train: Rows, columns: Mapping[str, Any]) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield the numeric columns, and the targets if they are numeric too."""
+    numbers = (
         (name, values)
         for name, values in columns.items()
         if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "fiu"
-    ][:_MOST_COLUMNS]
+    )
+    yield from islice(numbers, _MAX_COLUMNS)
     if train.task.has_classes and train.task.columns:
         with suppress(ValueError):
-            numbers.append((train.task.columns[0], np.array(train.task.outputs, float)[train.y]))
+            yield train.task.columns[0], np.array(train.task.outputs, float)[train.y]
     elif train.y.dtype == np.float64:
-        numbers += zip(train.task.target_columns, train.y.T, strict=False)
-    return dict(numbers)
+        yield from zip(train.task.target_columns, train.y.T, strict=False)
 
 
 def _as_date(days: float) -> str:
@@ -107,7 +108,7 @@ def _high_codes(known: np.ndarray, sign: int = 1) -> list[float]:
     ([998.0, 999.0], [])
     """
     distinct = np.unique(np.r_[subsample(known), known.max()]).astype(float)
-    for count in range(min(_MOST_CODES, len(distinct) - 2), 0, -1):
+    for count in range(min(_MAX_CODES, len(distinct) - 2), 0, -1):
         others, top = distinct[:-count], distinct[-count:]
         coded = all(_CODE.fullmatch(f"{sign * value:.15g}") for value in top)
         width, distance = np.ptp(others), top[0] - others[-1]

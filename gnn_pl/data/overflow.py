@@ -13,6 +13,7 @@ from scipy import sparse
 from torch import Tensor
 
 from gnn_pl.data.batches import Batches
+from gnn_pl.data.disk import RecordFile
 from gnn_pl.data.rows import Rows
 
 _PIECES, _WINDOW_BYTES = 256, 64_000_000
@@ -20,8 +21,6 @@ _PIECES, _WINDOW_BYTES = 256, 64_000_000
 
 class OverflowRows:
     """Rows in a temporary file, which cannot outlive the process.
-
-    It is read in pieces, and never mapped: the pages of a mapped file count as memory in use.
 
     Args:
         like: Rows with the same inputs and task.
@@ -31,6 +30,7 @@ class OverflowRows:
 
     Attributes:
         piece: The number of rows that are read at a time.
+        pieces: The file, whose rows are the pieces.
         piece_weights: Each piece's total sample weight, or its number of rows.
         class_counts: For classes, how many rows each has.
     """
@@ -43,8 +43,8 @@ class OverflowRows:
             fields[:1] = ("x", "f4", (most_entries,)), ("columns", "i4", (most_entries,))
         self.record = np.dtype(fields + [("weights", "f8", ())] * (like.weights is not None))
         self.piece = max(min(_WINDOW_BYTES // self.record.itemsize, len(like)) // _PIECES, 1)
-        self.file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        weakref.finalize(self, self.file.close)
+        file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        weakref.finalize(self, file.close)
         self.rows, self.checksum, self.piece_weights = 0, 0, np.zeros(0)
         self.class_counts = np.zeros(len(like.task.outputs), int)
         self.width = like.x.shape[1]
@@ -55,23 +55,17 @@ class OverflowRows:
                 records[name] = values[name]
             if like.task.has_classes:
                 self.class_counts += np.bincount(part.y, minlength=len(self.class_counts))
-            self.file.write(content := records.tobytes())
-            piece_weights = np.bincount(
-                (self.rows + np.arange(len(part))) // self.piece, part.weights
-            )
-            self.piece_weights = (
-                np.pad(self.piece_weights, (0, len(piece_weights) - len(self.piece_weights)))
-                + piece_weights
-            )
+            file.write(content := records.tobytes())
+            pieces = (self.rows + np.arange(len(part))) // self.piece
+            totals = np.bincount(pieces, part.weights).astype(float)
+            totals[: len(self.piece_weights)] += self.piece_weights
+            self.piece_weights = totals
             self.rows, self.checksum = self.rows + len(part), zlib.crc32(content, self.checksum)
+        starts = np.r_[np.arange(0, self.rows, self.piece), self.rows]
+        self.pieces = RecordFile(file, self.record, starts, folder)
 
     def __len__(self) -> int:
         return self.rows
-
-    def read(self, number: int) -> np.ndarray:
-        """Return the records of one piece."""
-        self.file.seek(number * self.piece * self.record.itemsize)
-        return np.frombuffer(self.file.read(self.piece * self.record.itemsize), self.record)
 
 
 def _padded(x: sparse.csr_array, width: int) -> dict[str, np.ndarray]:
@@ -121,7 +115,7 @@ class OverflowBatches(Batches):
         self.epoch += 1
 
     def _window(self, numbers: np.ndarray) -> Rows:
-        records = np.concatenate([self.overflow.read(number) for number in numbers])
+        records = self.overflow.pieces.read(numbers)
         x = records["x"]
         if sparse.issparse(self.rows.x):
             entries = x[x != 0], records["columns"][x != 0], np.r_[0, (x != 0).sum(1).cumsum()]

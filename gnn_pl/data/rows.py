@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import logging
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,10 @@ from gnn_pl.core.sparse_batch import entries, is_sparse
 from gnn_pl.core.tasks import TASKS, Task
 from gnn_pl.core.tasks.labels import is_binary
 from gnn_pl.core.tasks.scoring import systematic_sample
+from gnn_pl.data import disk
+
+MAX_BYTES_LOADED = 2_000_000_000  # A search that needs its rows in memory gets this much of them.
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +31,7 @@ class Rows:
 
     Args:
         x: `(rows, inputs)`, a NumPy array or a SciPy CSR array, not yet standardised.
+            With `on_disk`, it is a `DiskMatrix`, which gives such an array when it is indexed.
         y: `(rows,)` of class numbers, or `(rows, targets)`, as `task` describes.
         inputs: The names and the kind of `x`'s columns.
         task: What `y` holds.
@@ -52,13 +59,40 @@ class Rows:
     def __len__(self) -> int:
         return len(self.y)
 
+    @property
+    def on_disk(self) -> bool:
+        """Whether `x` stays in a file."""
+        return isinstance(self.x, disk.DiskMatrix)
+
     def take(self, index: np.ndarray | slice) -> "Rows":
-        """Return some of the rows.
+        """Return some of the rows, in memory.
 
         Args:
             index: Row indices, a mask of `(rows,)`, or a slice.
         """
         return replace(self, **{name: values[index] for name, values in self._by_row().items()})
+
+    def subset(self, index: np.ndarray | slice) -> "Rows":
+        """Return some of the rows. Unlike `take`, it leaves rows on disk there.
+
+        Args:
+            index: Row indices, a mask of `(rows,)`, or a slice.
+        """
+        parts = {name: disk.subset(values, index) for name, values in self._by_row().items()}
+        return replace(self, **parts)
+
+    def in_memory(self, max_bytes: float = math.inf) -> "Rows":
+        """Load rows that are on disk. Rows in memory are returned as they are.
+
+        Args:
+            max_bytes: If the rows are larger, load a fixed random sample of about this size.
+        """
+        if not self.on_disk:
+            return self
+        count = math.ceil(len(self) * min(max_bytes / max(self.x.nbytes, 1), 1))
+        if count < len(self):
+            log.info("A stage that needs its rows in memory gets %d of %d.", count, len(self))
+        return self.take(np.sort(np.random.default_rng(0).permutation(len(self))[:count]))
 
     def joined(self, other: "Rows") -> "Rows":
         """Return these rows followed by others.
@@ -67,7 +101,7 @@ class Rows:
             other: Rows with the same inputs and task.
         """
         pairs = {name: [values, vars(other)[name]] for name, values in self._by_row().items()}
-        both: Any = {name: None if p[1] is None else _stacked(p) for name, p in pairs.items()}
+        both: Any = {name: None if p[1] is None else disk.stack(p) for name, p in pairs.items()}
         return replace(self, **both)
 
     def sample(self, most: int, random: np.random.Generator) -> "Rows":
@@ -78,18 +112,21 @@ class Rows:
             random: The generator to draw with.
         """
         if self.weights is None and len(self) <= most:
-            return self
+            return self.in_memory()
         return replace(self.take(np.sort(self.epoch_order(random)[:most])), weights=None)
 
     def without_copies(self) -> "Rows":
         """Return the first row of each set of duplicates."""
         if self.copies is None:
             return self
-        return self.take(np.sort(np.unique(self.copies, return_index=True)[1]))
+        return self.subset(np.sort(np.unique(self.copies, return_index=True)[1]))
 
     def resampled(self) -> "Rows":
         """Return as many rows without sample weights, drawn by weight with a fixed seed."""
-        return self.sample(len(self), np.random.default_rng(0))
+        if self.weights is None:
+            return self
+        drawn = np.sort(self.epoch_order(np.random.default_rng(0)))
+        return replace(self.subset(drawn), weights=None)
 
     def epoch_order(self, random: np.random.Generator) -> np.ndarray:
         """Return `(rows,)` of shuffled row indices, in which rows repeat by their sample weight.
@@ -117,16 +154,17 @@ class Rows:
         names = tuple(self.inputs.names[column] for column in columns)
         owners = tuple(self.inputs.columns[i] for i in columns) if self.inputs.columns else ()
         inputs = Inputs(names, self.inputs.kind, columns=owners)
-        return replace(self, x=self.x[:, columns], inputs=inputs)
+        return replace(self, x=disk.select_columns(self.x, columns), inputs=inputs)
 
     def fingerprint(self) -> str:
         """Return a hash of the names and values that does not depend on library versions."""
         digest = hashlib.sha256(json.dumps([self.inputs.names, self.task.outputs]).encode())
-        x = self.x
-        stored = (
-            [x.data, x.indices.astype("i8"), x.indptr.astype("i8")] if sparse.issparse(x) else [x]
-        )
-        for values in (*stored, self.y, *([] if self.weights is None else [self.weights])):
+        stored = disk.row_blocks(x := self.x)
+        if disk.is_sparse(x):
+            columns = (block.indices.astype("i8") for block in disk.row_blocks(x))
+            starts = np.r_[0, disk.row_lengths(x).cumsum()].astype("i8")
+            stored = chain((block.data for block in stored), columns, [starts])
+        for values in chain(stored, [self.y], [] if self.weights is None else [self.weights]):
             digest.update(np.ascontiguousarray(values).ravel().data)
         return digest.hexdigest()
 
@@ -142,7 +180,7 @@ class Rows:
         if not batches or any(not isinstance(b, list | tuple) or len(b) != 2 for b in batches):
             raise InputError("Give arrays x and y, or a loader that yields (x, y) batches.")
         x, y = ([_array(batch) for batch in part] for part in zip(*batches, strict=True))
-        return cls.from_arrays(_stacked(x), np.concatenate(y), task)
+        return cls.from_arrays(disk.stack(x), np.concatenate(y), task)
 
     @classmethod
     def from_arrays(cls, x: Any, y: Any, task: str | None = None) -> "Rows":
@@ -172,17 +210,14 @@ class Rows:
             inputs, x = Inputs(names, "pixels", (1, *x.shape[1:])[-3:]), x.reshape(len(x), -1)
         else:
             inputs = Inputs(names)
-        if len(bad := np.flatnonzero(~np.isfinite(x.sum(axis=0, dtype=np.float64)))):
+        sums = sum(block.sum(axis=0, dtype=np.float64) for block in disk.row_blocks(x))
+        if len(bad := np.flatnonzero(~np.isfinite(sums))):
             raise InputError(
                 f"Input {names[bad[0]]} holds NaN or infinity. Fill or drop those values."
             )
         fitted, y = TASKS[task or _guess_task(y)].for_array(y)
         require_variety(y)
         return cls(x, y, inputs, fitted)
-
-
-def _stacked(parts: list[Any]) -> Any:
-    return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
 
 
 def _array(values: Any) -> Any:
@@ -193,7 +228,7 @@ def _array(values: Any) -> Any:
         starts, columns, data = (part.numpy(force=True) for part in entries(values))
         values = sparse.csr_array((data, columns, starts), shape=values.shape)
     if not sparse.issparse(values):
-        return np.asarray(values)
+        return values if isinstance(values, disk.DiskMatrix) else np.asarray(values)
     values = sparse.csr_array(values, copy=True)
     values.sum_duplicates()
     values.eliminate_zeros()

@@ -8,7 +8,7 @@ from gnn_pl.core.errors import InputError
 from gnn_pl.data.rows import Rows
 from gnn_pl.formats.rules import Rules
 
-_FEWEST = 5
+_MIN_UNITS = 5
 
 
 def held_out_mask(rows: Rows, fraction: float, seed: int, setting: str, rules: Rules) -> np.ndarray:
@@ -17,10 +17,10 @@ def held_out_mask(rows: Rows, fraction: float, seed: int, setting: str, rules: R
     count = max(round(len(order) * fraction), 1)
     candidates = order[np.bincount(labels)[labels[order]] > 1]
     if count > len(candidates) or count >= len(order) - 1:
-        if len(order) < _FEWEST or len(candidates) == 0:
+        if len(order) < _MIN_UNITS or len(candidates) == 0:
             raise InputError(
                 f"There are too few {_unit_name(rows)} to train, validate and test on. It takes "
-                f"at least {_FEWEST}, and some class must have several."
+                f"at least {_MIN_UNITS}, and some class must have several."
             )
         raise InputError(
             f"{setting}={fraction} sets aside {count} of {len(order)} {_unit_name(rows)}, and too "

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from gnn_pl.core.privacy import rounded_span
 from gnn_pl.data.audit import audit
+from gnn_pl.data.disk import NamedColumns
 from gnn_pl.data.io.options import as_list
 from gnn_pl.data.module import DataModule
 from gnn_pl.data.outliers import require_real_targets
@@ -32,9 +33,8 @@ class UserData(DataModule):
         require_real_targets(y, parts[0].task, as_list(self.not_missing))
 
     def find_warnings(self, train: Rows) -> list[str]:
-        names = () if sparse.issparse(train.x) else train.inputs.names
-        columns = dict(zip(names, train.x.T, strict=False)) if names else {}
-        return self._audit(columns)
+        dense = not sparse.issparse(train.x)
+        return self._audit(NamedColumns(train.inputs.names, train.x) if dense else {})
 
     def _audit(self, columns: Mapping[str, Any], dates: Sequence[str] = ()) -> list[str]:
         found = audit(self.train, self.val, self.test, columns, dates, as_list(self.not_missing))

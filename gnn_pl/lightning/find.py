@@ -11,7 +11,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 
 from gnn_pl.core.files import can_cache_in, remove_partial
 from gnn_pl.core.structure import Structure
-from gnn_pl.data.rows import Rows
+from gnn_pl.data.rows import MAX_BYTES_LOADED, Rows
 from gnn_pl.lightning.progress import SearchProgress
 from gnn_pl.lightning.quiet import quiet_lightning
 from gnn_pl.lightning.search_cache import cache_key, cached
@@ -60,6 +60,7 @@ def find_structure(
         rows = x
     else:
         rows = Rows.from_loader(x, task) if y is None else Rows.from_arrays(x, y, task)
+    rows = rows if search.reads_from_disk else rows.in_memory(MAX_BYTES_LOADED)
     module = SearchModule(search, rows, seed)
     callbacks = [LogObjective(), *([SearchProgress()] if progress else []), *callbacks]
     # A custom objective is never cached, since no key could cover everything that it reads.

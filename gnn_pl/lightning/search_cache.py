@@ -24,9 +24,8 @@ def cache_key(search: Search, rows: Rows, seed: int) -> str:
     theirs = [_source(kind) for kind in type(search).__mro__ if issubclass(kind, Search)]
     schema = repr((type(search).__qualname__, rows.inputs, rows.task, seed))
     settings = vars(search)
-    return joblib.hash(
-        (ours, theirs, schema, settings, rows.x, rows.y, rows.weights), hash_name="sha1"
-    )
+    x = (rows.fingerprint(), rows.x.dtype.str) if rows.on_disk else rows.x
+    return joblib.hash((ours, theirs, schema, settings, x, rows.y, rows.weights), hash_name="sha1")
 
 
 def _source(kind: type) -> str:

@@ -24,6 +24,8 @@ class Search(TracksExplicitSettings, ABC):
         screened_from: From this many inputs on, a user's dense data is screened before the search.
         reads_extra_words: False if its cost grows so fast with the number of inputs that it should
             get only a text's commonest words, without pairs of words or rare ones.
+        reads_from_disk: True if `rows.x` may be a `DiskMatrix`. Otherwise rows that are on disk are
+            loaded first, and sampled if they take more than 2 GB.
         steps: How often `step` is called. `start` may set it.
         stage_starts: The steps before which `split` is called.
 
@@ -43,6 +45,7 @@ class Search(TracksExplicitSettings, ABC):
     needs_targets: bool = True
     screened_from: int = 50
     reads_extra_words: bool = True
+    reads_from_disk: bool = False
     steps: int = 1
     stage_starts: tuple[int, ...] = ()
 

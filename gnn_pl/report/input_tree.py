@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from gnn_pl.core.structure import Structure
+from gnn_pl.data import disk
 from gnn_pl.data.module import DataModule
 from gnn_pl.data.preprocessing.molecule_column import Molecule
 
@@ -58,7 +59,7 @@ def _uses(data: DataModule) -> np.ndarray:
         return np.zeros((len(train.inputs), 0))
     shape = len(train), len(train.task.outputs)
     classes = sparse.csr_array((np.ones(len(train)), (np.arange(len(train)), train.y)), shape)
-    return np.asarray(((train.x > 0).T @ classes).toarray())
+    return np.vstack([((block > 0).T @ classes).toarray() for block in disk.column_blocks(train.x)])
 
 
 def _classes(uses: np.ndarray, totals: np.ndarray, data: DataModule) -> list[tuple[str, float]]:

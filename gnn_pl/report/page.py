@@ -69,7 +69,7 @@ class Report:
             shape, pairs = data.train.inputs.image_shape or (), {}
             levels = {name: level for name, level in data.corruptions.items() if level}
             for number, (name, level) in enumerate(levels.items()):
-                images = data.test.x.take(range(3 * number, 3 * number + 3), 0, mode="wrap")
+                images = data.test.x[(3 * number + np.arange(3)) % len(data.test)]
                 noisy = corrupt(images, np.random.default_rng(0), name, level).reshape(-1, *shape)
                 pairs[name] = noisy, mender(noisy)
             caption = "Noisy test images, and what the network reads in their place. The mender "

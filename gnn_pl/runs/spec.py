@@ -14,7 +14,7 @@ from gnn_pl.runs.config import GROUPS, defaults_without_recipes, options
 
 # These keys say where things are kept and shown, and change no result.
 INCIDENTAL = (
-    *("resume", "imports", "data_dir", "cache_dir", "data.cache_dir"),
+    *("resume", "imports", "data_dir", "cache_dir", "data.cache_dir", "data.on_disk"),
     *("logger", "callbacks.progress"),
 )
 # These keys decide the structure, and are all that a search and a training have in common.

@@ -12,7 +12,9 @@ from scipy import sparse
 from gnn_pl.core.errors import InputError, require, require_flag
 from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.tasks import TASKS, Task
-from gnn_pl.data.io.arrays import read_npz, read_svmlight, svmlight_columns
+from gnn_pl.data import disk
+from gnn_pl.data.disk_cache import cached_matrix, stays_on_disk
+from gnn_pl.data.io.arrays import npz_blocks, npz_size, read_npz, read_svmlight, svmlight_columns
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.data.preprocessing.scaling import (
     MAX_DENSIFIED,
@@ -39,6 +41,9 @@ class ArrayData(UserData):
         counts: Whether an svmlight file's values are counts, which get TF-IDF. By default they
             are if all are whole numbers from 0, most are absent, and they are unlike a table.
         not_missing: Real target values, such as -999, that look like codes for a missing value.
+        on_disk: Keep the `x` of an `.npz` in a file, and read a batch at a time. By default this
+            is done if it takes more than 256 MB.
+        cache_dir: Where that file is kept for later runs. Without it, the file is temporary.
         data_dir, val_fraction, test_fraction, split_seed: As for `DataModule`.
         batch_size, folds, fold, class_weights: Likewise.
 
@@ -53,6 +58,8 @@ class ArrayData(UserData):
     test_path: Path | str | None = None
     task: str | None = None
     counts: bool | None = None
+    on_disk: bool | None = None
+    cache_dir: Path | str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -74,20 +81,21 @@ class ArrayData(UserData):
                 raise InputError(f"{path} is not a file. Check data.path and data.test_path.")
         is_npz = paths[0].suffix.lower() == ".npz"
         self._first_index: int | None = None
-        parts = list(map(read_npz, paths)) if is_npz else self._read_svmlight(paths)
+        parts = self._read_npz(paths) if is_npz else self._read_svmlight(paths)
         if len({(x.shape[1:], y.shape[1:], y.dtype.kind == "U") for x, y in parts}) > 1:
             raise InputError(
                 f"{paths[0]} and {paths[1]} differ in their columns or kind of target."
             )
         parts = [_with_targets(*part, path) for part, path in zip(parts, paths, strict=True)]
-        stack = sparse.vstack if sparse.issparse(parts[0][0]) else np.concatenate
-        x, y = stack([x for x, _ in parts]), np.concatenate([y for _, y in parts])
+        x, y = disk.stack([x for x, _ in parts]), np.concatenate([y for _, y in parts])
         rows, cut = self._rows(x, y), len(parts[0][1])
         log.info("%s Set data.task to change that.", rows.task.summary())
         if sparse.issparse(x):
             rows = self._as_counts_or_not(rows)
         return (
-            (rows, None) if cut == len(y) else (rows.take(slice(cut)), rows.take(slice(cut, None)))
+            (rows, None)
+            if cut == len(y)
+            else (rows.subset(slice(cut)), rows.subset(slice(cut, None)))
         )
 
     def fit_preprocessor(self, train: Rows) -> Preprocessor:
@@ -98,8 +106,25 @@ class ArrayData(UserData):
             return replace(fitted, scaling=CountScaling.fit(train.x))
         return replace(fitted, scaling=SparseScaling.fit(train.x, self.rules))
 
+    def _read_npz(self, paths: list[Path]) -> list[Part]:
+        sizes = list(map(npz_size, paths))
+        if self.on_disk and not all(sizes):
+            log.warning("Only an x of numbers in C order can stay on disk, so this x is loaded.")
+        if not (stays_on_disk(self.on_disk, sum(sizes)) and all(sizes)):
+            return list(map(read_npz, paths))
+        return [read_npz(path, x=self._copy_to_disk(path)) for path in paths]
+
+    def _copy_to_disk(self, path: Path) -> disk.DiskMatrix:
+        def build(writer: disk.MatrixWriter) -> dict[str, Any]:
+            for block in npz_blocks(path, disk.BLOCK_BYTES):
+                writer.append(block)
+            return {}
+
+        return cached_matrix(self.cache_dir, [path], path.absolute(), build)[0]
+
     def _read_svmlight(self, paths: list[Path]) -> list[Part]:
         """Read the files, and give them the same width and the same first index."""
+        require(not self.on_disk, "data.on_disk", self.on_disk, "null for an svmlight file")
         parts = [read_svmlight(path) for path in paths]
         if not parts[0][0].nnz:
             raise InputError(f"{paths[0]} has no index:value pairs, so it is not an svmlight file.")
@@ -143,4 +168,4 @@ def _with_targets(x: Any, y: np.ndarray, path: Path) -> Part:
     if known.all():
         return x, y
     log.warning("%d rows of %s have no target, and are left out.", (~known).sum(), path)
-    return x[known], y[known]
+    return disk.subset(x, known), y[known]

@@ -1,7 +1,9 @@
 """A user's own images, with a folder for each class."""
 
 import logging
+import math
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,10 @@ import numpy as np
 import psutil
 
 from gnn_pl.core.errors import InputError, require, require_count, short_list
+from gnn_pl.core.progress import progress_bar
+from gnn_pl.data import disk
 from gnn_pl.data.copies import hashes
+from gnn_pl.data.disk_cache import cached_matrix, stays_on_disk
 from gnn_pl.data.images import ImageData, image_rows
 from gnn_pl.data.preprocessing.image_files import (
     class_number,
@@ -25,7 +30,7 @@ from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.data.rows import Rows
 
 LARGEST = 128
-_DEFAULT_SIDE, _MOST_UNSCALED_PIXELS = 32, 64 * 64
+_DEFAULT_SIDE, _MAX_UNSCALED_PIXELS = 32, 64 * 64
 _SPLITS = {
     "train": ("train", "training", "training_set"),
     "val": ("val", "valid", "validation"),
@@ -47,6 +52,9 @@ class ImageFolder(ImageData):
         test_path: Test images, laid out likewise. Without it they are split off.
         size: The side, in pixels, to which images are scaled: at most 128. By default it is their
             commonest size if that has at most 64 x 64 pixels, and otherwise 32.
+        on_disk: Keep the decoded images in a file, and read a batch at a time. By default this
+            is done if they take more than 256 MB.
+        cache_dir: Where that file is kept for later runs. Without it, the file is temporary.
         standardize, shift, flip, train_noise, corruptions: As for `ImageData`.
         data_dir, val_fraction, test_fraction, split_seed: As for `DataModule`.
         batch_size, folds, fold, class_weights: Likewise.
@@ -64,6 +72,8 @@ class ImageFolder(ImageData):
     path: Path | str | None = None
     test_path: Path | str | None = None
     size: int | None = None
+    on_disk: bool | None = None
+    cache_dir: Path | str | None = None
     shift: int = 1
     batch_size: int | None = None
 
@@ -92,37 +102,69 @@ class ImageFolder(ImageData):
         paths = [path for part in parts for path in part]
         y = np.array([class_number(name, classes) for part in parts for name in part.values()])
         shape = 3, *self._size(list(parts[0]))
-        # The images are copied as they are split.
-        if (needed := 3 * len(paths) * np.prod(shape)) > psutil.virtual_memory().available:
-            raise InputError(
-                f"{len(paths):,} images need {needed / 1e9:.1f} GB, which is more than is free. "
-                "Lower data.size, or use fewer."
-            )
-        self._pixel_range = pixel_range(list(parts[0])) if self.rules.shares_pixel_scale else None
-        if parts[1:] and self.rules.shares_pixel_scale:
-            self._pixel_range = self._pixel_range or pixel_range(list(parts[1]))
-        images, faults = read_images(paths, shape, self._pixel_range)
+        images, faults = self._read_images(paths, len(parts[0]), shape)
         self._files = np.array([printable_name(str(path)) for path in paths], object)
         self._damaged = [
             printable_name(f"{p} ({why})") for p, why in zip(paths, faults, strict=True) if why
         ]
-        good, trains = np.array(faults) == "", np.arange(len(paths)) < len(parts[0])
+        good, trains = np.array([not why for why in faults]), np.arange(len(paths)) < len(parts[0])
         if not (good & trains).any() or (len(parts) > 1 and not (good & ~trains).any()):
             raise InputError(f"No image of a folder can be read: {'; '.join(self._damaged[:5])}.")
-        grey = all((image == image[0]).all() for image in images)
-        rows = image_rows(images[:, :1] if grey else images, y, classes)
+        planes = (block.reshape(len(block), 3, -1) for block in disk.row_blocks(images))
+        if grey := all((image == image[0]).all() for block in planes for image in block):
+            images = disk.map_blocks(images, lambda block: block[:, : block.shape[1] // 3])
+        rows = image_rows(images, y, classes, (1 if grey else 3, *shape[1:]))
         rows = replace(rows, lines=np.arange(len(rows)))
         kind = "grey" if grey else "colour"
         log.info("%d classes, read as %s images of %d x %d.", len(classes), kind, *shape[:0:-1])
-        return rows.take(good & trains), rows.take(good & ~trains) if parts[1:] else None
+        return rows.subset(good & trains), rows.subset(good & ~trains) if parts[1:] else None
+
+    def _read_images(
+        self, paths: list[Path], training: int, shape: tuple[int, int, int]
+    ) -> tuple[Any, list[str]]:
+        """Return `(images, pixels)`, and why each file could not be read, or an empty string.
+
+        Args:
+            training: How many of the paths, from the first, are training images.
+        """
+
+        def decode(append: Callable[[np.ndarray], None], step: int) -> dict[str, Any]:
+            scale, faults = None, []
+            if self.rules.shares_pixel_scale:
+                scale = pixel_range(paths[:training]) or pixel_range(paths[training:])
+            with progress_bar("Decoding", len(paths), unit="image", delay=3) as bar:
+                for top in range(0, len(paths), step):
+                    images, found = read_images(paths[top : top + step], shape, scale)
+                    append(images.reshape(len(images), -1))
+                    faults += found
+                    bar.update(len(images))
+            return {"faults": faults, "pixel_range": scale}
+
+        if stays_on_disk(self.on_disk, size := len(paths) * math.prod(shape)):
+            folders = [Path(p).expanduser().absolute() for p in (self.path, self.test_path) if p]
+            settings, step = (folders, shape, self.rules), disk.BLOCK_BYTES // math.prod(shape) + 1
+            images, kept = cached_matrix(
+                self.cache_dir, paths, settings, lambda writer: decode(writer.append, step)
+            )
+        elif 3 * size > psutil.virtual_memory().available:  # Splitting copies the images.
+            raise InputError(
+                f"{len(paths):,} images need {3 * size / 1e9:.1f} GB, which is more than is free. "
+                "Set data.on_disk=true, or lower data.size."
+            )
+        else:
+            blocks: list[Any] = []
+            kept, images = decode(blocks.append, len(paths)), blocks[0]
+        self._pixel_range = kept["pixel_range"] and tuple(kept["pixel_range"])
+        return images, kept["faults"]
 
     def find_warnings(self, train: Rows) -> list[str]:
         damaged = [f"This image cannot be read, and is left out: {why}." for why in self._damaged]
         whole = self.train.joined(self.val).joined(self.test)
+        _, keys, counts = np.unique(hashes(whole.x), return_inverse=True, return_counts=True)
         equal = defaultdict(list)
-        for key, line in zip(hashes(whole.x).tolist(), np.asarray(whole.lines), strict=True):
-            equal[key].append(line)
-        repeated = [self._files[sorted(lines)] for lines in equal.values() if len(lines) > 1]
+        for row in np.flatnonzero(counts[keys] > 1):
+            equal[keys[row]].append(np.asarray(whole.lines)[row])
+        repeated = [self._files[sorted(lines)] for lines in equal.values()]
         if not repeated:
             return damaged
         examples = "; ".join(" = ".join(files[:3]) for files in repeated[:5])
@@ -150,7 +192,7 @@ class ImageFolder(ImageData):
         height, width = max(sizes, key=sizes.__getitem__, default=(_DEFAULT_SIDE, _DEFAULT_SIDE))
         return (
             (height, width)
-            if height * width <= _MOST_UNSCALED_PIXELS
+            if height * width <= _MAX_UNSCALED_PIXELS
             else (_DEFAULT_SIDE, _DEFAULT_SIDE)
         )
 

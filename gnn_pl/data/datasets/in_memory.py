@@ -14,8 +14,8 @@ from gnn_pl.data.preprocessing.kind_detection import kind_of
 from gnn_pl.data.rows import Rows
 from gnn_pl.data.user_data import UserData
 
-_FEWEST_ROWS = 5
-_MOST_REPEATS = 4  # Above this mean weight, rows are sampled by weight and not repeated.
+_MIN_ROWS = 5
+_MAX_REPEATS = 4  # Above this mean weight, rows are sampled by weight and not repeated.
 
 
 @dataclass(kw_only=True, eq=False)
@@ -45,8 +45,8 @@ def in_memory_data(
     Args:
         settings: Arguments of `DataModule`, such as `val_fraction`.
     """
-    if (count := len(y) if weights is None else np.count_nonzero(weights)) < _FEWEST_ROWS:
-        raise InputError(f"Fitting needs {_FEWEST_ROWS} rows, but n_samples={count}.")
+    if (count := len(y) if weights is None else np.count_nonzero(weights)) < _MIN_ROWS:
+        raise InputError(f"Fitting needs {_MIN_ROWS} rows, but n_samples={count}.")
     if isinstance(x, Cells):
         rows = parse_rows(x, {name: kind_of(x, name) for name in x.columns}, y, task)
         return _FrameData(rows=_with_weights(rows, weights), **settings)
@@ -61,7 +61,7 @@ def _with_weights(rows: Rows, weights: np.ndarray | None) -> Rows:
     row, in any order. So small whole weights become copies, and rows are sorted by their values.
     """
     if weights is not None:
-        if (weights % 1).any() or weights[weights > 0].mean() > _MOST_REPEATS:
+        if (weights % 1).any() or weights[weights > 0].mean() > _MAX_REPEATS:
             return replace(rows, weights=weights).take(weights > 0)
         rows = rows.take(np.repeat(np.arange(len(rows)), weights.astype(int)))
     random = np.random.default_rng(0)

@@ -20,6 +20,8 @@ from gnn_pl.data.datasets.table_roles import (
     scaffold_numbers,
     time_column,
 )
+from gnn_pl.data.datasets.table_texts import count_text_column, read_without_texts, table_files
+from gnn_pl.data.disk_cache import stays_on_disk
 from gnn_pl.data.io.cells import Cells, append_rows, is_text
 from gnn_pl.data.io.files import read_table
 from gnn_pl.data.io.labels import TableTargets
@@ -81,6 +83,8 @@ class TableData(ReadOptions, ColumnData):
         max_rows: The most rows that are held in memory. Of a longer file they are a sample, and
             the other rows train from disk. By default a table of up to 25 million cells is held
             whole, and of a longer one 250,000 rows.
+        on_disk: Keep the word counts of the `text` columns in a file, and read a batch at a time.
+            By default this is done if the table's file has more than 256 MB.
         cache_dir: Where molecules' features are kept, and the rows that do not fit in memory.
         separator: `comma`, `semicolon`, `tab`, `pipe` or `space`. By default it is detected.
         decimal: `point` or `comma`, if the file is ambiguous.
@@ -121,6 +125,7 @@ class TableData(ReadOptions, ColumnData):
     split: str = "random"
     time: str | None = None
     max_rows: int | None = None
+    on_disk: bool | None = None
     cache_dir: Path | str | None = None
 
     def __post_init__(self) -> None:
@@ -146,14 +151,18 @@ class TableData(ReadOptions, ColumnData):
 
     def read(self) -> tuple[Rows, Rows | None]:
         request, total, self._ignores_test_file = self._request(self.path), None, False
-        # Texts and molecules are sparse or slow to encode, and are held whole.
+        self._texts_on_disk = self._keeps_texts_on_disk()
+        # Texts and molecules are sparse or slow to encode, so such a table is never sampled.
         whole = self.text or self._smiles() or self.kinds or self.unlabelled_path
         if self.rules.samples_long_tables and self.target and not whole:
             first, drawn, total = read_sample(request, self.max_rows)
         else:
             rule = "null without a target, or with text, molecules, unlabelled_path or own kinds"
             require(self.max_rows is None, "data.max_rows", self.max_rows, rule)
-            first = read_table(request)
+            texts = [name for name in as_list(self.text) if name not in as_list(self.group)]
+            first = (
+                read_without_texts(request, texts) if self._texts_on_disk else read_table(request)
+            )
         parts = [first, *([read_table(self._request(self.test_path))] if self.test_path else [])]
         roles = self._roles(parts[0])
         targets = [name for name, role in roles.items() if role == "target"]
@@ -311,6 +320,13 @@ class TableData(ReadOptions, ColumnData):
         request = ReadRequest(Path(path), as_list(self.target), options, rules=self.rules)
         return replace(request, molecule=next(iter(self._smiles()), request.molecule))
 
+    def _keeps_texts_on_disk(self) -> bool:
+        possible = bool(self.text and not self.unlabelled_path and self.rules.reads_any_script)
+        rule = "null without data.text, or with unlabelled_path"
+        require(possible or not self.on_disk, "data.on_disk", self.on_disk, rule)
+        files = table_files(self.path or "") if possible else []
+        return stays_on_disk(self.on_disk, sum(file.stat().st_size for file in files))
+
     def _smiles(self) -> list[str]:
         return as_list(self.smiles) or ["smiles"] * bool(chemical_format(Path(self.path or "")))
 
@@ -430,6 +446,8 @@ class TableData(ReadOptions, ColumnData):
         def parse(kind: type[Column], name: str) -> Any:
             if kind is Words and not trains:  # A test file must keep the pairs that are rare in it.
                 return kind.parse(cells, name)
+            if kind is Words and self._texts_on_disk:
+                return count_text_column(self._request(self.path), name, len(cells), cache)
             return kind.parse_for_training(cells, name, cache)
 
         rows = replace(parse_rows(cells, kinds, y, task, parse), lines=cells.lines)

@@ -14,7 +14,7 @@ from gnn_pl.data.preprocessing.kind_detection import kind_of, named_like_identif
 from gnn_pl.data.preprocessing.molecule_column import Molecule
 from gnn_pl.data.preprocessing.numeric_columns import Date, Number
 
-_FEWEST_GROUPS = 20
+_MIN_GROUPS = 20
 
 
 def group_numbers(name: str, parts: Sequence[Cells], index: np.ndarray) -> np.ndarray:
@@ -36,7 +36,7 @@ def repeated_identifier(cells: Cells, identifiers: Sequence[str]) -> str | None:
     for name in filter(named_like_identifier, identifiers):
         values, places = cells.distinct(name)
         is_index = re.match(r"unnamed|index|row", name, re.IGNORECASE)
-        if _FEWEST_GROUPS <= len(values) < np.count_nonzero(places >= 0) and not is_index:
+        if _MIN_GROUPS <= len(values) < np.count_nonzero(places >= 0) and not is_index:
             sizes[name] = len(values)
     return max(sizes, key=sizes.__getitem__, default=None)
 

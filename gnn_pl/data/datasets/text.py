@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
@@ -13,11 +13,19 @@ from gnn_pl.core.errors import InputError, require_choice, require_count
 from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.tasks import Task
 from gnn_pl.data.datasets.download import DOWNLOAD_AGAIN, download_members, reading_published_file
+from gnn_pl.data.disk import MatrixWriter
+from gnn_pl.data.disk_cache import cached_matrix, stays_on_disk
+from gnn_pl.data.disk_counts import read_counts, write_counts
 from gnn_pl.data.io.delimited import all_rows
 from gnn_pl.data.io.options import ReadOptions
 from gnn_pl.data.io.read_request import ReadRequest
 from gnn_pl.data.module import DataModule
-from gnn_pl.data.preprocessing.count_matrix import MIN_TERM_ROWS, CountMatrix, count_english_words
+from gnn_pl.data.preprocessing.count_matrix import (
+    MIN_TERM_ROWS,
+    CountMatrix,
+    count_english_words,
+    tokenize,
+)
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
 from gnn_pl.data.preprocessing.scaling import CountScaling
 from gnn_pl.data.preprocessing.text_column import MAX_EXTRA_TERMS, MAX_WORDS, EnglishWords
@@ -45,6 +53,9 @@ class TextData(DataModule):
             default 40,000, or none if `words` is below 10,000.
         labels: Use the labels of only this many documents, for training and validation. The
             other documents are `unlabelled`.
+        on_disk: Keep the word counts in a file, and read a batch at a time. By default this
+            is done if the two files have more than 256 MB.
+        cache_dir: Where that file is kept for later runs. Without it, the file is temporary.
         data_dir, val_fraction, test_fraction, split_seed: As for `DataModule`.
         batch_size, folds, fold, class_weights: Likewise.
 
@@ -59,6 +70,8 @@ class TextData(DataModule):
     words: int = 10_000
     extra: int | None = None
     labels: int | None = None
+    on_disk: bool | None = None
+    cache_dir: Path | str | None = None
     val_fraction: float = 0.05
 
     def __post_init__(self) -> None:
@@ -84,18 +97,33 @@ class TextData(DataModule):
     def read(self) -> tuple[Rows, Rows]:
         folder, url = self.folder(self.name), f"{MIRROR}{self.name}_csv.tgz"
         download_members(folder, FILES, url, CHECKSUMS[self.name], optional=["classes.txt"])
-        labels: dict[str, list[int]] = {name: [] for name in FILES}
-        documents = chain(*(self._documents(folder / name, labels[name]) for name in FILES))
-        counts = count_english_words(documents, MIN_TERM_ROWS * bool(self._extra()))
-        y = np.concatenate(list(labels.values())) - 1
-        inputs = Inputs(tuple(counts.names), "words")
+        counts, labels = self._count_words([(folder / name).absolute() for name in FILES])
+        y, cut = np.concatenate(labels) - 1, len(labels[0])
+        inputs = Inputs(cast(tuple[str, ...], counts.names), "words")
         rows = Rows(counts.x, y, inputs, Task("classes", _class_names(folder, y)))
-        cut = len(labels[FILES[0]])
-        train = rows.take(slice(cut))
+        train = rows.subset(slice(cut))
         if self.labels and self.labels < cut:
             known = np.random.default_rng(self.split_seed).permutation(cut) < self.labels
-            train, self.unlabelled = train.take(known), train.take(~known)
-        return train, rows.take(slice(cut, None))
+            train, self.unlabelled = train.subset(known), train.subset(~known)
+        return train, rows.subset(slice(cut, None))
+
+    def _count_words(self, paths: list[Path]) -> tuple[CountMatrix, list[list[int]]]:
+        """Return the word counts of all documents, and each file's class numbers."""
+        pairs = MIN_TERM_ROWS * bool(self._extra())
+
+        def documents() -> tuple[Iterator[str], list[list[int]]]:
+            labels: list[list[int]] = [[] for _ in paths]
+            return chain(*map(self._documents, paths, labels)), labels
+
+        def build(writer: MatrixWriter) -> dict[str, Any]:
+            texts, labels = documents()
+            return write_counts(writer, tokenize(texts, english=True), pairs) | {"labels": labels}
+
+        if stays_on_disk(self.on_disk, sum(path.stat().st_size for path in paths)):
+            entry = cached_matrix(self.cache_dir, paths, (paths, pairs), build)
+            return read_counts(entry), entry[1]["labels"]
+        texts, labels = documents()
+        return count_english_words(texts, pairs), labels
 
     def fit_inputs(self, train: Rows) -> Callable[[Rows], Rows]:
         seen = train.without_copies()

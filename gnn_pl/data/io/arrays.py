@@ -1,9 +1,12 @@
 """Reading arrays of numbers from `.npz` and svmlight files."""
 
+import math
 import re
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -26,12 +29,11 @@ def holds_arrays(path: Path) -> bool:
         return bool(_SVMLIGHT_LINE.match(next(lines, b"")))
 
 
-def read_npz(path: Path, needs_y: bool = True) -> tuple[np.ndarray, np.ndarray]:
-    """Read `x` as `(rows, inputs)`, and `y`. Unless `needs_y` is set, `y` is all NaN."""
+@contextmanager
+def _open_npz(path: Path) -> Iterator[Any]:
     try:
         with path.open("rb") as source, np.lib.npyio.NpzFile(source, allow_pickle=False) as file:
-            arrays = {name.lower(): file[name] for name in file if name.lower() in ("x", "y")}
-            found = ", ".join(file)
+            yield file
     except (BadZipFile, EOFError, zlib.error) as error:
         raise InputError(
             f"{path} is cut off, or is not an .npz file. Save it with numpy.savez."
@@ -41,6 +43,47 @@ def read_npz(path: Path, needs_y: bool = True) -> tuple[np.ndarray, np.ndarray]:
             f"{path} holds Python objects, and loading those could run code. Save x as numbers and "
             "y with y.astype(str), or use svmlight for a sparse x."
         ) from error
+
+
+@contextmanager
+def _open_x(path: Path) -> Iterator[tuple[IO[bytes] | None, tuple[int, ...], np.dtype]]:
+    """Open `x` at its first value. The stream is `None` unless it has numbers stored by row."""
+    with _open_npz(path) as file:
+        names = [name for name in file.zip.namelist() if name.lower() == "x.npy"]
+        with file.zip.open(names[-1]) if names else nullcontext() as stream:
+            if not stream or np.lib.format.read_magic(stream) != (1, 0):
+                yield None, (), np.dtype(bool)
+                return
+            shape, by_column, dtype = np.lib.format.read_array_header_1_0(stream)
+            usable = len(shape) > 1 and dtype.kind in "buif" and not by_column
+            yield stream if usable else None, shape, dtype
+
+
+def npz_size(path: Path) -> int:
+    """Return the size of `x` in bytes, or 0 if `npz_blocks` cannot read it."""
+    with _open_x(path) as (stream, shape, dtype):
+        return math.prod(shape) * dtype.itemsize if stream else 0
+
+
+def npz_blocks(path: Path, size: int) -> Iterator[np.ndarray]:
+    """Yield `x` as blocks of `(rows, inputs)`, of about `size` bytes each."""
+    with _open_x(path) as (stream, (rows, *shape), dtype):
+        row_bytes = math.prod(shape) * dtype.itemsize
+        for top in range(0, rows, step := size // row_bytes + 1):
+            height = min(step, rows - top)
+            if not stream or len(content := stream.read(height * row_bytes)) < height * row_bytes:
+                raise EOFError
+            yield np.frombuffer(content, dtype).reshape(height, -1)
+
+
+def read_npz(path: Path, needs_y: bool = True, x: Any = None) -> tuple[Any, np.ndarray]:
+    """Read `x` as `(rows, inputs)`, unless it is given, and `y`. Without `needs_y`, `y` is NaN."""
+    arrays = {} if x is None else {"x": x}
+    with _open_npz(path) as file:
+        arrays |= {
+            name.lower(): file[name] for name in file if name.lower() in {"x", "y"} - {*arrays}
+        }
+        found = ", ".join(file)
     if "x" in arrays and not needs_y:
         arrays["y"] = np.full(arrays["x"].shape[:1], np.nan)
     if len(arrays) < 2:
@@ -56,7 +99,7 @@ def read_npz(path: Path, needs_y: bool = True) -> tuple[np.ndarray, np.ndarray]:
     y = np.strings.decode(y, errors="replace") if y.dtype.kind == "S" else y
     if y.dtype.kind not in ("buifU" if y.ndim == 1 else "buif"):
         raise InputError(f"In {path}, y must be numbers or one column of text, but is {y.dtype}.")
-    return x.reshape(len(x), np.prod(x.shape[1:])), y
+    return x if x.ndim == 2 else x.reshape(len(x), np.prod(x.shape[1:])), y
 
 
 def read_svmlight(path: Path) -> tuple[sparse.csr_array, np.ndarray]:

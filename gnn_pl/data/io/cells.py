@@ -178,7 +178,8 @@ class Cells:
         except pa.ArrowException as error:
             raise InputError(
                 f'Column "{name}" of {self.header.source} holds {self[name].type}, which is not '
-                "numbers, text or dates. Add it to data.ignore."
+                "numbers, text or dates.",
+                advice="Add it to data.ignore.",
             ) from error
         if na_values and self.file.rules.reads_unicode_digits and _has_other_digits(text):
             text = pa.array([cell and ascii_digits(cell) for cell in text.to_pylist()], pa.string())
@@ -218,11 +219,13 @@ class Cells:
         values, codes = self.distinct(name)
         return np.array([*map(self.folding(name), values), ""], object)[codes]
 
-    def cell_error(self, name: str, row: int | np.integer, reason: str) -> InputError:
+    def cell_error(
+        self, name: str, row: int | np.integer, reason: str, advice: str = ""
+    ) -> InputError:
         """Build an error that quotes a cell and its row number, and ends with `reason`."""
         value = str(self[name][int(row)].as_py())[:40]
         column = f'Column "{name}" of {self.header.source}'
-        return InputError(f"{column} holds {value!r} in row {self.lines[row]}, {reason}")
+        return InputError(f"{column} holds {value!r} in row {self.lines[row]}, {reason}", advice)
 
 
 def ascii_digits(text: str) -> str:

@@ -74,10 +74,13 @@ def read_dates(cells: Cells, name: str) -> np.ndarray:
         try:
             days.append(_parse(text, day_first, cells.file.rules) / _DAY)
         except (ValueError, OverflowError) as error:
-            reason = "which is not a date like the others, or needs its century, or its zone's "
-            reason += "offset. Fix it, or add it to data.missing, or the column to "
-            reason += "data.categorical or data.ignore."
-            raise cells.cell_error(name, (codes == code).argmax(), reason) from error
+            raise cells.cell_error(
+                name,
+                (codes == code).argmax(),
+                "which is not a date like the others, or needs its century, or its zone's offset.",
+                "Fix it, or add it to data.missing, or the column to data.categorical or "
+                "data.ignore.",
+            ) from error
     return np.array([*days, np.nan])[codes]
 
 
@@ -134,8 +137,9 @@ def _detect_day_first(cells: Cells, name: str) -> bool:
                 and len(match[4]) == 2
                 and name not in cells.training_formats
             ):
-                reason = "which could start with the year. Write it in full, or set data.day_first."
-                raise block.cell_error(name, (codes == code).argmax(), reason)
+                reason = "which could start with the year."
+                advice = "Write it in full, or set data.day_first."
+                raise block.cell_error(name, (codes == code).argmax(), reason, advice)
             if max(int(match[1]), int(match[3])) > 12:
                 return bool(cells.file.formats.setdefault(name, int(match[1]) > 12))
             if fallback is None and match[2] == ".":  # Dots are only written with the day first.
@@ -145,8 +149,9 @@ def _detect_day_first(cells: Cells, name: str) -> bool:
                 and int(match[1]) != int(match[3])
                 and name not in cells.training_formats
             ):
-                reason = "which could have the day or the month first. Set data.day_first."
-                fallback = block.cell_error(name, (codes == code).argmax(), reason)
+                reason = "which could have the day or the month first."
+                advice = "Set data.day_first."
+                fallback = block.cell_error(name, (codes == code).argmax(), reason, advice)
     if isinstance(fallback, InputError):
         raise fallback
     return fallback or bool(cells.training_formats.get(name, True))

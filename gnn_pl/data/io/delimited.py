@@ -23,7 +23,7 @@ from gnn_pl.core.errors import InputError
 from gnn_pl.data.io.cells import Cells, Header
 from gnn_pl.data.io.header import find_separator
 from gnn_pl.data.io.options import SEPARATORS
-from gnn_pl.data.io.read_request import Numbered, ReadRequest, Sample, block_rows, trimmed
+from gnn_pl.data.io.read_request import Numbered, ReadRequest, Sample, trimmed
 from gnn_pl.data.io.summary_rows import NOTE
 
 _MAX_ARROW_COLUMNS = 5000  # Beyond this, Arrow's cost per column outweighs its speed.
@@ -59,7 +59,7 @@ def delimited_blocks(request: ReadRequest) -> Iterator[Cells]:
         # A stray quotation mark in the header can swallow rows, so that is read strictly too.
         list(islice(_rows(request, source), first))
         length = np.mean([sum(map(len, row)) + len(row) for _, row in sample.rows])
-        size = min(int(block_rows(len(header.names)) * length), _BLOCK_CHARACTERS)
+        size = min(int(request.block_rows(len(header.names)) * length), _BLOCK_CHARACTERS)
         keep_quoted_empty = len(header.names) == 1 and request.rules.keeps_quoted_empty_rows
         while text := file.read(size) + file.readline():
             end = source.read + _count_lines(text)

@@ -111,17 +111,18 @@ def _formatted_numbers(cells: Cells, name: str) -> np.ndarray:
         raise cells.cell_error(
             name,
             fits[mark].argmin(),
-            f"which is not a number with a decimal {mark}. Fix it, or add it to data.missing. "
-            "If the column is not numbers, add it to data.categorical or data.ignore.",
+            f"which is not a number with a decimal {mark}.",
+            "Fix it, or add it to data.missing. If the column is not numbers, add it to "
+            "data.categorical or data.ignore.",
         )
     if len(readings) == 1:
         formats[name] = mark = next(iter(readings))
         between_commas = mark == "comma" and cells.options.separator == "comma" and len(marks) > 1
         may_be_list = between_commas and rules.refuses_ambiguous_numbers
         if may_be_list and "point" in _unambiguous_marks(cells).values():
-            reason = "though other columns have decimal points. "
-            reason += "If it is a list, use data.categorical."
-            raise cells.cell_error(name, fits["point"].argmin(), reason)
+            reason = "though other columns have decimal points."
+            advice = "If it is a list, use data.categorical."
+            raise cells.cell_error(name, fits["point"].argmin(), reason, advice)
     elif (differ := np.nan_to_num(readings["point"] - readings["comma"]) != 0).any():
         formats[name] = mark = formats.get(name) or _infer_mark(cells, name, int(differ.argmax()))
     else:
@@ -176,8 +177,8 @@ def _infer_mark(cells: Cells, name: str, row: int) -> str:
     default = cells.training_formats.get(name, "point" if hint == "point" else None)
     if not shown and default and hint in (default, None):
         return str(default)
-    reason = "whose mark could be for decimals or thousands. Set data.decimal to point or comma."
-    raise cells.cell_error(name, row, reason)
+    reason = "whose mark could be for decimals or thousands."
+    raise cells.cell_error(name, row, reason, "Set data.decimal to point or comma.")
 
 
 def _strip_symbols(text: Any) -> Any:

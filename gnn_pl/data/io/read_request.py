@@ -40,6 +40,7 @@ class ReadRequest:
         unnamed: If the training file had no header, the names to use for each number of columns.
         quiet: Whether to log nothing, as when the file is read a second time.
         molecule: The name to give the column of structures in an SD or SMILES file.
+        max_block_rows: A lower limit than the default on the rows that are read at a time.
     """
 
     path: Path
@@ -50,6 +51,7 @@ class ReadRequest:
     rules: Rules = CURRENT_RULES
     quiet: bool = False
     molecule: str = "smiles"
+    max_block_rows: int | None = None
 
     def sample(self, rows: Iterable[Numbered], in_comment: Callable[[], bool] = bool) -> Sample:
         """Collect the first of a table's `rows`, after any long preamble.
@@ -121,6 +123,10 @@ class ReadRequest:
                 raise InputError(f'{self.path} has {count} columns named "{name[:40]}". {advice}')
         return Header(names, self.path.name)
 
+    def block_rows(self, columns: int) -> int:
+        """Return how many rows of this many columns to read at a time."""
+        return min(_BLOCK_CELLS // max(columns, 1), self.max_block_rows or _BLOCK_ROWS)
+
     def require_room(self, cells: int) -> None:
         """Raise if this number of cells is too large to hold in memory."""
         if cells > MAX_CELLS:
@@ -150,11 +156,6 @@ class ReadRequest:
                 "or the number of its line."
             )
         return [f"c{i + 1}" for i in range(shape.width if shape.width > width + 1 else width)]
-
-
-def block_rows(columns: int) -> int:
-    """Return the number of rows to read in one block of a table with this many columns."""
-    return min(_BLOCK_CELLS // max(columns, 1), _BLOCK_ROWS)
 
 
 def trimmed(row: Row) -> Row:

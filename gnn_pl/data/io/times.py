@@ -40,9 +40,9 @@ def read_times(cells: Cells, name: str) -> np.ndarray:
         parts = match.groupdict() if match else {}
         hour, half = int(parts.get("hour", 0)), (parts.get("half") or "").lower()
         if not match or (half and hour > 12) or (lacks_hours and not parts.get("second")):
-            reason = "which is not a time like the others. Fix it, or add it to data.missing, "
-            reason += "or the column to data.categorical."
-            raise cells.cell_error(name, (codes == code).argmax(), reason)
+            reason = "which is not a time like the others."
+            advice = "Fix it, or add it to data.missing, or the column to data.categorical."
+            raise cells.cell_error(name, (codes == code).argmax(), reason, advice)
         hour = hour % 12 + 12 * (half == "p") if half else hour
         second = float((parts.get("second") or "0").replace(",", "."))
         hours.append(hour + int(parts["minute"] or 0) / 60 + second / 3600)

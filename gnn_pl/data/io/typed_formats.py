@@ -12,7 +12,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 from gnn_pl.core.errors import InputError, suggestion
 from gnn_pl.data.io.cells import Cells, Header, arrow_column
 from gnn_pl.data.io.header import MOST_ABOVE, SAMPLE_ROWS, Shape
-from gnn_pl.data.io.read_request import ReadRequest, block_rows
+from gnn_pl.data.io.read_request import ReadRequest
 
 _VERSIONED = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
 Grid = list[tuple[int, list[Any]]]  # Each row that is not blank, with its number.
@@ -31,7 +31,7 @@ def parquet_blocks(request: ReadRequest) -> Iterator[Cells]:
             named = {name: named[name] for name in request.choose(header)}
         else:
             request.require_room(source.count_rows() * len(named))
-        size, keys = block_rows(len(named)), list(named.values())
+        size, keys = request.block_rows(len(named)), list(named.values())
         if path.is_dir():
             batches = source.to_batches(
                 keys, batch_size=size, batch_readahead=1, fragment_readahead=1

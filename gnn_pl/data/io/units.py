@@ -76,8 +76,8 @@ def without_unit(cells: Cells, name: str, text: Any) -> Any:
         return text
     if (mismatched := (has_unit & (units != unit)) | (bare & (unit in _MULTIPLIERS))).any():
         reason = f'and {others} in "{unit}". Write them all in one unit.'
-        reason += " If they are labels, set data.categorical."
-        raise cells.cell_error(name, mismatched.argmax(), reason)
+        advice = "If they are labels, set data.categorical."
+        raise cells.cell_error(name, mismatched.argmax(), reason, advice)
     return numbers
 
 

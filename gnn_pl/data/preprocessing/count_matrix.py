@@ -4,7 +4,7 @@ import re
 import unicodedata
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count, islice, pairwise
@@ -14,6 +14,7 @@ import regex
 from scipy import sparse
 
 from gnn_pl.core.privacy import MIN_ROWS_PER_NAME
+from gnn_pl.data import disk
 from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 # A letter first, then letters or digits: Sogou's pinyin marks its tones with digits.
@@ -43,25 +44,25 @@ class CountMatrix:
     names: Sequence[str]
 
     def __getitem__(self, index: np.ndarray) -> "CountMatrix":
-        return CountMatrix(self.x[index], self.names)
+        return CountMatrix(disk.subset(self.x, index), self.names)
 
     @property
     def empty(self) -> np.ndarray:
         """The mask of rows without counts. A molecule has none only if RDKit rejected it."""
-        return np.diff(self.x.indptr) == 0
+        return disk.row_lengths(self.x) == 0
 
     @cached_property
     def _document_counts(self) -> np.ndarray:
-        return np.bincount(self.x.indices, minlength=len(self.names))
+        return disk.column_counts(self.x)
 
     def vocabulary(self, words: int, extra: int, rules: Rules = CURRENT_RULES) -> list[str]:
         """List the `words` words that are in the most rows, then `extra` more words or pairs."""
         shared = self._document_counts >= (MIN_ROWS_PER_NAME if rules.hides_rare_values else 1)
         order = np.argsort(-self._document_counts, kind="stable")[: np.count_nonzero(shared)]
-        singles = (i for i in order.tolist() if " " not in self.names[i])
+        singles = (i for i in map(int, order) if " " not in self.names[i])
         first = dict.fromkeys(islice(singles, words))
-        common = order[self._document_counts[order] >= MIN_TERM_ROWS].tolist()
-        others = islice((i for i in common if i not in first), extra)
+        common = order[self._document_counts[order] >= MIN_TERM_ROWS]
+        others = islice((i for i in map(int, common) if i not in first), extra)
         return [self.names[i] for i in (*first, *others)]
 
     def descriptors_and_common_fragments(
@@ -75,9 +76,15 @@ class CountMatrix:
 
     def only(self, names: Sequence[str]) -> sparse.csr_array:
         """Select columns by name. A name that was never counted gets zeros."""
-        places, (rows, width) = {name: i for i, name in enumerate(self.names)}, self.x.shape
-        padded = sparse.csr_array((self.x.data, self.x.indices, self.x.indptr), (rows, width + 1))
-        return padded[:, [places.get(name, width) for name in names]]
+        wanted, width = set(names), self.x.shape[1]
+        places = {name: i for i, name in enumerate(self.names) if name in wanted}
+        columns = np.array([places.get(name, width) for name in names], int)
+
+        def select(x: sparse.csr_array) -> sparse.csr_array:
+            padded = sparse.csr_array((x.data, x.indices, x.indptr), (x.shape[0], width + 1))
+            return padded[:, columns]
+
+        return disk.map_blocks(self.x, select)
 
     def dense(self, names: Sequence[str]) -> np.ndarray:
         """Select columns by name as a dense array, in which an empty row is all NaN."""
@@ -95,15 +102,24 @@ def count_words(documents: Iterable[str], pairs: int = 0) -> CountMatrix:
     >>> count_words(["Not <b>bad</b>", "很好", "अच्छा है"]).names
     ('bad', 'not', 'अच्छा', 'है', '好', '很', '很好')
     """
-    return _count(documents, _words, pairs)
+    return _count(tokenize(documents), pairs)
 
 
 def count_english_words(documents: Iterable[str], pairs: int = 0) -> CountMatrix:
     """Count words as `count_words` does, but leave out English stop words."""
-    from sklearn.feature_extraction.text import CountVectorizer
+    return _count(tokenize(documents, english=True), pairs)
 
-    counter = CountVectorizer(token_pattern=_ENGLISH_WORD, stop_words="english")
-    return _count(documents, counter.build_analyzer(), pairs)
+
+def tokenize(documents: Iterable[str], english: bool = False) -> Iterator[list[str]]:
+    """Yield each document's words, in lower case. With `english`, leave out stop words."""
+    words_of = _words
+    if english:
+        from sklearn.feature_extraction.text import CountVectorizer
+
+        counter = CountVectorizer(token_pattern=_ENGLISH_WORD, stop_words="english")
+        words_of = counter.build_analyzer()
+    for document in documents:
+        yield words_of(_MARKUP.sub(" ", unicodedata.normalize("NFC", document).lower()))
 
 
 def _words(document: str) -> list[str]:
@@ -114,14 +130,11 @@ def _words(document: str) -> list[str]:
     return words
 
 
-def _count(
-    documents: Iterable[str], words_of: Callable[[str], list[str]], pairs: int
-) -> CountMatrix:
+def _count(documents: Iterable[list[str]], pairs: int) -> CountMatrix:
     numbers: dict[str, int] = defaultdict(count().__next__)
     found, ends = array("i"), [0]
     for document in documents:
-        plain = _MARKUP.sub(" ", unicodedata.normalize("NFC", document).lower())
-        found.extend(map(numbers.__getitem__, words_of(plain)))
+        found.extend(map(numbers.__getitem__, document))
         ends.append(len(found))
     words, columns = list(numbers), np.array(found, np.int32)
     rows, names = np.repeat(np.arange(len(ends) - 1, dtype=np.int32), np.diff(ends)), list(numbers)

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -72,8 +73,10 @@ def pixel_range(paths: Sequence[Path]) -> PixelRange | None:
         return None
 
     may_be_deep = (path for path in paths if path.suffix.lower() in _DEEP_SUFFIXES)
+    ranges: list[np.ndarray] = []
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        ranges = [found for found in pool.map(of_image, may_be_deep) if found is not None]
+        while chunk := list(islice(may_be_deep, 1024)):  # Each waiting task takes memory.
+            ranges += (found for found in pool.map(of_image, chunk) if found is not None)
     return bit_depth.common_range(ranges) if ranges else None
 
 

@@ -112,8 +112,9 @@ class Flag(Number):
                 return np.array([*words, np.nan])[codes]
             if not (numbers := look_like_numbers(texts)).all():
                 invalid = next((i for i, w in enumerate(words) if w is None and not numbers[i]), 0)
-                reason = "which is neither yes nor no. Fix it, or add it to data.missing."
-                raise cells.cell_error(name, (codes == invalid).argmax(), reason)
+                reason = "which is neither yes nor no."
+                advice = "Fix it, or add it to data.missing."
+                raise cells.cell_error(name, (codes == invalid).argmax(), reason, advice)
         return read_numbers(cells, name)  # It may be a count that was only 0 or 1 in training.
 
     def doubts(self, values: np.ndarray) -> Iterator[Doubt]:

@@ -13,6 +13,7 @@ from torch import Tensor
 from gnn_pl.core.privacy import MIN_ROWS_PER_STATISTIC, rounded, safe_moments
 from gnn_pl.core.registry import Registry
 from gnn_pl.core.sparse_batch import as_batch, with_values
+from gnn_pl.data.disk import column_counts
 from gnn_pl.formats.rules import CURRENT_RULES, Rules
 
 SCALINGS: Registry["Scaling"] = Registry("scaling")
@@ -114,7 +115,7 @@ class CountScaling(Scaling):
     @classmethod
     def fit(cls, x: sparse.csr_array) -> "CountScaling":
         """Measure each column's smoothed inverse document frequency."""
-        rows = np.bincount(x.indices, minlength=x.shape[1])
+        rows = column_counts(x)
         return cls(torch.from_numpy(np.log((1 + x.shape[0]) / (1 + rows)) + 1))
 
     def __call__(self, x: Any) -> Tensor:
@@ -134,7 +135,7 @@ class SparseScaling(Scaling):
     @classmethod
     def fit(cls, x: sparse.csr_array, rules: Rules = CURRENT_RULES) -> "SparseScaling":
         """Choose each column's factor from the root mean square of its non-zero values."""
-        rows = np.bincount(x.indices, minlength=x.shape[1])
+        rows = column_counts(x)
         squares = np.bincount(x.indices, x.data.astype(np.float64) ** 2, x.shape[1])
         # A typical row then has length 1, as after TF-IDF.
         factor = np.sqrt(rows / np.where(squares > 0, squares, 1) * x.shape[0] / max(x.nnz, 1))
@@ -160,7 +161,7 @@ def are_counts(x: sparse.csr_array, rules: Rules = CURRENT_RULES) -> bool:
         return False
     if not rules.detects_sparse_tables:
         return True
-    lengths, rows = np.diff(x.indptr), np.bincount(x.indices, minlength=x.shape[1])
+    lengths, rows = np.diff(x.indptr), column_counts(x)
     sums = np.bincount(x.indices, x.data, x.shape[1])
     for column in np.flatnonzero((rows > x.shape[0] / 2) & (sums > 3 * rows))[:100]:
         values = x[:, [column]].toarray().ravel()

@@ -12,6 +12,7 @@ from torch import Tensor
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.privacy import MIN_ROWS_PER_NAME
 from gnn_pl.core.sparse_batch import as_matrix
+from gnn_pl.data import disk
 from gnn_pl.data.io.cells import Cells
 from gnn_pl.data.preprocessing.columns import Column
 from gnn_pl.data.preprocessing.count_matrix import (
@@ -58,8 +59,9 @@ class Words(Column):
             raise InputError(f'The vocabulary is empty: "{name}" holds no words that rows share.')
         x = values.only(words)
         # Leave-one-out estimate: unlike a training row, a new row adds nothing to the vocabulary.
-        shared = x[:, np.bincount(x.indices, minlength=len(words)) > MIN_ROWS_PER_NAME]
-        blank = (np.count_nonzero(np.diff(shared.indptr) == 0) + 1) / (x.shape[0] + 1)
+        shared = disk.column_counts(x) > MIN_ROWS_PER_NAME
+        is_blank = disk.per_row(x, lambda block: block @ shared == 0)
+        blank = (np.count_nonzero(is_blank) + 1) / (x.shape[0] + 1)
         return cls(name, words, CountScaling.fit(x).rarity, blank)
 
     def inputs(self) -> list[str]:

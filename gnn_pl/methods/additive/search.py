@@ -12,6 +12,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from gnn_pl.core.errors import require, require_count
 from gnn_pl.core.structure import Structure
+from gnn_pl.data import disk
 from gnn_pl.data.rows import Rows
 from gnn_pl.methods.additive.structure import TermStructure
 from gnn_pl.methods.search import Search
@@ -43,6 +44,7 @@ class InteractionSearch(Search):
     """
 
     kind = "terms"
+    reads_from_disk = True
     screened_from = 1000  # Trees find their own columns.
 
     members: int = 4
@@ -58,7 +60,7 @@ class InteractionSearch(Search):
 
     def start(self, rows: Rows, seed: int) -> None:
         self.steps, self._random = self.trees, np.random.default_rng(seed)
-        count = _MAX_ROWS if sparse.issparse(rows.x) else max(_MAX_VALUES // len(rows.inputs), 2000)
+        count = _MAX_ROWS if disk.is_sparse(rows.x) else max(_MAX_VALUES // len(rows.inputs), 2000)
         rows = rows.sample(min(count, _MAX_ROWS), self._random)
         self._owners, self._x = rows.inputs.owners(), _tree_inputs(rows.x)
         self._task = rows.task if rows.task.scale else rows.task.fitted(rows.y, False)

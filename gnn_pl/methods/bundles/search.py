@@ -38,6 +38,7 @@ class BundleSearch(Search):
     """
 
     kind = "bundles"
+    reads_from_disk = True
     reads_extra_words = False
 
     connections: int | None = None

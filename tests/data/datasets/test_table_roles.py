@@ -92,7 +92,6 @@ def test_a_split_by_time_keeps_the_order():
     train, val, test = (found.day[p.lines - 2] for p in (data.train, data.val, data.test))
     assert train.max() < val.min() <= val.max() < test.min() and abs(len(test) - 100) < 4
     assert np.array_equal(data.for_member(2).val.lines, data.val.lines)
-    assert len(data.split(data.train, "val_fraction")) == 2  # The method of that name still works.
     for settings, message in (({"time": "shop"}, "holds categories"), ({"group": "shop"}, "null")):
         with pytest.raises(InputError, match=message):
             written(found, split="time", **settings)

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from gnn_pl.core.errors import require, require_count, require_number
 from gnn_pl.core.structure import Structure
+from gnn_pl.data import disk
 from gnn_pl.data.rows import Rows
 from gnn_pl.methods.group.search.objective import connecting_density, objective
 from gnn_pl.methods.group.search.relevance import measure_relevance
@@ -49,6 +49,7 @@ class GroupSearch(Search):
     """
 
     kind = "group"
+    reads_from_disk = True
     reads_extra_words = False
 
     neurons: int | None = None
@@ -87,7 +88,7 @@ class GroupSearch(Search):
         penalty = float(self.in_features >= _MIN_INPUTS_FOR_PENALTY)
         self.penalty = float(self.choose_setting("density_penalty", penalty))
         bins = self.choose_setting("bins", min(max(len(rows) // 200, 8), 256))
-        bins = 2 if sparse.issparse(rows.x) else bins
+        bins = 2 if disk.is_sparse(rows.x) else bins
         tables = self.in_features * outputs * (4 * min(outputs, 64) + 32 * bins)
         bits = (self.size + outputs) * (self.in_features + self.size)
         require_memory(

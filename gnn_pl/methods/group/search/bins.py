@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
+from gnn_pl.data import disk
 from gnn_pl.data.rows import Rows
 
 _BLOCK_VALUES = 4_000_000
@@ -12,17 +13,19 @@ _BLOCK_VALUES = 4_000_000
 
 def binned_inputs(rows: Rows, bins: int) -> Iterator[tuple[slice, np.ndarray]]:
     """Yield blocks of columns, which bound the memory, with their bins as `(columns, rows)`."""
-    x = rows.x.tocsc() if sparse.issparse(rows.x) else rows.x
-    pixel_range = (float(x.min()), float(x.max())) if rows.inputs.kind == "pixels" else None
-    width = max(_BLOCK_VALUES // len(rows), 8)
-    for start in range(0, x.shape[1], width):
-        columns = slice(start, start + width)
-        if sparse.issparse(x):
-            yield columns, (x[:, columns].T > 0).astype(np.uint8).toarray(order="C")
-        elif pixel_range:
-            yield columns, even_bins(np.ascontiguousarray(x[:, columns].T), bins, *pixel_range)
-        else:
-            yield columns, np.stack([quantile_bins(column, bins) for column in x[:, columns].T])
+    is_pixels = rows.inputs.kind == "pixels"
+    pixel_range = (float(rows.x.min()), float(rows.x.max())) if is_pixels else None
+    width, done = max(_BLOCK_VALUES // len(rows), 8), 0
+    for x in disk.column_blocks(rows.x):
+        x = x.tocsc() if sparse.issparse(x) else x
+        for block in (x[:, start : start + width].T for start in range(0, x.shape[1], width)):
+            columns = slice(done, done := done + block.shape[0])
+            if sparse.issparse(block):
+                yield columns, (block > 0).astype(np.uint8).toarray(order="C")
+            elif pixel_range:
+                yield columns, even_bins(np.ascontiguousarray(block), bins, *pixel_range)
+            else:
+                yield columns, np.stack([quantile_bins(column, bins) for column in block])
 
 
 def even_bins(values: np.ndarray, bins: int, low: float, high: float) -> np.ndarray:
