@@ -437,7 +437,11 @@ class DataModule(TracksExplicitSettings, LightningDataModule, ABC):
 
     def val_dataloader(self) -> Batches:
         """Return the validation batches, without noise, so that noise cannot choose the epoch."""
-        return self._on_device(Batches(self.val, self.preprocessor.scaling, EVALUATION_BATCH))
+        rows, trainer = self.val, self._running_trainer()
+        if trainer and 1 < trainer.world_size <= len(rows):  # Each rank scores its own share.
+            shares = np.array_split(np.arange(len(rows)), trainer.world_size)
+            rows = rows.subset(shares[trainer.global_rank])
+        return self._on_device(Batches(rows, self.preprocessor.scaling, EVALUATION_BATCH))
 
     def _running_trainer(self) -> Trainer | None:
         return self.trainer if self.trainer and self.trainer.state.status == "running" else None

@@ -1,8 +1,10 @@
 """Two real processes on loopback, against one."""
 
 import os
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from lightning_fabric.plugins.environments.lightning import find_free_network_port
@@ -13,6 +15,7 @@ from gnn_pl import BP, BSNN, EDPM, PSA, GroupNetwork, RandomSearch, Run, Trainin
 from gnn_pl.data.datasets.builtin import Digits
 
 MODELS = {"gnn": (GroupNetwork, RandomSearch(neurons=8)), "bsnn": (partial(BSNN, dropout=0), PSA())}
+ON_CPU = {"accelerator": "cpu", "logger": False}
 
 
 class Gradients(Callback):
@@ -50,13 +53,20 @@ def measure(**spread):
     torch.manual_seed(0)
     module = TrainingModule(Stack(), optimizer="muon")
     rows = DataLoader(TensorDataset(torch.randn(8, 200), torch.arange(8) % 2), batch_size=8)
-    Trainer(accelerator="cpu", logger=False, max_epochs=2, **spread).fit(module, rows)
+    Trainer(**ON_CPU, max_epochs=2, **spread).fit(module, rows)
     assert module.trainer.optimizers[0].shares_work == bool(spread)
     found["muon"] = module.state_dict()
+    # Each rank validates its own share of the rows, with their sample weights.
+    torch.manual_seed(0)
+    (data := Digits()).setup()
+    data.val = replace(data.val, weights=np.arange(len(data.val), dtype=np.float32))
+    module, trainer = TrainingModule(torch.nn.Linear(64, 10)), Trainer(**ON_CPU, **spread)
+    found["validation"] = trainer.validate(module, data, verbose=False)
+    assert len(trainer.val_dataloaders.rows) <= len(data.val) / trainer.world_size + 1
     # 17 rows, of which only the first is wrong. Padding would count it twice.
     y = torch.arange(17) % 2
     x = torch.eye(2)[y].index_fill(0, torch.tensor(0), 0) + torch.tensor([0, 0.5])
-    trainer = Trainer(accelerator="cpu", logger=False, **spread)
+    trainer = Trainer(**ON_CPU, **spread)
     loader = DataLoader(TensorDataset(x, y), batch_size=4)
     found["accuracy"] = trainer.test(TrainingModule(torch.nn.Identity()), loader)[0][
         "test/accuracy"
