@@ -28,7 +28,7 @@ nav:
       - explanations/results.md
       - explanations/reproduction.md
       - explanations/speed.md
-      - explanations/architecture.md
+      - architecture.md
       - explanations/design.md
   - Reference:
       - reference/settings.md

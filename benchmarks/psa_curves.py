@@ -53,16 +53,16 @@ def against_labels(repeats: int) -> Iterator[Point]:
     """Yield each model's accuracy on AG News, for several numbers of labelled rows."""
     for labels in (1000, 300, 5000):
         for seed in range(repeats):
-            data = TextData(labels=labels, split_seed=seed)
-            psa, connections = train_and_score(data, BSNN, {})
+            data, wide = TextData(labels=labels, split_seed=seed), partial(BSNN, head_width=100)
+            psa, connections = train_and_score(data, wide, {})
             yield "PSA", labels, psa
-            yield "Shuffled", labels, train_and_score(data, BSNN, {}, shuffle_structure=True)[0]
+            yield "Shuffled", labels, train_and_score(data, wide, {}, shuffle_structure=True)[0]
             yield "Linear", labels, linear_score(data)
             if not seed:
                 yield (
                     "PSA, random start",
                     labels,
-                    train_and_score(data, partial(BSNN, start="random"), {})[0],
+                    train_and_score(data, partial(wide, start="random"), {})[0],
                 )
                 pruned = partial(PrunableMLP, hidden=[128], connections=connections // 2)
                 yield "Pruned MLP", labels, train_and_score(data, pruned, {})[0]

@@ -1,3 +1,6 @@
 # @package _global_
 defaults:
   - override /model: bsnn
+
+model:
+  head_width: 100 # as in the paper, whatever a recipe says

@@ -3,4 +3,5 @@ defaults:
   - override /model: bsnn
 
 model:
+  head_width: 100 # as in the paper, whatever a recipe says
   dense_backbone: true
