@@ -11,7 +11,7 @@ positive: null # the class that the threshold is for; of two, a yes or the rarer
 interval: null # such as 0.9, for its coverage
 by: null # a column of the table, for each of its groups' scores
 network: null # for a network of your own, its class: my_lab.MyNetwork
-imports: [] # modules of your own, for their kinds of task, column and scaling
+imports: [] # your own modules that define a task, a column, a scaling or a method
 
 hydra:
   help:

@@ -8,7 +8,7 @@ raw: false # read the table's own columns, in place of encoded inputs
 threshold: null # adds the output decision: a probability, or a goal such as recall:0.8
 positive: null # the class that the threshold is for; of two, a yes or the rarer
 network: null # for a network of your own, its class: my_lab.MyNetwork
-imports: [] # modules of your own, for their kinds of task, column and scaling
+imports: [] # your own modules that define a task, a column, a scaling or a method
 
 hydra:
   help:

@@ -13,7 +13,7 @@ interval: null # such as 0.9, for lower and upper, or for sets of classes
 explain: null # how many reasons to give for each row
 terms: false # for an additive network, add each term of its sum
 network: null # for a network of your own, its class: my_lab.MyNetwork
-imports: [] # modules of your own, for their kinds of task, column and scaling
+imports: [] # your own modules that define a task, a column, a scaling or a method
 
 hydra:
   help:

@@ -7,15 +7,15 @@ seed: 0
 data_dir: ${oc.env:GNN_PL_DATA,'~/.cache/gnn_pl'}
 cache_dir: ${oc.env:GNN_PL_CACHE,'${data_dir}/cache'}
 structure: null # a structure.npz to use instead of searching
-shuffle_structure: false # the control: each unit's sources are drawn again at random
+shuffle_structure: false # a control experiment: draw each unit's sources at random
 ensemble: null # networks to average, each with other validation rows: 1, or 3 additive ones on a small table
 mend: null # repair noisy inputs before the model reads them: true for bundles on images
-resume: null # a run's folder, alone; or true, for whatever is in this job's own folder
-imports: [] # modules of your own, for their kinds of task and column
+resume: null # a run's folder, with no other settings; or true, to resume the run in this job's folder
+imports: [] # your own modules that define a task, a column or a method
 
 optimizer: # with one cycle of the learning rate
   name: null # muon for bundles, and otherwise adamw
-  lr: null # what suits the number of inputs
+  lr: null # null: chosen from the number of inputs
   weight_decay: null # 0.1, or more for a short training on your own data
 monitor: val/loss # chooses the epoch; or val/score, the task's own
 report: true # report.html, inputs.csv, and the baselines on your own data

@@ -7,8 +7,8 @@ defaults:
   - callbacks: default
   - logger: csv
   - model: gnn # may change the search and the rule
-  - optional recipe: ${model}_${data} # settings tuned for this pair
-  - optional recipe@_global_: ${search}_${data} # and for this one
+  - optional recipe: ${model}_${data} # settings tuned for this model and data
+  - optional recipe@_global_: ${search}_${data} # settings tuned for this search and data
   - experiment: null
   - contender: null # a model with its variant, so that an experiment can sweep over them
   - _self_

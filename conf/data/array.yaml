@@ -12,4 +12,4 @@ folds: null # for cross-validation: -m data.folds=5 'data.fold=range(5)'
 fold: null
 split_seed: 0
 class_weights: false # true: rare classes and labels count as much as common ones
-batch_size: null # what suits the number of rows
+batch_size: null # null: chosen from the number of rows

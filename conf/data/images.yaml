@@ -10,11 +10,11 @@ folds: null # for cross-validation: -m data.folds=5 'data.fold=range(5)'
 fold: null
 split_seed: 0
 class_weights: false # true: rare classes count as much as common ones
-batch_size: null # what suits the number of images
-standardize: true # each image, by its own mean and deviation
-shift: 1 # in pixels, for training images
+batch_size: null # null: chosen from the number of images
+standardize: true # standardise each image by its own mean and standard deviation
+shift: 1 # the largest random shift of a training image, in pixels
 flip: false # true for photographs, whose mirror images are of the same class
-train_noise: 0.0 # the most Gaussian noise on a training image, for pixels from 0 to 1
+train_noise: 0.0 # the largest standard deviation of Gaussian noise in training, for pixels from 0 to 1
 corruptions: # levels of noise to test under; null skips one
   bg_rand: 1.0
   salt_pepper: 0.1

@@ -9,6 +9,6 @@ model:
   dropout: 0.5
   skip_paths: true # false: the backbone only
   dense_backbone: false # true: the same widths, fully connected
-  start: null # of the backbone: mean for text, and otherwise random, as in the paper
+  start: null # the backbone's initialisation: mean for text, and otherwise random, as in the paper
   compiled: true
-  leak: null # the slope below 0 in layers of few units, so that none can die: 0.1
+  leak: null # the negative slope of the leaky ReLU in narrow layers: 0.1

@@ -5,4 +5,4 @@ defaults:
 
 model:
   _target_: gnn_pl.PrunableMLP
-  connections: null # the weights that survive: a tenth
+  connections: null # how many weights pruning keeps; by default a tenth

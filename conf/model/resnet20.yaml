@@ -5,5 +5,5 @@ defaults:
 
 model:
   _target_: gnn_pl.ResNet
-  blocks: 3 # in each of three stages
+  blocks: 3 # residual blocks in each of the three stages
   width: 16

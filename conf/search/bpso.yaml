@@ -8,5 +8,5 @@ inertia: 1.0
 own_pull: 8.0
 social_pull: 8.0
 max_velocity: 8.75
-connections: null # the most that a mask may have
-max_inputs: null # the most that are kept by the screen
+connections: null # the limit for the whole network
+max_inputs: null # keep only this many inputs, those most related to the target

@@ -2,5 +2,5 @@ _target_: gnn_pl.RandomSearch
 neurons: null # 256 for MNIST, 512 for CIFAR-10
 density_penalty: null # the paper's lambda: 1, or 0 with fewer than 200 inputs
 bins: null
-connections: null # half of those allowed
-max_inputs: null # the most that are kept by the screen
+connections: null # null: half of the possible connections
+max_inputs: null # keep only this many inputs, those most related to the target

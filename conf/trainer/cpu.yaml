@@ -2,4 +2,4 @@
 accelerator: cpu
 devices: 1
 precision: 32-true # or bf16-mixed
-max_epochs: null # what suits the data set
+max_epochs: null # null: chosen from the size of the data

@@ -45,7 +45,7 @@ class Curves(WithIndices):
 
     @classmethod
     def fit(cls, x: Tensor, places: np.ndarray, width: int) -> Self:
-        """Put knots at the quantiles of those inputs at `places` that have over two values."""
+        """Build curves with knots at the quantiles, for each non-binary input among `places`."""
         values = as_matrix(x)[:, places]
         values = values.toarray() if sparse.issparse(values) else values
         numbers = ((values > values.min(0)) & (values < values.max(0))).any(0)

@@ -11,20 +11,20 @@ from torch import Tensor
 
 
 class Graph:
-    """Values are names. An array or a tensor given in place of one becomes a constant."""
+    """An ONNX graph under construction. Each value in it is known by its name."""
 
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self.nodes: list[Any] = []
         self._numbers, self._taken = itertools.count(), frozenset(taken)
 
     def inner(self) -> "Graph":
-        """The body of a loop, whose names must differ from those around it."""
+        """Start the body of a loop. Its values' names will differ from this graph's."""
         body = Graph(self._taken)
         body._numbers = self._numbers
         return body
 
     def free(self, name: str) -> str:
-        """The name, or one like it if a user's column has `taken` it."""
+        """Give this name, with underscores added if a user's column already has it."""
         return self.free(f"{name}_") if name in self._taken else name
 
     def add(
@@ -35,6 +35,7 @@ class Graph:
         spare_outputs: int = 0,
         **attributes: Any,
     ) -> str:
+        """Add a node, and return its output's name. An array among `inputs` becomes a constant."""
         names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         made = [self.free(f"{operator}_{next(self._numbers)}") for _ in range(1 + spare_outputs)]
         made[0] = self.free(name) if name else made[0]
@@ -48,11 +49,11 @@ class Graph:
         return functools.reduce(functools.partial(self.add, "Or"), flags)
 
     def mean(self, values: str, axes: list[int], count: int) -> str:
-        """Over `axes`, which hold `count` values. `ReduceMean` differs between our two opsets."""
+        """Average the `count` values along `axes`. `ReduceMean` differs between opsets."""
         return self.add("Div", self.add("ReduceSum", values, axes, keepdims=0), np.float32(count))
 
     def place(self, text: str, keys: Sequence[str], places: Any) -> str:
-        """The number that goes with each text, or -1."""
+        """Look up each text in `keys`, and give its entry of `places`, or -1 if it is absent."""
         table: dict[str, Any] = {
             "keys_strings": keys,
             "values_int64s": list(map(int, places)),
@@ -61,7 +62,7 @@ class Graph:
         return self.add("LabelEncoder", text, domain="ai.onnx.ml", **table)
 
     def unless(self, bad: str, value: str, message: str) -> str:
-        """The float64 `value`. If any row is `bad`, the runtime fails and shows the message."""
+        """Pass on the float64 `value`, but make the runtime fail with `message` on a `bad` row."""
         zero = self.add("Gather", np.zeros(1), self.cast(bad, np.int64))
         self.nodes[-1].name = message  # ONNX has no assertion, but an index can be out of range.
         return self.add("Add", value, zero)
@@ -74,7 +75,7 @@ class Graph:
         return self.add("Constant", value=numpy_helper.from_array(array))
 
     def matrix(self, weight: Tensor) -> str:
-        """A mostly empty matrix is stored as its entries. Runtimes fill it in once, on loading."""
+        """Add a weight matrix. A sparse one is stored as its entries, and expanded on loading."""
         values = weight.float().numpy(force=True).ravel()
         places = np.flatnonzero(values).astype(np.int32)
         if 2 * len(places) >= len(values):

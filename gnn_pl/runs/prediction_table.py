@@ -13,9 +13,9 @@ def tested_table(task: Task, data: DataModule, outputs: Tensor) -> pa.Table:
     rows = data.test
     truths, columns = rows.y.reshape(len(rows), -1).T, data.row_names(rows)
     # An identifier must not take the place of a column that follows.
-    ours = {"weight", *task.prediction_columns(outputs[:1])}
+    reserved = {"weight", *task.prediction_columns(outputs[:1])}
     columns = {
-        f"input_{k}" if k in ours or k.startswith("true_") else k: v for k, v in columns.items()
+        f"input_{k}" if k in reserved or k.startswith("true_") else k: v for k, v in columns.items()
     }
     columns |= {} if rows.weights is None else {"weight": rows.weights}
     for place, (name, truth) in enumerate(zip(task.target_columns, truths, strict=False)):

@@ -91,12 +91,12 @@ class RunSpec:
 
     def _first_difference(self, other: "RunSpec") -> str | None:
         """Find the key of a setting that differs, or of the choice that made it differ."""
-        ours, theirs = self.values(), other.values()
+        current, stored = self.values(), other.values()
         only = _SEARCH_KEYS if self.command != other.command else None
         differing = [
             key
-            for key in (ours | theirs if other.settings else ())
-            if _compared(ours.get(key)) != _compared(theirs.get(key))
+            for key in (current | stored if other.settings else ())
+            if _compared(current.get(key)) != _compared(stored.get(key))
             and (only is None or is_under(key, only))
             and not self._is_new_default(key, other)
         ]

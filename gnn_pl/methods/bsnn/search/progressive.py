@@ -19,7 +19,7 @@ _MAX_STEPS = 300
 
 @serial_kernel
 def fit_seeds(counts: Array) -> Array:
-    """Fit one latent over a, b and x. In the counts, w must be off."""
+    """Fit an island's first latent to its members a, b and x. All counts must have w = 0."""
     model, total = np.zeros((6, 2)), counts.sum()
     on = np.array([counts[1].sum(), counts[:, 1].sum(), counts[:, :, :, 1].sum()])
     with_a = np.array([on[0], counts[1, 1].sum(), counts[1, :, :, 1].sum()])
