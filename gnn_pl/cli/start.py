@@ -65,7 +65,11 @@ def _job_request(resume: bool | str | None) -> JobRequest:
     if sweep and "TORCHELASTIC_RUN_ID" in os.environ:
         raise InputError("A sweep cannot run under torchrun. Use trainer=ddp without torchrun.")
     resumed = None if resume is False else RunFolder(folder)
-    overrides, loader = list(hydra.overrides.task), GlobalHydra.instance().config_loader()
+    search_path = [o for o in hydra.overrides.hydra if o.startswith("hydra.searchpath=")]
+    overrides, loader = (
+        [*hydra.overrides.task, *search_path],
+        GlobalHydra.instance().config_loader(),
+    )
     spec = resolve_config(str(hydra.job.config_name), overrides, resumed=resumed, loader=loader)
     settings = plain(OmegaConf.create(spec.settings))
     if isinstance(resume, str):

@@ -1,10 +1,10 @@
 """Describing a program's objects as choices and settings, so that Hydra can compose its run."""
 
 import copy
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import joblib
@@ -122,6 +122,9 @@ def _nearest_option(group: str, target: str, settings: Settings) -> str | None:
     """Find the built-in option with this class, or of several, the one with the same settings."""
     files = {name: config.read_file(f"{group}/{name}") for name in config.options(group)}
     listed = {name: file.get(group, file) for name, file in files.items()}
+    for name, own in listed.items():
+        if "_target_" not in own:  # It is a variant, and takes its class from another option.
+            listed[name] = listed[files[name]["defaults"][0]] | own
     return min(
         (name for name in listed if listed[name].get("_target_") == target),
         key=lambda name: sum(settings.get(key) != value for key, value in listed[name].items()),
@@ -146,8 +149,8 @@ def _as_json(value: Any) -> Any:
     """Give a value as JSON can hold it. Any other object becomes a text that shows a change."""
     if isinstance(value, np.generic):
         return value.item()
-    if isinstance(value, Path):
-        return str(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, Mapping):

@@ -13,7 +13,7 @@ from gnn_pl.data.module import DataModule
 from gnn_pl.methods.catalog import NetworkFactory
 from gnn_pl.methods.search import Search
 from gnn_pl.nn.rules import Rule
-from gnn_pl.runs.config import Settings
+from gnn_pl.runs.config import Settings, merged, top_level_defaults
 from gnn_pl.runs.folder import RunFolder
 from gnn_pl.runs.spec import RunSpec
 
@@ -50,6 +50,7 @@ class Job:
     logs_settings: bool = False
 
     def __post_init__(self) -> None:
+        self.settings = merged(top_level_defaults(), self.settings)  # A user may delete a key.
         self.max_inputs = (self.settings.get("search") or {}).get("max_inputs")
         check_run_settings(self.settings | {"max_inputs": self.max_inputs})
         self.earlier = self.folder.started() if self.folder and self.settings["resume"] else None

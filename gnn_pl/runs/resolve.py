@@ -1,4 +1,4 @@
-"""Deciding a run's settings. No other code does, and everything after this only reads them.
+"""Deciding a run's settings. The stages that follow only read them.
 
 From weakest to strongest, a setting comes from its method's rule for the data, the YAML files, a
 recipe, and the user. `resolve_config` applies the last three, before any data is read. It leaves a
@@ -42,13 +42,14 @@ def resolve_config(
         resumed: The run's folder, if the run there is to be resumed.
         loader: A running command's config loader.
     """
-    asked = parse_overrides(overrides) | dict(values or {})
-    added = default_search(command, asked, resumed)
+    parsed, values = parse_overrides(overrides), dict(values or {})
+    turned_on = {key: value for key, value in values.items() if value is not False}
+    added = default_search(command, parsed | turned_on, resumed)
     settings, choices = compose(command, [*added, *overrides], loader)
-    for key, value in (values or {}).items():
+    for key, value in values.items():
         group, _, name = key.rpartition(".")
         (settings.setdefault(group, {}) if group else settings)[name] = value
-    typed = [key for key in asked if not key.startswith(("hydra.", "hydra/", "recipe"))]
+    typed = [key for key in parsed | values if not key.startswith(("hydra.", "hydra/", "recipe"))]
     return RunSpec(command, settings, choices, typed, str(Path.cwd()))
 
 
@@ -89,12 +90,14 @@ def default_search(
 
     Hydra's own defaults list cannot do this, since it does not know which keys the user set.
     """
+    listed = (entry for entry in read_file("train")["defaults"] if isinstance(entry, dict))
+    model = asked.get("model") or next(entry["model"] for entry in listed if "model" in entry)
     for entry in read_file("default_search") if command == "train" else ():
         own_keys = {f"search.{key}" for key in read_file(f"search/{entry['search']}")}
         other_keys = {key for key in asked if key.startswith("search.")} - own_keys
         if other_keys or asked.keys() & {"search", *entry["unless_set"]}:
             continue
-        if asked.get("model", "gnn") == entry["model"] and _applies(entry, asked, resumed):
+        if model == entry["model"] and _applies(entry, asked, resumed):
             return [f"search={entry['search']}"]
     return []
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 from hydra import compose, initialize_config_dir
+from hydra.core.config_store import ConfigStore
 from hydra.utils import get_object
 
 import gnn_pl
@@ -39,11 +40,28 @@ def test_a_config_repeats_its_classs_defaults(group, name):
         }
 
 
-def test_a_run_works_inside_a_hydra_app_of_the_users_and_leaves_it_alone():
+def test_a_run_works_inside_a_hydra_app_of_the_users_and_leaves_it_alone(monkeypatch):
+    monkeypatch.setattr(store := ConfigStore.instance(), "repo", dict(store.repo))
+    store.store("train", {"theirs": 1})
+    config._compose_built_in.cache_clear()
     Path("mine.yaml").write_text("size: 3\n")
     with initialize_config_dir(str(Path.cwd()), version_base="1.3"):
         assert quick(search=gnn_pl.RandomSearch(neurons=3))["connections"] > 0
         assert compose("mine") == {"size": 3}
+    assert "theirs" not in RunSpec.load(Path("run")).settings
+
+
+def test_python_objects_get_the_names_of_their_options():
+    paper = EDPM(anchor=0.0, contrast=1.0, step=0.01, normalize=False, energy="squared")
+    job = Run(data=gnn_pl.Mnist())._job(partial(GroupNetwork, triton=False), paper)
+    assert (job.spec.choices["rule"], job.spec.choices["search"]) == ("edpm_paper", "bundles")
+
+
+def test_a_command_finds_options_on_hydras_search_path_and_survives_a_deleted_key(cli):
+    Path("mine/rule").mkdir(parents=True)
+    Path("mine/rule/plain.yaml").write_text("_target_: gnn_pl.BP\n")
+    line = f"hydra.searchpath=[file://{Path.cwd()}/mine] rule=plain ~monitor"
+    assert cli(f"{line} model=mlp data=toy trainer.max_epochs=1")["test/accuracy"] > 0.9
 
 
 @pytest.mark.parametrize(
