@@ -3,13 +3,14 @@
 data:
   batch_size: 256
 search:
-  field_size: 80
+  connections: 186465 # as many as the network of the group paper
+  field_size: 48
 model:
-  smoothing: 20.0
+  smoothing: 6.0
   fading: 0.8
 monitor: val/score
 optimizer:
   lr: null
   weight_decay: 0.15
 trainer:
-  max_epochs: 25
+  max_epochs: 35
