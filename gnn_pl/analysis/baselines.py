@@ -1,9 +1,11 @@
 """The baselines that a network is compared with: a constant, a linear model, and tree models."""
 
+import logging
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 from torch import Tensor
 
-from gnn_pl.analysis.boosting import boosted, for_boosting
+from gnn_pl.analysis.boosting import boosting_features, fit_boosting
 from gnn_pl.analysis.forest import fit_forest, unpack_fingerprints
 from gnn_pl.core.sparse_batch import as_batch, as_matrix
 from gnn_pl.core.tasks import Classes, Labels, Regression, Task
@@ -26,6 +28,7 @@ _STRENGTHS = (1e-3, 1e-2, 0.1, 1, 10, 100)  # scikit-learn's C, from the stronge
 _MAX_IMAGES = 10_000  # The linear model is fitted to at most this many images.
 _ABSENT_CLASS_LOGIT = -30.0
 _MAX_BYTES = 32_000_000  # Of other rows on disk, the baselines are fitted to a sample this large.
+log = logging.getLogger(__name__)
 
 
 def score_baselines(data: DataModule) -> tuple[dict[str, float], dict[str, Tensor]]:
@@ -37,6 +40,7 @@ def score_baselines(data: DataModule) -> tuple[dict[str, float], dict[str, Tenso
     Each target's linear model takes the penalty that is best on validation rows: L2 or, with more
     inputs than rows, L1.
     """
+    log.info("Fitting the baselines. report=false skips them.")
     task, splits = data.train.task, {"val": data.val, "test": data.test}
     is_image = data.train.inputs.kind == "pixels"
     if is_image:
@@ -49,37 +53,31 @@ def score_baselines(data: DataModule) -> tuple[dict[str, float], dict[str, Tenso
         for name, rows in parts.items()
     }
     y = {name: task.encode(rows.y) for name, rows in parts.items()}
-    is_built_in = type(task) in (Classes, Labels, Regression)
-    fit = _fit_built_in_task if is_built_in else _fit_custom_task
-    models = fit(task, (x["train"], y["train"]), (x["tuning"], y["tuning"]))
-    metrics, read = dict[str, float](), dict.fromkeys(models, x)
-    if (
-        is_built_in
-        and not is_image
-        and (dense := for_boosting(x, y["train"], data.train.inputs, task))
-    ):
-        read["boosting"], models["boosting"] = dense, []
+    read: dict[str, dict[str, Any]] = defaultdict(lambda: x)  # The features that each model reads.
+
+    def fit_each_target(name: str, fit: Callable[..., Predict]) -> list[Predict]:
+        fitted = []
         for target in _targets(task):
-            train_part, tuning = (
-                _labelled(dense[name], y[name][target]) for name in ("train", "tuning")
-            )
-            varied = len(np.unique(train_part[1])) > 1
-            each = boosted(task, train_part, tuning) if varied else _constant(task, train_part[1])
-            models["boosting"].append(each)
-    if is_built_in and data.train.fingerprints is not None:
-        read["forest"] = {
-            name: unpack_fingerprints(np.asarray(rows.fingerprints)) for name, rows in parts.items()
-        }
-        known = (_labelled(read["forest"]["train"], y["train"][c]) for c in _targets(task))
-        models["forest"] = [
-            fit_forest(task, *pair) if len(pair[1]) else _constant(task, pair[1]) for pair in known
-        ]
-    test_outputs = {}
+            known, tuning = (_labelled(read[name][p], y[p][target]) for p in ("train", "tuning"))
+            varies = len(np.unique(known[1])) > 1
+            fitted.append((fit if varies else _constant)(task, known, tuning))
+        return fitted
+
+    if type(task) in (Classes, Labels, Regression):
+        fits: dict[str, Callable[..., Predict]] = {"majority": _constant, "linear": _best_linear}
+        if not is_image and (found := boosting_features(x, y["train"], data)):
+            read["boosting"], fits["boosting"] = found[0], partial(fit_boosting, codes=found[1])
+        if train.fingerprints is not None:
+            read["forest"] = {name: unpack_fingerprints(rows) for name, rows in parts.items()}
+            fits["forest"] = fit_forest
+        models = {name: fit_each_target(name, fit) for name, fit in fits.items()}
+    else:
+        models = _fit_custom_task(task, (x["train"], y["train"]), (x["tuning"], y["tuning"]))
+    metrics, test_outputs = dict[str, float](), {}
     for name, fitted in models.items():
         for split, rows in splits.items():
-            outputs = torch.tensor(
-                np.hstack([disk.per_row(read[name][split], predict) for predict in fitted])
-            ).float()
+            each = [disk.per_row(read[name][split], predict) for predict in fitted]
+            outputs = torch.tensor(np.hstack(each)).float()
             scores = weighted_scores(task, outputs, torch.from_numpy(y[split]), rows.weights)
             metrics |= {f"{name}/{split}/{key}": value for key, value in scores.items()}
         test_outputs[name] = outputs
@@ -89,17 +87,6 @@ def score_baselines(data: DataModule) -> tuple[dict[str, float], dict[str, Tenso
 def _targets(task: Task) -> list[Any]:
     """List an index into `y` for each target."""
     return [...] if task.has_classes else [(..., i) for i in range(len(task.outputs))]
-
-
-def _fit_built_in_task(task: Task, train: Part, val: Part) -> dict[str, list[Predict]]:
-    models: dict[str, list[Predict]] = defaultdict(list)
-    for column in _targets(task):
-        known_train, known_val = (_labelled(x, y[column]) for x, y in (train, val))
-        constant = _constant(task, known_train[1])
-        models["majority"].append(constant)
-        varied = len(np.unique(known_train[1])) > 1
-        models["linear"].append(_best_linear(task, known_train, known_val) if varied else constant)
-    return models
 
 
 def _fit_custom_task(task: Task, train: Part, val: Part) -> dict[str, list[Predict]]:
@@ -135,7 +122,8 @@ def _labelled(x: Any, y: np.ndarray) -> tuple[Any, np.ndarray]:
     return (x, y) if known.all() else (x[known], y[known])
 
 
-def _constant(task: Task, y: np.ndarray) -> Predict:
+def _constant(task: Task, train: Part, val: Part) -> Predict:
+    y = train[1]
     if isinstance(task, Regression):
         row = np.array([y.mean() if len(y) else 0])
     elif isinstance(task, Labels):

@@ -1,6 +1,6 @@
-"""The baseline that most people with a table would pick: gradient boosting."""
+"""The baseline for tables: gradient boosting."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,54 +9,71 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.model_selection import KFold
 from sklearn.preprocessing import TargetEncoder
 
-from gnn_pl.core.inputs import Inputs
 from gnn_pl.core.tasks import Regression, Task
-from gnn_pl.data.preprocessing.columns import MAX_DENSE_LEVELS
+from gnn_pl.data.module import DataModule
+from gnn_pl.data.preprocessing.columns import MAX_DENSE_LEVELS, Category
 
-MOST_ROWS, _MOST_WORK = 200_000, 20_000  # The second is inputs times outputs.
-_MOST_MEANS = 20  # Classes whose shares stand for a level.
+_MAX_ROWS, _MAX_WORK = 200_000, 20_000  # The second is features times outputs.
+_MAX_ENCODED_CLASSES = 20  # Target encoding uses the frequencies of at most this many classes.
 
 
-def for_boosting(
-    x: dict[str, Any], y: np.ndarray, inputs: Inputs, task: Task
-) -> dict[str, np.ndarray] | None:
-    """Each part of the rows as a dense array, or `None` if they are words, or too wide.
+def boosting_features(
+    x: dict[str, Any], y: np.ndarray, data: DataModule
+) -> tuple[dict[str, np.ndarray], range] | None:
+    """Turn the network's inputs into dense features, with one code for each one-hot category.
 
     Args:
         x: The encoded rows of `train`, and of other parts.
         y: The encoded targets of `train`.
+
+    Returns:
+        Each part's features and the indices of the codes, or `None` for text or too wide data.
     """
-    if sparse.issparse(x["train"]) and inputs.kind == "numbers":
-        x = _with_levels_as_means(x, y, inputs.owners(), task)
-    fits = (
-        isinstance(x["train"], np.ndarray) and x["train"].shape[1] * len(task.outputs) <= _MOST_WORK
-    )
-    return x if fits else None
+    inputs, task = data.train.inputs, data.train.task
+    is_sparse, in_memory = sparse.issparse(x["train"]), all(map(sparse.issparse, x.values()))
+    if is_sparse and not (inputs.kind == "numbers" and in_memory):
+        return None
+    names = [column.name for column in data.preprocessor.columns if isinstance(column, Category)]
+    owners, is_level = inputs.owners(), np.isin(inputs.columns or [""] * len(inputs), names)
+    categories, levels = np.unique(owners[is_level], return_counts=True)
+    if ((~is_level).sum() + len(categories)) * len(task.outputs) > _MAX_WORK:
+        return None
+    if not (is_sparse or len(categories)):
+        return x, range(0)
+    # Multiplying by this gives each row's level as its input's position, or 0 for a rare level.
+    numbering = (owners[:, None] == categories) * np.arange(1.0, len(owners) + 1)[:, None]
+    is_large = levels > MAX_DENSE_LEVELS
+    parts = {name: [rows @ numbering[:, ~is_large], rows[:, ~is_level]] for name, rows in x.items()}
+    if is_large.any():
+        codes = {name: rows @ numbering[:, is_large] for name, rows in x.items()}
+        for name, means in _target_encoded(codes, y, task):
+            parts[name].append(means)
+    features = {
+        name: np.hstack([block.toarray() if sparse.issparse(block) else block for block in blocks])
+        for name, blocks in parts.items()
+    }
+    return features, range((~is_large).sum())
 
 
-def _with_levels_as_means(
-    x: dict[str, Any], y: np.ndarray, owners: np.ndarray, task: Task
-) -> dict[str, np.ndarray]:
-    """Each category of many levels as its levels' mean targets, which are cross-fitted."""
-    many = np.flatnonzero(np.bincount(owners) > MAX_DENSE_LEVELS)
-    numbering = (owners[:, None] == many) * np.arange(1, len(owners) + 1)[:, None]
+def _target_encoded(
+    codes: dict[str, np.ndarray], y: np.ndarray, task: Task
+) -> Iterator[tuple[str, np.ndarray]]:
+    """For each target and part, yield the levels' mean targets. Training rows are cross-fitted."""
     targets = (
-        np.eye(len(task.outputs))[y][:, :_MOST_MEANS] if task.has_classes else np.nan_to_num(y)
+        y[:, None] == np.arange(len(task.outputs))[:_MAX_ENCODED_CLASSES] if task.has_classes else y
     )
-    parts = {name: [rows[:, ~np.isin(owners, many)].toarray()] for name, rows in x.items()}
-    for target in targets.T:
+    for target in np.nan_to_num(targets.astype(float)).T:
         encoder = TargetEncoder(target_type="continuous", cv=KFold(5, shuffle=True, random_state=0))
-        parts["train"].append(encoder.fit_transform(x["train"] @ numbering, target))
-        for name in x.keys() - {"train"}:
-            parts[name].append(encoder.transform(x[name] @ numbering))
-    return {name: np.hstack(each) for name, each in parts.items()}
+        yield "train", encoder.fit_transform(codes["train"], target)
+        yield from ((name, encoder.transform(codes[name])) for name in codes.keys() - {"train"})
 
 
-def boosted(task: Task, train: Any, val: Any) -> Callable[[Any], np.ndarray]:
-    """For one target, from encoded rows to outputs as a network's. Validation rows stop it."""
-    (x, y), (x_val, y_val) = (part[:: -(-len(train[1]) // MOST_ROWS)] for part in train), val
+def fit_boosting(task: Task, train: Any, val: Any, codes: range) -> Callable[[Any], np.ndarray]:
+    """Fit one target, with early stopping. Returns a function from features to outputs."""
+    (x, y), (x_val, y_val) = (part[:: -(-len(train[1]) // _MAX_ROWS)] for part in train), val
     settings: dict[str, Any] = {"max_iter": 1000, "max_features": 0.7, "random_state": 0}
     settings["min_samples_leaf"] = min(max(len(y) // 20, 1), 20)
+    settings["categorical_features"] = list(codes) or None
     if isinstance(task, Regression):
         model = HistGradientBoostingRegressor(**settings)
     else:
@@ -72,7 +89,7 @@ def boosted(task: Task, train: Any, val: Any) -> Callable[[Any], np.ndarray]:
 
 
 def as_outputs(model: Any, task: Task, least: float) -> Callable[[Any], np.ndarray]:
-    """A fitted scikit-learn model's predictions, with `least` added to each probability."""
+    """Wrap a scikit-learn model to give a network's outputs. Probabilities get `least` added."""
 
     def predict(x: Any) -> np.ndarray:
         if isinstance(task, Regression):

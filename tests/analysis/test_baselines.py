@@ -1,8 +1,13 @@
+from itertools import product
+
 import numpy as np
+import pandas as pd
 import pytest
 
 from gnn_pl.analysis.baselines import score_baselines
+from gnn_pl.analysis.boosting import boosting_features
 from gnn_pl.data.datasets.array import ArrayData
+from gnn_pl.data.datasets.table import TableData
 
 
 def baselines(columns, target):
@@ -31,3 +36,22 @@ def test_the_linear_model_solves_a_linear_task_and_the_guess_does_not(columns, n
         assert scores["majority/test/accuracy"] == (data.test.y == commonest).mean()
     else:
         assert scores[f"majority/test/{name}"] == pytest.approx(0.5 * (name == "auc"), abs=0.05)
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_boosting_gets_one_code_for_each_category(large, caplog):
+    random = np.random.default_rng(0)
+    level, other = random.integers(40, size=3000), random.integers(250 if large else 3, size=3000)
+    names = np.array(["".join(pair) + "x" for pair in product("abcdefghijklmnop", repeat=2)])
+    frame = pd.DataFrame({"x": random.normal(size=3000), "a": names[level], "b": names[other]})
+    frame.assign(y=random.normal(size=40)[level] * frame.x).to_csv("rows.csv", index=False)
+    data = TableData(path="rows.csv", target="y")
+    data.setup()
+    features, codes = boosting_features({"train": data.train.x}, data.train.y, data)
+    assert features["train"].shape[1] == 3 and len(codes) == (1 if large else 2)
+    pairs = set(zip(features["train"][:, 0], level[data.train.lines - 2], strict=True))
+    assert len(pairs) == len(set(features["train"][:, 0])) == 40
+    with caplog.at_level("INFO"):
+        scores = score_baselines(data)[0]
+    assert scores["boosting/test/r2"] > 0.9 > 0.3 > scores["linear/test/r2"]
+    assert "Fitting the baselines" in caplog.text
