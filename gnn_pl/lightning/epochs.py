@@ -2,7 +2,7 @@
 
 import copy
 import io
-import math
+import logging
 import random
 import time
 from pathlib import Path
@@ -18,6 +18,7 @@ from gnn_pl.core.files import atomic_copy
 from gnn_pl.inference.checkpoint import read_checkpoint, write_checkpoint
 
 BEST, LAST = "model.ckpt", "last.ckpt"
+log = logging.getLogger(__name__)
 
 
 class Epochs(Checkpoint):
@@ -31,10 +32,19 @@ class Epochs(Checkpoint):
 
     Attributes:
         seconds: The training time, not counting any epoch that was interrupted.
+        patience: Training stops once this many epochs have passed since the best one.
     """
 
-    def __init__(self, monitor: str, seed: int, folder: Path | None, seconds: float = 0) -> None:
+    def __init__(
+        self,
+        monitor: str,
+        seed: int,
+        folder: Path | None,
+        seconds: float = 0,
+        patience: int | None = None,
+    ) -> None:
         self.monitor, self.seed, self.folder, self.seconds = monitor, seed, folder, seconds
+        self.patience = patience
         self.history: list[dict[str, float]] = []
         self._steps: list[int] = []
         self._best: dict[str, Any] | None = None
@@ -53,6 +63,7 @@ class Epochs(Checkpoint):
         if self._best_is_last:
             self._best = copy.deepcopy(module.state_dict())
             self._copy_as_best(trainer)
+        self._stop_if_stalled(trainer)
 
     def on_validation_batch_end(
         self, trainer: Any, module: Any, outputs: Any, _: Any, index: int, dataloader_idx: int = 0
@@ -72,10 +83,7 @@ class Epochs(Checkpoint):
         self.seconds += time.perf_counter() - self._epoch_start
         self.history.append({name: float(v) for name, v in trainer.callback_metrics.items()})
         self._steps.append(trainer.global_step - 1)
-        sign = -1 if self.monitor.endswith("loss") else 1
-        *earlier, now = (sign * epoch.get(self.monitor, math.nan) for epoch in self.history)
-        # On few rows a score often ties, and then the longer training is the safer choice.
-        is_best = not any(s > now or (s == now and sign < 0) for s in earlier)
+        is_best = self._epochs_since_best() == 0
         self._checksums = _checksums(module.state_dict())
         if is_best:
             self._best = self._validated or copy.deepcopy(module.state_dict())
@@ -84,6 +92,22 @@ class Epochs(Checkpoint):
             trainer.save_checkpoint(self.folder / LAST, weights_only=False)
         if is_best:
             self._copy_as_best(trainer)
+        self._stop_if_stalled(trainer)
+
+    def _epochs_since_best(self) -> int:
+        values = np.array([epoch.get(self.monitor, np.nan) for epoch in self.history])
+        if np.isnan(values[-1]):
+            return 0
+        if self.monitor.endswith("loss"):
+            return len(values) - 1 - int(np.nanargmin(values))
+        # On few rows a score often ties, and then the longer training is the safer choice.
+        return int(np.nanargmax(values[::-1]))
+
+    def _stop_if_stalled(self, trainer: Any) -> None:
+        if self.patience and self._epochs_since_best() >= self.patience and not _uses_swa(trainer):
+            trainer.should_stop = True
+            message = "Stopping after epoch %d, since %s has not improved for %d epochs."
+            log.info(message, len(self.history), self.monitor, self.patience)
 
     def _copy_as_best(self, trainer: Any) -> None:
         if self.folder and trainer.is_global_zero:
@@ -91,10 +115,9 @@ class Epochs(Checkpoint):
 
     def restore_best(self, module: Any) -> None:
         """Give the module the weights that the run ends with."""
-        averaged = any(isinstance(c, StochasticWeightAveraging) for c in module.trainer.callbacks)
         known = self._checksums, _checksums(self._validated or {})
         replaced = self._validated is not None and _checksums(module.state_dict()) not in known
-        if self._best and not (averaged or replaced):
+        if self._best and not (_uses_swa(module.trainer) or replaced):
             module.load_state_dict(self._best)
 
     def state_dict(self) -> dict[str, Any]:
@@ -104,6 +127,10 @@ class Epochs(Checkpoint):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.history, self._steps, self.seconds = state["history"], state["steps"], state["seconds"]
         self._best, self._best_is_last = state["best"], state["best"] is None
+
+
+def _uses_swa(trainer: Any) -> bool:
+    return any(isinstance(callback, StochasticWeightAveraging) for callback in trainer.callbacks)
 
 
 def _checksums(state: dict[str, Any]) -> list[float]:
