@@ -21,6 +21,8 @@ from gnn_pl.nn.ensemble import member_outputs
 
 _MAX_CURVES, _PAIRED_COLUMNS, _MAX_PAIRS = 12, 6, 4
 _ROWS, _POINTS, _PAIR_POINTS, _LEVELS, _BARS = 48, 32, 8, 12, 20
+_BATCH_ROWS = 512
+_RANKING_ROWS = 8  # Pairs are ranked on fewer rows, and only the strongest get all of them.
 _MIN_INTERACTION = 0.01  # Weaker pairs are not shown. In standard deviations of the outputs.
 
 
@@ -80,18 +82,18 @@ class Effects:
         grids = list(islice(filter(None, found), _MAX_CURVES))
         self.curves = []
         for grid in grids:
-            outputs = self._outputs([grid])
+            outputs = self._outputs([grid], _ROWS)
             means = self._predicted(outputs.mean(0))
             members = np.array([*map(self._predicted, outputs)])
             members += means.mean(0) - members.mean(1, keepdims=True)
             band = np.quantile(members, [0.1, 0.9], axis=0) if len(members) > 1 else None
             self.curves.append(Curve(grid, means, band))
-        pairs = [
-            self._pair(a.coarse(), b.coarse()) for a, b in combinations(grids[:_PAIRED_COLUMNS], 2)
-        ]
-        least = _MIN_INTERACTION * self._centred(network(self._rows).numpy()).std(0).max()
+        candidates = [*combinations([grid.coarse() for grid in grids[:_PAIRED_COLUMNS]], 2)]
+        candidates.sort(key=lambda pair: -self._pair(*pair, _RANKING_ROWS)[3].std())
+        pairs = [self._pair(*pair, _ROWS) for pair in candidates[:_MAX_PAIRS]]
         pairs.sort(key=lambda pair: -pair[3].std())
-        self.pairs = [pair for pair in pairs[:_MAX_PAIRS] if pair[3].std() > least]
+        least = _MIN_INTERACTION * self._centred(network(self._rows).numpy()).std(0).max()
+        self.pairs = [pair for pair in pairs if pair[3].std() > least]
 
     def _predicted(self, outputs: torch.Tensor) -> np.ndarray:
         """Average `(values, rows, outputs)` over the rows, as probabilities or in target units."""
@@ -100,8 +102,8 @@ class Effects:
             task.decode(task.activate(outputs.flatten(0, 1)).numpy()).reshape(outputs.shape).mean(1)
         )
 
-    def _pair(self, first: Grid, second: Grid) -> tuple[Grid, Grid, int, np.ndarray]:
-        means = self._centred(self._outputs([first, second]).mean((0, 2)).numpy())
+    def _pair(self, first: Grid, second: Grid, rows: int) -> tuple[Grid, Grid, int, np.ndarray]:
+        means = self._centred(self._outputs([first, second], rows).mean((0, 2)).numpy())
         means = means.reshape(len(first.values), len(second.values), -1)
         means = means - means.mean(0)
         means = means - means.mean(1, keepdims=True)
@@ -115,16 +117,16 @@ class Effects:
             outputs - outputs.mean(1, keepdims=True) if task.has_classes else task.decode(outputs)
         )
 
-    def _outputs(self, grids: Sequence[Grid]) -> torch.Tensor:
+    def _outputs(self, grids: Sequence[Grid], rows: int) -> torch.Tensor:
         """Compute `(members, combinations of values, rows, outputs)`."""
         choices = np.array(list(product(*(range(len(grid.values)) for grid in grids))))
         outputs = []
-        for batch in np.array_split(choices, -(-len(choices) // 16)):
-            x = self._rows.repeat(len(batch), 1, 1)
+        for batch in np.array_split(choices, -(-len(choices) * rows // _BATCH_ROWS)):
+            x = self._rows[:rows].repeat(len(batch), 1, 1)
             for grid, chosen in zip(grids, batch.T, strict=True):
                 x[:, :, grid.places] = torch.from_numpy(grid.encoded[chosen])[:, None]
-            rows = x.flatten(0, 1).to_sparse() if self.data.is_sparse else x.flatten(0, 1)
-            outputs.append(member_outputs(self.network, rows).unflatten(1, x.shape[:2]))
+            flat = x.flatten(0, 1).to_sparse() if self.data.is_sparse else x.flatten(0, 1)
+            outputs.append(member_outputs(self.network, flat).unflatten(1, x.shape[:2]))
         return torch.cat(outputs, 1)
 
     def _grid(self, column: Column) -> Grid | None:
