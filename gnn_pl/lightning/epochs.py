@@ -63,7 +63,7 @@ class Epochs(Checkpoint):
         if self._best_is_last:
             self._best = copy.deepcopy(module.state_dict())
             self._copy_as_best(trainer)
-        self._stop_if_stalled(trainer)
+        trainer.should_stop |= self._has_stalled(trainer)
 
     def on_validation_batch_end(
         self, trainer: Any, module: Any, outputs: Any, _: Any, index: int, dataloader_idx: int = 0
@@ -92,7 +92,11 @@ class Epochs(Checkpoint):
             trainer.save_checkpoint(self.folder / LAST, weights_only=False)
         if is_best:
             self._copy_as_best(trainer)
-        self._stop_if_stalled(trainer)
+        trainer.should_stop |= self._has_stalled(trainer)
+
+    def on_train_end(self, trainer: Any, module: Any) -> None:
+        if trainer.should_stop and self._has_stalled(trainer):
+            log.info("Stopped early: %s did not improve in %d epochs.", self.monitor, self.patience)
 
     def _epochs_since_best(self) -> int:
         values = np.array([epoch.get(self.monitor, np.nan) for epoch in self.history])
@@ -103,11 +107,11 @@ class Epochs(Checkpoint):
         # On few rows a score often ties, and then the longer training is the safer choice.
         return int(np.nanargmax(values[::-1]))
 
-    def _stop_if_stalled(self, trainer: Any) -> None:
-        if self.patience and self._epochs_since_best() >= self.patience and not _uses_swa(trainer):
-            trainer.should_stop = True
-            message = "Stopping after epoch %d, since %s has not improved for %d epochs."
-            log.info(message, len(self.history), self.monitor, self.patience)
+    def _has_stalled(self, trainer: Any) -> bool:
+        # SWA averages only the last epochs, so it needs the whole schedule.
+        if self.patience is None or not self.history or _uses_swa(trainer):
+            return False
+        return self._epochs_since_best() >= self.patience
 
     def _copy_as_best(self, trainer: Any) -> None:
         if self.folder and trainer.is_global_zero:

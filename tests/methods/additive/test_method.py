@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
+import torch
 from pytorch_lightning import Callback
 
 from gnn_pl import AdditiveNetwork, InteractionSearch, Run
 from gnn_pl.formats.rules import Rules
 from gnn_pl.methods.additive.structure import TermStructure
 from gnn_pl.methods.base import method_of
-from tests.helpers import assert_same_run, table, table_data
+from tests.helpers import stored_weights, table, table_data
 
 
 class Losses(Callback):
@@ -48,7 +49,8 @@ def test_each_member_stops_after_its_patience_and_stays_stopped_when_resumed():
     with pytest.raises(ZeroDivisionError):
         train("broken", Losses(fail_in=2))
     assert train("broken", Losses()) == [[], second[2:]]
-    assert_same_run("whole", "broken")
+    weights = (stored_weights(f"{folder}/model.ckpt") for folder in ("whole", "broken"))
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
 
 
 def test_a_given_number_of_epochs_is_trained_in_full():
