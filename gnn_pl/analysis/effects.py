@@ -89,8 +89,8 @@ class Effects:
             band = np.quantile(members, [0.1, 0.9], axis=0) if len(members) > 1 else None
             self.curves.append(Curve(grid, means, band))
         candidates = [*combinations([grid.coarse() for grid in grids[:_PAIRED_COLUMNS]], 2)]
-        candidates.sort(key=lambda pair: -self._pair(*pair, _RANKING_ROWS)[3].std())
-        pairs = [self._pair(*pair, _ROWS) for pair in candidates[:_MAX_PAIRS]]
+        candidates.sort(key=lambda pair: -self._pair(pair[0], pair[1], _RANKING_ROWS)[3].std())
+        pairs = [self._pair(first, second, _ROWS) for first, second in candidates[:_MAX_PAIRS]]
         pairs.sort(key=lambda pair: -pair[3].std())
         least = _MIN_INTERACTION * self._centred(network(self._rows).numpy()).std(0).max()
         self.pairs = [pair for pair in pairs if pair[3].std() > least]

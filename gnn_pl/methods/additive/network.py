@@ -131,7 +131,7 @@ class AdditiveNetwork(WiredModule, Adapted, WithIndices):
 
     def input_weights(self) -> tuple[Tensor, Tensor | None]:
         """Give the embedding weights of the inputs, and those of their piecewise-linear curves."""
-        curves = None if self.curves is None else self.curves.weight
+        curves: Tensor | None = None if self.curves is None else self.curves.weight
         if not self.constraints:
             return self.encoding, curves
         if self.curves is not None:
