@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from gnn_pl import BSNN, MLP, AdditiveNetwork, InputError, Run, TableData, predict_file
-from gnn_pl.methods.additive.terms import shapley_values
+from gnn_pl.methods.base import terms_of
 from tests.loans import loans, trained
 
 pytestmark = pytest.mark.filterwarnings("ignore::gnn_pl.DataWarning")
@@ -53,7 +53,8 @@ def test_the_effects_are_shapley_values():
             torch.where(torch.isin(owners, torch.tensor(order[:n])), x, start) for n in range(6)
         ]
         expected[list(order)] += model.apply(torch.cat(steps)).view(6, 3, 2).diff(dim=0) / 120
-    torch.testing.assert_close(shapley_values(model.network, x, start), expected, atol=1e-4, rtol=0)
+    found = terms_of(model.network).shapley_values(x, start)
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("settings", [{}, {"network": MLP}])
