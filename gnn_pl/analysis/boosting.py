@@ -14,13 +14,14 @@ from gnn_pl.data.module import DataModule
 from gnn_pl.data.preprocessing.columns import MAX_DENSE_LEVELS, Category
 
 _MAX_ROWS, _MAX_WORK = 200_000, 20_000  # The second is features times outputs.
+_MAX_ONE_HOT = 300  # Up to this many levels in all stay one-hot, which is slower but often better.
 _MAX_ENCODED_CLASSES = 20  # Target encoding uses the frequencies of at most this many classes.
 
 
 def boosting_features(
     x: dict[str, Any], y: np.ndarray, data: DataModule
 ) -> tuple[dict[str, np.ndarray], range] | None:
-    """Turn the network's inputs into dense features, with one code for each one-hot category.
+    """Turn the network's inputs into dense features, with codes in place of many one-hot inputs.
 
     Args:
         x: The encoded rows of `train`, and of other parts.
@@ -35,6 +36,9 @@ def boosting_features(
         return None
     names = [column.name for column in data.preprocessor.columns if isinstance(column, Category)]
     owners, is_level = inputs.owners(), np.isin(inputs.columns or [""] * len(inputs), names)
+    is_small = np.bincount(owners)[owners] <= MAX_DENSE_LEVELS
+    if (is_level & is_small).sum() <= _MAX_ONE_HOT:
+        is_level &= ~is_small
     categories, levels = np.unique(owners[is_level], return_counts=True)
     if ((~is_level).sum() + len(categories)) * len(task.outputs) > _MAX_WORK:
         return None

@@ -39,7 +39,7 @@ def test_the_linear_model_solves_a_linear_task_and_the_guess_does_not(columns, n
 
 
 @pytest.mark.parametrize("large", [False, True])
-def test_boosting_gets_one_code_for_each_category(large, caplog):
+def test_boosting_gets_one_code_for_each_category(large, caplog, monkeypatch):
     random = np.random.default_rng(0)
     level, other = random.integers(40, size=3000), random.integers(250 if large else 3, size=3000)
     names = np.array(["".join(pair) + "x" for pair in product("abcdefghijklmnop", repeat=2)])
@@ -47,6 +47,9 @@ def test_boosting_gets_one_code_for_each_category(large, caplog):
     frame.assign(y=random.normal(size=40)[level] * frame.x).to_csv("rows.csv", index=False)
     data = TableData(path="rows.csv", target="y")
     data.setup()
+    one_hot, codes = boosting_features({"train": data.train.x}, data.train.y, data)
+    assert one_hot["train"].shape[1] == (42 if large else 44) and not codes
+    monkeypatch.setattr("gnn_pl.analysis.boosting._MAX_ONE_HOT", 39)
     features, codes = boosting_features({"train": data.train.x}, data.train.y, data)
     assert features["train"].shape[1] == 3 and len(codes) == (1 if large else 2)
     pairs = set(zip(features["train"][:, 0], level[data.train.lines - 2], strict=True))
