@@ -124,8 +124,6 @@ class Rules:
     screen_trusts_wide_tables: bool = _since(3)
     # Networks on a user's own data get curves and a link function, and train for longer.
     adapts_to_tables: bool = _since(3)
-    # On a small table, an additive network has a short schedule, and stops early.
-    shortens_additive_training: bool = _since(4)
     # On text, each unit of a BSNN starts as the mean of its sources.
     starts_units_as_topics: bool = _since(3)
     # The narrow layers of a BSNN have a leaky ReLU.

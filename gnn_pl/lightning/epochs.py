@@ -2,7 +2,7 @@
 
 import copy
 import io
-import logging
+import math
 import random
 import time
 from pathlib import Path
@@ -18,7 +18,6 @@ from gnn_pl.core.files import atomic_copy
 from gnn_pl.inference.checkpoint import read_checkpoint, write_checkpoint
 
 BEST, LAST = "model.ckpt", "last.ckpt"
-log = logging.getLogger(__name__)
 
 
 class Epochs(Checkpoint):
@@ -32,19 +31,10 @@ class Epochs(Checkpoint):
 
     Attributes:
         seconds: The training time, not counting any epoch that was interrupted.
-        patience: Training stops once this many epochs have passed since the best one.
     """
 
-    def __init__(
-        self,
-        monitor: str,
-        seed: int,
-        folder: Path | None,
-        seconds: float = 0,
-        patience: int | None = None,
-    ) -> None:
+    def __init__(self, monitor: str, seed: int, folder: Path | None, seconds: float = 0) -> None:
         self.monitor, self.seed, self.folder, self.seconds = monitor, seed, folder, seconds
-        self.patience = patience
         self.history: list[dict[str, float]] = []
         self._steps: list[int] = []
         self._best: dict[str, Any] | None = None
@@ -63,7 +53,6 @@ class Epochs(Checkpoint):
         if self._best_is_last:
             self._best = copy.deepcopy(module.state_dict())
             self._copy_as_best(trainer)
-        trainer.should_stop |= self._has_stalled(trainer)
 
     def on_validation_batch_end(
         self, trainer: Any, module: Any, outputs: Any, _: Any, index: int, dataloader_idx: int = 0
@@ -83,7 +72,10 @@ class Epochs(Checkpoint):
         self.seconds += time.perf_counter() - self._epoch_start
         self.history.append({name: float(v) for name, v in trainer.callback_metrics.items()})
         self._steps.append(trainer.global_step - 1)
-        is_best = self._epochs_since_best() == 0
+        sign = -1 if self.monitor.endswith("loss") else 1
+        *earlier, now = (sign * epoch.get(self.monitor, math.nan) for epoch in self.history)
+        # On few rows a score often ties, and then the longer training is the safer choice.
+        is_best = not any(s > now or (s == now and sign < 0) for s in earlier)
         self._checksums = _checksums(module.state_dict())
         if is_best:
             self._best = self._validated or copy.deepcopy(module.state_dict())
@@ -92,26 +84,6 @@ class Epochs(Checkpoint):
             trainer.save_checkpoint(self.folder / LAST, weights_only=False)
         if is_best:
             self._copy_as_best(trainer)
-        trainer.should_stop |= self._has_stalled(trainer)
-
-    def on_train_end(self, trainer: Any, module: Any) -> None:
-        if trainer.should_stop and self._has_stalled(trainer):
-            log.info("Stopped early: %s did not improve in %d epochs.", self.monitor, self.patience)
-
-    def _epochs_since_best(self) -> int:
-        values = np.array([epoch.get(self.monitor, np.nan) for epoch in self.history])
-        if np.isnan(values[-1]):
-            return 0
-        if self.monitor.endswith("loss"):
-            return len(values) - 1 - int(np.nanargmin(values))
-        # On few rows a score often ties, and then the longer training is the safer choice.
-        return int(np.nanargmax(values[::-1]))
-
-    def _has_stalled(self, trainer: Any) -> bool:
-        # SWA averages only the last epochs, so it needs the whole schedule.
-        if self.patience is None or not self.history or _uses_swa(trainer):
-            return False
-        return self._epochs_since_best() >= self.patience
 
     def _copy_as_best(self, trainer: Any) -> None:
         if self.folder and trainer.is_global_zero:
@@ -119,9 +91,10 @@ class Epochs(Checkpoint):
 
     def restore_best(self, module: Any) -> None:
         """Give the module the weights that the run ends with."""
+        averaged = any(isinstance(c, StochasticWeightAveraging) for c in module.trainer.callbacks)
         known = self._checksums, _checksums(self._validated or {})
         replaced = self._validated is not None and _checksums(module.state_dict()) not in known
-        if self._best and not (_uses_swa(module.trainer) or replaced):
+        if self._best and not (averaged or replaced):
             module.load_state_dict(self._best)
 
     def state_dict(self) -> dict[str, Any]:
@@ -131,10 +104,6 @@ class Epochs(Checkpoint):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.history, self._steps, self.seconds = state["history"], state["steps"], state["seconds"]
         self._best, self._best_is_last = state["best"], state["best"] is None
-
-
-def _uses_swa(trainer: Any) -> bool:
-    return any(isinstance(callback, StochasticWeightAveraging) for callback in trainer.callbacks)
 
 
 def _checksums(state: dict[str, Any]) -> list[float]:

@@ -28,8 +28,6 @@ class TrainingDefaults:
         batch_size: The rows in a training step.
         ensemble: How many networks are trained and averaged.
         mend: Whether a `Mender` goes in front of the network.
-        patience: Stop after this many epochs without a better validation result. It does not
-            apply if `max_epochs` is set.
     """
 
     lr: float
@@ -38,7 +36,6 @@ class TrainingDefaults:
     batch_size: int
     ensemble: int = 1
     mend: bool = False
-    patience: int | None = None
 
 
 def general_defaults(network: nn.Module, data: "DataModule") -> TrainingDefaults:

@@ -74,8 +74,7 @@ def fill_nulls(
         "trainer": filled(settings["trainer"], "max_epochs"),
         "data": {"batch_size": data.batch_size or found.batch_size},
     }
-    patience = found.patience if settings["trainer"].get("max_epochs") is None else None
-    return merged(settings | {"patience": patience}, changes | filled(settings, "ensemble", "mend"))
+    return merged(settings, changes | filled(settings, "ensemble", "mend"))
 
 
 def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:

@@ -205,7 +205,7 @@ def _run_trainer(
 
 def _new_epochs(job: Job, folder: Path | None, seconds: float = 0) -> Epochs:
     monitor = job.settings["monitor"].replace("score", job.data.train.task.score_name)
-    return Epochs(monitor, job.settings["seed"], folder, seconds, job.settings.get("patience"))
+    return Epochs(monitor, job.settings["seed"], folder, seconds)
 
 
 def _fresh_copies(callbacks: Sequence[Callback]) -> list[Callback]:

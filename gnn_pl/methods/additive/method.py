@@ -13,8 +13,7 @@ from gnn_pl.methods.defaults import TrainingDefaults, fit_curves_and_link, is_ta
 if TYPE_CHECKING:
     from gnn_pl.data.module import DataModule
 
-_ROWS_FOR_ENSEMBLE, _ROWS_FOR_SHORT_SCHEDULE = 50_000, 8000  # Each applies below that many rows.
-_STEPS, _MIN_EPOCHS, _MAX_EPOCHS, _MIN_PATIENCE = 300, 10, 100, 8  # The short schedule.
+_SMALL_TABLE = 50_000  # Training rows.
 
 
 class AdditiveMethod(Method):
@@ -33,17 +32,8 @@ class AdditiveMethod(Method):
         if not is_table(data):
             return general
         # On a small table, much of the error depends on which rows are set aside for validation.
-        ensemble = 3 if data.training_rows < _ROWS_FOR_ENSEMBLE else 1
-        long = replace(general, lr=0.015, weight_decay=0.1, ensemble=ensemble)
-        is_small = data.training_rows < _ROWS_FOR_SHORT_SCHEDULE
-        if not (is_small and data.rules.shortens_additive_training):
-            return long
-        batches = -(-data.training_rows // general.batch_size)
-        epochs = min(max(-(-_STEPS // batches), _MIN_EPOCHS), _MAX_EPOCHS)
-        # With less patience, the noise at the peak learning rate would stop good trainings.
-        patience = max(-(-epochs // 3), _MIN_PATIENCE)
-        lr = min(max(0.24 / len(data.train.inputs) ** 0.5, long.lr), 0.04)
-        return replace(long, lr=lr, weight_decay=0.001 / lr, max_epochs=epochs, patience=patience)
+        ensemble = 3 if data.training_rows < _SMALL_TABLE else 1
+        return replace(general, lr=0.015, weight_decay=0.1, ensemble=ensemble)
 
     def prepare(self, network: AdditiveNetwork, data: "DataModule") -> None:
         fit_curves_and_link(network, data)
