@@ -54,15 +54,23 @@ def against_labels(repeats: int) -> Iterator[Point]:
     for labels in (1000, 300, 5000):
         for seed in range(repeats):
             data, wide = TextData(labels=labels, split_seed=seed), partial(BSNN, head_width=100)
-            psa, connections = train_and_score(data, wide, {})
+            psa, connections = train_and_score(data, wide, {}, search=PSA(max_sources=200))
             yield "PSA", labels, psa
-            yield "Shuffled", labels, train_and_score(data, wide, {}, shuffle_structure=True)[0]
+            yield (
+                "Shuffled",
+                labels,
+                train_and_score(
+                    data, wide, {}, search=PSA(max_sources=200), shuffle_structure=True
+                )[0],
+            )
             yield "Linear", labels, linear_score(data)
             if not seed:
                 yield (
                     "PSA, random start",
                     labels,
-                    train_and_score(data, partial(wide, start="random"), {})[0],
+                    train_and_score(
+                        data, partial(wide, start="random"), {}, search=PSA(max_sources=200)
+                    )[0],
                 )
                 pruned = partial(PrunableMLP, hidden=[128], connections=connections // 2)
                 yield "Pruned MLP", labels, train_and_score(data, pruned, {})[0]

@@ -2,6 +2,9 @@
 defaults:
   - override /model: bsnn
 
+# The comparisons with the paper use the full sizes, whatever a recipe says.
+search:
+  max_sources: 200
 model:
-  head_width: 100 # as in the paper, whatever a recipe says
+  head_width: 100
   dense_backbone: true

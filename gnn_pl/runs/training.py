@@ -91,7 +91,9 @@ def fit(job: Job, data: DataModule, structure: Structure | None, folder: Path | 
     job.settings = fill_nulls(job.settings, method_of(network), network, data)
     data.batch_size = job.settings["data"]["batch_size"]
     mender, seconds = fit_mender(data, bool(asked_to_mend)) if job.settings["mend"] else (None, 0)
-    if job.settings["ensemble"] > 1:
+    # A run that began as a single network goes on as one, even if the default has changed.
+    began_alone = ranks.run_on_rank_zero(lambda: _existing(folder and folder / LAST))
+    if job.settings["ensemble"] > 1 and not began_alone:
         fitted = _fit_ensemble(job, structure, folder)
     else:
         fitted = _fit_network(job, network, structure, folder)
