@@ -5,6 +5,7 @@ import json
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import update_wrapper
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -261,6 +262,9 @@ class Structure:
             raise InputError(f"{path} cannot be used. {error}") from error
         except Exception as error:  # A changed byte can stop zipfile or NumPy in any way.
             raise InputError(f"{path} is damaged, or is not a structure. {remedy}") from error
+
+
+update_wrapper(Structure.__new__, Structure.__init__)  # So that `help` shows the real arguments.
 
 
 def shuffled_block(

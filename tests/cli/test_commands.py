@@ -85,7 +85,8 @@ def test_each_config_builds_and_trains(cli, line):
 
 def test_a_bsnn_names_its_groups_and_units(cli):
     write_text(Path("data/ag_news"), rows=600)
-    assert cli("model=bsnn data=ag_news trainer.max_epochs=10")["test/accuracy"] == 1
+    line = "model=bsnn model.head_width=100 data=ag_news trainer.max_epochs=10"
+    assert cli(line)["test/accuracy"] == 1
     groups, units = (json.loads(Path(f"run/{n}.json").read_text()) for n in ("groups", "units"))
     words = Structure.load("run/structure.npz").inputs
     assert all(

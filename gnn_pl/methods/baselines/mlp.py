@@ -44,6 +44,7 @@ class MLP(Layered):
         depth: The number of hidden layers, with `width`.
         dropout: The share of each hidden layer's values that training drops.
 
+    >>> import torch
     >>> from gnn_pl.core.inputs import numbered
     >>> inputs, task = Inputs(numbered("x", 4)), Task("classes", ("a", "b"))
     >>> MLP(inputs, task, hidden=[8])(torch.ones(5, 4)).shape
