@@ -7,7 +7,8 @@ import torch
 
 from gnn_pl.cli.processes import run_processes
 from gnn_pl.cli.settings import build, import_modules
-from gnn_pl.cli.start import JobRequest, is_follower
+from gnn_pl.cli.start import JobRequest
+from gnn_pl.cli.torchrun import is_follower, under_torchrun
 from gnn_pl.core.errors import InputError
 from gnn_pl.lightning.quiet import quiet_lightning
 from gnn_pl.lightning.tracking import tracked
@@ -26,10 +27,9 @@ def run_job(request: JobRequest) -> float:
     settings, trains = request.settings, request.spec.command == "train"
     import_modules(settings["imports"])
     trainers = Trainers(settings["trainer"] if trains else {})
-    under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
-    if trainers.processes > 1 and not under_torchrun:
+    if trainers.processes > 1 and not under_torchrun():
         return run_processes(run_job, request, trainers.processes)
-    if under_torchrun and os.environ["WORLD_SIZE"] != "1" and not trainers.distributed:
+    if under_torchrun() and os.environ["WORLD_SIZE"] != "1" and not trainers.distributed:
         raise InputError("Under torchrun, use gnn-train with trainer=ddp.")
     job = _build_job(request, trains)
     # With several ranks, rank 0 must not leave here, or the others would wait for it for ever.

@@ -15,8 +15,9 @@ from gnn_pl.cli.imports import import_heavy
 from gnn_pl.cli.messages import USER_ERRORS, explain
 from gnn_pl.cli.resume import with_resume
 from gnn_pl.cli.settings import check_command_keys, plain
-from gnn_pl.cli.start import is_follower, start_job
+from gnn_pl.cli.start import start_job
 from gnn_pl.cli.sweep_folder import LOCKS
+from gnn_pl.cli.torchrun import is_follower
 from gnn_pl.core.alerts import DataWarning
 from gnn_pl.runs.config import CONF
 from gnn_pl.runs.hydra_private import run_app

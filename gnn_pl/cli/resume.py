@@ -1,6 +1,5 @@
 """`resume=RUN`: taking a job's settings from the folder of the run that it resumes."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from gnn_pl.cli.arguments import key_of, quoted, unquoted
+from gnn_pl.cli.torchrun import under_torchrun
 from gnn_pl.core.errors import InputError
 from gnn_pl.runs.config import merged, options, top_level_defaults
 from gnn_pl.runs.folder import RunFolder
@@ -23,7 +23,7 @@ def with_resume(overrides: Sequence[str], is_sweep: bool) -> list[str]:
     if (text := unquoted(named[-1])) is None or is_sweep:
         raise InputError(f"resume=RUN takes one run, without -m. {_how_to_resume_a_sweep('SWEEP')}")
     folder = Path(text).expanduser().absolute()
-    if "TORCHELASTIC_RUN_ID" in os.environ and not folder.exists():
+    if under_torchrun() and not folder.exists():
         raise InputError(
             f"This node has no {folder}. Repeat the run's command on every node, with "
             "hydra.run.dir=RUN resume=true."

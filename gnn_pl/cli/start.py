@@ -20,6 +20,7 @@ from gnn_pl.cli.imports import import_heavy
 from gnn_pl.cli.messages import explain
 from gnn_pl.cli.resume import resumed_spec
 from gnn_pl.cli.settings import check_run_keys, plain, require_known_classes
+from gnn_pl.cli.torchrun import is_follower, under_torchrun
 from gnn_pl.core.errors import InputError
 from gnn_pl.core.files import atomic_write
 from gnn_pl.runs.folder import HYDRA_FILES, RunFolder
@@ -54,15 +55,10 @@ def start_job(resume: bool | str | None) -> float:
             return float(import_heavy("gnn_pl.cli.job").run_job(job))
 
 
-def is_follower() -> bool:
-    """Tell whether this process is a rank other than 0 under torchrun. It then writes no files."""
-    return "TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] != "0"
-
-
 def _job_request(resume: bool | str | None) -> JobRequest:
     hydra = HydraConfig.get()
     folder, sweep = Path(hydra.runtime.output_dir), hydra.mode == RunMode.MULTIRUN
-    if sweep and "TORCHELASTIC_RUN_ID" in os.environ:
+    if sweep and under_torchrun():
         raise InputError("A sweep cannot run under torchrun. Use trainer=ddp without torchrun.")
     resumed = None if resume is False else RunFolder(folder)
     search_path = [o for o in hydra.overrides.hydra if o.startswith("hydra.searchpath=")]
@@ -105,7 +101,7 @@ def _explain_how_to_resume(job: JobRequest) -> Iterator[None]:
     except BaseException as error:
         if stop := _causing_signal(error):
             command = f"gnn-{job.spec.command} resume={quote(str(job.folder.path))}"
-            if "TORCHELASTIC_RUN_ID" in os.environ:
+            if under_torchrun():
                 command = f"on each node, add hydra.run.dir={job.folder.path} resume=true"
             print(f"\nStopped. To resume: {command}", file=sys.stderr)
             sys.exit(128 + stop)

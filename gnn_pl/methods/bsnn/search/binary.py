@@ -40,11 +40,6 @@ def by_blocks(shape: tuple[int, ...], block: Callable[[slice], Array]) -> sparse
     return sparse.csr_array((np.ones(len(indices), np.float32), indices, indptr), shape=shape)
 
 
-def column_counts(x: sparse.csr_array) -> Array:
-    """Count the ones in each column."""
-    return np.bincount(x.indices, minlength=x.shape[1])
-
-
 def products(left: sparse.csr_array, right: sparse.csr_array) -> Array:
     """Compute `left.T @ right` as a dense table: for binary data, the co-occurrence counts."""
     table = np.zeros((left.shape[1], right.shape[1]), left.dtype)

@@ -4,7 +4,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import xlogy
 
-from gnn_pl.methods.bsnn.search.binary import column_counts, products
+from gnn_pl.data.disk import column_counts
+from gnn_pl.methods.bsnn.search.binary import products
 from gnn_pl.methods.bsnn.search.information import conditional_information
 
 _COLUMNS_PER_CHUNK = 2000

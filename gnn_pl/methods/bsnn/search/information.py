@@ -5,8 +5,9 @@ from numba import prange
 from scipy import sparse
 from scipy.special import xlogy
 
+from gnn_pl.data.disk import column_counts
 from gnn_pl.kernels.compiling import kernel, parallel_kernel, share_threads
-from gnn_pl.methods.bsnn.search.binary import column_counts, products
+from gnn_pl.methods.bsnn.search.binary import products
 
 Array = np.ndarray
 

@@ -6,9 +6,10 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, logit
 
+from gnn_pl.data.disk import column_counts
 from gnn_pl.kernels.compiling import share_threads
 from gnn_pl.methods.bsnn import kernels as inference
-from gnn_pl.methods.bsnn.search.binary import by_blocks, column_counts, pattern, products
+from gnn_pl.methods.bsnn.search.binary import by_blocks, pattern, products
 from gnn_pl.methods.bsnn.search.information import soft_information
 from gnn_pl.methods.bsnn.search.islands import Islands
 

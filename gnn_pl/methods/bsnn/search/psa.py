@@ -9,8 +9,9 @@ from scipy import sparse
 
 from gnn_pl.core.errors import InputError, require, require_count, require_number
 from gnn_pl.core.structure import Structure
+from gnn_pl.data.disk import column_counts
 from gnn_pl.data.rows import Rows
-from gnn_pl.methods.bsnn.search.binary import binarize, column_counts
+from gnn_pl.methods.bsnn.search.binary import binarize
 from gnn_pl.methods.bsnn.search.expansion import attach_rare, expand
 from gnn_pl.methods.bsnn.search.islands import MAX_MEMBERS, find_islands
 from gnn_pl.methods.bsnn.search.latent_tree import LatentTree
