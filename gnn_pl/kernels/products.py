@@ -1,104 +1,109 @@
 """Small matrix products on one thread, for use inside kernels.
 
 A BLAS called from a kernel's threads would start threads of its own, and copy each operand again.
-These products keep twelve registers of sums, which is as many as AVX2 has room for.
-
-A tile is `TILE` consecutive floats of a row. A panel is a contiguous matrix whose rows are padded
-to a whole number of tiles.
+`product_blocks` defines a word, `BLOCK` and `TILE`. A panel is a contiguous matrix whose rows are
+padded to a whole number of tiles.
 """
 
+from typing import Any
+
 import numpy as np
+import torch
+import torch.nn.functional as F
 
 from gnn_pl.kernels.compiling import kernel, serial_kernel
-from gnn_pl.kernels.simd import (
-    REGISTER,
-    Lanes,
-    add_product,
-    add_scaled,
-    loader,
-    store,
-    sum_lanes,
-    zeros_maker,
+from gnn_pl.kernels.product_blocks import (
+    BLOCK,
+    DOTS,
+    TILE,
+    dot_block,
+    make_word,
+    multiply_block,
+    values_per_word,
 )
+from gnn_pl.kernels.simd import as_array, store
+from gnn_pl.kernels.vectors import WIDTH, get
 
 Array = np.ndarray
-TILE = 2 * REGISTER
-_load_tile, _zero_tile = loader(Lanes(TILE)), zeros_maker(Lanes(TILE))
-_load_register, _zero_register = loader(Lanes(REGISTER)), zeros_maker(Lanes(REGISTER))
+
+
+def padded(matrix: torch.Tensor, multiple: int = TILE) -> torch.Tensor:
+    """Pad the rows with zeros to a multiple of this length. If they are one, make no copy."""
+    missing = -matrix.shape[-1] % multiple
+    return F.pad(matrix, (0, missing)) if missing else matrix
+
+
+def as_words(matrix: torch.Tensor, bfloat16: bool) -> Array:
+    """Give the float32 values as they are, or with `bfloat16` as pairs of neighbours in a row."""
+    if not bfloat16:
+        return as_array(matrix)
+    return padded(matrix.detach().bfloat16(), 2).contiguous().view(torch.int32).numpy()
 
 
 @serial_kernel
-def new_panel(height: int, width: int) -> Array:
+def new_panel(height: int, width: int, dtype: Any) -> Array:
     """Allocate an aligned panel of zeros. An odd number of tiles avoids cache conflicts."""
     pitch = (-(-width // TILE) | 1) * TILE
-    floats = np.zeros(height * pitch + 16, np.float32)
-    skip = -np.int64(floats.ctypes.data) % 64 // 4
-    return floats[skip : skip + height * pitch].reshape(height, pitch)
+    words = np.zeros(height * pitch + 16, dtype)
+    skip = -np.int64(words.ctypes.data) % 64 // 4
+    return words[skip : skip + height * pitch].reshape(height, pitch)
 
 
 @kernel
-def multiply(result: Array, start: int, matrix: Array, panel: Array, width: int) -> None:
-    """Set the panel `result`, from column `start` on, to `matrix @ panel[:, :width]`.
+def gather_rows(panel: Array, matrix: Array, rows: Array, width: int) -> None:
+    """Copy `matrix[rows, :width]` into a panel. A word of two values holds neighbouring rows."""
+    step = values_per_word(panel)
+    for i in range(0, len(rows), step):
+        target, first = panel[i // step], matrix[rows[i]]
+        if i + 1 < len(rows):
+            second = matrix[rows[i + 1]]
+            for j in range(width):
+                target[j] = make_word(panel, first[j], second[j])
+        else:
+            for j in range(width):
+                target[j] = make_word(panel, first[j], np.float32(0))
 
-    `start` is a multiple of `TILE`, and the last tile is written whole. `matrix` may be any view.
+
+@kernel
+def copy_as_words(words: Array, values: Array) -> None:
+    """Convert one row as `as_words` does. It must have an even length."""
+    step = values_per_word(words)
+    for j in range(len(values) // step):
+        words[j] = make_word(words, values[step * j], values[step * j + step - 1])
+
+
+@kernel
+def multiply(result: Array, left: Array, panel: Array, width: int) -> None:
+    """Set the panel `result` to `left @ panel[:, :width]`. `left` may be any view.
+
+    Whole blocks and tiles are written, so `result` needs rows up to a multiple of `BLOCK`.
     """
-    last, pitch = len(matrix) - 1, panel.shape[1] // TILE
-    for top in range(0, len(matrix), 6):
-        # A block that reaches past the end computes the last row several times.
-        a, b, c = top, min(top + 1, last), min(top + 2, last)
-        d, e, f = min(top + 3, last), min(top + 4, last), min(top + 5, last)
-        for tile in range(-(-width // TILE)):
-            upper = lower = _zero_tile(), _zero_tile(), _zero_tile()
-            for k in range(matrix.shape[1]):
-                values = _load_tile(panel, k * pitch + tile)
-                upper = _add_scaled(upper, (matrix[a][k], matrix[b][k], matrix[c][k]), values)
-                lower = _add_scaled(lower, (matrix[d][k], matrix[e][k], matrix[f][k]), values)
-            _store_tiles(result, (a, b, c), start // TILE + tile, upper)
-            _store_tiles(result, (d, e, f), start // TILE + tile, lower)
+    for top in range(0, len(left), BLOCK):
+        for start in range(0, width, TILE):
+            multiply_block(result[top:], left[top:], panel, start)
 
 
 @kernel
-def multiply_transposed(result: Array, first: Array, second: Array, rows: Array) -> None:
-    """Set `result` to `first @ second[rows].T`. `second` has a whole number of registers a row."""
-    height, width = result.shape
-    for left in range(0, width, 3):
-        columns = left, min(left + 1, width - 1), min(left + 2, width - 1)
-        u, v, w = second[rows[columns[0]]], second[rows[columns[1]]], second[rows[columns[2]]]
-        for top in range(0, height, 4):
-            a, b = top, min(top + 1, height - 1)
-            c, d = min(top + 2, height - 1), min(top + 3, height - 1)
-            sums_a = sums_b = sums_c = sums_d = _zero_register(), _zero_register(), _zero_register()
-            for k in range(len(u) // REGISTER):
-                values = _load_register(u, k), _load_register(v, k), _load_register(w, k)
-                sums_a = _add_products(sums_a, _load_register(first[a], k), values)
-                sums_b = _add_products(sums_b, _load_register(first[b], k), values)
-                sums_c = _add_products(sums_c, _load_register(first[c], k), values)
-                sums_d = _add_products(sums_d, _load_register(first[d], k), values)
-            _store_totals(result[a], columns, sums_a)
-            _store_totals(result[b], columns, sums_b)
-            _store_totals(result[c], columns, sums_c)
-            _store_totals(result[d], columns, sums_d)
+def multiply_transposed(
+    result: Array, first: Array, second: Array, rows: Array, width: int
+) -> None:
+    """Set `result` to `first[:, :width] @ second[rows, :width].T`, for whole registers of words."""
+    for top in range(0, len(result), BLOCK):
+        for start in range(0, len(rows), DOTS):
+            dot_block(result[top:], first[top:], second, rows, start, width)
 
 
 @kernel
-def _add_scaled(sums: tuple, scales: tuple, values: object) -> tuple:
-    (a, b, c), (u, v, w) = sums, scales
-    return add_scaled(a, u, values), add_scaled(b, v, values), add_scaled(c, w, values)
+def add_product_to_rows(total: Array, rows: Array, left: Array, panel: Array, block: Array) -> None:
+    """Add `left @ panel` to `total[rows]`. `block` is a panel of `BLOCK` rows to work in."""
+    for top in range(0, len(rows), BLOCK):
+        multiply(block, left[top : top + BLOCK], panel, total.shape[1])
+        for i in range(min(BLOCK, len(rows) - top)):
+            add_row(total[rows[top + i]], block[i])
 
 
 @kernel
-def _add_products(sums: tuple, left: object, rights: tuple) -> tuple:
-    (a, b, c), (u, v, w) = sums, rights
-    return add_product(a, left, u), add_product(b, left, v), add_product(c, left, w)
-
-
-@kernel
-def _store_tiles(result: Array, rows: tuple, tile: int, sums: tuple) -> None:
-    for i in range(3):
-        store(result[np.uint64(rows[i])], tile, sums[i])
-
-
-@kernel
-def _store_totals(row: Array, columns: tuple, sums: tuple) -> None:
-    for i in range(3):
-        row[np.uint64(columns[i])] = sum_lanes(sums[i])
+def add_row(total: Array, values: Array) -> None:
+    """Add `values` to `total`, which is a whole number of tiles long."""
+    for i in range(len(total) // WIDTH):
+        store(total, i, get(total, i) + get(values, i))

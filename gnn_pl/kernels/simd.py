@@ -20,6 +20,7 @@ LANES, SQUARE = 64, 16
 FEATURES = binding.get_host_cpu_features()
 # The number of floats in one hardware register.
 REGISTER = 16 if FEATURES.get("avx512f") else 8 if FEATURES.get("avx") else 4
+HAS_BFLOAT16 = bool(FEATURES.get("avx512bf16"))
 
 
 def as_array(tensor: torch.Tensor) -> np.ndarray:

@@ -64,6 +64,10 @@ class PixelScaling(Scaling):
     deviation: float | None
 
     def __call__(self, x: np.ndarray | Tensor) -> Tensor:
+        if isinstance(x, np.ndarray) and x.dtype == np.uint8 and self.deviation is not None:
+            from gnn_pl.kernels.images import standardized
+
+            return torch.from_numpy(standardized(x, self.deviation))
         if isinstance(x, Tensor):
             pixels = x * (1 / 255) if x.dtype == torch.uint8 else x.float()
         elif x.dtype == np.float32 and x.flags.carray and self.deviation is not None:

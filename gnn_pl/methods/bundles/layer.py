@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gnn_pl.core.indices import WithIndices
+from gnn_pl.kernels.simd import HAS_BFLOAT16
 from gnn_pl.methods.bundles import operators
 from gnn_pl.methods.bundles.kernels import EPSILON
 from gnn_pl.methods.bundles.structure import Bundles
@@ -15,7 +16,6 @@ _FEWEST_ROWS = 8  # A smaller batch, such as an epoch's last, uses the running s
 # In a layer of many neurons with few sources each, the backward pass recomputes the weighted sums,
 # because that is faster than reading them from memory.
 _MANY_NEURONS, _FEW_SOURCES = 8192, 48
-_DAMPING = 1.0  # Relative to the inputs' variance. With less, whitening amplifies noise.
 
 
 class BundleLayer(WithIndices):
@@ -30,6 +30,7 @@ class BundleLayer(WithIndices):
         compiled: Use the kernels for ReLU in float32 on the CPU.
         smoothing: Unless it is `None`, the first training batch is used to whiten each field, and
             directions with less than this many times the inputs' variance are damped.
+        damping: So many times the inputs' variance is added to each direction's before whitening.
     """
 
     fields: Tensor
@@ -39,11 +40,16 @@ class BundleLayer(WithIndices):
     running_var: Tensor
 
     def __init__(
-        self, wiring: Bundles, activation: str, compiled: bool, smoothing: float | None = None
+        self,
+        wiring: Bundles,
+        activation: str,
+        compiled: bool,
+        smoothing: float | None = None,
+        damping: float = 1.0,
     ) -> None:
         super().__init__()
         self.wiring, self.activation, self.compiled = wiring, activation, compiled
-        self.smoothing = smoothing
+        self.smoothing, self.damping = smoothing, damping
         self.track_running_stats, self.momentum = True, 0.1  # EDPM sets both, as on BatchNorm.
         (bundles, sources), pools = wiring.fields.shape, wiring.pools
         members = np.arange(bundles)[:, None] if pools is None else pools
@@ -85,8 +91,9 @@ class BundleLayer(WithIndices):
             statistics = (None, None) if batch_statistics else (mean, var)
             recompute = len(self.bias) > _MANY_NEURONS and weight.shape[2] < _FEW_SOURCES
             keep_sums = self.training and not recompute
+            options = keep_sums, _autocasts_to_bfloat16()
             output, _, norm = operators.bundle_layer(
-                x, weight, self.members, keep_sums, self.fields, self.bias, *statistics
+                x, weight, self.members, *options, self.fields, self.bias, *statistics
             )
             if batch_statistics:
                 mean, var, _ = norm.flatten(0, 1).T
@@ -130,7 +137,7 @@ class BundleLayer(WithIndices):
         centred = (x - x.mean(1, keepdim=True))[self.fields.cpu()]
         values, vectors = torch.linalg.eigh(centred @ centred.mT)
         values = (values / values.mean().clamp(min=1e-30)).clamp(min=0)
-        scales = (values + _DAMPING).rsqrt()
+        scales = (values + self.damping).rsqrt()
         if self.smoothing:  # A Wiener filter, for white noise of that variance.
             scales *= values / (values + self.smoothing)
         self.whitening.copy_(vectors * scales[:, None] @ vectors.mT)
@@ -143,6 +150,12 @@ class BundleLayer(WithIndices):
             self.running_mean.lerp_(mean, momentum)
             self.running_var.lerp_(var, momentum)
         self._untrained = False
+
+
+def _autocasts_to_bfloat16() -> bool:
+    """Tell whether autocast asks for bfloat16 products, and the CPU has instructions for them."""
+    is_on = HAS_BFLOAT16 and torch.is_autocast_enabled("cpu")
+    return is_on and torch.get_autocast_dtype("cpu") == torch.bfloat16
 
 
 def transposed(x: Tensor, compiled: bool) -> Tensor:

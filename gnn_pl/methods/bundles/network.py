@@ -30,6 +30,8 @@ class BundleNetwork(GroupNetwork):
             most of noise is. Those with less than this many times the inputs' variance are muted.
         fading: Each training row is scaled down by a random share, up to this. A noisy image is
             fainter once it is standardised, and the norms would otherwise rely on its contrast.
+        damping: The whitening adds this many times the inputs' variance to that of each pattern.
+            With less, the network learns fine detail sooner, and is more easily misled by noise.
 
     Shape:
         `(rows, in_features)`, or images that flatten to it, to `(rows, out_features)`.
@@ -51,12 +53,14 @@ class BundleNetwork(GroupNetwork):
     def _build(self) -> None:
         require_number("smoothing", self.smoothing, 0)
         require_number("fading", self.fading, 0, most=1)
+        require_number("damping", self.damping, 0.001)
         # In a large network, EDPM on every batch would double the time of training.
         self.contrast_every = 4 if self.structure.connections > _LARGE else 1
         self.layers = nn.Sequential()
         for number, wiring in enumerate(self.structure.layers()):
             smoothing = None if number else self.smoothing
-            self.layers.append(BundleLayer(wiring, self.activation, self.compiled, smoothing))
+            layer = BundleLayer(wiring, self.activation, self.compiled, smoothing, self.damping)
+            self.layers.append(layer)
         self.output = nn.Linear(wiring.width, self.out_features)
         with torch.no_grad():
             self.output.weight.mul_(0.1)  # The top layer is wide, and would start overconfident.

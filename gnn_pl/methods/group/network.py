@@ -30,7 +30,7 @@ class GroupNetwork(WiredModule, Adapted):
         activation: `relu`, `tanh` or `sigmoid`.
         compiled: Use the kernels for float32 on the CPU. Turn it off for second derivatives.
         triton: Use the Triton kernels for float32 on a GPU, in place of plain torch.
-        smoothing, fading: Only for bundles: see `BundleNetwork`.
+        smoothing, fading, damping: Only for bundles: see `BundleNetwork`.
 
     Shape:
         `(rows, in_features)`, or images that flatten to it, to `(rows, out_features)`.
@@ -48,12 +48,14 @@ class GroupNetwork(WiredModule, Adapted):
         triton: bool = False,
         smoothing: float = 0.0,
         fading: float = 0.0,
+        damping: float = 1.0,
     ) -> None:
         super().__init__(self._wiring_of(structure))
         require_choice("activation", activation, ACTIVATIONS)
         require_flag("triton", triton)
         self.structure, self.activation, self.compiled = structure, activation, compiled
         self.triton, self.smoothing, self.fading = triton, smoothing, fading
+        self.damping = damping
         self.in_features, self.out_features = len(structure.inputs), len(structure.outputs)
         self._build()
 
@@ -72,6 +74,7 @@ class GroupNetwork(WiredModule, Adapted):
     def _build(self) -> None:
         for name, value in {"smoothing": self.smoothing, "fading": self.fading}.items():
             require(not value, name, value, "0 unless search=bundles")
+        require(self.damping == 1, "damping", self.damping, "1 unless search=bundles")
         mask = self.structure.mask
         self.weight = nn.Parameter(torch.empty(mask.nnz))
         self.bias = nn.Parameter(torch.empty(mask.shape[0]))

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 
 from gnn_pl import EDPM, BundleNetwork, GroupNetwork, InputError, Structure
 from gnn_pl.core.tasks.losses import cross_entropy
+from gnn_pl.kernels.simd import HAS_BFLOAT16
 from gnn_pl.methods.bundles import operators
 from tests.helpers import random_bundles, random_mask
 
@@ -43,7 +44,6 @@ def test_it_is_a_masked_network_on_its_structures_connections():
 @pytest.mark.parametrize("training", [True, False])
 def test_the_kernels_agree_with_plain_torch_in_float64(seed, training, monkeypatch):
     monkeypatch.setattr("gnn_pl.methods.bundles.layer._MANY_NEURONS", 50)
-    monkeypatch.setattr(operators, "_WAVE_FLOATS", 1000)
     random = np.random.default_rng(seed)
     first, second, sources = random.integers(1, 19, 3)
     sizes = (7, sources, first, 4 * (seed % 2)), (3, 3, second, 2 * (seed % 3 > 0))
@@ -56,12 +56,25 @@ def test_the_kernels_agree_with_plain_torch_in_float64(seed, training, monkeypat
     torch.testing.assert_close(passes(network, x), expected, atol=3e-4, rtol=1e-3)
 
 
-def test_the_number_of_threads_changes_no_bit_of_a_layer(one_thread_then_two, monkeypatch):
-    monkeypatch.setattr(operators, "_WAVE_FLOATS", 1)  # Each wave has one bundle for each thread.
-    layer = BundleNetwork(random_bundles()).layers[1]
-    x = torch.randn(15, 100)
-    results = one_thread_then_two(lambda: passes(copy.deepcopy(layer), x))
-    torch.testing.assert_close(*results, atol=0, rtol=0)
+def test_the_number_of_threads_changes_only_the_rounding(one_thread_then_two):
+    layer, x = BundleNetwork(random_bundles()).layers[1], torch.randn(15, 100)
+    one, two = one_thread_then_two(lambda: [passes(copy.deepcopy(layer), x) for _ in range(5)])
+    torch.testing.assert_close(one[0], two[0], atol=1e-5, rtol=1e-5)
+    torch.testing.assert_close(two[1:], two[:-1], atol=0, rtol=0)
+
+
+@pytest.mark.skipif(not HAS_BFLOAT16, reason="This CPU has no bfloat16 instructions.")
+@pytest.mark.parametrize(("rows", "sources", "neurons"), [(70, 7, 5), (257, 18, 13), (64, 12, 24)])
+def test_bfloat16_products_stay_close_to_those_of_float32(rows, sources, neurons):
+    layer = BundleNetwork(random_bundles(20, 3, [(7, sources, neurons, 4)])).layers[0]
+    # With no sum near the kink of the ReLU, rounding cannot switch a gradient on or off.
+    layer.bias.data = torch.where(torch.arange(len(layer.bias)) % 3 == 0, -7.0, 7.0)
+    exact = passes(copy.deepcopy(layer), x := torch.randn(20, rows))
+    with torch.autocast("cpu", torch.bfloat16):
+        rounded = passes(layer, x)
+    assert not torch.equal(rounded[0], exact[0])
+    for found, expected in zip(rounded, exact, strict=True):
+        assert (found - expected).norm() <= 0.03 * expected.norm()
 
 
 @pytest.mark.parametrize("shape", [(0, 5), (3, 40), (32, 48), (37, 530)])
@@ -157,7 +170,16 @@ def test_one_batch_is_enough_to_predict_as_in_training(compiled):
 def test_the_operators_keep_torchs_rules(batch_statistics):
     layer, x = BundleNetwork(random_bundles()).layers[0], torch.randn(11, 8, requires_grad=True)
     statistics = (None, None) if batch_statistics else (layer.running_mean, layer.running_var)
-    inputs = x, layer.weight, layer.members, batch_statistics, layer.fields, layer.bias, *statistics
+    inputs = (
+        x,
+        layer.weight,
+        layer.members,
+        batch_statistics,
+        False,
+        layer.fields,
+        layer.bias,
+        *statistics,
+    )
     torch.library.opcheck(torch.ops.gnn_pl.bundle_layer, inputs)
     torch.library.opcheck(torch.ops.gnn_pl.transpose, (x,))
 
@@ -178,3 +200,12 @@ def test_it_compiles_to_one_graph_from_its_first_batch_on():
         x = torch.randn(rows, 11)
         results = [passes(each.train(training), x) for each in (compiled, network)]
         torch.testing.assert_close(*results, atol=1e-6, rtol=1e-5)
+
+
+def test_without_damping_a_field_is_whitened_fully():
+    layer = BundleNetwork(random_bundles(), damping=0.001).layers[0]
+    layer(x := (torch.eye(11) + 0.3) @ torch.randn(11, 500))
+    for whitening, field in zip(layer.whitening, x[layer.fields], strict=True):
+        covariance = (whitening @ field).cov()
+        identity = torch.eye(len(field))
+        torch.testing.assert_close(covariance / covariance[0, 0], identity, atol=0.01, rtol=0)
