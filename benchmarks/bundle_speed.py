@@ -8,11 +8,13 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
 from benchmarks.timing import Work, compare, race
 from benchmarks.training_speed import lightning_over_bare
 from gnn_pl import BP, EDPM, BundleNetwork, BundleSearch, Cifar10, Rule, find_structure
 from gnn_pl.core.tasks.losses import cross_entropy
+from gnn_pl.kernels.simd import HAS_BFLOAT16
 from gnn_pl.nn.muon import Muon, hidden_matrices
 
 BATCH, SIDE = 512, 2048
@@ -34,16 +36,28 @@ def operations(network: BundleNetwork) -> int:
     return 2 * BATCH * (3 * sum(weights) - weights[0])
 
 
-def time_steps(network: BundleNetwork, data: Cifar10) -> None:
-    """Compare a step with the dense product, with EDPM's step, and with making a batch."""
+def time_arithmetic(network: BundleNetwork, data: Cifar10, dtype: torch.dtype) -> None:
+    """Compare the passes' throughput with that of the quickest dense product in this precision."""
     x, y = next(iter(data.train_dataloader()))
-    square, optimizer = torch.randn(SIDE, SIDE), Muon(*hidden_matrices(network), lr=1e-6)
-    contenders = passes(network, x, y, BP()), optimizer.step, partial(torch.mm, square, square)
-    bp, muon, dense = race(*contenders, rounds=9, calls=4)
-    peak = 2 * SIDE**3 / dense
-    for name, time in (("Forward and backward", bp), ("The same with Muon's step", bp + muon)):
+    square = torch.randn(SIDE, SIDE, dtype=dtype)
+    work = torch.autocast("cpu", enabled=dtype != torch.float32)(passes(network, x, y, BP()))
+    # torch's default for float32 is MKL, which is far from the best on AMD's processors.
+    products = (
+        partial(linear, square, square),
+        partial(linear, square.to_mkldnn(), square.to_mkldnn()),
+    )
+    optimizer = Muon(*hidden_matrices(network), lr=1e-6)
+    bp, muon, *dense = race(work, optimizer.step, *products, rounds=9, calls=4)
+    peak = 2 * SIDE**3 / min(dense)
+    for name, time in (("forward and backward", bp), ("the same with Muon's step", bp + muon)):
         share = operations(network) / time / peak
-        print(f"{name}: {share:.0%} of the dense product's {peak / 1e9:.0f} GFLOPS")
+        print(f"{dtype}, {name}: {share:.0%} of {peak / 1e9:.0f} GFLOPS ({1000 * time:.1f} ms)")
+
+
+def time_steps(network: BundleNetwork, data: Cifar10) -> None:
+    """Compare a step with EDPM's step, and with making a batch."""
+    x, y = next(iter(data.train_dataloader()))
+    optimizer = Muon(*hidden_matrices(network), lr=1e-6)
 
     def step(rule: Rule) -> Work:
         work = passes(network, x, y, rule)
@@ -74,7 +88,10 @@ def main() -> None:
     data = Cifar10(batch_size=BATCH)
     data.setup()
     structure = find_structure(BundleSearch(), data.train, progress=False)
-    time_steps(network := BundleNetwork(structure), data)
+    time_arithmetic(network := BundleNetwork(structure), data, torch.float32)
+    if HAS_BFLOAT16:
+        time_arithmetic(network, data, torch.bfloat16)
+    time_steps(network, data)
     if "--all" in sys.argv:
         time_plain_torch(network, data)
         lightning_over_bare(data, structure, EDPM(), rounds=3)

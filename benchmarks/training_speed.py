@@ -24,7 +24,7 @@ from gnn_pl.core.tasks.losses import cross_entropy
 from gnn_pl.data.datasets.mnist import Mnist
 from gnn_pl.lightning.progress import TrainingProgress
 from gnn_pl.lightning.quiet import quiet_lightning
-from gnn_pl.lightning.training_module import one_cycle
+from gnn_pl.lightning.schedules import one_cycle
 from gnn_pl.nn.muon import Muon, hidden_matrices
 
 BATCH, OUTPUTS = 128, 10

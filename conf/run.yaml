@@ -14,10 +14,13 @@ resume: null # a run's folder, with no other settings; or true, to resume the ru
 imports: [] # your own modules that define a task, a column or a method
 
 optimizer: # with one cycle of the learning rate
-  name: null # muon for bundles, and otherwise adamw
+  name: null # muon for bundles, fast_cnn, and additive on a table; otherwise adamw
   lr: null # null: chosen from the number of inputs
   weight_decay: null # 0.1, or more for a short training on your own data
+  schedule: cosine # or linear: how the learning rate falls after its warm-up
+  label_smoothing: 0.0 # for classes, the share of each training target that is spread over all
 monitor: val/loss # chooses the epoch; or val/score, the task's own
+patience: null # stop after this many epochs with no better monitor; null: only additive does, on a table
 report: true # report.html, inputs.csv, and the baselines on your own data
 interpret:
   score: false # for text: how alike each top unit's words are (needs the embeddings extra)

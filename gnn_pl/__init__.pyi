@@ -43,6 +43,7 @@ from .methods.additive.network import AdditiveNetwork as AdditiveNetwork
 from .methods.additive.search import InteractionSearch as InteractionSearch
 from .methods.base import Method as Method
 from .methods.baselines.cnn import CNN as CNN
+from .methods.baselines.fast_cnn import FastCNN as FastCNN
 from .methods.baselines.mlp import MLP as MLP
 from .methods.baselines.pruned import PrunableMLP as PrunableMLP
 from .methods.baselines.resnet import ResNet as ResNet

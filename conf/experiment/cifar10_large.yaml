@@ -8,10 +8,12 @@ defaults:
 data:
   shift: 3
 search:
-  connections: 3000000
+  connections: 6000000
 model:
   smoothing: 0.0
+  damping: 0.1
 optimizer:
+  lr: 0.01
   weight_decay: 0.2
 trainer:
-  max_epochs: 100
+  max_epochs: 180

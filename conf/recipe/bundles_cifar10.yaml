@@ -7,5 +7,8 @@ monitor: val/score
 optimizer:
   lr: null
   weight_decay: 0.15
+  schedule: linear
+  label_smoothing: 0.2
 trainer:
-  max_epochs: 40
+  max_epochs: 30
+  precision: auto

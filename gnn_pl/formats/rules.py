@@ -130,6 +130,10 @@ class Rules:
     leaks_in_narrow_layers: bool = _since(4)
     # A method may put a mender in front of its network without being asked.
     mends_by_default: bool = _since(4)
+    # Under Muon, a network chooses its hidden matrices, and the rates of its parts.
+    muon_asks_network: bool = _since(4)
+    # On a table, the additive network trains with Muon, for fewer steps, and stops early.
+    trains_tables_briefly: bool = _since(4)
     # Probabilities are calibrated on validation rows.
     calibrates: bool = _since(2)
 

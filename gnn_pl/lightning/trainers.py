@@ -16,6 +16,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from gnn_pl.core import ranks
 from gnn_pl.core.errors import InputError, require, require_count
+from gnn_pl.kernels.simd import HAS_BFLOAT16
 from gnn_pl.lightning.epochs import AtomicCheckpointIO, Epochs
 
 # Settings that would leave a run without its model or its scores, and what to do instead.
@@ -54,6 +55,9 @@ class Trainers:
                 f"The trainer needs a GPU, and torch {torch.__version__} {cause}. Use trainer=cpu, "
                 "or check the driver and torch's build."
             )
+        if precision == "auto":
+            is_quicker = HAS_BFLOAT16 and not (self.gpu or apple)
+            self.settings["precision"] = "bf16-mixed" if is_quicker else "32-true"
         devices = self.settings["devices"] = self._devices(self.settings["devices"])
         self.processes: int = len(devices) if isinstance(devices, list) else devices
         self.distributed = self.processes > 1 or (strategy == "ddp" and "RANK" in os.environ)

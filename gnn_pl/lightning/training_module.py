@@ -21,6 +21,7 @@ from gnn_pl.core import ranks
 from gnn_pl.core.errors import InputError, require, require_choice, require_number
 from gnn_pl.core.structure import Structure
 from gnn_pl.core.tasks import Task
+from gnn_pl.core.tasks.losses import with_label_smoothing
 from gnn_pl.data.batches import Batches
 from gnn_pl.data.module import DataModule
 from gnn_pl.data.preprocessing.preprocessor import Preprocessor
@@ -34,16 +35,16 @@ from gnn_pl.inference.checkpoint import (
 )
 from gnn_pl.inference.model import build_untrained_model
 from gnn_pl.lightning.metric import Scores
+from gnn_pl.lightning.optimizers import new_adamw, new_muon
+from gnn_pl.lightning.schedules import SCHEDULES, one_cycle
 from gnn_pl.methods.base import method_of
 from gnn_pl.methods.catalog import build_rule, describe_rule
 from gnn_pl.nn.ensemble import EachMember, over_members
-from gnn_pl.nn.muon import Muon, hidden_matrices
-from gnn_pl.nn.network import Network, RateFactors
+from gnn_pl.nn.network import Network
 from gnn_pl.nn.rules import BP, Rule
 
 # Reading a loss makes a GPU wait, and `self.log` costs as much as a small step. Both are batched.
 _STEPS_BETWEEN_CHECKS = 50
-_WARM_UP = 0.15
 
 
 class TrainingModule(LightningModule):
@@ -60,6 +61,9 @@ class TrainingModule(LightningModule):
         lr: The learning rate at its peak.
         weight_decay: The decoupled weight decay, as in AdamW.
         optimizer: `adamw` or `muon`. By default Muon for bundles, and AdamW for other networks.
+        schedule: How the learning rate falls after its warm-up: `cosine` or `linear`.
+        label_smoothing: For classes, the share of each training target that is spread evenly over
+            all classes.
 
     >>> from pytorch_lightning import Trainer
     >>> from torch.utils.data import DataLoader, TensorDataset
@@ -79,13 +83,16 @@ class TrainingModule(LightningModule):
         lr: float = 0.008,
         weight_decay: float = 0.1,
         optimizer: str | None = None,
+        schedule: str = "cosine",
+        label_smoothing: float = 0.0,
     ) -> None:
         super().__init__()
         self.task = task if isinstance(task, Task) else Task(task, ())
-        check_optimizer(lr, weight_decay, optimizer)
+        check_optimizer(self.task, lr, weight_decay, optimizer, schedule, label_smoothing)
         self._optimizer_name = optimizer or method_of(network).optimizer
         self.network, self.rule = network, BP() if rule is None else rule
         self.lr, self.weight_decay = lr, weight_decay
+        self.schedule, self.label_smoothing = schedule, label_smoothing
         self.preprocessor = Preprocessor()
         # For a user's own network, which need not keep its structure and settings.
         self.built_from: tuple[Structure | None, dict[str, Any]] = None, {}
@@ -106,41 +113,23 @@ class TrainingModule(LightningModule):
 
     def configure_optimizers(self) -> Any:
         optimizer = self._new_optimizer()
-        schedule = LambdaLR(optimizer, partial(one_cycle, self.trainer.estimated_stepping_batches))
+        steps = self.trainer.estimated_stepping_batches
+        schedule = LambdaLR(optimizer, partial(one_cycle, steps, schedule=self.schedule))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def _new_optimizer(self) -> torch.optim.Optimizer:
+        rates = self.lr, self.weight_decay
         if self._optimizer_name == "muon":
-            matrices, others = hidden_matrices(self.network)
-            rule = "adamw, since this network has no hidden layer that is a matrix"
-            require(bool(matrices), "optimizer.name", "muon", rule)
-            muon = Muon(matrices, [*others, *self.rule.parameters()], self.lr, self.weight_decay)
+            data = getattr(self.trainer, "datamodule", None)
+            rules = data.rules if isinstance(data, DataModule) else self.preprocessor.rules
+            muon = new_muon(self.network, self.rule, *rates, rules.muon_asks_network)
             # Between nodes or GPUs, sending the shares may take longer than computing them.
             is_local = self.trainer.num_nodes == 1 and self.device.type == "cpu"
             muon.shares_work = is_local and type(self.trainer.strategy) is DDPStrategy
             return muon
         # Under mixed precision, Lightning refuses to clip for a fused optimiser.
         fused = not (self.trainer.gradient_clip_val and "mixed" in self.trainer.precision)
-        return torch.optim.AdamW(
-            self._parameter_groups(), self.lr, weight_decay=self.weight_decay, fused=fused
-        )
-
-    def _parameter_groups(self) -> list[dict[str, Any]]:
-        """Group the parameters by the factors on their learning rate and weight decay."""
-        networks = (module for module in self.modules() if isinstance(module, Network))
-        factors = {
-            weight: own
-            for network in networks
-            for part, own in network.rate_factors().items()
-            for weight in part.parameters()
-        }
-        groups = defaultdict(list)
-        for weight in self.parameters():
-            groups[factors.get(weight, RateFactors())].append(weight)
-        return [
-            {"params": weights, "lr": self.lr * rate, "weight_decay": self.weight_decay * decay}
-            for (rate, decay), weights in groups.items()
-        ]
+        return new_adamw(self, *rates, fused)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[KEY] = self._description
@@ -151,7 +140,8 @@ class TrainingModule(LightningModule):
         if isinstance(data := getattr(self.trainer, "datamodule", None), DataModule):
             task, preprocessor = data.train.task, data.preprocessor
         training: dict[str, Any] = {"lr": float(self.lr), "weight_decay": float(self.weight_decay)}
-        training |= {"rule": describe_rule(self.rule)}
+        training |= {"rule": describe_rule(self.rule), "schedule": self.schedule}
+        training |= {"label_smoothing": float(self.label_smoothing)}
         if self._optimizer_name != method_of(self.network).optimizer:
             training["optimizer"] = self._optimizer_name
         description = describe_model(self.network, task, preprocessor, *self.built_from)
@@ -200,10 +190,11 @@ class TrainingModule(LightningModule):
         return cast(Self, module)
 
     def training_step(self, batch: tuple[Tensor, Tensor], batch_index: int) -> Tensor:
+        energy = with_label_smoothing(self.task.loss, self.label_smoothing)
         if isinstance(self.network, Network) and self.network.has_members:
-            loss, values = self.rule(EachMember(self.network), over_members(self.task.loss), *batch)
+            loss, values = self.rule(EachMember(self.network), over_members(energy), *batch)
         else:
-            loss, values = self.rule(self.network, self.task.loss, *batch)
+            loss, values = self.rule(self.network, energy, *batch)
         self._recent.append({name: v.detach() for name, v in {"loss": loss, **values}.items()})
         if len(self._recent) == _STEPS_BETWEEN_CHECKS:
             self._collect_recent_steps()
@@ -290,20 +281,22 @@ def _unpadded_rows(loader: Any) -> int | None:
     return len(range(sampler.rank, len(cast(Sized, sampler.dataset)), sampler.num_replicas))
 
 
-def check_optimizer(lr: float, weight_decay: float, name: str | None = None) -> None:
+def check_optimizer(
+    task: Task,
+    lr: float,
+    weight_decay: float,
+    name: str | None,
+    schedule: str,
+    label_smoothing: float,
+) -> None:
     """Raise an `InputError` if a setting of the optimiser is invalid."""
     if name is not None:
         require_choice("optimizer.name", name, ("adamw", "muon"))
     require_number("lr", lr)
     require(lr > 0, "lr", lr, "above 0")
     require_number("weight_decay", weight_decay)
-
-
-def one_cycle(steps: float, step: int) -> float:
-    """Give a step's share of the peak learning rate: a linear warm-up, then a cosine decay."""
-    if not 0 < steps < math.inf:
-        return 1.0
-    progress = min((step + 0.5) / steps, 1)
-    if progress < _WARM_UP:
-        return progress / _WARM_UP
-    return (1 + math.cos(math.pi * (progress - _WARM_UP) / (1 - _WARM_UP))) / 2
+    require_choice("optimizer.schedule", schedule, SCHEDULES)
+    require_number("optimizer.label_smoothing", label_smoothing, most=1)
+    rule = "0, since this task has no classes"
+    is_valid = task.has_classes or not label_smoothing
+    require(is_valid, "optimizer.label_smoothing", label_smoothing, rule)

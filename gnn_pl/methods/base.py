@@ -67,6 +67,14 @@ class Method:
         """
         return arguments
 
+    def optimizer_for(self, data: "DataModule") -> str:
+        """Name the optimiser of a run that sets none. By default it is `optimizer`.
+
+        Args:
+            data: The data set, with only the inputs that the network reads.
+        """
+        return self.optimizer
+
     def defaults(self, network: Any, data: "DataModule", optimizer: str) -> TrainingDefaults:
         """Give the training settings that apply where neither the user nor a recipe sets one.
 

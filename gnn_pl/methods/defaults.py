@@ -28,6 +28,7 @@ class TrainingDefaults:
         batch_size: The rows in a training step.
         ensemble: How many networks are trained and averaged.
         mend: Whether a `Mender` goes in front of the network.
+        patience: Training stops after this many epochs with no better validation score, if given.
     """
 
     lr: float
@@ -36,6 +37,7 @@ class TrainingDefaults:
     batch_size: int
     ensemble: int = 1
     mend: bool = False
+    patience: int | None = None
 
 
 def general_defaults(network: nn.Module, data: "DataModule") -> TrainingDefaults:
@@ -56,6 +58,16 @@ def general_defaults(network: nn.Module, data: "DataModule") -> TrainingDefaults
     # Weight decay acts at each step, so a short training needs more of it.
     weight_decay = min(max(total_decay / (epochs * batches), 0.1), 1)
     return TrainingDefaults(default_lr(data), weight_decay, epochs, batch_size)
+
+
+def batch_norm_defaults(data: "DataModule", optimizer: str) -> TrainingDefaults:
+    """Choose settings for a network in which batch norm follows each hidden layer."""
+    batch_size, batches = data.training_batch_size(), data.steps_per_epoch
+    # With batch norm, the best rate depends on the gradients' noise and not on the inputs.
+    lr = (0.016 if optimizer == "muon" else 0.008) * (batch_size / 512) ** 0.5
+    epochs = max(30 if data.augmentation() else 15, min(1000 // batches, 100))
+    # This decay forgets a weight in about a seventh of the training, however long that is.
+    return TrainingDefaults(lr, min(7 / (lr * batches * epochs), 1), epochs, batch_size)
 
 
 def default_lr(data: "DataModule") -> float:

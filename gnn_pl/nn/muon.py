@@ -1,17 +1,17 @@
 """Muon (Jordan et al. 2024), for matrices and for stacks of them."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from gnn_pl.core import ranks
+from gnn_pl.kernels.newton_schulz import COEFFICIENTS, newton_schulz
 from gnn_pl.nn.layers import SparseLinear
+from gnn_pl.nn.wired import kernels_fit
 
-_COEFFICIENTS = 3.4445, -4.775, 2.0315  # Of the Newton-Schulz polynomial, from Jordan et al.
-_ITERATIONS = 2
 _UPDATE_RMS = 0.2  # AdamW's typical update, so that a learning rate means the same for both.
 _MOMENTUM, _BETA2 = 0.9, 0.999
 _MIN_SHARED = 100_000  # Weights. For fewer, sending a share takes longer than computing it.
@@ -68,16 +68,44 @@ class Muon(torch.optim.Optimizer):
         with torch.enable_grad():
             loss = closure() if closure else None
         for group in self.param_groups:
-            direction = (
-                partial(_muon_update, self.shares_work) if group["matrices"] else _adam_update
-            )
+            weights = [weight for weight in group["params"] if weight.grad is not None]
             momentum = group.get("momentum", _MOMENTUM)  # A checkpoint of format 2 has none.
-            for weight in (weight for weight in group["params"] if weight.grad is not None):
-                with torch.autocast(weight.device.type, enabled=False):
-                    update, scale = direction(weight.grad, self.state[weight], momentum)
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.addcmul_(update, scale * -group["lr"])
+            step = self._step_matrices if group["matrices"] else self._step_others
+            step(weights, group["lr"], group["weight_decay"], momentum)
         return loss
+
+    def _step_matrices(self, weights: list[Any], lr: float, decay: float, momentum: float) -> None:
+        for weight in weights:
+            with torch.autocast(weight.device.type, enabled=False):
+                state = self.state[weight]
+                update, scale = _muon_update(self.shares_work, weight.grad, state, momentum)
+            weight.mul_(1 - lr * decay).addcmul_(update, scale * -lr)
+
+    def _step_others(self, weights: list[Any], lr: float, decay: float, momentum: float) -> None:
+        states = [self.state[weight] for weight in weights]
+        for weight, state in zip(weights, states, strict=True):
+            if not state:
+                state |= {name: torch.zeros_like(weight) for name in ("momentum", "squares")}
+            state["step"] = state.get("step", 0) + 1
+        adamw(
+            weights,
+            [weight.grad for weight in weights],
+            [state["momentum"] for state in states],
+            [state["squares"] for state in states],
+            [],
+            [  # This function counts the step itself.
+                torch.full((), state["step"] - 1.0, dtype=torch.float32, device=weight.device)
+                for weight, state in zip(weights, states, strict=True)
+            ],
+            fused=True,
+            amsgrad=False,
+            beta1=momentum,
+            beta2=_BETA2,
+            lr=lr,
+            weight_decay=decay,
+            eps=1e-8,
+            maximize=False,
+        )
 
 
 def hidden_matrices(network: nn.Module) -> tuple[list[Tensor], list[Tensor]]:
@@ -89,24 +117,26 @@ def hidden_matrices(network: nn.Module) -> tuple[list[Tensor], list[Tensor]]:
 
 
 def orthogonalized(stack: Tensor) -> Tensor:
-    """Move each matrix's singular values towards 1, by the Newton-Schulz iteration."""
+    """Move each matrix's singular values towards 1, by two Newton-Schulz iterations."""
     if stack.shape[1] > stack.shape[2]:
         return orthogonalized(stack.mT).mT
-    gram, (a, b, c) = stack @ stack.mT, _COEFFICIENTS
+    if len(stack) > 1 and kernels_fit(stack):
+        return newton_schulz(stack)
+    gram = stack @ stack.mT
     # The Gram matrix's norm bounds the largest squared singular value. Dividing by the largest
     # entry first keeps the squares within the range of float32.
     largest = gram.diagonal(dim1=1, dim2=2).amax(1)[:, None, None].clamp_(min=1e-30)
     bound = (torch.linalg.matrix_norm(gram / largest, keepdim=True) * largest).clamp_(min=1e-30)
     # Each iteration gives a small square factor. Only their product multiplies the wide matrix.
-    product, gram = None, gram.div_(bound)
-    for step in range(_ITERATIONS):
-        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
-        factor.diagonal(dim1=1, dim2=2).add_(a)
-        product = factor if product is None else factor @ product
-        if step < _ITERATIONS - 1:
-            gram = factor @ gram @ factor
-    assert product is not None
-    return product.mul_(bound.rsqrt_()) @ stack
+    first = _polynomial(gram.div_(bound))
+    return (_polynomial(first @ gram @ first) @ first).mul_(bound.rsqrt_()) @ stack
+
+
+def _polynomial(gram: Tensor) -> Tensor:
+    a, b, c = COEFFICIENTS
+    factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+    factor.diagonal(dim1=1, dim2=2).add_(a)
+    return factor
 
 
 def _muon_update(
@@ -121,13 +151,3 @@ def _muon_update(
     norms = torch.linalg.vector_norm(update, dim=(1, 2), keepdim=True).clamp_(min=1e-12)
     scale = _UPDATE_RMS * update[0].numel() ** 0.5 / norms
     return update.reshape(gradient.shape), scale if nesterov.ndim == 3 else scale.squeeze()
-
-
-def _adam_update(gradient: Tensor, state: dict[str, Any], beta: float) -> tuple[Tensor, Tensor]:
-    if not state:
-        state |= {name: torch.zeros_like(gradient) for name in ("momentum", "squares")}
-        state["step"] = 0
-    state["step"] += 1
-    momentum = state["momentum"].lerp_(gradient, 1 - beta) / (1 - beta ** state["step"])
-    squares = state["squares"].lerp_(gradient**2, 1 - _BETA2) / (1 - _BETA2 ** state["step"])
-    return momentum, squares.sqrt_().add_(1e-8).reciprocal_()

@@ -38,6 +38,10 @@ class Network(nn.Module):
         """List the submodules that train at another learning rate or weight decay than the rest."""
         return {}
 
+    def hidden_matrices(self) -> list[Tensor] | None:
+        """List the weights that Muon orthogonalises. `None` means each matrix but the last."""
+        return None
+
     def connected_inputs(self) -> np.ndarray | slice:
         """Give the indices of the inputs that any unit reads."""
         return slice(None)

@@ -63,7 +63,7 @@ def fill_nulls(
         method: The method of `network`, which is built but not yet trained.
         data: The data set, with only the inputs that the network reads.
     """
-    optimizer = settings["optimizer"]["name"] or method.optimizer
+    optimizer = settings["optimizer"]["name"] or method.optimizer_for(data)
     found = method.defaults(network, data, optimizer)
 
     def filled(given: Settings, *names: str) -> Settings:
@@ -74,6 +74,8 @@ def fill_nulls(
         "trainer": filled(settings["trainer"], "max_epochs"),
         "data": {"batch_size": data.batch_size or found.batch_size},
     }
+    if settings["trainer"].get("max_epochs") is None:  # Whoever sets the epochs gets all of them.
+        changes |= filled(settings, "patience")
     return merged(settings, changes | filled(settings, "ensemble", "mend"))
 
 

@@ -29,7 +29,10 @@ _KEYS = {
     "optimizer": "optimizer.name",
     "lr": "optimizer.lr",
     "weight_decay": "optimizer.weight_decay",
+    "schedule": "optimizer.schedule",
+    "label_smoothing": "optimizer.label_smoothing",
     "monitor": "monitor",
+    "patience": "patience",
     "interpret": "interpret",
 }
 
@@ -103,10 +106,10 @@ class Run:
                 it other settings with `functools.partial`.
             rule: By default `EDPM` for a group network or one of your own, and otherwise `BP`.
             embeddings: For text, a word2vec file or a model with which to score the top units.
-            settings: `optimizer` (`adamw` or `muon`), `lr`, `weight_decay`, `monitor`, `callbacks`,
-                and any argument of Lightning's `Trainer`. Without `lr`, `weight_decay` or
-                `max_epochs`, the recipe's apply. Where there is none, or you give `None`, they
-                follow from the data.
+            settings: `optimizer` (`adamw` or `muon`), `lr`, `weight_decay`, `schedule`,
+                `label_smoothing`, `monitor`, `patience`, `callbacks`, and any argument of
+                Lightning's `Trainer`. Without `lr`, `weight_decay` or `max_epochs`, the recipe's
+                apply. Where there is none, or you give `None`, they follow from the data.
 
         Returns:
             What `metrics.json` holds. Of several processes, all but the first return `{}`.

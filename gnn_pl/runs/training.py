@@ -14,7 +14,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import nn
 
 from gnn_pl.core import ranks
-from gnn_pl.core.errors import InputError, require_choice
+from gnn_pl.core.errors import InputError, require_choice, require_count
 from gnn_pl.core.structure import Structure
 from gnn_pl.core.tasks.scoring import weighted_scores
 from gnn_pl.data.module import DataModule
@@ -38,6 +38,8 @@ from gnn_pl.runs.job import Job
 from gnn_pl.runs.mending import fit_mender, require_mendable
 from gnn_pl.runs.resolve import fill_nulls
 
+# In the order of TrainingModule's arguments.
+_OPTIMIZER_KEYS = "lr", "weight_decay", "name", "schedule", "label_smoothing"
 log = logging.getLogger(__name__)
 
 
@@ -64,12 +66,14 @@ class Fitted:
 def check(job: Job) -> None:
     """Raise for any training setting that can be refused before the search takes its time."""
     settings, score = job.settings, job.data.train.task.score_name
-    lr, decay, name = (settings["optimizer"][key] for key in ("lr", "weight_decay", "name"))
-    check_optimizer(1 if lr is None else lr, decay or 0, name)
+    lr, decay, *others = (settings["optimizer"][key] for key in _OPTIMIZER_KEYS)
+    check_optimizer(job.data.train.task, 1 if lr is None else lr, decay or 0, *others)
     _resolve_network_arguments(job, job.data)
     if settings["mend"]:
         require_mendable(job.data)
     require_choice("monitor", settings["monitor"], ("val/loss", "val/score", f"val/{score}"))
+    if settings["patience"] is not None:
+        require_count("patience", settings["patience"])
     epochs = settings["trainer"].get("max_epochs")
     trainers = Trainers(settings["trainer"] | {"max_epochs": 1 if epochs is None else epochs})
     trainers.fitting(None, _new_epochs(job, None), job.callbacks)
@@ -193,8 +197,8 @@ def _run_trainer(
     last: Path | None = None,
 ) -> TrainingModule:
     assert job.network
-    lr, decay, name = (job.settings["optimizer"][key] for key in ("lr", "weight_decay", "name"))
-    module = TrainingModule(network, copy.deepcopy(job.rule), data.train.task, lr, decay, name)
+    optimizer = (job.settings["optimizer"][key] for key in _OPTIMIZER_KEYS)
+    module = TrainingModule(network, copy.deepcopy(job.rule), data.train.task, *optimizer)
     module.built_from = structure, split_factory(job.network)[1]
     try:
         trainer = Trainers(job.settings["trainer"]).fitting(job.logger, epochs, callbacks)
@@ -207,7 +211,7 @@ def _run_trainer(
 
 def _new_epochs(job: Job, folder: Path | None, seconds: float = 0) -> Epochs:
     monitor = job.settings["monitor"].replace("score", job.data.train.task.score_name)
-    return Epochs(monitor, job.settings["seed"], folder, seconds)
+    return Epochs(monitor, job.settings["seed"], folder, seconds, job.settings["patience"])
 
 
 def _fresh_copies(callbacks: Sequence[Callback]) -> list[Callback]:

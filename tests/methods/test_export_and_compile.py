@@ -57,6 +57,7 @@ NETWORKS = {
     "monotone": lambda: adapted(additive(monotone={PIXELS.names[0]: 1}, task=CLASSES)),
     "mlp": lambda: gnn_pl.MLP(PIXELS, CLASSES),
     "cnn": lambda: gnn_pl.CNN(PIXELS, CLASSES),
+    "fast cnn": lambda: gnn_pl.FastCNN(PIXELS, CLASSES, channels=(4, 8)),
     "resnet": lambda: gnn_pl.ResNet(PIXELS, CLASSES, blocks=1, width=4),
     "sparse linear": lambda: SparseLinear(torch.rand(160, WIDTH) < 0.05),
     "mender": lambda: copy.deepcopy(fitted()),

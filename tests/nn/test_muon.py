@@ -54,3 +54,11 @@ def test_one_cycle_moves_its_rate_and_its_momentum():
         schedule.step()
         momenta.append(optimizer.param_groups[0]["momentum"])
     assert loss < 2 and min(momenta) == pytest.approx(0.85)
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 9), (2, 24, 24), (5, 33, 17), (4, 1, 6), (2, 60, 150)])
+@pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
+def test_the_kernel_agrees_with_plain_torch_in_float64(shape, scale):
+    stack = torch.randn(shape) * scale
+    expected = orthogonalized(stack.double()).float()
+    torch.testing.assert_close(orthogonalized(stack), expected, atol=2e-5, rtol=1e-4)

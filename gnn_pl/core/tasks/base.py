@@ -258,9 +258,11 @@ class Task:
             truth, predicted: `(rows,)` each, from `pairs`.
             weights: As for `score`.
         """
-        from sklearn.metrics import r2_score
-
-        return {"r2": r2_score(truth, predicted, sample_weight=weights)}
+        truth = truth.astype(float)
+        error = np.average((truth - predicted) ** 2, weights=weights)
+        spread = np.average((truth - np.average(truth, weights=weights)) ** 2, weights=weights)
+        # Only weights of zero can leave no spread, since the targets of a pair always vary.
+        return {"r2": float(1 - error / spread if spread else error == 0)}
 
     def pairs(self, outputs: Tensor, y: Tensor) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """Return the known encoded targets and the predictions of each output whose targets vary.

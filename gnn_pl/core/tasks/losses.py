@@ -16,6 +16,16 @@ def cross_entropy(outputs: Tensor, y: Tensor, weights: Tensor | None = None) -> 
     return F.cross_entropy(outputs, y.long(), weights, reduction="none")
 
 
+def with_label_smoothing(loss: Energy, share: float) -> Energy:
+    """Mix a loss for classes with the cross entropy against equal probabilities for all of them."""
+
+    def smoothed(outputs: Tensor, y: Tensor) -> Tensor:
+        uniform = -outputs.log_softmax(1, dtype=full_precision(outputs)).mean(1)
+        return (1 - share) * loss(outputs, y) + share * uniform
+
+    return smoothed if share else loss
+
+
 def on_device(weights: tuple[float, ...], like: Tensor) -> Tensor | None:
     """Return class weights with the device and dtype of `like`, or `None` if there are none."""
     return _copied(tuple(weights), like.device, like.dtype) if weights else None

@@ -27,13 +27,30 @@ class AdditiveMethod(Method):
     ) -> dict[str, Any]:
         return arguments | resolve_constraints(arguments, bool(settings["mend"]), data)
 
+    def optimizer_for(self, data: "DataModule") -> str:
+        return "muon" if is_table(data) and data.rules.trains_tables_briefly else "adamw"
+
     def defaults(self, network: Any, data: "DataModule", optimizer: str) -> TrainingDefaults:
         general = super().defaults(network, data, optimizer)
         if not is_table(data):
             return general
         # On a small table, much of the error depends on which rows are set aside for validation.
         ensemble = 3 if data.training_rows < _SMALL_TABLE else 1
-        return replace(general, lr=0.015, weight_decay=0.1, ensemble=ensemble)
+        with_adamw = replace(general, lr=0.015, weight_decay=0.1, ensemble=ensemble)
+        if optimizer == "adamw" or not data.rules.trains_tables_briefly:
+            return with_adamw
+        # Muon gains more from each step, and from a larger batch.
+        batch_size = data.batch_size or max(general.batch_size, min(len(data.train) // 4, 256))
+        epochs = max(general.max_epochs // 2, 2)
+        scale = min(batch_size / 256, 1) ** 0.5
+        return replace(
+            with_adamw,
+            lr=0.03 * scale,
+            weight_decay=0.14 * scale,
+            max_epochs=epochs,
+            batch_size=batch_size,
+            patience=max(epochs // 3, 3),
+        )
 
     def prepare(self, network: AdditiveNetwork, data: "DataModule") -> None:
         fit_curves_and_link(network, data)

@@ -17,9 +17,10 @@ from gnn_pl.methods.additive.structure import TermStructure
 from gnn_pl.nn.adapted import Adapted, Curves, Link, soft_clip
 from gnn_pl.nn.layers import DenseLinear, check_weight_count, dense_product
 from gnn_pl.nn.network import RateFactors, as_rows
-from gnn_pl.nn.wired import WiredModule
+from gnn_pl.nn.wired import WiredModule, kernels_fit
 
 _WIDE = 200  # A column with more inputs is a text, a molecule or a large category.
+_MANY_ROWS = 256
 
 
 class AdditiveNetwork(WiredModule, Adapted, WithIndices):
@@ -50,6 +51,8 @@ class AdditiveNetwork(WiredModule, Adapted, WithIndices):
     has_members = True
     owners: Tensor
     reads: Tensor
+    sources: Tensor
+    owned: Tensor
 
     def __init__(
         self,
@@ -72,6 +75,11 @@ class AdditiveNetwork(WiredModule, Adapted, WithIndices):
         reads = fields * self.members + np.arange(self.members)[:, None, None]
         self.register_indices("owners", torch.from_numpy(owners))
         self.register_indices("reads", torch.from_numpy(reads.ravel()))
+        # The kernels number every value of every embedding.
+        numbers = np.arange(self.columns * self.members * values).reshape(-1, self.members, values)
+        sources = numbers.reshape(-1, values)[reads].reshape(self.members, each, -1)
+        self.register_indices("sources", torch.from_numpy(sources))
+        self.register_indices("owned", torch.from_numpy(np.hstack(list(numbers))))
 
         terms, outputs = self.members * each, self.out_features
         each_term = width * (size * values + width + outputs)
@@ -107,21 +115,53 @@ class AdditiveNetwork(WiredModule, Adapted, WithIndices):
         # With many curves for one input, the few rows on each piece are easily overfitted.
         return {self.curves: RateFactors(lr=1 / 3, weight_decay=10)}
 
+    def hidden_matrices(self) -> list[Tensor]:
+        return [self.first.weight, self.second.weight]
+
     def forward(self, x: Tensor) -> Tensor:
         return self.each_member(x).mean(0)
 
     def each_member(self, x: Tensor) -> Tensor:
-        x, layers = as_rows(x, self.in_features), self.layer_weights()
-        values = self.column_values(x)
+        x = as_rows(x, self.in_features)
+        sums = self._compiled_sums(x) if self._suits_kernels(x) else self._plain_sums(x)
+        if self.direct is not None:
+            sums = sums + dense_product(x, self.direct_weight(), self.direct.bias)
+        return self._linked(sums)
+
+    def _suits_kernels(self, x: Tensor) -> bool:
+        if self.constraints or is_sparse(x) or x.requires_grad:
+            return False
+        # A server that predicts a few rows at a time should not have to compile anything.
+        is_worthwhile = not torch.compiler.is_compiling() and (
+            self.training or len(x) >= _MANY_ROWS
+        )
+        return is_worthwhile and kernels_fit(x, self.encoding)
+
+    def _compiled_sums(self, x: Tensor) -> Tensor:
+        from gnn_pl.kernels.products import padded
+        from gnn_pl.methods.additive.operators import embed_features, sum_terms
+
+        inputs, rows = padded(x.T.contiguous()), len(x)
+        values = embed_features(
+            soft_clip(inputs)[:, None], self.owners, self.encoding, self.columns
+        )
+        if curves := self.curves:
+            ramps, owners = curves.ramps(inputs[curves.places]), self.owners[curves.places]
+            values = values + embed_features(ramps, owners, curves.weight, self.columns)
+        values = self.after_curves(values[..., :rows].permute(2, 0, 1)).permute(1, 2, 0)
+        hidden = self.first.weight, self.first.bias, self.second.weight, self.second.bias
+        layers = *hidden, self.output.weight, self.own.weight
+        sums = sum_terms(padded(values.flatten(0, 1)), self.sources, self.owned, *layers)
+        return (sums[..., :rows] + (self.output.bias + self.own.bias)).transpose(1, 2)
+
+    def _plain_sums(self, x: Tensor) -> Tensor:
+        values, layers = self.column_values(x), self.layer_weights()
         hidden = self.hidden_values(self.field_values(values), layers)
         sums = torch.baddbmm(
             self.output.bias, layers[2], hidden.view(self.members, layers[2].shape[2], x.size(0))
         )
         own = torch.baddbmm(self.own.bias, layers[3], values.transpose(0, 1).flatten(1, 2))
-        sums = (sums + own).transpose(1, 2)
-        if self.direct is not None:
-            sums = sums + dense_product(x, self.direct_weight(), self.direct.bias)
-        return self._linked(sums)
+        return (sums + own).transpose(1, 2)
 
     def layer_weights(self) -> list[Tensor]:
         """Give the weights of the bundles' three layers, and of the columns' own terms."""

@@ -3,17 +3,22 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from torch import nn
 
 from gnn_pl.core.errors import InputError
 from gnn_pl.methods.base import Method
 from gnn_pl.methods.baselines.cnn import CNN
+from gnn_pl.methods.baselines.fast_cnn import FastCNN
 from gnn_pl.methods.baselines.mlp import MLP
 from gnn_pl.methods.baselines.pruned import PrunableMLP, SparseMLP
 from gnn_pl.methods.baselines.resnet import ResNet
+from gnn_pl.methods.defaults import TrainingDefaults, batch_norm_defaults
 
 if TYPE_CHECKING:
     from gnn_pl.data.module import DataModule
+
+_VALUES_FOR_WHITENING = 3_000_000
 
 
 class BaselinesMethod(Method):
@@ -25,6 +30,21 @@ class BaselinesMethod(Method):
         from gnn_pl.methods.baselines.onnx import add_baseline
 
         return add_baseline(network, graph, x)
+
+
+class FastCNNMethod(BaselinesMethod):
+    """The fast CNN trains with Muon, after its first layer is fitted to the training images."""
+
+    networks = (FastCNN,)  # type: ignore[assignment]
+    optimizer = "muon"
+
+    def defaults(self, network: Any, data: "DataModule", optimizer: str) -> TrainingDefaults:
+        return batch_norm_defaults(data, optimizer)
+
+    def prepare(self, network: FastCNN, data: "DataModule") -> None:
+        count = max(_VALUES_FOR_WHITENING // len(data.train.inputs), 1)
+        rows = data.train.sample(count, np.random.default_rng(0))
+        network.fit_whitening(data.preprocessor.scaling(rows.x))
 
 
 class PruningMethod(BaselinesMethod):

@@ -1,0 +1,11 @@
+# @package _global_
+data:
+  batch_size: 256
+monitor: val/score
+optimizer:
+  lr: 0.015
+  weight_decay: 0.15
+  schedule: linear
+trainer:
+  max_epochs: 6
+  precision: auto
