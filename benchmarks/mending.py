@@ -2,8 +2,8 @@
 
     python -m benchmarks.mending FOLDER --plots docs/images
 
-It first trains the default network for each seed, and a CNN, on clean images. Runs that FOLDER
-already holds are reused. The median filter and non-local means use the pixels' positions.
+It first trains the default network for each seed, and the fast CNN, on clean images. Runs that
+FOLDER already holds are reused. The median filter and non-local means use the pixels' positions.
 """
 
 import argparse
@@ -19,10 +19,10 @@ from scipy import ndimage
 from skimage import data as photos
 from skimage.restoration import denoise_nl_means, estimate_sigma
 
-from benchmarks.noise_kinds import CIFAR_10_C, HELD_OUT, TUNED, corrupted
-from gnn_pl import CNN, Cifar10, GroupNetwork, Mender, Run, TrainedModel, load_model
+from benchmarks.equal_time import RUNS, trained
+from benchmarks.noise_kinds import CIFAR_10_C, HELD_OUT, TUNED, accuracy, corrupted
+from gnn_pl import Cifar10, Mender, load_model
 from gnn_pl.core.figures import picture
-from gnn_pl.data.preprocessing.mender_scaling import without_mender
 from gnn_pl.mending.fitting import MAX_FIT_ROWS, fit_clean_model
 from gnn_pl.report.image_figures import mended_images
 
@@ -54,20 +54,6 @@ def shuffled_mender(rows: np.ndarray) -> Mender:
 
     (mender := Mender()).load_state_dict(fit_clean_model(rows, at_random)._asdict())
     return mender
-
-
-def train_or_load(folder: Path, network: type, seed: int, **settings: object) -> TrainedModel:
-    """Return the model in `folder`, after training it if it has not finished."""
-    if not (folder / "metrics.json").exists():
-        run = Run(data=Cifar10(), folder=folder, seed=seed, report=False, resume=True)
-        run.train(network, **settings)
-    return load_model(folder)
-
-
-def accuracy(models: list[TrainedModel], images: np.ndarray, y: np.ndarray) -> float:
-    """Return the models' mean accuracy in percent, without their own menders."""
-    x = without_mender(models[0].preprocessor.scaling)(images.reshape(len(images), -1))
-    return 100 * float(np.mean([model.apply(x).argmax(1).numpy() == y for model in models]))
 
 
 @picture
@@ -122,11 +108,11 @@ def main() -> None:
     parser.add_argument("--severity-rows", type=int, default=2000, help="test rows, for CIFAR-10-C")
     parser.add_argument("--plots", type=Path, help="a folder for mending.png and severities.png")
     arguments = parser.parse_args()
-    networks = [
-        train_or_load(arguments.folder / f"seed_{s}", GroupNetwork, s)
-        for s in range(arguments.seeds)
-    ]
-    cnn = [train_or_load(arguments.folder / "cnn", CNN, 0, optimizer="muon", max_epochs=5)]
+    runs = {f"seed_{seed}": f"seed={seed}" for seed in range(arguments.seeds)}
+    runs["cnn"] = RUNS["cnn"]
+    for name, overrides in runs.items():
+        trained(arguments.folder / name, overrides)
+    *networks, cnn = (load_model(arguments.folder / name) for name in runs)
     (data := Cifar10()).setup()
     clean, y = (data.test.x / np.float32(255)).reshape(-1, 3, 32, 32), data.test.y
     mender = networks[0].preprocessor.mender
@@ -142,8 +128,8 @@ def main() -> None:
         filtered, labels = {name: f(images) for name, f in filters.items()}, y[: len(images)]
         found = {name: accuracy(networks, each, labels) for name, each in filtered.items()}
         if with_cnn:
-            found["CNN"] = accuracy(cnn, images, labels)
-            found["CNN behind the mender"] = accuracy(cnn, filtered["Mender"], labels)
+            found["CNN"] = accuracy([cnn], images, labels)
+            found["CNN behind the mender"] = accuracy([cnn], filtered["Mender"], labels)
         return found
 
     kinds = {"Clean": lambda x, _: x} | TUNED | HELD_OUT

@@ -6,7 +6,9 @@ from functools import partial
 import numpy as np
 from scipy import ndimage
 
+from gnn_pl import TrainedModel
 from gnn_pl.data.corruptions import gaussian, salt_pepper
+from gnn_pl.data.preprocessing.mender_scaling import without_mender
 
 Noise = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 
@@ -88,3 +90,9 @@ CIFAR_10_C: dict[str, list[Noise]] = {
 def corrupted(images: np.ndarray, noise: Noise) -> np.ndarray:
     """Apply the noise with a fixed seed, and clip to the range of pixels."""
     return noise(images, np.random.default_rng(0)).clip(0, 1).astype(np.float32)
+
+
+def accuracy(models: list[TrainedModel], images: np.ndarray, y: np.ndarray) -> float:
+    """Return the models' mean accuracy in percent, without their own menders."""
+    x = without_mender(models[0].preprocessor.scaling)(images.reshape(len(images), -1))
+    return 100 * float(np.mean([model.apply(x).argmax(1).numpy() == y for model in models]))

@@ -7,9 +7,14 @@ defaults:
   - override /rule: bp
 
 mend: false
+data:
+  shift: 1
 search:
-  connections: 450000
+  connections: 500000
+model:
+  smoothing: 0.0
+  damping: 0.1
 optimizer:
-  lr: 0.025
+  lr: 0.02
 trainer:
-  max_epochs: 8
+  max_epochs: 6

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from matplotlib import rc_context
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 _STYLE: Any = {
@@ -70,7 +71,8 @@ def picture(draw: Callable[..., None]) -> Callable[..., bytes]:
                 if axis.get_scale() != "linear":  # Its own labels are TeX, which is turned off.
                     axis.set_major_formatter("{x:g}")
                     axis.set_minor_formatter("")
-            figure.savefig(content, format="png", metadata={"Software": None})
+            # `savefig` would go through the figure twice.
+            FigureCanvasAgg(figure).print_png(content, metadata={"Software": None})
         return content.getvalue()
 
     return png

@@ -28,6 +28,8 @@ def ranking_scores(
 
 def log_odds(outputs: Tensor) -> np.ndarray:
     """Compute the `(rows, classes)` log odds of each class against the rest, in linear time."""
+    if outputs.shape[1] == 2:
+        return (logits := outputs.double().numpy()) - logits[:, ::-1]
     outputs, top = outputs.double(), outputs.argmax(1, keepdim=True)
     total = outputs.logsumexp(1, keepdim=True)
     rest = total + torch.log1p(-(outputs - total).exp())
