@@ -66,7 +66,7 @@ NETWORKS = {
 
 def output_and_gradients(module, x):
     output = module(x := x.clone().requires_grad_())
-    weights = [weight for _, weight in sorted(module.named_parameters())]
+    weights = [weight for _, weight in sorted(module.named_parameters()) if weight.requires_grad]
     return output, *torch.autograd.grad(output.sin().sum(), [x, *weights])
 
 

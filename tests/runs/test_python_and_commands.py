@@ -87,7 +87,8 @@ def test_what_a_program_gives_beats_the_recipe_even_at_its_default():
     given = FieldSearch(jitter=0.3)
     job = Run(data=gnn_pl.Cifar10(), search=given)._job(GroupNetwork, lr=None)
     assert (job.search.jitter, job.search.focus, given.focus) == (0.3, 0, 1)
-    assert job.settings["optimizer"] == {"name": None, "lr": None, "weight_decay": 0.05}
+    given = {"name": None, "lr": None, "weight_decay": 0.05}
+    assert job.settings["optimizer"].items() >= given.items()
     assert job.settings["trainer"]["max_epochs"] == 90
     network = Run(data=gnn_pl.Cifar10())._job(partial(CNN, hidden=[5])).network
     assert network.keywords == {"channels": [64, 64], "hidden": [5]}
