@@ -5,6 +5,7 @@ import subprocess
 import sys
 from itertools import pairwise
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import Any
@@ -46,7 +47,8 @@ def epoch_seconds(*trainer: str) -> float:
 
 
 def main() -> None:
-    one, two = epoch_seconds(), epoch_seconds("trainer=ddp")
+    rounds = [(epoch_seconds(), epoch_seconds("trainer=ddp")) for _ in range(3)]
+    one, two = map(median, zip(*rounds, strict=True))
     compare("An epoch of bundles on CIFAR-10: two processes over one", two, one)
 
 

@@ -11,9 +11,13 @@ import torch.distributed as dist
 from torch import Tensor
 
 from gnn_pl.core.errors import InputError
+from gnn_pl.core.shared_memory import SharedMemory
 
 Result = TypeVar("Result")
 _LONGEST_SEARCH = timedelta(days=7)
+
+# While ranks on one machine train on its CPU, their tensors go through this, and not through Gloo.
+shared_memory: SharedMemory | None = None
 
 
 def world_size() -> int:
@@ -75,8 +79,10 @@ def map_in_shares(function: Callable[[Tensor], Tensor], stack: Tensor) -> Tensor
     """
     if world_size() == 1 or len(stack) % world_size():
         return function(stack)
-    result = stack.new_empty(stack.shape)
     share = function(stack.chunk(world_size())[rank()]).contiguous()
+    if shared_memory:
+        return shared_memory.gather(share).flatten(0, 1)
+    result = stack.new_empty(stack.shape)
     dist.all_gather(list(result.chunk(world_size())), share)
     return result
 
@@ -86,7 +92,7 @@ def mean_of_batch(mean: Tensor, rows: int) -> Tensor:
     if world_size() == 1:
         return mean
     sums = torch.stack([mean * rows, mean.new_full((), rows)])
-    dist.all_reduce(sums)
+    _add_up(sums)
     return sums[0] / sums[1]
 
 
@@ -95,5 +101,12 @@ def scale_loss_by_rows(loss: Tensor, rows: int) -> Tensor:
     if world_size() == 1:
         return loss
     total = loss.new_full((), rows, dtype=torch.float32)
-    dist.all_reduce(total)
+    _add_up(total)
     return loss * (rows * world_size() / total)
+
+
+def _add_up(tensor: Tensor) -> None:
+    if shared_memory:
+        shared_memory.add_up(tensor)
+    else:
+        dist.all_reduce(tensor)

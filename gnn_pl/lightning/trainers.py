@@ -18,6 +18,7 @@ from gnn_pl.core import ranks
 from gnn_pl.core.errors import InputError, require, require_count
 from gnn_pl.kernels.simd import HAS_BFLOAT16
 from gnn_pl.lightning.epochs import AtomicCheckpointIO, Epochs
+from gnn_pl.lightning.local_strategy import LocalStrategy
 
 # Settings that would leave a run without its model or its scores, and what to do instead.
 _REFUSED = {
@@ -83,8 +84,10 @@ class Trainers:
         if ranks.world_size() > 1:
             per_node = int(os.environ["LOCAL_WORLD_SIZE"])
             devices = self.settings["devices"] if self.processes == per_node else per_node
+            is_local = ranks.world_size() == per_node and not self.gpu and os.name == "posix"
+            strategy = LocalStrategy if is_local else DDPStrategy
             parallel = {
-                "strategy": DDPStrategy(gradient_as_bucket_view=True),  # Saves a copy in each step.
+                "strategy": strategy(gradient_as_bucket_view=True),  # Saves a copy in each step.
                 "devices": devices,
                 "num_nodes": ranks.world_size() // per_node,
             }

@@ -34,6 +34,7 @@ from gnn_pl.inference.checkpoint import (
     stored_structure,
 )
 from gnn_pl.inference.model import build_untrained_model
+from gnn_pl.lightning.local_strategy import LocalStrategy
 from gnn_pl.lightning.metric import Scores
 from gnn_pl.lightning.optimizers import new_adamw, new_muon
 from gnn_pl.lightning.schedules import SCHEDULES, one_cycle
@@ -125,7 +126,8 @@ class TrainingModule(LightningModule):
             muon = new_muon(self.network, self.rule, *rates, rules.muon_asks_network)
             # Between nodes or GPUs, sending the shares may take longer than computing them.
             is_local = self.trainer.num_nodes == 1 and self.device.type == "cpu"
-            muon.shares_work = is_local and type(self.trainer.strategy) is DDPStrategy
+            is_plain_ddp = type(self.trainer.strategy) in (DDPStrategy, LocalStrategy)
+            muon.shares_work = is_local and is_plain_ddp
             return muon
         # Under mixed precision, Lightning refuses to clip for a fused optimiser.
         fused = not (self.trainer.gradient_clip_val and "mixed" in self.trainer.precision)
