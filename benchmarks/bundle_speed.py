@@ -37,7 +37,7 @@ def operations(network: BundleNetwork) -> int:
 
 
 def time_arithmetic(network: BundleNetwork, data: Cifar10, dtype: torch.dtype) -> None:
-    """Compare the passes' throughput with that of the quickest dense product in this precision."""
+    """Compare the passes' throughput with that of dense products in the same precision."""
     x, y = next(iter(data.train_dataloader()))
     square = torch.randn(SIDE, SIDE, dtype=dtype)
     work = torch.autocast("cpu", enabled=dtype != torch.float32)(passes(network, x, y, BP()))
@@ -48,10 +48,11 @@ def time_arithmetic(network: BundleNetwork, data: Cifar10, dtype: torch.dtype) -
     )
     optimizer = Muon(*hidden_matrices(network), lr=1e-6)
     bp, muon, *dense = race(work, optimizer.step, *products, rounds=9, calls=4)
-    peak = 2 * SIDE**3 / min(dense)
-    for name, time in (("forward and backward", bp), ("the same with Muon's step", bp + muon)):
-        share = operations(network) / time / peak
-        print(f"{dtype}, {name}: {share:.0%} of {peak / 1e9:.0f} GFLOPS ({1000 * time:.1f} ms)")
+    print(f"In {dtype}, the passes take {1000 * bp:.1f} ms, and Muon's step {1000 * muon:.1f} ms.")
+    for name, time in zip(("torch's default", "oneDNN's"), dense, strict=True):
+        peak = 2 * SIDE**3 / time
+        share = operations(network) / bp / peak
+        print(f"  The passes reach {share:.0%} of {name} dense product, {peak / 1e9:.0f} GFLOPS.")
 
 
 def time_steps(network: BundleNetwork, data: Cifar10) -> None:

@@ -10,5 +10,5 @@ optimizer:
   schedule: linear
   label_smoothing: 0.2
 trainer:
-  max_epochs: 30
+  max_epochs: 40
   precision: auto

@@ -8,5 +8,5 @@ optimizer:
   schedule: linear
   label_smoothing: 0.2
 trainer:
-  max_epochs: 6
+  max_epochs: 8
   precision: auto

@@ -13,7 +13,7 @@ from gnn_pl.methods.defaults import TrainingDefaults, fit_curves_and_link, is_ta
 if TYPE_CHECKING:
     from gnn_pl.data.module import DataModule
 
-_SMALL_TABLE = 50_000  # Training rows.
+_TINY_TABLE, _SMALL_TABLE = 1000, 50_000  # Training rows.
 
 
 class AdditiveMethod(Method):
@@ -41,7 +41,8 @@ class AdditiveMethod(Method):
             return with_adamw
         # Muon gains more from each step, and from a larger batch.
         batch_size = data.batch_size or max(general.batch_size, min(len(data.train) // 4, 256))
-        epochs = max(general.max_epochs // 2, 2)
+        # An epoch of a tiny table has so few steps that halving the epochs would underfit.
+        epochs = max(general.max_epochs // (1 if data.training_rows < _TINY_TABLE else 2), 2)
         scale = min(batch_size / 256, 1) ** 0.5
         return replace(
             with_adamw,
