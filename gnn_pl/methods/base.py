@@ -67,11 +67,11 @@ class Method:
         """
         return arguments
 
-    def optimizer_for(self, data: "DataModule") -> str:
+    def optimizer_for(self, network: Any, data: "DataModule") -> str:
         """Name the optimiser of a run that sets none. By default it is `optimizer`.
 
         Args:
-            data: The data set, with only the inputs that the network reads.
+            network, data: As for `defaults`.
         """
         return self.optimizer
 

@@ -63,7 +63,7 @@ def fill_nulls(
         method: The method of `network`, which is built but not yet trained.
         data: The data set, with only the inputs that the network reads.
     """
-    optimizer = settings["optimizer"]["name"] or method.optimizer_for(data)
+    optimizer = settings["optimizer"]["name"] or method.optimizer_for(network, data)
     found = method.defaults(network, data, optimizer)
 
     def filled(given: Settings, *names: str) -> Settings:

@@ -1,5 +1,6 @@
 """How runs, reports and exports treat an additive network."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,7 @@ from gnn_pl.methods.defaults import TrainingDefaults, fit_curves_and_link, is_ta
 if TYPE_CHECKING:
     from gnn_pl.data.module import DataModule
 
-_TINY_TABLE, _SMALL_TABLE = 1000, 50_000  # Training rows.
+_SMALL_TABLE = 50_000  # Training rows.
 
 
 class AdditiveMethod(Method):
@@ -27,8 +28,10 @@ class AdditiveMethod(Method):
     ) -> dict[str, Any]:
         return arguments | resolve_constraints(arguments, bool(settings["mend"]), data)
 
-    def optimizer_for(self, data: "DataModule") -> str:
-        return "muon" if is_table(data) and data.rules.trains_tables_briefly else "adamw"
+    def optimizer_for(self, network: Any, data: "DataModule") -> str:
+        # Under monotone constraints, the brief training with Muon ends with a higher loss.
+        is_brief = is_table(data) and data.rules.trains_tables_briefly and not network.monotone
+        return "muon" if is_brief else "adamw"
 
     def defaults(self, network: Any, data: "DataModule", optimizer: str) -> TrainingDefaults:
         general = super().defaults(network, data, optimizer)
@@ -40,9 +43,11 @@ class AdditiveMethod(Method):
         if optimizer == "adamw" or not data.rules.trains_tables_briefly:
             return with_adamw
         # Muon gains more from each step, and from a larger batch.
-        batch_size = data.batch_size or max(general.batch_size, min(len(data.train) // 4, 256))
-        # An epoch of a tiny table has so few steps that halving the epochs would underfit.
-        epochs = max(general.max_epochs // (1 if data.training_rows < _TINY_TABLE else 2), 2)
+        rows = data.training_rows
+        largest = max(general.batch_size, min(math.ceil(rows / 4), 256))
+        # The batches are made equal, since a last one of a few rows would have a noisy gradient.
+        batch_size = data.batch_size or math.ceil(rows / math.ceil(rows / largest))
+        epochs = max(general.max_epochs // 2, 2)
         scale = min(batch_size / 256, 1) ** 0.5
         return replace(
             with_adamw,
