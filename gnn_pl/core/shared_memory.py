@@ -4,6 +4,8 @@ Gloo sends them through TCP even there, which for a small network takes as long 
 """
 
 import os
+import select
+import time
 from contextlib import ExitStack, suppress
 from io import FileIO
 from pathlib import Path
@@ -14,6 +16,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 CAPACITY = 2**23  # The bytes that a rank sends at once. A larger tensor goes in pieces.
+_POLLING_SECONDS = 0.02  # A rank that must wait for longer goes to sleep.
 
 
 class SharedMemory:
@@ -54,7 +57,7 @@ class SharedMemory:
         """Return once every rank has called this. Rank 0 hears from the others, and answers."""
         if self.rank:
             self._signal()
-        if not all(pipe.read(1) for pipe in self._readers):
+        if not all(map(_next_signal, self._readers)):
             # As with Gloo, this is no OSError, which a command would report in place of the cause.
             raise RuntimeError("Another process of this run has stopped.")
         if not self.rank:
@@ -92,6 +95,16 @@ class SharedMemory:
         for piece, target in zip(pieces, result.split(len(pieces[0]), 1), strict=True):
             target.copy_(self._publish(piece))
         return result.view(self.ranks, *tensor.shape)
+
+
+def _next_signal(pipe: FileIO) -> bytes:
+    """Wait for a byte from another rank. The result is empty if that rank has stopped."""
+    # Polling comes first, because a rank that sleeps on the pipe is slow to wake.
+    poll, deadline = select.poll(), time.perf_counter() + _POLLING_SECONDS
+    poll.register(pipe, select.POLLIN)
+    while not poll.poll(0) and time.perf_counter() < deadline:
+        os.sched_yield()
+    return pipe.read(1)
 
 
 def _pieces(tensor: Tensor) -> tuple[Tensor, ...]:
