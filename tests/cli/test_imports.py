@@ -3,6 +3,7 @@
 import inspect
 import json
 import sys
+from pathlib import Path
 
 import pytest
 from hydra.utils import get_object
@@ -85,3 +86,15 @@ def test_predicting_imports_nothing_that_only_training_needs():
     assert "numba" in after_images - after_table
     unused = {"pytorch_lightning", "torchmetrics", "matplotlib", "sklearn", "scipy.stats", "wandb"}
     assert not after_images & {*unused, "torch._dynamo"}
+
+
+def test_a_file_that_a_users_module_leaves_open_is_written_at_exit():
+    Path("extension.py").write_text(
+        "import fractions\n"
+        "notes = open('notes.txt', 'w')\n"
+        "fractions.Fraction.note = lambda self: notes.write(str(self))\n"
+        "fractions.Fraction(1, 3).note()\n"
+    )
+    script = "from gnn_pl.cli.imports import import_heavy; import_heavy('fractions'); "
+    assert not run_process([sys.executable, "-c", script + "__import__('extension')"]).stderr
+    assert Path("notes.txt").read_text() == "1/3"
