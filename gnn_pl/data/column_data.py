@@ -18,7 +18,7 @@ from gnn_pl.data.copies import RowIdentity, hashes
 from gnn_pl.data.io import read_request as request
 from gnn_pl.data.io.cells import Cells, is_text
 from gnn_pl.data.io.numbers import plain_numbers
-from gnn_pl.data.io.options import as_list
+from gnn_pl.data.io.options import NUMERIC_NA_VALUES, as_list
 from gnn_pl.data.preprocessing.columns import Category, Column
 from gnn_pl.data.preprocessing.count_matrix import CountMatrix
 from gnn_pl.data.preprocessing.molecule_column import Molecule
@@ -73,6 +73,21 @@ def parse_rows(
             texts[name] = cells.distinct(name)
     x = ParsedColumns(columns, np.arange(len(cells)), texts, cells.file.formats, cells.file.units)
     return Rows(x, y, Inputs(()), task)
+
+
+def with_any_value(cells: Cells, parsed: ParsedColumns, among: np.ndarray) -> np.ndarray:
+    """Narrow the `(rows,)` mask `among` to the rows in which some parsed column is not missing."""
+    empty = among.copy()
+    for name, (_, values) in parsed.columns.items():
+        if not empty.any():
+            break
+        if isinstance(values, CountMatrix):  # Its texts may have stayed on disk.
+            empty &= values.empty
+        elif is_text(cells[name]):
+            empty &= cells.distinct(name, NUMERIC_NA_VALUES)[1] < 0
+        else:
+            empty &= np.asarray(cells[name].is_null(nan_is_null=True))
+    return np.asarray(among & ~empty)
 
 
 @dataclass(kw_only=True, eq=False)

@@ -112,6 +112,8 @@ class Rules:
     samples_long_tables: bool = _since(3)
     # Rows without a target help to fit the preprocessor and the structure.
     keeps_unlabelled_rows: bool = _since(3)
+    # That is, unless all of their inputs are missing too.
+    drops_rows_without_values: bool = _since(4)
     # Copies of a row, and rows with the same identifier, stay on one side of every split.
     keeps_copies_together: bool = _since(4)
     # Rows with a molecule that RDKit rejects are left out, and test rows have sample weights too.

@@ -12,7 +12,7 @@ from gnn_pl.core.errors import InputError, require, require_choice, require_coun
 from gnn_pl.core.files import can_cache_in
 from gnn_pl.core.tasks import TASKS, Task
 from gnn_pl.core.threads import map_in_threads
-from gnn_pl.data.column_data import ColumnData, ParsedColumns, parse_rows
+from gnn_pl.data.column_data import ColumnData, ParsedColumns, parse_rows, with_any_value
 from gnn_pl.data.datasets.table_roles import (
     group_numbers,
     read_times,
@@ -451,8 +451,11 @@ class TableData(ReadOptions, ColumnData):
             return kind.parse_for_training(cells, name, cache)
 
         rows = replace(parse_rows(cells, kinds, y, task, parse), lines=cells.lines)
-        if trains and self._keeps_unlabelled and not known.all():
-            self.unlabelled = rows.take(~known)
+        if trains and self._keeps_unlabelled:
+            unlabelled = ~known
+            if self.rules.drops_rows_without_values:
+                unlabelled = with_any_value(cells, rows.x, unlabelled)
+            self.unlabelled = rows.take(unlabelled) if unlabelled.any() else None
         if not self.rules.filters_and_weights_all_splits:
             return self._weighted(rows, cells, known) if trains else rows.take(known)
         if self.weight is not None and not cells.header.get(weight := as_list(self.weight)[0]):

@@ -70,6 +70,23 @@ def test_rows_without_a_target_are_counted_and_a_lone_row_trains(caplog):
     assert "may be misspelt: rare." in caplog.text
 
 
+@pytest.mark.parametrize("place", [1, 40])
+@pytest.mark.parametrize("cells", [["", "-", "-", *[""] * 5], ["NA"] * 8, ["?", *["--"] * 6, ""]])
+def test_a_row_without_any_value_changes_nothing(cells, place):
+    rows = clinic()
+    clean, data = table_data(rows), table_data([*rows[:place], cells, *rows[place:]])
+    assert data.unlabelled is None
+    assert data.train.inputs.names == clean.train.inputs.names
+    assert np.array_equal(data.train.x, clean.train.x)
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_a_row_with_only_a_text_is_kept_as_unlabelled(on_disk):
+    notes = [*["good film", "dull film"] * 20, "good film", "-"]
+    rows = table(x=[*noise(40), "-", "-"], note=notes, y=[*"ab" * 20, "", ""])
+    assert len(table_data(rows, "y", text="note", on_disk=on_disk).unlabelled) == 1
+
+
 def patients():
     who = np.arange(300) // 10
     return table(donor=[f"D{i}" for i in who], x=who, y=who % 2)
