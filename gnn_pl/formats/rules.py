@@ -136,6 +136,8 @@ class Rules:
     muon_asks_network: bool = _since(4)
     # On a table, the additive network trains with Muon, for fewer steps, and stops early.
     trains_tables_briefly: bool = _since(4)
+    # On a table, the default batch size divides the rows about equally.
+    equalizes_batches: bool = _since(4)
     # Probabilities are calibrated on validation rows.
     calibrates: bool = _since(2)
 

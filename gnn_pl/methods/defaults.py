@@ -1,5 +1,6 @@
 """The training settings that follow from the data, for any method that has no rules of its own."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -44,7 +45,10 @@ def general_defaults(network: nn.Module, data: "DataModule") -> TrainingDefaults
     """Choose settings from the size and kind of the data."""
     batch_size, has_curves = data.training_batch_size(), _gets_curves(network, data)
     if has_curves and data.batch_size is None:
-        batch_size = max(batch_size, min(len(data.train) // 4, 128))
+        if data.rules.equalizes_batches:
+            batch_size = equal_batch_size(data, 128)
+        else:
+            batch_size = max(batch_size, min(len(data.train) // 4, 128))
     batches = -(-data.training_rows // batch_size)
     if not data.is_user_data:
         epochs = data.epochs or min(max(2000 // batches, 20), 100)
@@ -58,6 +62,16 @@ def general_defaults(network: nn.Module, data: "DataModule") -> TrainingDefaults
     # Weight decay acts at each step, so a short training needs more of it.
     weight_decay = min(max(total_decay / (epochs * batches), 0.1), 1)
     return TrainingDefaults(default_lr(data), weight_decay, epochs, batch_size)
+
+
+def equal_batch_size(data: "DataModule", usual: int) -> int:
+    """Choose a table's batch size: a quarter of its rows, or about `usual` if that is less.
+
+    The batches are made equal, since a last one of a few rows would have a noisy gradient.
+    """
+    rows = data.training_rows
+    largest = max(data.training_batch_size(), min(math.ceil(rows / 4), usual))
+    return math.ceil(rows / math.ceil(rows / largest))
 
 
 def batch_norm_defaults(data: "DataModule", optimizer: str) -> TrainingDefaults:

@@ -1,6 +1,5 @@
 """How runs, reports and exports treat an additive network."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -9,7 +8,12 @@ from gnn_pl.methods.additive.constraints import describe_constraints, resolve_co
 from gnn_pl.methods.additive.network import AdditiveNetwork
 from gnn_pl.methods.additive.terms import AdditiveTerms
 from gnn_pl.methods.base import Method, Terms
-from gnn_pl.methods.defaults import TrainingDefaults, fit_curves_and_link, is_table
+from gnn_pl.methods.defaults import (
+    TrainingDefaults,
+    equal_batch_size,
+    fit_curves_and_link,
+    is_table,
+)
 
 if TYPE_CHECKING:
     from gnn_pl.data.module import DataModule
@@ -43,10 +47,7 @@ class AdditiveMethod(Method):
         if optimizer == "adamw" or not data.rules.trains_tables_briefly:
             return with_adamw
         # Muon gains more from each step, and from a larger batch.
-        rows = data.training_rows
-        largest = max(general.batch_size, min(math.ceil(rows / 4), 256))
-        # The batches are made equal, since a last one of a few rows would have a noisy gradient.
-        batch_size = data.batch_size or math.ceil(rows / math.ceil(rows / largest))
+        batch_size = data.batch_size or equal_batch_size(data, 256)
         epochs = max(general.max_epochs // 2, 2)
         scale = min(batch_size / 256, 1) ** 0.5
         return replace(
