@@ -84,7 +84,7 @@ def with_any_value(cells: Cells, parsed: ParsedColumns, among: np.ndarray) -> np
         if isinstance(values, CountMatrix):  # Its texts may have stayed on disk.
             empty &= values.empty
         elif is_text(cells[name]):
-            empty &= cells.distinct(name, NUMERIC_NA_VALUES)[1] < 0
+            empty &= np.asarray(cells.text(name, NUMERIC_NA_VALUES).is_null())
         else:
             empty &= np.asarray(cells[name].is_null(nan_is_null=True))
     return np.asarray(among & ~empty)
