@@ -158,7 +158,10 @@ class ColumnData(UserData):
     def _fit_column(self, kind: type[Column], name: str, train: Rows) -> Column | None:
         # Duplicates of one row must not count as several rows that share a level or a word.
         rows = _without_repeats(train, name) if kind in (Category, Words, Molecule) else train.x
-        index = np.r_[rows.index, self.unlabelled.x.index] if self.unlabelled else rows.index
+        # A level or a gap that only unlabelled rows have would be an input that is never trained.
+        is_labelled_only = self.rules.fits_plain_columns_on_labelled_rows and not kind.has_parts
+        unlabelled = None if is_labelled_only else self.unlabelled
+        index = np.r_[rows.index, unlabelled.x.index] if unlabelled else rows.index
         values, fit = replace(rows, index=index).values(name), cast(Any, kind.fit)
         if "rules" in inspect.signature(fit).parameters:
             column = fit(name, values, rules=self.rules)

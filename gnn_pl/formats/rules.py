@@ -114,6 +114,8 @@ class Rules:
     keeps_unlabelled_rows: bool = _since(3)
     # That is, unless all of their inputs are missing too.
     drops_rows_without_values: bool = _since(4)
+    # Of the columns, they help to fit only those with parts, such as a text's words.
+    fits_plain_columns_on_labelled_rows: bool = _since(4)
     # Copies of a row, and rows with the same identifier, stay on one side of every split.
     keeps_copies_together: bool = _since(4)
     # Rows with a molecule that RDKit rejects are left out, and test rows have sample weights too.

@@ -38,7 +38,8 @@ class Column(ABC):
     Attributes:
         kind: The name of this kind in `data.kinds`, the log and checkpoints.
         is_sparse: Whether `encode` gives a SciPy sparse array.
-        has_parts: Whether explanations list each input separately, as they do for words.
+        has_parts: Whether each input stands alone, as a word does. Explanations then list the
+            inputs separately, and `fit` is also given any rows without a target.
 
     >>> class Length(Column):
     ...     kind = "lengths"

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from gnn_pl import InputError
+from gnn_pl import InputError, TableData
 from gnn_pl.data.io.cells import Cells
+from gnn_pl.formats.rules import Rules
 from tests.helpers import clinic, table, table_data, write_csv
 
 
@@ -78,6 +79,26 @@ def test_a_row_without_any_value_changes_nothing(cells, place):
     assert data.unlabelled is None
     assert data.train.inputs.names == clean.train.inputs.names
     assert np.array_equal(data.train.x, clean.train.x)
+
+
+def clinic_with_unlabelled_rows():
+    """Their gap, level, outlier and second site are in no labelled row."""
+    more = [[f"U{i}", "", "1e9", "Atlantis", "", f"199{i}-05-17", "B", ""] for i in range(3)]
+    return [*clinic(), *more]
+
+
+def test_unlabelled_rows_add_no_input_that_training_never_sets():
+    clean, data = table_data(clinic()), table_data(clinic_with_unlabelled_rows())
+    assert len(data.unlabelled) == 3
+    assert data.train.inputs.names == clean.train.inputs.names
+    assert np.array_equal(data.train.x, clean.train.x)
+
+
+def test_a_run_of_release_0_2_resumes_with_the_inputs_of_its_unlabelled_rows():
+    data = TableData(path=write_csv("table.csv", clinic_with_unlabelled_rows()), target="diagnosis")
+    data.rules = Rules.of_revision(3)
+    data.setup()
+    assert {"age is missing", "city=atlantis", "site=b"} <= set(data.train.inputs.names)
 
 
 @pytest.mark.parametrize("on_disk", [False, True])
