@@ -23,6 +23,8 @@ class Batches:
         transform: An augmentation or a corruption, applied before `scaling`.
         shuffle: Draw a new order and new transforms in each epoch. Otherwise each pass is alike.
         rank, ranks: This process's rank, and the number of processes that share each batch.
+        evens_last_batches: If the last batch is less than half full, divide the rows of the last
+            two equally. A step on a few rows has a noisy gradient, yet counts as much as any other.
     """
 
     rows: Rows
@@ -34,6 +36,7 @@ class Batches:
     epoch: int = 0
     rank: int = 0
     ranks: int = 1
+    evens_last_batches: bool = False
 
     def __len__(self) -> int:
         # A last batch without a row for each process is left out.
@@ -48,7 +51,10 @@ class Batches:
         """Return this epoch's generator for `transform`, and the row indices of each batch."""
         random = np.random.default_rng([self.seed, self.epoch if self.shuffle else 0])
         order = self.rows.epoch_order(random) if self.shuffle else np.arange(len(self.rows))
-        return random, [order[i * self.batch_size :][: self.batch_size] for i in range(len(self))]
+        indices = [order[i * self.batch_size :][: self.batch_size] for i in range(len(self))]
+        if self.evens_last_batches and len(indices) > 1 and len(indices[-1]) < self.batch_size / 2:
+            indices[-2:] = np.array_split(np.concatenate(indices[-2:]), 2)
+        return random, indices
 
     def __iter__(self) -> Iterator[tuple[Any, torch.Tensor]]:
         random, indices = self.plan_epoch()

@@ -427,6 +427,7 @@ class DataModule(TracksExplicitSettings, LightningDataModule, ABC):
         size, scaling = self.training_batch_size(), self.preprocessor.scaling
         seed = torch.initial_seed() if self.order_seed is None else self.order_seed
         batches = Batches(self.train, scaling, size, self.augmentation(), True, seed)
+        batches.evens_last_batches = self.rules.evens_last_batches
         if self.overflow:
             batches = OverflowBatches(**vars(batches), overflow=self.overflow, kept=self.kept)
         if trainer := self._running_trainer():

@@ -140,6 +140,8 @@ class Rules:
     trains_tables_briefly: bool = _since(4)
     # On a table, the default batch size divides the rows about equally.
     equalizes_batches: bool = _since(4)
+    # On any data, a last training batch that is under half full takes rows from the one before.
+    evens_last_batches: bool = _since(4)
     # Probabilities are calibrated on validation rows.
     calibrates: bool = _since(2)
 
